@@ -1,0 +1,76 @@
+// One function for each route that the dashboard uses.
+import { json, openSocket, request } from "./transport";
+import type { Bucket, LogEntry, Page, Run, Snapshot, Validation, Worker } from "./types";
+
+const LARGEST_PAGE = 10_000;
+const DOWNLOAD_DEADLINE_MS = 30 * 60_000;
+
+const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
+
+export const listRuns = (limit: number, after?: number) =>
+  json<Page<Run>>("GET", "/runs", { query: { order: "newest", limit, after } });
+
+export const getRun = (id: string) => json<Run>("GET", runPath(id));
+
+export const steerRun = (id: string, action: "pause" | "resume" | "stop") =>
+  json<Run>("POST", `${runPath(id)}/${action}`);
+
+export const setPace = (id: string, stepsPerSecond: number | null) =>
+  json<Run>("PUT", `${runPath(id)}/pace`, { body: { max_steps_per_second: stepsPerSecond } });
+
+/** Starts a new run with the spec of this one. */
+export async function runAgain(id: string): Promise<Run> {
+  const { spec } = JSON.parse(await (await request("GET", runPath(id))).text(), keepLargeIntegers) as Run;
+  return json<Run>("POST", "/runs", { body: { ...spec, id: undefined } });
+}
+
+/** A seed has 64 bits and a JavaScript number 53, so a large one is passed on as the text that it came as. */
+function keepLargeIntegers(_key: string, value: unknown, context?: { source?: string }): unknown {
+  const { rawJSON } = JSON as { rawJSON?: (text: string) => unknown };
+  const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return rounded && rawJSON && context?.source ? rawJSON(context.source) : value;
+}
+
+export const listProviders = async () =>
+  (await json<Page<{ name: string }>>("GET", "/providers")).items.map(({ name }) => name);
+
+export const listWorkers = (id: string) => everyItem<Worker>(`${runPath(id)}/workers`);
+
+export const addWorker = (id: string, provider: string) =>
+  json<Worker>("POST", `${runPath(id)}/workers`, { body: { provider } });
+
+export const removeWorker = (id: string, worker: number, { force }: { force: boolean }) =>
+  request("DELETE", `${runPath(id)}/workers/${worker}`, { query: force ? { force: "true" } : {} });
+
+export const listSnapshots = (id: string) => everyItem<Snapshot & { time: string }>(`${runPath(id)}/snapshots`);
+
+export const listValidations = (id: string) => everyItem<Validation>(`${runPath(id)}/validations`);
+
+export const getSeries = async (id: string, metric: "loss" | "samples_per_second", points: number) =>
+  (await json<Page<Bucket>>("GET", `${runPath(id)}/series`, { query: { metric, points } })).items;
+
+export async function latestSeq(id: string): Promise<number> {
+  const page = await json<Page<LogEntry>>("GET", `${runPath(id)}/events`, { query: { order: "newest", limit: 1 } });
+  return page.items[0]?.seq ?? 0;
+}
+
+export const getModel = async (id: string, at: "last" | "best") =>
+  (
+    await request("GET", `${runPath(id)}/model.safetensors`, { query: { at }, deadlineMs: DOWNLOAD_DEADLINE_MS })
+  ).blob();
+
+export const openRunStream = (id: string, after: number, everySeconds: number) =>
+  openSocket(`${runPath(id)}/stream`, { after, every: everySeconds });
+
+export const openStateStream = () => openSocket("/stream");
+
+async function everyItem<Item>(path: string): Promise<Item[]> {
+  const items: Item[] = [];
+  let after: number | undefined;
+  do {
+    const page = await json<Page<Item>>("GET", path, { query: { limit: LARGEST_PAGE, after } });
+    items.push(...page.items);
+    after = page.next ?? undefined;
+  } while (after !== undefined);
+  return items;
+}

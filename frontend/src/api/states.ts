@@ -1,0 +1,6 @@
+// Which states of runs and workers are final.
+import type { RunState, WorkerState } from "./types";
+
+export function hasEnded({ state }: { state: RunState | WorkerState }): boolean {
+  return state === "completed" || state === "stopped" || state === "failed" || state === "removed";
+}

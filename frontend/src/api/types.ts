@@ -1,0 +1,21 @@
+// Short names for the API's types. `npm run types` generates `schema.d.ts` from `openapi.json`.
+import type { components } from "./schema";
+
+type Schemas = components["schemas"];
+
+export type Run = Schemas["Run"];
+export type RunState = Schemas["RunState"];
+export type Spec = Schemas["Spec"];
+export type Worker = Schemas["Worker"];
+export type WorkerState = Schemas["WorkerState"];
+export type Snapshot = Schemas["EpochSnapshot"];
+export type Cause = Schemas["Cause"];
+export type Validation = Schemas["Validation"];
+export type Bucket = Schemas["Bucket"];
+export type LogEntry = Schemas["LogEntry"];
+export type Problem = Schemas["Problem"];
+
+export interface Page<Item> {
+  items: Item[];
+  next: number | null;
+}

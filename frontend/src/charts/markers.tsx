@@ -1,0 +1,55 @@
+// The marks that a chart shows at membership changes. Each cause has a shape as well as a colour.
+import type { Cause, Snapshot } from "../api/types";
+import * as format from "../format";
+import { describeChange, groupChanges } from "./membership";
+import { INSET } from "./plot";
+
+/** The share of the axis within which two marks would cover each other. */
+const REACH = 0.015;
+
+const SHAPES: Record<Cause, string> = {
+  join: "M6 1.5l5 9H1z",
+  leave: "M6 10.5l5-9H1z",
+  failure: "M2.5.9L6 4.4 9.5.9l1.6 1.6L7.6 6l3.5 3.5-1.6 1.6L6 7.6l-3.5 3.5L.9 9.5 4.4 6 .9 2.5z",
+  restart: "M6 .5L11.5 6 6 11.5.5 6z",
+};
+
+export function CauseMark({ cause }: { cause: Cause }) {
+  return (
+    <svg class="cause" data-cause={cause} viewBox="0 0 12 12" aria-hidden="true">
+      <path d={SHAPES[cause]} />
+    </svg>
+  );
+}
+
+export function Markers({ snapshots, lastStep }: { snapshots: readonly Snapshot[]; lastStep: number }) {
+  const inset = `${INSET.top}px ${INSET.right}px ${INSET.bottom}px ${INSET.left}px`;
+  return (
+    <div class="markers" style={{ inset }}>
+      {groupChanges(snapshots, lastStep * REACH).map(({ first, changes, level }) => {
+        const more = changes > 1 ? `, and ${changes - 1} more` : "";
+        const place = { left: `${Math.min(1, first.step / lastStep) * 100}%`, "--level": level };
+        return (
+          <div key={first.version} class="marker" data-cause={first.cause} style={place}>
+            <span title={`${describeChange(first)} at step ${format.count(first.step)}${more}`}>
+              <CauseMark cause={first.cause} />
+            </span>
+          </div>
+        );
+      })}
+    </div>
+  );
+}
+
+export function MarkerKey() {
+  return (
+    <ul class="marker-key" aria-label="Markers">
+      {(Object.keys(SHAPES) as Cause[]).map((cause) => (
+        <li key={cause}>
+          <CauseMark cause={cause} />
+          {cause}
+        </li>
+      ))}
+    </ul>
+  );
+}

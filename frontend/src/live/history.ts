@@ -1,0 +1,63 @@
+// What a run's log adds up to, and how one more event changes that.
+import type { LogEntry, Snapshot, Worker } from "../api/types";
+import type { Curve } from "./curve";
+
+export type TimedSnapshot = Snapshot & { time: string };
+
+export interface History {
+  loss: Curve;
+  throughput: Curve;
+  validationLoss: Curve;
+  accuracy: Curve;
+  /** Oldest first. */
+  snapshots: readonly TimedSnapshot[];
+  /** By id, ended ones included. */
+  workers: readonly Worker[];
+}
+
+/** The loaded history may be ahead of the stream's first events, so replaying those must do no lasting harm. */
+export function applyEntry(history: History, entry: LogEntry): History {
+  const { loss, throughput, validationLoss, accuracy, snapshots, workers } = history;
+  switch (entry.type) {
+    case "step":
+      return {
+        ...history,
+        loss: loss.with([[entry.step, entry.loss]]),
+        throughput: throughput.with([[entry.step, entry.samples_per_second]]),
+      };
+    case "validation":
+      return {
+        ...history,
+        validationLoss: validationLoss.with([[entry.step, entry.loss]]),
+        accuracy: accuracy.with([[entry.step, entry.accuracy]]),
+      };
+    case "rewound":
+      return {
+        ...history,
+        loss: loss.upTo(entry.step),
+        throughput: throughput.upTo(entry.step),
+        validationLoss: validationLoss.upTo(entry.step),
+        accuracy: accuracy.upTo(entry.step),
+      };
+    case "snapshot":
+      return entry.version > (snapshots.at(-1)?.version ?? 0)
+        ? { ...history, snapshots: [...snapshots, entry] }
+        : history;
+    case "worker":
+      return {
+        ...history,
+        workers: [...workers.filter(({ id }) => id !== entry.id), entry].sort((a, b) => a.id - b.id),
+      };
+    case "worker_stats": {
+      const sampled = (worker: Worker) => ({ ...worker, parameter_version: entry.parameter_version, stats: entry });
+      return {
+        ...history,
+        workers: workers.map((worker) => (worker.id === entry.worker_id ? sampled(worker) : worker)),
+      };
+    }
+    case "checkpoint":
+    case "state":
+    case "warning":
+      return history;
+  }
+}

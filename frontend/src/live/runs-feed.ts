@@ -1,0 +1,71 @@
+// The list of runs, newest first, kept up to date.
+import * as api from "../api/routes";
+import { hasEnded } from "../api/states";
+import type { Run } from "../api/types";
+import { Observable } from "../observable";
+import { type Connection, follow, poll, stayConnected } from "./connection";
+
+const PAGE = 25;
+const POLL_MS = 1_500;
+
+export interface RunsView {
+  connection: Connection;
+  runs?: readonly Run[];
+  /** The cursor of the older runs, if there are any. */
+  older: number | null;
+}
+
+export class RunsFeed extends Observable<RunsView> {
+  #refreshing: Promise<void> | undefined;
+
+  constructor() {
+    super({ connection: { status: "connecting" }, older: null });
+  }
+
+  connect(leave: AbortSignal): Promise<void> {
+    return stayConnected(
+      leave,
+      (connection) => this.set({ ...this.value, connection }),
+      async (signal, onOpen) => {
+        await this.#refresh();
+        signal.throwIfAborted();
+        // The stream tells of a new state at once. Progress has no event here, so it is polled.
+        const onEntry = () => void this.#refresh().catch(() => undefined);
+        await Promise.race([
+          follow(api.openStateStream(), signal, { onOpen, onEntry }),
+          poll(signal, POLL_MS, () => this.#refresh()),
+        ]);
+        throw new Error("the server is shutting down");
+      },
+    );
+  }
+
+  async loadOlder(): Promise<void> {
+    const { older } = this.value;
+    if (older === null) return;
+    const page = await api.listRuns(PAGE, older);
+    if (older !== this.value.older) return;
+    this.set({ ...this.value, runs: [...(this.value.runs ?? []), ...page.items], older: page.next });
+  }
+
+  /** A burst of events shares one request. */
+  #refresh(): Promise<void> {
+    return (this.#refreshing ??= this.#fetchChanges().finally(() => (this.#refreshing = undefined)));
+  }
+
+  /** Fetches the newest page, and those of the older runs on show that can still change. */
+  async #fetchChanges(): Promise<void> {
+    const newest = await api.listRuns(PAGE);
+    const shown = this.value.runs ?? [];
+    const seam = shown.findIndex(({ id }) => id === newest.items.at(-1)?.id);
+    if (seam < 0 || newest.next === null) {
+      this.set({ ...this.value, runs: newest.items, older: newest.next });
+      return;
+    }
+    const older = shown.slice(seam + 1);
+    this.set({ ...this.value, runs: [...newest.items, ...older] });
+    const fetched = await Promise.all(older.filter((run) => !hasEnded(run)).map(({ id }) => api.getRun(id)));
+    const latest = new Map(fetched.map((run) => [run.id, run]));
+    this.set({ ...this.value, runs: this.value.runs?.map((run) => latest.get(run.id) ?? run) });
+  }
+}

@@ -1,0 +1,84 @@
+// A run's key figures, its pace and its progress.
+import type { ComponentChildren } from "preact";
+import * as api from "../../api/routes";
+import { hasEnded } from "../../api/states";
+import type { Run } from "../../api/types";
+import * as format from "../../format";
+import type { History } from "../../live/history";
+import { ActionButton } from "../../ui/action-button";
+import { Progress, shareDone } from "../../ui/progress";
+
+interface Props {
+  run: Run;
+  history: History;
+  refresh: () => Promise<void>;
+}
+
+export function Figures({ run, history, refresh }: Props) {
+  const { spec, validation, best_validation: best } = run;
+  const ended = hasEnded(run);
+  return (
+    <section class="card summary" aria-label="Key figures">
+      <dl class="figures">
+        <Figure label="Step" value={format.count(run.step)}>
+          of {format.count(run.total_steps)}
+        </Figure>
+        <Figure label="Loss" value={format.decimal(run.loss)}>
+          {validation ? `${format.decimal(validation.loss)} on validation` : "of the latest batch"}
+        </Figure>
+        <Figure label="Best accuracy" value={format.percent(best?.accuracy)}>
+          {best ? `at step ${format.count(best.step)}` : "not validated"}
+        </Figure>
+        <Figure label="Samples" value={format.compact(run.samples_seen)}>
+          in batches of {format.count(spec.batch_size)}
+        </Figure>
+        <Figure
+          label="Workers"
+          value={format.count(ended ? history.workers.length : (history.snapshots.at(-1)?.world_size ?? 0))}
+        >
+          {ended
+            ? "over the whole run"
+            : `${format.count(spec.workers?.min)} to ${format.count(spec.workers?.max)} allowed`}
+        </Figure>
+        <Figure label="Training time" value={format.duration(run.training_seconds)}>
+          {format.count(run.epoch)} of {format.plural(spec.epochs ?? 0, "epoch")} done
+        </Figure>
+      </dl>
+      <div class="how-far">
+        <strong>{Math.floor(shareDone(run) * 100)}%</strong>
+        <Progress run={run} />
+        {!ended && <Pace run={run} refresh={refresh} />}
+      </div>
+    </section>
+  );
+}
+
+function Figure({ label, value, children }: { label: string; value: string; children: ComponentChildren }) {
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd class="value">{value}</dd>
+      <dd>{children}</dd>
+    </div>
+  );
+}
+
+function Pace({ run, refresh }: Omit<Props, "history">) {
+  const pace = run.max_steps_per_second;
+  const next = pace === null ? (run.spec.max_steps_per_second ?? null) : null;
+  if (pace === next) return null;
+  return (
+    <div class="pace">
+      <span>
+        {pace === null ? "Full speed" : `Paced at ${format.compact(pace)} ${pace === 1 ? "step" : "steps"} a second`}
+      </span>
+      <ActionButton
+        class="small"
+        icon={pace === null ? undefined : "fast"}
+        action={() => api.setPace(run.id, next).then(refresh)}
+      >
+        {pace === null ? "Restore the pace" : "Lift the pace"}
+      </ActionButton>
+    </div>
+  );
+}

@@ -1,0 +1,70 @@
+// Every version of the group, newest first, each with a miniature of its shards.
+import { useMemo, useState } from "preact/hooks";
+import { CauseMark, MarkerKey } from "../../charts/markers";
+import { describeChange } from "../../charts/membership";
+import * as format from "../../format";
+import type { TimedSnapshot } from "../../live/history";
+import { Card } from "../../ui/card";
+import { workerHue } from "./worker-mark";
+
+const PAGE = 50;
+
+export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapshot[] }) {
+  const [limit, setLimit] = useState(PAGE);
+  // The page renders with every batch of steps, and these rows change far less often.
+  const rows = useMemo(
+    () =>
+      snapshots
+        .slice(-limit)
+        .reverse()
+        .map((snapshot) => <Row key={snapshot.version} snapshot={snapshot} />),
+    [snapshots, limit],
+  );
+  return (
+    <Card title="Snapshots" class="snapshots" aside={<MarkerKey />}>
+      <div class="scroller" tabIndex={0} role="group" aria-label="Snapshot history">
+        {rows.length === 0 ? <p class="soft">Each join, leave or failure will add one.</p> : <ol>{rows}</ol>}
+        {snapshots.length > limit && (
+          <button class="quiet centred" onClick={() => setLimit(limit + PAGE)}>
+            Show older
+          </button>
+        )}
+      </div>
+    </Card>
+  );
+}
+
+function Row({ snapshot }: { snapshot: TimedSnapshot }) {
+  const { version, cause, step, time, world_size, shard_assignment, scaled_lr, averaging_factor } = snapshot;
+  return (
+    <li>
+      <CauseMark cause={cause} />
+      <div>
+        <strong>{describeChange(snapshot)}</strong>
+        <small>
+          v{version} · step {format.count(step)} ·{" "}
+          <time dateTime={time} title={format.dateTime(time)}>
+            {format.clock(time)}
+          </time>
+        </small>
+      </div>
+      <div class="outcome" title={`Averaging factor ${format.decimal(averaging_factor)}`}>
+        <div class="miniature">
+          {shard_assignment
+            .filter(({ start, end }) => end > start)
+            .map(({ worker_id, start, end }) => (
+              <span
+                key={worker_id}
+                class="worker-hue"
+                style={{ ...workerHue(worker_id), flexGrow: end - start }}
+                title={`Worker ${worker_id}: ${format.shardRange({ start, end })}`}
+              />
+            ))}
+        </div>
+        <small>
+          {format.plural(world_size, "worker")} · lr {Number(scaled_lr.toPrecision(3))}
+        </small>
+      </div>
+    </li>
+  );
+}

@@ -1,0 +1,71 @@
+// A row for each run.
+import { hasEnded } from "../../api/states";
+import type { Run } from "../../api/types";
+import * as format from "../../format";
+import { runLink } from "../../route";
+import { Progress, shareDone } from "../../ui/progress";
+import { StateBadge } from "../../ui/state-badge";
+import { Tags } from "../../ui/tags";
+
+export function RunsTable({ runs }: { runs: readonly Run[] }) {
+  return (
+    <div class="card flush">
+      <table class="runs" aria-label="Runs">
+        <thead>
+          <tr>
+            <th>Run</th>
+            <th>State</th>
+            <th>Progress</th>
+            <th class="number">Workers</th>
+            <th class="number">Loss</th>
+            <th class="number">Best accuracy</th>
+            <th class="number">Started</th>
+          </tr>
+        </thead>
+        <tbody>
+          {runs.map((run) => (
+            <Row key={run.id} run={run} />
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+function Row({ run }: { run: Run }) {
+  return (
+    <tr>
+      <th scope="row">
+        <a href={runLink(run.id)}>{run.name || run.id}</a>
+        <div class="labels">
+          {run.name && <code>{run.id}</code>}
+          <Tags tags={run.spec.tags} />
+        </div>
+      </th>
+      <td class="state">
+        <StateBadge state={run.state} />
+        {run.reason && <small>{run.reason}</small>}
+      </td>
+      <td class="how-far">
+        <Progress run={run} />
+        <small>
+          {Math.floor(shareDone(run) * 100)}% · {format.count(run.step)} of {format.plural(run.total_steps, "step")}
+        </small>
+      </td>
+      <td class="number" data-label="Workers">
+        {format.count(hasEnded(run) ? null : run.world_size)}
+      </td>
+      <td class="number" data-label="Loss">
+        {format.decimal(run.loss)}
+      </td>
+      <td class="number" data-label="Best accuracy">
+        {format.percent(run.best_validation?.accuracy)}
+      </td>
+      <td class="number" data-label="Started">
+        <time dateTime={run.created_at} title={format.dateTime(run.created_at)}>
+          {format.age(run.created_at)}
+        </time>
+      </td>
+    </tr>
+  );
+}

@@ -1,0 +1,39 @@
+// Asks for the token.
+import { useState } from "preact/hooks";
+import { signIn } from "../api/session";
+import { Frame } from "../ui/frame";
+
+export function SignInPage({ refused }: { refused: boolean }) {
+  const [token, setToken] = useState("");
+  function submit(event: Event) {
+    event.preventDefault();
+    signIn(token.trim());
+  }
+  return (
+    <Frame title="Sign in">
+      <form class="card prompt" onSubmit={submit}>
+        <h1>Sign in</h1>
+        <p>
+          Open the link that the server printed when it started, or paste its token here. If the server was given{" "}
+          <code>SHOAL_TOKEN</code>, that is the token.
+        </p>
+        {refused && (
+          <p class="notice" data-tone="bad" role="alert">
+            The server did not accept that token.
+          </p>
+        )}
+        <label>
+          Token
+          <input
+            type="password"
+            required
+            autofocus
+            value={token}
+            onInput={(event) => setToken(event.currentTarget.value)}
+          />
+        </label>
+        <button class="primary">Sign in</button>
+      </form>
+    </Frame>
+  );
+}

@@ -1,0 +1,39 @@
+// A button that calls the API: it takes one click at a time, and shows the server's refusal.
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import { Refusal } from "../api/transport";
+import { failure } from "./failure-toast";
+import { Icon, type IconName } from "./icon";
+
+interface Props {
+  action: () => Promise<unknown>;
+  icon?: IconName;
+  class?: string;
+  /** The accessible name, where the text alone is ambiguous. */
+  label?: string;
+  title?: string;
+  children: ComponentChildren;
+}
+
+export function ActionButton({ action, icon, label, children, ...attributes }: Props) {
+  const [busy, setBusy] = useState(false);
+  async function act() {
+    if (busy) return;
+    setBusy(true);
+    failure.set(null);
+    try {
+      await action();
+    } catch (error) {
+      failure.set(error instanceof Refusal ? error.message : "The server did not answer. Check that it is running.");
+    } finally {
+      setBusy(false);
+    }
+  }
+  // Not `disabled`, which would take the keyboard's focus away.
+  return (
+    <button type="button" {...attributes} aria-label={label} aria-disabled={busy} onClick={() => void act()}>
+      {icon && <Icon name={icon} />}
+      {children}
+    </button>
+  );
+}

@@ -1,0 +1,33 @@
+// A shell command, with a button that copies it.
+import { useEffect, useRef, useState } from "preact/hooks";
+import { Icon } from "./icon";
+
+const CONFIRMATION_MS = 2_000;
+
+export function Command({ text }: { text: string }) {
+  const code = useRef<HTMLElement>(null);
+  const [copied, setCopied] = useState(false);
+  useEffect(() => {
+    if (!copied) return;
+    const timer = setTimeout(() => setCopied(false), CONFIRMATION_MS);
+    return () => clearTimeout(timer);
+  }, [copied]);
+
+  async function copy() {
+    try {
+      await navigator.clipboard.writeText(text);
+      setCopied(true);
+    } catch {
+      // A page on plain HTTP has no clipboard, so the text is selected for the person to copy.
+      if (code.current) getSelection()?.selectAllChildren(code.current);
+    }
+  }
+  return (
+    <div class="command">
+      <code ref={code}>{text}</code>
+      <button class="quiet square" aria-label={copied ? "Copied" : "Copy the command"} onClick={() => void copy()}>
+        <Icon name={copied ? "check" : "copy"} />
+      </button>
+    </div>
+  );
+}

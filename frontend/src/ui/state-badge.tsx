@@ -1,0 +1,23 @@
+// The state of a run or a worker, in its colour.
+import type { RunState, WorkerState } from "../api/types";
+
+export const TONES: Record<RunState | WorkerState, "good" | "warn" | "bad" | "done" | "idle"> = {
+  waiting: "warn",
+  running: "good",
+  paused: "warn",
+  completed: "done",
+  stopped: "idle",
+  failed: "bad",
+  pending: "warn",
+  active: "good",
+  leaving: "warn",
+  removed: "idle",
+};
+
+export function StateBadge({ state }: { state: RunState | WorkerState }) {
+  return (
+    <span class="badge" data-tone={TONES[state]}>
+      {state}
+    </span>
+  );
+}

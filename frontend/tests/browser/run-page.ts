@@ -1,0 +1,36 @@
+// The parts of a run's page, found as a screen reader finds them.
+import { expect, type Page } from "@playwright/test";
+
+export function runPage(page: Page) {
+  const chart = (title: string) => page.getByRole("region", { name: title, exact: true });
+  const chartedStep = async (title = "Loss") => {
+    const description = await chart(title).getByRole("img").getAttribute("aria-label");
+    return Number(/step ([\d,]+)/.exec(description ?? "")?.[1]?.replaceAll(",", "") ?? 0);
+  };
+  return {
+    state: page.getByRole("status", { name: "State" }),
+    connection: page.getByRole("status", { name: "Connection" }),
+    snapshots: page.getByRole("group", { name: "Snapshot history" }).getByRole("listitem"),
+    button: (name: string) => page.getByRole("button", { name, exact: true }),
+    worker: (id: number) =>
+      page.getByRole("row").filter({ has: page.getByRole("rowheader", { name: `Worker ${id}`, exact: true }) }),
+    markers: (cause: string) => chart("Loss").locator(`.marker[data-cause=${cause}]`),
+    chartedStep,
+
+    async expectShards(...owners: string[]) {
+      const items = page.getByRole("list", { name: "Shards by worker" }).getByRole("listitem");
+      await expect.poll(() => items.evaluateAll((all) => all.map((item) => item.ariaLabel))).toEqual(owners);
+    },
+
+    /** Waits until the chart has grown by a tenth, which also keeps the next marker apart from the last. */
+    async expectGrowth(title = "Loss") {
+      const pixels = () =>
+        chart(title)
+          .locator("canvas")
+          .evaluate((canvas: HTMLCanvasElement) => canvas.toDataURL());
+      const [step, drawn] = [await chartedStep(title), await pixels()];
+      await expect.poll(() => chartedStep(title)).toBeGreaterThan(step * 1.1 + 5);
+      expect(await pixels()).not.toBe(drawn);
+    },
+  };
+}

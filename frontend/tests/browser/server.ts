@@ -1,0 +1,106 @@
+// A real Shoal server for each test, with a state folder of its own.
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { test as base, expect } from "@playwright/test";
+import type { Run, Spec } from "../../src/api/types";
+
+const BINARY = process.env.SHOAL_BIN ?? join(import.meta.dirname, "../../../target/debug/shoal");
+
+/** It needs escaping in a link, and its base64 needs the URL-safe alphabet. */
+export const TOKEN = "test+token/&=~~~???>>>";
+
+export class Server {
+  /** The link that it printed. */
+  link = "";
+  #process: ChildProcess | undefined;
+
+  constructor(private readonly stateDir: string) {}
+
+  get origin(): string {
+    return new URL(this.link).origin;
+  }
+
+  /** A second start takes the port of the first. */
+  async start(command: "serve" | "demo" = "serve"): Promise<void> {
+    const listen = this.link ? new URL(this.link).host : "127.0.0.1:0";
+    const child = spawn(BINARY, [command, "--listen", listen, "--state-dir", this.stateDir], {
+      env: { ...process.env, SHOAL_TOKEN: TOKEN },
+      stdio: ["ignore", "pipe", "pipe"],
+    });
+    this.#process = child;
+    let log = "";
+    child.stderr.on("data", (chunk: Buffer) => (log += chunk.toString()));
+    this.link = await new Promise((resolve, reject) => {
+      child.on("error", reject);
+      child.on("close", (status) => reject(new Error(`shoal ${command} ended with status ${String(status)}:\n${log}`)));
+      createInterface(child.stdout).on("line", (line) => {
+        const link = /http:\/\/\S+#\S+/.exec(line)?.[0];
+        if (link) resolve(link);
+      });
+    });
+  }
+
+  async stop(): Promise<void> {
+    const child = this.#process;
+    if (child?.exitCode === null && child.signalCode === null && child.kill("SIGTERM")) await once(child, "exit");
+  }
+
+  async call<Answer>(method: string, path: string, body?: FormData | object | string): Promise<Answer> {
+    const isForm = body instanceof FormData;
+    const response = await fetch(`${this.origin}/api/v1${path}`, {
+      method,
+      headers: { Authorization: `Bearer ${TOKEN}`, ...(isForm ? {} : { "Content-Type": "application/json" }) },
+      body: isForm || typeof body === "string" ? body : JSON.stringify(body),
+    });
+    if (!response.ok) throw new Error(`${method} ${path}: ${await response.text()}`);
+    return (await response.json()) as Answer;
+  }
+
+  /** Gives the id of a small data set with two classes. */
+  async uploadPoints(): Promise<string> {
+    const rows = Array.from({ length: 256 }, (_, row) => `${(row % 2) + Math.sin(row)},${Math.cos(row)},${row % 2}`);
+    const form = new FormData();
+    form.set("file", new Blob([["x,y,class", ...rows].join("\n")]), "points.csv");
+    return (await this.call<{ id: string }>("POST", "/datasets", form)).id;
+  }
+
+  /** By default the run is paced and far too long to end during a test. */
+  async createRun(spec: Partial<Spec> = {}): Promise<Run> {
+    const id = await this.uploadPoints();
+    return this.call<Run>("POST", "/runs", {
+      dataset: id,
+      validation: { dataset: id },
+      model: { type: "mlp", hidden: [8] },
+      batch_size: 32,
+      epochs: 100_000,
+      max_steps_per_second: 20,
+      ...spec,
+    });
+  }
+
+  linkTo({ id }: Pick<Run, "id">): string {
+    return `${this.origin}/#/runs/${id}?token=${encodeURIComponent(TOKEN)}`;
+  }
+}
+
+export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({
+  command: ["serve", { option: true }],
+  server: async ({ command, page }, provide) => {
+    const stateDir = await mkdtemp(join(tmpdir(), "shoal-dashboard-"));
+    const server = new Server(stateDir);
+    const uncaught: Error[] = [];
+    page.on("pageerror", (error) => uncaught.push(error));
+    try {
+      await server.start(command);
+      await provide(server);
+    } finally {
+      await server.stop();
+      await rm(stateDir, { recursive: true, force: true });
+    }
+    expect(uncaught).toEqual([]);
+  },
+});

@@ -1,0 +1,57 @@
+// Resizing a run from its page.
+import { expect } from "@playwright/test";
+import { runPage } from "./run-page";
+import { test } from "./server";
+
+test("the table, the shards and the chart follow a worker that is added and one that is removed", async ({
+  page,
+  server,
+}) => {
+  const view = runPage(page);
+  await page.goto(server.linkTo(await server.createRun()));
+  await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
+  await view.expectGrowth();
+  await expect(view.markers("join")).toHaveCount(1);
+
+  await page.getByLabel("Provider").selectOption("process");
+  await view.button("Add worker").click();
+  await expect(view.worker(3)).toContainText(/active.*process pid \d+.*6–7/);
+  await view.expectShards("Worker 1: shards 0–2", "Worker 2: shards 3–5", "Worker 3: shards 6–7");
+  await expect(view.markers("join")).toHaveCount(2);
+  await expect(view.worker(3)).toContainText(/[1-9][\d,]*[1-9][\d.K]* passes/);
+  await view.expectGrowth();
+
+  await view.button("Remove worker 1").click();
+  await expect(view.worker(1)).toContainText("removed");
+  await view.expectShards("Worker 2: shards 0–3", "Worker 3: shards 4–7");
+  await expect(view.markers("leave")).toHaveCount(1);
+  await expect(view.snapshots).toContainText(["Worker 1 left", "Worker 3 joined", "joined", "joined"]);
+  for (const title of ["Loss", "Validation accuracy", "Throughput"]) await view.expectGrowth(title);
+});
+
+test("a killed worker is marked as a failure, and training goes on", async ({ page, server }) => {
+  const view = runPage(page);
+  await page.goto(server.linkTo(await server.createRun({ workers: { provider: "process" } })));
+  await view.expectGrowth();
+  await view.button("Kill worker 2").click();
+  await expect(view.markers("failure")).toHaveCount(1);
+  await expect(view.worker(2).getByRole("button")).toHaveCount(0);
+  await view.expectGrowth();
+});
+
+test("a worker beyond the number of shards is shown as a spare", async ({ page, server }) => {
+  const view = runPage(page);
+  await page.goto(server.linkTo(await server.createRun({ shards: 2, workers: { count: 3 } })));
+  await view.expectShards("Worker 1: shard 0", "Worker 2: shard 1");
+  await expect(view.worker(3)).toContainText("spare");
+  await expect(page.getByText("1 spare")).toContainText("Worker 3");
+});
+
+test("the server's refusal to go below the minimum is shown", async ({ page, server }) => {
+  const view = runPage(page);
+  await page.goto(server.linkTo(await server.createRun({ workers: { count: 1, min: 1 } })));
+  await expect(view.worker(1)).toContainText("active");
+  await view.button("Remove worker 1").click();
+  await expect(page.getByRole("alert")).toContainText("workers.min");
+  await expect(view.worker(1)).toContainText("active");
+});

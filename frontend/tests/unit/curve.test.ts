@@ -1,0 +1,34 @@
+// A curve stays bounded and true to its steps.
+import { expect, test } from "@playwright/test";
+import { Curve, MOST_POINTS } from "../../src/live/curve";
+
+function* ramp(from: number, to: number): Generator<[number, number]> {
+  for (let step = from; step <= to; step++) yield [step, step];
+}
+
+test("a million steps fit in a bounded number of points, each the mean of its steps", () => {
+  const { steps, values } = Curve.EMPTY.with(ramp(1, 1_000_000));
+  expect(steps.length).toBeLessThanOrEqual(MOST_POINTS);
+  expect(steps.length).toBeGreaterThanOrEqual(MOST_POINTS / 2);
+  expect(steps.at(-1)).toBe(1_000_000);
+  steps.forEach((step, index) => expect(values[index]).toBeCloseTo(((steps[index - 1] ?? 0) + 1 + step) / 2, 3));
+});
+
+test("a point that stands for many steps weighs as much as they do", () => {
+  const coarse = Curve.EMPTY.with(ramp(1, 1024));
+  const { values } = coarse.with([
+    [1027, 0],
+    [1028, 8],
+  ]);
+  expect(values.at(-1)).toBe(2);
+});
+
+test("steps that it has already are skipped", () => {
+  expect(Curve.EMPTY.with(ramp(1, 3)).with(ramp(2, 4)).steps).toEqual([1, 2, 3, 4]);
+});
+
+test("after a rewind, new steps replace the void ones", () => {
+  const before = Curve.EMPTY.with(ramp(1, 5));
+  expect(before.upTo(2).with([[3, 30]]).values).toEqual([1, 2, 30]);
+  expect(before.values).toEqual([1, 2, 3, 4, 5]);
+});
