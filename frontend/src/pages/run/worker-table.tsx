@@ -71,56 +71,66 @@ export function WorkerTable({ runId, workers, snapshot }: Props) {
 function Row({ runId, worker, shards = "–" }: { runId: string; worker: Worker; shards?: string }) {
   const { id, state, reason, stats } = worker;
   return (
-    <tr data-ended={hasEnded(worker)}>
-      <th scope="row">
-        <WorkerMark id={id} />
-      </th>
-      <td class="state">
-        <StateBadge state={state} />
-        {reason && <small>{reason}</small>}
-      </td>
-      <td class="place" data-label="Runs as">
-        {worker.provider} {worker.pid !== null && <span class="soft">pid {worker.pid}</span>}
-        {worker.host && <small title={worker.host}>{worker.host}</small>}
-      </td>
-      <td data-label="Shards">{shards}</td>
-      <td class="number" data-label="Version">
-        {format.count(worker.parameter_version)}
-      </td>
-      <td class="number" data-label="Samples">
-        {format.count(stats.samples_processed)}
-        <small>{format.compact(stats.gradient_computations)} passes</small>
-      </td>
-      <td class="number" data-label="Compute">
-        {format.duration(stats.compute_time_ms / 1000)}
-        <small>{format.compact(stats.communication_rounds)} rounds</small>
-      </td>
-      <td class="number" data-label="Traffic">
-        {format.bytes(stats.bytes_sent)} out
-        <small>{format.bytes(stats.bytes_received)} in</small>
-      </td>
-      <td class="actions">
-        {!hasEnded(worker) && state !== "leaving" && (
-          <ActionButton
-            class="small"
-            label={`Remove worker ${id}`}
-            title="Let it finish its work, then end it"
-            action={() => api.removeWorker(runId, id, { force: false })}
-          >
-            Remove
-          </ActionButton>
-        )}
-        {!hasEnded(worker) && (
-          <ActionButton
-            class="small quiet risky"
-            label={`Kill worker ${id}`}
-            title="End it at once. Others recompute its shards"
-            action={() => api.removeWorker(runId, id, { force: true })}
-          >
-            Kill
-          </ActionButton>
-        )}
-      </td>
-    </tr>
+    <>
+      {" "}
+      <tr data-ended={hasEnded(worker)}>
+        <th scope="row">
+          <WorkerMark id={id} />
+        </th>
+        <td>
+          <StateBadge state={state} />
+        </td>
+        <td class="place" data-label="Runs as">
+          {worker.provider} {worker.pid !== null && <span class="soft">pid {worker.pid}</span>}
+          {worker.host && <small title={worker.host}>{worker.host}</small>}
+        </td>
+        <td data-label="Shards">{shards}</td>
+        <td class="number" data-label="Version">
+          {format.count(worker.parameter_version)}
+        </td>
+        <td class="number" data-label="Samples">
+          {format.count(stats.samples_processed)}
+          <small>{format.compact(stats.gradient_computations)} passes</small>
+        </td>
+        <td class="number" data-label="Compute">
+          {format.duration(stats.compute_time_ms / 1000)}
+          <small>{format.compact(stats.communication_rounds)} rounds</small>
+        </td>
+        <td class="number" data-label="Traffic">
+          {format.bytes(stats.bytes_sent)} out
+          <small>{format.bytes(stats.bytes_received)} in</small>
+        </td>
+        <td class="actions">
+          {!hasEnded(worker) && state !== "leaving" && (
+            <ActionButton
+              class="small"
+              label={`Remove worker ${id}`}
+              title="Let it finish its work, then end it"
+              action={() => api.removeWorker(runId, id, { force: false })}
+            >
+              Remove
+            </ActionButton>
+          )}
+          {!hasEnded(worker) && (
+            <ActionButton
+              class="small quiet risky"
+              label={`Kill worker ${id}`}
+              title="End it at once. Others recompute its shards"
+              action={() => api.removeWorker(runId, id, { force: true })}
+            >
+              Kill
+            </ActionButton>
+          )}
+        </td>
+      </tr>
+      {reason && (
+        <tr class="reason">
+          <td />
+          <td colSpan={8}>
+            <small>{reason}</small>
+          </td>
+        </tr>
+      )}
+    </>
   );
 }
