@@ -1,0 +1,50 @@
+//! The shape of every list, and the parameters that page through one.
+
+use serde::{Deserialize, Serialize};
+use shoal_protocol::{Invalid, within};
+use shoal_store::{Page, Paging};
+use utoipa::{IntoParams, ToSchema};
+
+pub const LONGEST: u32 = 10_000;
+const USUAL: u32 = 1000;
+
+#[derive(Serialize, ToSchema)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// Send it as `after` for the next page. Null on the last page.
+    #[schema(required)]
+    pub next: Option<u64>,
+}
+
+impl<T> From<Page<T>> for List<T> {
+    fn from(Page { items, next }: Page<T>) -> Self {
+        Self { items, next }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    /// A page's `next`. For steps it is a step, and for events a `seq`.
+    pub after: Option<u64>,
+    /// From 1 to 10,000, and 1,000 by default.
+    pub limit: Option<u32>,
+    #[param(inline)]
+    pub order: Option<Order>,
+}
+
+#[derive(PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Oldest,
+    Newest,
+}
+
+impl ListQuery {
+    pub fn paging(self) -> Result<Paging, Invalid> {
+        let limit = self.limit.unwrap_or(USUAL);
+        within("limit", limit, 1..=LONGEST)?;
+        Ok(Paging { after: self.after, limit, newest_first: self.order == Some(Order::Newest) })
+    }
+}

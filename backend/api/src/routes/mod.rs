@@ -1,0 +1,84 @@
+//! Every route under `/api/v1`, with its description.
+
+mod datasets;
+mod history;
+mod links;
+mod runs;
+mod streams;
+mod workers;
+
+use std::sync::Arc;
+
+use axum::{extract::DefaultBodyLimit, routing::get};
+use shoal_control::{Control, Settings};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        ContentBuilder, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::Problem;
+
+type Reply<T> = Result<axum::Json<T>, Problem>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Shoal", description = "Elastic distributed training."),
+    servers((url = "/api/v1")),
+    security(("token" = [])),
+    components(schemas(Problem))
+)]
+struct Description;
+
+pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
+    let largest_upload = usize::try_from(settings.limits.upload.as_u64()).unwrap_or(usize::MAX);
+    let mut router = OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(datasets::upload, datasets::list))
+        .layer(DefaultBodyLimit::max(largest_upload))
+        .routes(routes!(datasets::show, datasets::delete))
+        .routes(routes!(datasets::file))
+        .routes(routes!(runs::create, runs::list))
+        .routes(routes!(runs::show, runs::delete))
+        .routes(routes!(runs::pause))
+        .routes(routes!(runs::resume))
+        .routes(routes!(runs::stop))
+        .routes(routes!(runs::pace))
+        .routes(routes!(runs::model))
+        .routes(routes!(workers::providers))
+        .routes(routes!(workers::scale))
+        .routes(routes!(workers::add, workers::list))
+        .routes(routes!(workers::show, workers::remove))
+        .routes(routes!(workers::stats))
+        .routes(routes!(workers::logs))
+        .routes(routes!(history::steps))
+        .routes(routes!(history::snapshots))
+        .routes(routes!(history::validations))
+        .routes(routes!(history::checkpoints, history::checkpoint))
+        .routes(routes!(history::series))
+        .routes(routes!(history::events))
+        .routes(routes!(streams::of_run))
+        .routes(routes!(streams::of_states))
+        // Only Shoal's own workers speak on these, so the description leaves them out.
+        .route("/runs/{id}/link", get(links::link))
+        .route("/runs/{id}/heartbeat", get(links::heartbeat));
+    describe_what_all_share(router.get_openapi_mut());
+    router
+}
+
+fn describe_what_all_share(description: &mut utoipa::openapi::OpenApi) {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let refusal =
+        ResponseBuilder::new().description("A refusal").content("application/problem+json", problem).build();
+    for path in description.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Creating, showing and steering runs.
+
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use serde::Deserialize;
+use shoal_control::{Created, Which};
+use shoal_protocol::{Run, RunId, Spec, Step};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Reply;
+use crate::{
+    Problem, Shared,
+    extract::{Body, Path, Query, seconds},
+    list::{List, ListQuery},
+};
+
+/// Start a run
+#[utoipa::path(post, path = "/runs", operation_id = "create_run", request_body = Spec,
+    responses((status = 201, body = Run), (status = 200, body = Run, description = "The same spec and id were sent before")))]
+pub async fn create(
+    State(control): Shared,
+    Body(spec): Body<Spec>,
+) -> Result<(StatusCode, Json<Run>), Problem> {
+    Ok(match control.create_run(spec).await? {
+        Created::New(run) => (StatusCode::CREATED, Json(run)),
+        Created::Before(run) => (StatusCode::OK, Json(run)),
+    })
+}
+
+/// List runs
+#[utoipa::path(get, path = "/runs", operation_id = "list_runs", params(ListQuery), responses((status = 200, body = List<Run>)))]
+pub async fn list(State(control): Shared, Query(query): Query<ListQuery>) -> Reply<List<Run>> {
+    Ok(Json(control.runs(query.paging()?).await?.into()))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// Wait up to this many seconds for the run to end.
+    wait: Option<f64>,
+}
+
+/// Show a run
+#[utoipa::path(get, path = "/runs/{id}", operation_id = "show_run", params(WaitQuery), responses((status = 200, body = Run)))]
+pub async fn show(
+    State(control): Shared,
+    Path(id): Path<RunId>,
+    Query(query): Query<WaitQuery>,
+) -> Reply<Run> {
+    Ok(Json(control.wait(&id, seconds("wait", query.wait)?).await?))
+}
+
+/// Delete a run, with its history, checkpoints and models
+///
+/// 409 until it has ended.
+#[utoipa::path(delete, path = "/runs/{id}", operation_id = "delete_run", responses((status = 204)))]
+pub async fn delete(State(control): Shared, Path(id): Path<RunId>) -> Result<StatusCode, Problem> {
+    control.delete_run(id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Pause a run at the step that it has reached
+#[utoipa::path(post, path = "/runs/{id}/pause", responses((status = 200, body = Run)))]
+pub async fn pause(State(control): Shared, Path(id): Path<RunId>) -> Reply<Run> {
+    Ok(Json(control.live(&id).await?.pause().await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    /// Pause again at this step.
+    until_step: Option<Step>,
+}
+
+/// Resume a run
+#[utoipa::path(post, path = "/runs/{id}/resume", request_body = Option<Resume>, responses((status = 200, body = Run)))]
+pub async fn resume(State(control): Shared, Path(id): Path<RunId>, Body(body): Body<Resume>) -> Reply<Run> {
+    Ok(Json(control.live(&id).await?.resume(body.until_step).await?))
+}
+
+/// Stop a run for good, and store its model
+#[utoipa::path(post, path = "/runs/{id}/stop", responses((status = 200, body = Run)))]
+pub async fn stop(State(control): Shared, Path(id): Path<RunId>) -> Reply<Run> {
+    Ok(Json(control.stop(&id).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pace {
+    /// Null lifts the pace.
+    max_steps_per_second: Option<f64>,
+}
+
+/// Set or lift a run's pace
+#[utoipa::path(put, path = "/runs/{id}/pace", request_body = Pace, responses((status = 200, body = Run)))]
+pub async fn pace(State(control): Shared, Path(id): Path<RunId>, Body(body): Body<Pace>) -> Reply<Run> {
+    Ok(Json(control.live(&id).await?.pace(body.max_steps_per_second).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ModelQuery {
+    /// The latest weights, by default, or those of the best validation.
+    #[param(inline)]
+    at: Option<At>,
+}
+
+#[derive(PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum At {
+    Last,
+    Best,
+}
+
+/// Download the weights, named and laid out as PyTorch's `nn.Sequential` would
+#[utoipa::path(get, path = "/runs/{id}/model.safetensors", params(ModelQuery),
+    responses((status = 200, content_type = "application/octet-stream")))]
+pub async fn model(
+    State(control): Shared,
+    Path(id): Path<RunId>,
+    Query(query): Query<ModelQuery>,
+) -> Result<impl IntoResponse, Problem> {
+    let file = control.model(&id, if query.at == Some(At::Best) { Which::Best } else { Which::Last }).await?;
+    Ok(([(header::CONTENT_DISPOSITION, "attachment; filename=\"model.safetensors\"")], file))
+}

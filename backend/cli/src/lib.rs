@@ -1,0 +1,72 @@
+//! The `shoal` command, and the wiring of everything below it.
+
+mod demo;
+mod serve;
+mod signals;
+mod worker;
+
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+use tracing::Level;
+
+/// Elastic distributed training: workers come and go, and the model comes out the same.
+#[derive(Parser)]
+#[command(name = "shoal", version, after_help = "SHOAL_TOKEN sets the token for every command.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve, start a run on built-in handwritten digits, and print the dashboard's link
+    Demo(serve::Options),
+    /// Run the server: the API, the dashboard, and the runs that it has not finished
+    Serve(serve::Options),
+    /// Join a run as a worker, from any machine
+    Worker(worker::Options),
+}
+
+pub fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    let log =
+        tracing_subscriber::fmt().with_max_level(Level::INFO).with_target(false).log_internal_errors(false);
+    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    // A worker has two sockets to tend, and does its arithmetic on another thread.
+    let mut builder = match command {
+        Command::Worker(_) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo(options) => demo::run(options).await,
+            Command::Serve(options) => serve::run(options).await,
+            Command::Worker(options) => worker::run(options).await,
+        }
+    });
+    // Whatever is left is a conversion that nobody waits for, and the next start clears it away.
+    runtime.shutdown_timeout(Duration::from_millis(100));
+    outcome
+}
+
+/// SHOAL_TOKEN, unless it is unset or empty.
+fn token_from_environment() -> anyhow::Result<Option<String>> {
+    let token = std::env::var_os("SHOAL_TOKEN").unwrap_or_default().to_string_lossy().trim().to_owned();
+    anyhow::ensure!(
+        token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "SHOAL_TOKEN must be printable ASCII, with no spaces"
+    );
+    Ok(Some(token).filter(|token| !token.is_empty()))
+}

@@ -1,0 +1,154 @@
+//! When a run is checkpointed, and which checkpoints stay. Files are written on another thread.
+
+use std::{
+    io,
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+use shoal_protocol::{CheckpointInfo, Event, RunState, Step};
+use shoal_store::{Record, write_atomically};
+use tokio::{runtime::Handle, sync::oneshot};
+
+use super::driver::{Driver, Input};
+use crate::Error;
+
+type Outcome = Result<CheckpointInfo, String>;
+
+pub struct Checkpoints {
+    /// The steps of those that count, oldest first.
+    kept: Vec<Step>,
+    /// When the latest attempt began, and at which step.
+    attempted: (Instant, Option<Step>),
+    writing: Option<(Step, JoinHandle<io::Result<u64>>)>,
+    /// Each is answered by the first checkpoint at or past its step.
+    requests: Vec<(Step, oneshot::Sender<Outcome>)>,
+    /// Removes pruned files. No file is written meanwhile, since it would be taken for one of them.
+    pruning: Option<tokio::task::JoinHandle<()>>,
+}
+
+impl Checkpoints {
+    pub fn new(kept: Vec<Step>, now: Instant) -> Self {
+        Self {
+            attempted: (now, kept.last().copied()),
+            kept,
+            writing: None,
+            requests: Vec::new(),
+            pruning: None,
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.writing.is_some() || self.pruning.is_some()
+    }
+}
+
+impl Driver<'_> {
+    fn has_unsaved_steps(&self) -> bool {
+        self.engine.position().step > self.checkpoints.kept.last().copied().unwrap_or_default()
+    }
+
+    pub fn request_checkpoint(&mut self) -> Result<oneshot::Receiver<Outcome>, Error> {
+        self.control.disk_room()?;
+        if let Some(trouble) = self.control.store.journal.trouble() {
+            return Err(Error::Checkpoint(format!("the history before it cannot be written ({trouble})")));
+        }
+        let (reply, written) = oneshot::channel();
+        self.checkpoints.requests.push((self.engine.position().step, reply));
+        Ok(written)
+    }
+
+    /// When the next checkpoint should start: on request, by the interval, or as soon as the run is idle.
+    pub fn checkpoint_due(&self) -> Option<Instant> {
+        let (began, step) = self.checkpoints.attempted;
+        let idle = self.recorder.run.state != RunState::Running && step != Some(self.engine.position().step);
+        match () {
+            () if self.checkpoints.is_busy() => None,
+            () if !self.checkpoints.requests.is_empty() => Some(self.now),
+            () if !self.has_unsaved_steps() || self.low_disk.is_some() => None,
+            () if idle => Some(self.now),
+            () => Some(began + self.control.settings.checkpoints.interval),
+        }
+    }
+
+    pub fn tend_checkpoints(&mut self) {
+        if self.checkpoint_due().is_some_and(|due| due <= self.now) {
+            self.start_checkpoint();
+        }
+    }
+
+    fn start_checkpoint(&mut self) {
+        let (checkpoint, folder, run) = (self.engine.checkpoint(), self.folder.clone(), self.handle.clone());
+        let step = checkpoint.position.step;
+        let writer = thread::spawn(move || {
+            let written =
+                write_atomically(&folder.scratch, &folder.checkpoint(step), |out| checkpoint.write(out));
+            run.send(Input::Call(Box::new(|driver| driver.finish_checkpoint())));
+            written
+        });
+        (self.checkpoints.attempted, self.checkpoints.writing) =
+            ((self.now, Some(step)), Some((step, writer)));
+    }
+
+    /// Its event follows its steps through the journal, so it counts only once they are durable.
+    fn finish_checkpoint(&mut self) {
+        let Some((step, writer)) = self.checkpoints.writing.take() else { return };
+        let written = writer.join().unwrap_or_else(|_| Err(io::Error::other("its writer panicked")));
+        let outcome = written.map(|bytes| CheckpointInfo { step, bytes }).map_err(|error| error.to_string());
+        match &outcome {
+            Ok(_) if self.checkpoints.kept.last() == Some(&step) => {}
+            Ok(checkpoint) => {
+                self.checkpoints.kept.push(step);
+                self.recorder.event(Event::Checkpoint(*checkpoint));
+                self.prune();
+            }
+            Err(error) => self.recorder.warn(format!("a checkpoint was not written: {error}")),
+        }
+        for (_, reply) in self.checkpoints.requests.extract_if(.., |(asked_at, _)| *asked_at <= step) {
+            reply.send(outcome.clone()).ok();
+        }
+    }
+
+    /// Old files go only once the database has the new checkpoint, and no longer has them.
+    fn prune(&mut self) {
+        let surplus = self.checkpoints.kept.len().saturating_sub(self.control.settings.checkpoints.keep);
+        self.checkpoints
+            .kept
+            .drain(..surplus)
+            .for_each(|step| self.recorder.record(Record::DropCheckpoint(step)));
+        let (journal, kept) = (self.control.store.journal.clone(), self.checkpoints.kept.clone());
+        let (folder, run, mark) = (self.folder.clone(), self.handle.clone(), journal.mark());
+        self.checkpoints.pruning = Some(tokio::spawn(async move {
+            journal.durable(mark).await;
+            tokio::task::spawn_blocking(move || folder.keep_checkpoints(&kept)).await.ok();
+            run.send(Input::Call(Box::new(|driver| {
+                driver.checkpoints.pruning = None;
+                driver.recorder.run.bytes = driver.folder.bytes();
+            })));
+        }));
+    }
+
+    /// Waits for the work under way, for as long as the database can be written.
+    pub fn settle_checkpoints(&mut self) {
+        self.finish_checkpoint();
+        if let Some(pruning) = self.checkpoints.pruning.take() {
+            let journal = &self.control.store.journal;
+            Handle::current().block_on(async {
+                journal.catch_up().await;
+                if journal.trouble().is_some() {
+                    pruning.abort();
+                }
+                pruning.await.ok();
+            });
+        }
+    }
+
+    /// Checkpoints the latest step, and waits for that.
+    pub fn checkpoint_now(&mut self) {
+        self.settle_checkpoints();
+        if self.has_unsaved_steps() {
+            self.start_checkpoint();
+            self.settle_checkpoints();
+        }
+    }
+}

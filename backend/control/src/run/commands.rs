@@ -1,0 +1,136 @@
+//! What a user can ask of a live run.
+
+use std::sync::Arc;
+
+use shoal_coordinator::Refusal;
+use shoal_protocol::{Device, MANUAL, Step, Worker, WorkerId, WorkerState, check_pace};
+use shoal_wire::Buffer;
+
+use super::{Which, driver::Driver, ending::Ending, pools::PoolKey, staffing::Departure};
+use crate::Error;
+
+impl Driver<'_> {
+    pub fn save_intent(&mut self) {
+        self.recorder.intent.pools = self.pools.sizes();
+        self.recorder.save();
+    }
+
+    pub fn pause(&mut self) -> Result<(), Error> {
+        self.recorder.intent.paused = true;
+        Ok(())
+    }
+
+    pub fn resume(&mut self, until: Option<Step>) -> Result<(), Error> {
+        let step = self.engine.frontier();
+        if let Some(until) = until.filter(|until| *until < step) {
+            return Err(Error::Conflict(format!(
+                "until_step: the run is at step {step}, which is past {until}"
+            )));
+        }
+        let intent = &mut self.recorder.intent;
+        (intent.paused, intent.pause_at) = (false, until.or(intent.pause_at.filter(|ahead| *ahead > step)));
+        self.pools.forgive();
+        Ok(())
+    }
+
+    pub fn pace(&mut self, steps_per_second: Option<f64>) -> Result<(), Error> {
+        check_pace(steps_per_second)?;
+        self.recorder.run.max_steps_per_second = steps_per_second;
+        Ok(())
+    }
+
+    pub fn stop(&mut self) -> Result<(), Error> {
+        self.engine.rewind("it was stopped while repeating its steps since the checkpoint");
+        self.drain_outputs();
+        self.ending = Some(Ending::Stopped);
+        Ok(())
+    }
+
+    pub fn weights(&self, which: Which) -> Result<Arc<Buffer>, Error> {
+        match which {
+            _ if self.engine.is_replaying() => Err(Error::Conflict(
+                "the run is repeating its steps since the checkpoint; ask again soon".to_owned(),
+            )),
+            Which::Last => Ok(self.engine.weights().clone()),
+            Which::Best => self.engine.best().map(|(_, weights)| weights.clone()).ok_or_else(Which::no_best),
+        }
+    }
+
+    /// Raises a pool's count, if the group and the machine have room.
+    fn grow(&mut self, pool: &PoolKey, by: u32) -> Result<(), Error> {
+        if pool.provider == MANUAL {
+            let how = self.join_command();
+            return Err(Error::Conflict(format!(
+                "Shoal does not start `{MANUAL}` workers; name a provider, or run `{how}`"
+            )));
+        }
+        self.control.check_provider("provider", &pool.provider)?;
+        let max = self.recorder.run.spec.workers.max;
+        if self.headcount() + by > max {
+            return Err(Refusal::Full(max).into());
+        }
+        self.blueprint.check_memory_for_more(by)?;
+        self.pools.grow(pool, by);
+        Ok(())
+    }
+
+    fn pool(&self, provider: Option<String>, device: Device) -> PoolKey {
+        PoolKey {
+            provider: provider.unwrap_or_else(|| self.recorder.run.spec.workers.provider.clone()),
+            device,
+        }
+    }
+
+    pub fn add_worker(&mut self, provider: Option<String>, device: Device) -> Result<Worker, Error> {
+        let pool = self.pool(provider, device);
+        self.grow(&pool, 1)?;
+        self.pools.forgive();
+        Ok(self.launch(&pool)?)
+    }
+
+    pub fn remove_worker(&mut self, worker: WorkerId, force: bool) -> Result<(), Error> {
+        if !self.roster.contains_key(&worker) {
+            // Removing a worker that has ended is safe to repeat.
+            let existed = (WorkerId(1)..=self.last_worker).contains(&worker);
+            return if existed { Ok(()) } else { Err(Error::not_found("worker", worker)) };
+        }
+        self.engine.coordinator.may_remove(worker)?;
+        self.dismiss(worker, force);
+        Ok(())
+    }
+
+    fn dismiss(&mut self, worker: WorkerId, force: bool) {
+        if let Some(entry) = self.roster.get(&worker).filter(|entry| entry.view.state != WorkerState::Leaving)
+        {
+            self.pools.shrink(&entry.pool());
+        }
+        match force {
+            true => self.lose(worker, Departure::Killed),
+            false => self.drain(worker, "it was removed on request"),
+        }
+    }
+
+    pub fn scale(&mut self, total: u32) -> Result<(), Error> {
+        let (min, max) = (self.recorder.run.spec.workers.min, self.recorder.run.spec.workers.max);
+        if !(min..=max).contains(&total) {
+            return Err(Error::Conflict(format!(
+                "workers: {total} is outside workers.min ({min}) to workers.max ({max})"
+            )));
+        }
+        if let Some(more @ 1..) = total.checked_sub(self.headcount()) {
+            self.grow(&self.pool(None, Device::Cpu), more)?;
+        }
+        while self.headcount() > total {
+            // Places that are only waiting for a replacement go first, and then the newest workers.
+            let newest = self.staying().last().map(|entry| entry.view.id);
+            match (self.vacancies().pop(), newest) {
+                (Some(pool), _) => self.pools.shrink(&pool),
+                (None, Some(worker)) => self.dismiss(worker, false),
+                (None, None) => break,
+            }
+            self.drain_outputs();
+        }
+        self.pools.forgive();
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! A run's last acts: letting its workers go, and storing its model or a checkpoint.
+
+use std::{io, path::Path, thread, time::Duration};
+
+use sha2::{Digest, Sha256};
+use shoal_protocol::{RunState, Time};
+use shoal_store::write_atomically;
+
+use super::{driver::Driver, staffing::Departure};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub enum Ending {
+    Completed,
+    Stopped,
+    Failed(String),
+    /// The server is shutting down, and the next one goes on with the run.
+    Suspended,
+}
+
+impl Driver<'_> {
+    pub fn end(mut self, ending: Ending) {
+        let (state, reason, farewell) = match ending {
+            Ending::Completed => (RunState::Completed, None, "the run has completed"),
+            Ending::Stopped => {
+                (RunState::Stopped, Some("it was stopped on request".to_owned()), "the run was stopped")
+            }
+            Ending::Failed(reason) => (RunState::Failed, Some(reason), "the run has failed"),
+            Ending::Suspended => return self.suspend(),
+        };
+        self.let_go(|| Departure::RunEnded(farewell.to_owned()));
+        self.settle_checkpoints();
+        while let Err(error) = self.store_models() {
+            // Only a completed run is worth waiting for; a stop may be the user's way to free the disk.
+            if state != RunState::Completed {
+                self.recorder.warn(format!("the model was not stored: {error}"));
+                break;
+            }
+            if self.control.closing.is_cancelled() {
+                return;
+            }
+            self.recorder.set_state(
+                RunState::Paused,
+                Some(format!("its model cannot be stored ({error}); it keeps trying")),
+            );
+            self.recorder.publish();
+            thread::sleep(RETRY);
+        }
+        (self.recorder.run.bytes, self.recorder.run.finished_at) = (self.folder.bytes(), Some(Time::now()));
+        self.recorder.set_state(state, reason);
+    }
+
+    fn suspend(mut self) {
+        self.checkpoint_now();
+        self.let_go(|| Departure::ServerClosing);
+        if self.recorder.run.state != RunState::Paused {
+            self.recorder.set_state(RunState::Waiting, Some("the server has shut down".to_owned()));
+        }
+        self.recorder.save();
+    }
+
+    fn let_go(&mut self, how: impl Fn() -> Departure) {
+        while let Some(worker) = self.roster.keys().next().copied() {
+            self.part(worker, how());
+        }
+    }
+
+    fn store_models(&mut self) -> io::Result<()> {
+        if let Some((_, best)) = self.engine.best() {
+            self.store_model(&self.folder.best_model(), best)?;
+        }
+        self.recorder.run.weights_sha256 =
+            Some(self.store_model(&self.folder.last_model(), self.engine.weights())?);
+        Ok(())
+    }
+
+    /// Gives the file's hash.
+    fn store_model(&self, path: &Path, weights: &[f32]) -> io::Result<String> {
+        let file = self.blueprint.network.to_safetensors(weights);
+        write_atomically(&self.folder.scratch, path, |out| out.write_all(&file))?;
+        Ok(hex::encode(Sha256::digest(&file)))
+    }
+}

@@ -1,0 +1,59 @@
+//! A live run. One thread owns all of its state, and everything else sends that thread inputs.
+
+mod checkpoints;
+mod commands;
+mod driver;
+mod ending;
+mod handle;
+mod pools;
+mod recorder;
+mod staffing;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, mpsc},
+    thread,
+};
+
+pub use handle::{Connection, Pulse, RunHandle, Which};
+pub(crate) use recorder::Recorder;
+use shoal_protocol::{RunState, Time};
+use shoal_store::StoredRun;
+use tokio::runtime::Handle;
+
+use crate::{Control, Error, blueprint::Blueprint, recovery::Past};
+
+pub(crate) fn spawn(
+    control: &Arc<Control>,
+    stored: StoredRun,
+    blueprint: Blueprint,
+    past: Past,
+) -> Result<RunHandle, Error> {
+    let (key, incarnation, id) = (stored.key, stored.incarnation, stored.run.id.clone());
+    let (mut recorder, (sender, inbox)) =
+        (Recorder::new(control.store.journal.clone(), stored, past.seq), mpsc::channel());
+    let handle =
+        RunHandle::new(id.clone(), key, incarnation, sender, recorder.subscribe(), control.closing.clone());
+    let (shared, own, runtime, alive) =
+        (control.clone(), handle.clone(), Handle::current(), control.tasks.token());
+
+    // Held across the spawn, so that even a run that ends at once is entered before it is removed.
+    let mut live = control.live.lock();
+    thread::Builder::new().name(format!("run-{id}")).spawn(move || {
+        let (_alive, _in_runtime) = (alive, runtime.enter());
+        let drive =
+            || driver::Driver::new(shared.clone(), own.clone(), &mut recorder, blueprint, past).drive(inbox);
+        if catch_unwind(AssertUnwindSafe(drive)).is_err() {
+            recorder.run.finished_at = Some(Time::now());
+            recorder.set_state(
+                RunState::Failed,
+                Some("a bug in Shoal ended the run; the server's log has the details".into()),
+            );
+        }
+        runtime.block_on(recorder.close());
+        // A run of the same id may have replaced this one by now.
+        shared.live.lock().retain(|_, other| other.key() != key);
+    })?;
+    live.insert(id, handle.clone());
+    Ok(handle)
+}

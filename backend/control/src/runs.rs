@@ -1,0 +1,205 @@
+//! Creating, finding and deleting runs, whether they are live or only stored.
+
+use std::{sync::Arc, time::Duration};
+
+use shoal_protocol::{Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, Time, Worker, WorkerId};
+use shoal_store::{Intent, Page, Paging, PoolSize, RunKey};
+
+use crate::{Control, Error, RunHandle, Which, blocking, recovery::Past, run, uninterrupted};
+
+/// How long `stop` waits for the model to be stored, before it answers with the run as it is.
+const STOPPING: Duration = Duration::from_secs(10);
+
+pub enum Created {
+    New(Run),
+    /// The same spec was sent before, with this id.
+    Before(Run),
+}
+
+impl Control {
+    pub async fn create_run(self: &Arc<Self>, spec: Spec) -> Result<Created, Error> {
+        spec.check()?;
+        let control = self.clone();
+        uninterrupted(async move { control.create(spec).await }).await
+    }
+
+    async fn create(self: Arc<Self>, spec: Spec) -> Result<Created, Error> {
+        let _alone = self.changes.lock().await;
+        let id = spec.id.clone().unwrap_or_else(RunId::random);
+        match self.find(&id).await {
+            Ok((_, run)) if run.spec == spec => return Ok(Created::Before(run)),
+            Ok(_) => return Err(Error::Conflict(format!("id: the run {id} exists, with a different spec"))),
+            Err(Error::NotFound { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let mut pools = Vec::new();
+        if spec.workers.provider != MANUAL {
+            self.check_provider("workers.provider", &spec.workers.provider)?;
+            pools.push(PoolSize {
+                provider: spec.workers.provider.clone(),
+                device: Device::Cpu,
+                count: spec.workers.count,
+            });
+        }
+        let blueprint = self.blueprint(&spec).await?;
+        blueprint.check_memory(&spec, pools.iter().map(|pool| pool.count).sum())?;
+        self.disk_room()?;
+        if self.closing.is_cancelled() {
+            return Err(Error::Closing);
+        }
+        if self.live.lock().len() >= self.settings.limits.live_runs {
+            return Err(Error::TooManyRuns(self.settings.limits.live_runs));
+        }
+
+        let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
+        let intent = Intent { pools, paused: false, pause_at: spec.pause_at_step, fingerprint };
+        let stored = self.store.add_run(unstarted(id, spec, blueprint.schedule.total_steps), intent).await?;
+        Ok(Created::New(run::spawn(&self, stored, blueprint, Past::default())?.view()))
+    }
+
+    pub(crate) fn check_provider(&self, field: &str, name: &str) -> Result<(), Invalid> {
+        if self.providers.contains_key(name) {
+            return Ok(());
+        }
+        let known = self.provider_names().collect::<Vec<_>>().join(", ");
+        let problem = format!(
+            "the server cannot start {name:?} workers; it starts {known}, and you start `{MANUAL}` ones"
+        );
+        Err(Invalid::new(field, problem))
+    }
+
+    fn handle(&self, id: &RunId) -> Option<RunHandle> {
+        self.live.lock().get(id).cloned()
+    }
+
+    pub async fn find(&self, id: &RunId) -> Result<(RunKey, Run), Error> {
+        match self.handle(id) {
+            Some(handle) => Ok((handle.key(), handle.view())),
+            None => self.store.run(id).await?.ok_or_else(|| Error::not_found("run", id)),
+        }
+    }
+
+    /// For reading a run's history, which then holds all that the run has shown so far.
+    pub async fn history(&self, id: &RunId) -> Result<RunKey, Error> {
+        let (key, run) = self.find(id).await?;
+        if !run.state.has_ended() {
+            self.store.journal.catch_up().await;
+        }
+        Ok(key)
+    }
+
+    /// A run that can still be steered.
+    pub async fn live(&self, id: &RunId) -> Result<RunHandle, Error> {
+        if let Some(handle) = self.handle(id) {
+            return Ok(handle);
+        }
+        self.find(id).await?;
+        Err(if self.closing.is_cancelled() { Error::Closing } else { Error::Ended(id.clone()) })
+    }
+
+    /// The run once it has ended, or as it is after `patience`.
+    pub async fn wait(&self, id: &RunId, patience: Duration) -> Result<Run, Error> {
+        if let Some(handle) = self.handle(id).filter(|_| !patience.is_zero()) {
+            tokio::time::timeout(patience, handle.ended()).await.ok();
+        }
+        Ok(self.find(id).await?.1)
+    }
+
+    /// A run that has ended already stays as it is.
+    pub async fn stop(&self, id: &RunId) -> Result<Run, Error> {
+        match async { self.live(id).await?.stop().await }.await {
+            Ok(()) | Err(Error::Ended(_)) => self.wait(id, STOPPING).await,
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn runs(&self, paging: Paging) -> Result<Page<Run>, Error> {
+        let mut page = self.store.runs(paging).await?;
+        for run in &mut page.items {
+            if let Some(handle) = self.handle(&run.id) {
+                *run = handle.view();
+            }
+        }
+        Ok(page)
+    }
+
+    pub async fn workers(&self, id: &RunId, paging: Paging) -> Result<Page<Worker>, Error> {
+        // Asked first, so that a worker that ends meanwhile is found ended in the store.
+        let present = match self.handle(id) {
+            Some(handle) => handle.workers().await.unwrap_or_default(),
+            None => Vec::new(),
+        };
+        let mut page = self.store.workers(self.history(id).await?, paging).await?;
+        for worker in page.items.iter_mut().filter(|worker| !worker.state.has_ended()) {
+            if let Ok(index) = present.binary_search_by_key(&worker.id, |present| present.id) {
+                *worker = present[index].clone();
+            }
+        }
+        Ok(page)
+    }
+
+    pub async fn worker(&self, id: &RunId, worker: WorkerId) -> Result<Worker, Error> {
+        let paging = Paging { after: u64::from(worker.0).checked_sub(1), limit: 1, newest_first: false };
+        let found = self.workers(id, paging).await?.items.pop().filter(|found| found.id == worker);
+        found.ok_or_else(|| Error::not_found("worker", worker))
+    }
+
+    /// The bytes of a safetensors file.
+    pub async fn model(&self, id: &RunId, which: Which) -> Result<Vec<u8>, Error> {
+        match async { self.live(id).await?.model(which).await }.await {
+            Err(Error::Ended(_)) => self.wait(id, STOPPING).await?,
+            outcome => return outcome,
+        };
+        let (key, run) = self.find(id).await?;
+        let folder = self.store.folder.run(key);
+        let path = match which {
+            _ if run.weights_sha256.is_none() => {
+                return Err(Error::Conflict("the run has stored no model".to_owned()));
+            }
+            Which::Best if run.best_validation.is_none() => return Err(Which::no_best()),
+            Which::Best => folder.best_model(),
+            Which::Last => folder.last_model(),
+        };
+        Ok(tokio::fs::read(path).await?)
+    }
+
+    pub async fn delete_run(self: &Arc<Self>, id: RunId) -> Result<(), Error> {
+        let control = self.clone();
+        uninterrupted(async move {
+            let _alone = control.changes.lock().await;
+            let (key, run) = control.find(&id).await?;
+            if !run.state.has_ended() {
+                return Err(Error::Conflict(format!("the run {id} has not ended; stop it first")));
+            }
+            control.live.lock().remove(&id);
+            Ok(control.store.delete_run(key).await?)
+        })
+        .await
+    }
+}
+
+fn unstarted(id: RunId, spec: Spec, total_steps: Step) -> Run {
+    Run {
+        id,
+        name: spec.name.clone(),
+        state: RunState::Waiting,
+        reason: Some("it is starting".to_owned()),
+        warnings: Vec::new(),
+        created_at: Time::now(),
+        finished_at: None,
+        training_seconds: 0.0,
+        bytes: 0,
+        step: Step(0),
+        total_steps,
+        epoch: 0,
+        samples_seen: 0,
+        loss: None,
+        world_size: 0,
+        max_steps_per_second: spec.max_steps_per_second,
+        reproducible: spec.reproducible,
+        weights_sha256: None,
+        validation: None,
+        best_validation: None,
+        spec,
+    }
+}

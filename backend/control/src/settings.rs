@@ -1,0 +1,124 @@
+//! The operator's configuration: the server's timeouts and limits, with their defaults.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+use shoal_coordinator::Timers;
+use shoal_protocol::Invalid;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub timeouts: Timeouts,
+    pub checkpoints: Checkpoints,
+    pub limits: Limits,
+}
+
+/// See `Timers` for the coordinator's.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    #[serde(with = "humantime_serde")]
+    pub heartbeat: Duration,
+    #[serde(with = "humantime_serde")]
+    pub eviction: Duration,
+    #[serde(with = "humantime_serde")]
+    pub steal: Duration,
+    #[serde(with = "humantime_serde")]
+    pub answer: Duration,
+    #[serde(with = "humantime_serde")]
+    pub launch: Duration,
+    #[serde(with = "humantime_serde")]
+    pub first_step: Duration,
+    /// A subscriber that takes no message for this long is dropped.
+    #[serde(with = "humantime_serde")]
+    pub subscriber: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Checkpoints {
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    /// How many of a run's newest checkpoints stay.
+    pub keep: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub disk_reserve: ByteSize,
+    pub upload: ByteSize,
+    /// Records that may wait for the database before runs pause.
+    pub history_queue: u64,
+    pub live_runs: usize,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_secs(1),
+            eviction: Duration::from_secs(10),
+            steal: Duration::from_millis(50),
+            answer: Duration::from_secs(60),
+            launch: Duration::from_secs(60),
+            first_step: Duration::from_secs(30),
+            subscriber: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Default for Checkpoints {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(30), keep: 3 }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            disk_reserve: ByteSize::mib(256),
+            upload: ByteSize::gib(64),
+            history_queue: 200_000,
+            live_runs: 256,
+        }
+    }
+}
+
+impl Timeouts {
+    pub(crate) fn timers(&self) -> Timers {
+        let Self { heartbeat, eviction, steal, answer, launch, first_step, .. } = *self;
+        Timers { heartbeat, eviction, steal, answer, launch, first_step }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let Self { timeouts, checkpoints, limits } = self;
+        let durations = [
+            ("timeouts.heartbeat", timeouts.heartbeat),
+            ("timeouts.eviction", timeouts.eviction),
+            ("timeouts.steal", timeouts.steal),
+            ("timeouts.answer", timeouts.answer),
+            ("timeouts.launch", timeouts.launch),
+            ("timeouts.first_step", timeouts.first_step),
+            ("timeouts.subscriber", timeouts.subscriber),
+            ("checkpoints.interval", checkpoints.interval),
+        ];
+        let sane = Duration::from_millis(1)..=Duration::from_secs(30 * 24 * 3600);
+        let rules = durations.map(|(key, time)| (key, sane.contains(&time), "must be from 1ms to 30days"));
+        let others = [
+            (
+                "timeouts.eviction",
+                timeouts.eviction / 3 >= timeouts.heartbeat,
+                "must be three heartbeats or more",
+            ),
+            ("checkpoints.keep", checkpoints.keep > 0, "must be 1 or more"),
+            ("limits.history_queue", limits.history_queue >= 100, "must be 100 or more"),
+            ("limits.live_runs", limits.live_runs > 0, "must be 1 or more"),
+        ];
+        let broken = rules.into_iter().chain(others).find(|(_, holds, _)| !holds);
+        broken.map_or(Ok(()), |(key, _, rule)| Err(Invalid::new(key, rule)))
+    }
+}

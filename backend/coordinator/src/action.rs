@@ -1,0 +1,83 @@
+//! What the coordinator tells its caller.
+
+use std::{fmt, time::Duration};
+
+use shoal_protocol::{EpochSnapshot, Plan, Position, ShardRange, Task, WorkerId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// The parameter server should drop what it holds, and expect this round's pieces.
+    Open(Plan),
+    Assign(WorkerId, Task),
+    Commit(Commit),
+    Snapshot(EpochSnapshot),
+    /// It has left as asked, and is forgotten.
+    Released(WorkerId),
+    /// It has been given up, and is forgotten.
+    Evicted(WorkerId, Eviction),
+    /// These shards were not finite twice. Nothing more happens.
+    Diverged(Plan, ShardRange),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Commit {
+    pub plan: Plan,
+    pub lr: f64,
+    pub world_size: u32,
+    /// Where the run is once this is applied.
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Eviction {
+    #[error("it did not connect within {0:.0?} of being started")]
+    NeverConnected(Duration),
+    #[error("it sent no heartbeat for {0:?}")]
+    Silent(Duration),
+    #[error("it left a task unanswered for {0:.0?}")]
+    Unanswered(Duration),
+    #[error("it sent a non-finite result for shards {0}, which came out finite when computed again")]
+    NonFinite(ShardRange),
+}
+
+/// A refused event changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the run already has workers.max ({0}) workers")]
+    Full(u32),
+    #[error("that would leave fewer than workers.min ({0}) workers")]
+    BelowMinimum(u32),
+    #[error("worker {0} is not part of the run")]
+    Unknown(WorkerId),
+    #[error("worker {0} has already joined")]
+    Twice(WorkerId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Running,
+    /// It has reached the step at which it is held.
+    Held,
+    Waiting(Wait),
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    FirstWorkers { have: u32, expected: u32, at_most: Duration },
+    TooFew { have: u32, need: u32 },
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::FirstWorkers { have, expected, at_most } => write!(
+                f,
+                "{have} of {expected} workers have joined; the first step waits up to {at_most:?} for the others"
+            ),
+            Self::TooFew { have, need } => {
+                write!(f, "the group has {have} of the {need} workers that it needs (workers.min)")
+            }
+        }
+    }
+}

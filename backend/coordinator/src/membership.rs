@@ -1,0 +1,128 @@
+//! Workers' way into the group, and their ways out of it.
+
+use std::time::{Duration, Instant};
+
+use shoal_protocol::{Cause, WorkerId};
+
+use crate::{
+    Action, Coordinator, Eviction, Refusal,
+    peer::{Peer, Phase},
+};
+
+impl Coordinator {
+    /// Holds a place for a worker that is being started.
+    pub fn enrol(&mut self, worker: WorkerId) -> Result<(), Refusal> {
+        if self.peers.contains_key(&worker) {
+            return Err(Refusal::Twice(worker));
+        }
+        if self.staying().count() >= self.config.max_workers as usize {
+            return Err(Refusal::Full(self.config.max_workers));
+        }
+        self.peers.insert(worker, Peer::new());
+        Ok(())
+    }
+
+    pub fn connected(&mut self, worker: WorkerId, sends_heartbeats: bool) -> Result<(), Refusal> {
+        let peer = self.peers.get_mut(&worker).ok_or(Refusal::Unknown(worker))?;
+        if peer.phase != Phase::Starting {
+            return Err(Refusal::Twice(worker));
+        }
+        (peer.phase, peer.sends_heartbeats, peer.silent_for) =
+            (Phase::Preparing, sends_heartbeats, Duration::ZERO);
+        Ok(())
+    }
+
+    pub fn heartbeat(&mut self, worker: WorkerId) {
+        if let Some(peer) = self.peers.get_mut(&worker) {
+            peer.silent_for = Duration::ZERO;
+        }
+    }
+
+    /// It has its data, and took `warm_up` for one whole batch. It joins at the next step boundary.
+    pub fn prepared(&mut self, worker: WorkerId, warm_up: Duration, now: Instant) {
+        if let Some(peer) = self.peers.get_mut(&worker).filter(|peer| peer.phase == Phase::Preparing) {
+            peer.phase = Phase::Ready;
+            self.arrivals.push(worker);
+            self.step_times.warmed_up(warm_up);
+        }
+        self.advance(now);
+    }
+
+    /// Whether `worker` may be removed on request, which `workers.min` limits.
+    pub fn may_remove(&self, worker: WorkerId) -> Result<(), Refusal> {
+        let leaving = self.peers.get(&worker).ok_or(Refusal::Unknown(worker))?.phase == Phase::Leaving;
+        // A worker that is still on its way cannot stand in for a member.
+        let stands_in = |other: &WorkerId| self.group.contains(*other) || !self.group.contains(worker);
+        let others = self.staying().filter(|other| *other != worker).filter(stands_in).count();
+        if leaving || others >= self.config.min_workers as usize {
+            Ok(())
+        } else {
+            Err(Refusal::BelowMinimum(self.config.min_workers))
+        }
+    }
+
+    /// Releases it at the next step boundary, or at once if it is not yet a member.
+    pub fn drain(&mut self, worker: WorkerId, now: Instant) {
+        match self.peers.get_mut(&worker) {
+            Some(peer) if self.group.contains(worker) => {
+                peer.phase = Phase::Leaving;
+                self.departures.push(worker);
+            }
+            _ => self.release(worker),
+        }
+        self.advance(now);
+    }
+
+    /// It is gone already. What it owed to the open round goes to others.
+    pub fn lost(&mut self, worker: WorkerId, cause: Cause, now: Instant) {
+        self.forget(worker, cause);
+        self.advance(now);
+    }
+
+    fn staying(&self) -> impl Iterator<Item = WorkerId> {
+        self.peers.iter().filter(|(_, peer)| peer.phase != Phase::Leaving).map(|(worker, _)| *worker)
+    }
+
+    fn forget(&mut self, worker: WorkerId, cause: Cause) -> bool {
+        let Some(mut peer) = self.peers.remove(&worker) else { return false };
+        self.arrivals.retain(|arrival| *arrival != worker);
+        if let Some(round) = &mut self.round {
+            round.wanted.extend(peer.give_away(round.plan.stamp));
+        }
+        self.actions.extend(self.group.part(worker, cause, self.position.step).map(Action::Snapshot));
+        true
+    }
+
+    fn release(&mut self, worker: WorkerId) {
+        if self.forget(worker, Cause::Leave) {
+            self.actions.push_back(Action::Released(worker));
+        }
+    }
+
+    pub(crate) fn evict(&mut self, worker: WorkerId, why: Eviction) {
+        if self.forget(worker, Cause::Failure) {
+            self.actions.push_back(Action::Evicted(worker, why));
+        }
+    }
+
+    pub(crate) fn release_departures(&mut self) {
+        std::mem::take(&mut self.departures).into_iter().for_each(|worker| self.release(worker));
+    }
+
+    pub(crate) fn admit_arrivals(&mut self) {
+        let room = (self.config.max_workers - self.group.size()) as usize;
+        for worker in self.arrivals.drain(..room.min(self.arrivals.len())) {
+            self.actions.extend(self.group.join(worker, self.position.step).map(Action::Snapshot));
+        }
+    }
+
+    pub(crate) fn check_peers(&mut self) {
+        let timers = self.config.timers;
+        let late_limit = self.step_times.evict_late_after(&timers);
+        let verdicts =
+            self.peers.iter_mut().filter_map(|(id, peer)| Some((*id, peer.check(&timers, late_limit)?)));
+        for (worker, why) in verdicts.collect::<Vec<_>>() {
+            self.evict(worker, why);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What the coordinator knows of one worker, from its start until it is gone.
+
+use std::time::Duration;
+
+use shoal_protocol::{ShardRange, Stamp, Task};
+
+use crate::{Eviction, Timers};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Starting,
+    /// Connected, and fetching data or warming up.
+    Preparing,
+    /// A member, or waiting for a step boundary to become one.
+    Ready,
+    /// A member until the next step boundary.
+    Leaving,
+}
+
+#[derive(Debug)]
+pub(crate) struct Peer {
+    pub phase: Phase,
+    /// False for a thread, which cannot outlive or be cut off from the coordinator.
+    pub sends_heartbeats: bool,
+    /// Both are counted in checks, not read from the clock, so that a coordinator that was itself
+    /// frozen does not wake up to evict everyone.
+    pub silent_for: Duration,
+    /// Some once it has missed a stealing deadline. It then gets no shards until it has answered.
+    pub late_for: Option<Duration>,
+    owed: Vec<Owed>,
+}
+
+#[derive(Debug)]
+struct Owed {
+    task: Task,
+    given_away: bool,
+}
+
+impl Peer {
+    pub fn new() -> Self {
+        Self {
+            phase: Phase::Starting,
+            sends_heartbeats: false,
+            silent_for: Duration::ZERO,
+            late_for: None,
+            owed: Vec::new(),
+        }
+    }
+
+    pub fn assign(&mut self, task: Task) {
+        self.owed.push(Owed { task, given_away: false });
+    }
+
+    pub fn owes_anything(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
+    /// False if it did not owe this task: an answer that was never asked for, or came twice.
+    pub fn settle(&mut self, task: Task) -> bool {
+        let Some(index) = self.owed.iter().position(|owed| owed.task == task) else { return false };
+        self.owed.remove(index);
+        self.late_for = self.owes_anything().then_some(Duration::ZERO).filter(|_| self.late_for.is_some());
+        true
+    }
+
+    /// The shards that it owes to this round and that nobody else has been asked for yet.
+    pub fn give_away(&mut self, stamp: Stamp) -> impl Iterator<Item = ShardRange> {
+        let open = self.owed.iter_mut().filter(move |owed| owed.task.plan.stamp == stamp && !owed.given_away);
+        open.map(|owed| {
+            owed.given_away = true;
+            owed.task.shards
+        })
+    }
+
+    /// Counts one more check, and says whether the worker should now be given up.
+    pub fn check(&mut self, timers: &Timers, late_limit: Duration) -> Option<Eviction> {
+        // Compared first, since the check before this one may have come just after the last sign of life.
+        let verdict = match (self.phase, self.late_for) {
+            (Phase::Starting, _) => {
+                (self.silent_for >= timers.launch).then_some(Eviction::NeverConnected(timers.launch))
+            }
+            _ if self.sends_heartbeats && self.silent_for >= timers.eviction => {
+                Some(Eviction::Silent(timers.eviction))
+            }
+            (_, Some(late)) if late >= late_limit => Some(Eviction::Unanswered(late_limit)),
+            _ => None,
+        };
+        self.silent_for += timers.heartbeat;
+        self.late_for = self.late_for.map(|late| late + timers.heartbeat);
+        verdict
+    }
+}

@@ -1,0 +1,26 @@
+//! CPU arithmetic, with SIMD chosen at run time.
+//!
+//! The order of every reduction depends only on the operands' dimensions. It never depends on the
+//! vector width, on a tile's shape or on which other rows share the call.
+
+#![allow(unsafe_code)]
+
+mod denormals;
+mod elementwise;
+mod matmul;
+#[cfg(test)]
+mod plain;
+mod softmax;
+#[cfg(test)]
+mod tests;
+mod tile;
+
+pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, sgd};
+pub use matmul::{Finish, Scratch, matmul};
+pub use softmax::{RowScore, cross_entropy};
+
+/// Runs `op` with the widest vectors that this CPU has, and with denormals flushed.
+#[inline(always)]
+fn dispatch<Op: pulp::WithSimd>(op: Op) -> Op::Output {
+    denormals::flushed(|| pulp::Arch::new().dispatch(op))
+}

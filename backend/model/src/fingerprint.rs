@@ -1,0 +1,23 @@
+//! Tells whether two machines compute the same bits.
+
+use shoal_protocol::{ModelSpec, Summation};
+
+use crate::{Network, Workspace};
+
+/// A checksum of one fixed gradient, as this build computes it on this CPU.
+pub fn fingerprint() -> u32 {
+    const ROWS: usize = 23;
+    let network = Network::new(&ModelSpec::Mlp { hidden: vec![37] }, 19, 5);
+    let (mut weights, mut gradient) = (vec![0.0; network.parameters()], vec![0.0; network.parameters()]);
+    network.initialise(1, &mut weights);
+
+    let (summation, mut rng) = (Summation { shards: 3, along_tree: true }, fastrand::Rng::with_seed(2));
+    let mut workspace = Workspace::new(network, summation, ROWS);
+    workspace.load(ROWS, summation.root(), |_, features, labels| {
+        features.fill_with(|| rng.f32());
+        labels.fill_with(|| rng.u32(0..5));
+    });
+    workspace.forward(&weights, &mut Vec::new());
+    workspace.backward(&weights, &mut [&mut gradient]);
+    crc32fast::hash(bytemuck::cast_slice(&gradient))
+}

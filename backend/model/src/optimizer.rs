@@ -1,0 +1,77 @@
+//! SGD, Adam and AdamW, as PyTorch defines them.
+
+use shoal_kernels::{AdamStep, SgdStep, Update};
+use shoal_protocol::{AdamSpec, OptimizerSpec, SgdSpec, Step};
+
+pub struct Optimizer {
+    spec: OptimizerSpec,
+    /// SGD's velocity, or Adam's two moments.
+    state: Vec<Vec<f32>>,
+}
+
+impl Optimizer {
+    pub fn new(spec: OptimizerSpec, parameters: usize) -> Self {
+        Self { spec, state: vec![vec![0.0; parameters]; Self::vectors(&spec)] }
+    }
+
+    /// `state` is what `state()` gave for the same spec.
+    pub fn restore(spec: OptimizerSpec, state: Vec<Vec<f32>>) -> Self {
+        assert_eq!(state.len(), Self::vectors(&spec), "the state is another optimizer's");
+        Self { spec, state }
+    }
+
+    /// How many values it keeps for each parameter.
+    pub fn vectors(spec: &OptimizerSpec) -> usize {
+        if let OptimizerSpec::Sgd(_) = spec { 1 } else { 2 }
+    }
+
+    pub fn state(&self) -> &[Vec<f32>] {
+        &self.state
+    }
+
+    /// Makes the weights of version `step`. False if they or the state are no longer finite.
+    #[must_use]
+    pub fn apply(&mut self, step: Step, lr: f64, update: Update) -> bool {
+        match (self.spec, &mut self.state[..]) {
+            (OptimizerSpec::Sgd(spec), [velocity]) => {
+                shoal_kernels::sgd(sgd_step(spec, step, lr), update, velocity)
+            }
+            (OptimizerSpec::Adam(spec), [mean, square]) => {
+                let step = AdamStep { weight_decay: spec.weight_decay as f32, ..adam_step(spec, step, lr) };
+                shoal_kernels::adam(step, update, mean, square)
+            }
+            (OptimizerSpec::AdamW(spec), [mean, square]) => {
+                let step =
+                    AdamStep { shrink: (1.0 - lr * spec.weight_decay) as f32, ..adam_step(spec, step, lr) };
+                shoal_kernels::adam(step, update, mean, square)
+            }
+            _ => unreachable!("both constructors match the state to the spec"),
+        }
+    }
+}
+
+fn sgd_step(spec: SgdSpec, step: Step, lr: f64) -> SgdStep {
+    // The first gradient becomes the velocity whole, and without momentum there is nothing to dampen.
+    let dampening = if step == Step(1) || spec.momentum == 0.0 { 0.0 } else { spec.dampening };
+    SgdStep {
+        lr: lr as f32,
+        momentum: spec.momentum as f32,
+        intake: (1.0 - dampening) as f32,
+        weight_decay: spec.weight_decay as f32,
+        nesterov: spec.nesterov,
+    }
+}
+
+/// Without either kind of decay.
+fn adam_step(spec: AdamSpec, step: Step, lr: f64) -> AdamStep {
+    let [first, second] = spec.betas.map(|beta| 1.0 - libm::pow(beta, step.0 as f64));
+    AdamStep {
+        step_size: (lr / first) as f32,
+        correction: second.sqrt().recip() as f32,
+        intakes: spec.betas.map(|beta| (1.0 - beta) as f32),
+        beta2: spec.betas[1] as f32,
+        eps: spec.eps as f32,
+        weight_decay: 0.0,
+        shrink: 1.0,
+    }
+}

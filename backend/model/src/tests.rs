@@ -1,0 +1,140 @@
+use safetensors::SafeTensors;
+use serde_json::Value;
+use shoal_kernels::Update;
+use shoal_protocol::{ModelSpec, Score, ShardRange, Step, Summation};
+
+use crate::*;
+
+struct Problem {
+    network: Network,
+    weights: Vec<f32>,
+    features: Vec<f32>,
+    labels: Vec<u32>,
+}
+
+impl Problem {
+    fn random(hidden: &[u32], rows: usize) -> Self {
+        let network = Network::new(&ModelSpec::Mlp { hidden: hidden.to_vec() }, 7, 3);
+        // With this seed no ReLU is within a finite difference of its kink, where there is no slope.
+        let (mut rng, mut weights) = (fastrand::Rng::with_seed(6), vec![0.0; network.parameters()]);
+        network.initialise(5, &mut weights);
+        let features = (0..rows * 7).map(|_| rng.f32() * 4.0 - 2.0).collect();
+        Self { network, weights, features, labels: (0..rows).map(|_| rng.u32(0..3)).collect() }
+    }
+
+    fn pieces(&self, summation: Summation, shards: ShardRange) -> Vec<(Score, Vec<f32>)> {
+        let mut workspace = Workspace::new(self.network.clone(), summation, self.labels.len());
+        let width = self.network.features();
+        workspace.load(self.labels.len(), shards, |rows, features, labels| {
+            features.copy_from_slice(&self.features[rows.start * width..rows.end * width]);
+            labels.copy_from_slice(&self.labels[rows]);
+        });
+        let mut scores = Vec::new();
+        workspace.forward(&self.weights, &mut scores);
+        let mut gradients = vec![vec![f32::NAN; self.weights.len()]; scores.len()];
+        workspace.backward(&self.weights, &mut gradients);
+        scores.into_iter().zip(gradients).collect()
+    }
+
+    fn whole(&self, along_tree: bool) -> (Score, Vec<f32>) {
+        let summation = Summation { shards: 4, along_tree };
+        self.pieces(summation, summation.root()).remove(0)
+    }
+}
+
+#[test]
+fn gradients_agree_with_finite_differences() {
+    for (hidden, along_tree) in [(&[][..], true), (&[9, 5], true), (&[9, 5], false)] {
+        let mut problem = Problem::random(hidden, 6);
+        let (_, gradient) = problem.whole(along_tree);
+        assert!(gradient.iter().filter(|slope| slope.abs() > 0.01).count() > 20);
+        for (index, slope) in gradient.into_iter().enumerate() {
+            let (weight, nudge) = (problem.weights[index], 1e-3);
+            let [below, above] = [-nudge, nudge].map(|change| {
+                problem.weights[index] = weight + change;
+                problem.whole(along_tree).0.loss
+            });
+            problem.weights[index] = weight;
+            let measured = (above - below) / f64::from(2.0 * nudge);
+            assert!((measured - f64::from(slope)).abs() < 1e-3, "parameter {index}: {slope} and {measured}");
+        }
+    }
+}
+
+#[test]
+fn a_piece_is_the_tree_sum_of_its_shards_computed_alone() {
+    fn from_single_shards(problem: &Problem, summation: Summation, node: ShardRange) -> (Score, Vec<f32>) {
+        if node.len() == 1 {
+            return problem.pieces(summation, node).remove(0);
+        }
+        let middle = node.start + node.len().next_power_of_two() / 2;
+        let (mut score, mut gradient) =
+            from_single_shards(problem, summation, ShardRange::new(node.start, middle));
+        let right = from_single_shards(problem, summation, ShardRange::new(middle, node.end));
+        score += right.0;
+        shoal_kernels::add(&mut gradient, &right.1);
+        (score, gradient)
+    }
+
+    // The last has more shards than rows.
+    for (rows, shards) in [(39, 8), (50, 7), (26, 13), (3, 8)] {
+        let (problem, summation) = (Problem::random(&[20, 11], rows), Summation { shards, along_tree: true });
+        for range in (0..shards).flat_map(|a| (a + 1..=shards).map(move |b| ShardRange::new(a, b))) {
+            let expected = summation.pieces(range).map(|node| from_single_shards(&problem, summation, node));
+            assert_eq!(problem.pieces(summation, range), expected.collect::<Vec<_>>(), "{range} of {shards}");
+        }
+    }
+}
+
+#[test]
+fn weights_start_uniform_within_pytorchs_bound() {
+    let network = Network::new(&ModelSpec::Linear, 400, 50);
+    let mut weights = vec![f32::NAN; network.parameters()];
+    network.initialise(0, &mut weights);
+    assert!(weights.iter().all(|weight| weight.abs() <= 0.05));
+    let mean = |of: fn(f32) -> f32| weights.iter().copied().map(of).sum::<f32>() / weights.len() as f32;
+    assert!(mean(|weight| weight).abs() < 0.001 && (mean(f32::abs) - 0.025).abs() < 0.001);
+}
+
+fn floats(value: &Value) -> Vec<f32> {
+    serde_json::from_value(value.clone()).unwrap()
+}
+
+/// `ten_steps.py`, beside the file, made these numbers.
+#[test]
+fn ten_steps_of_each_optimizer_agree_with_pytorch() {
+    let reference: Value = serde_json::from_str(include_str!("../reference/ten_steps.json")).unwrap();
+    for case in reference["cases"].as_array().unwrap() {
+        let spec: shoal_protocol::OptimizerSpec = serde_json::from_value(case["optimizer"].clone()).unwrap();
+        let mut problem = Problem {
+            network: Network::new(&ModelSpec::Mlp { hidden: vec![5, 4] }, 4, 3),
+            weights: floats(&reference["initial"]),
+            features: floats(&reference["features"]),
+            labels: serde_json::from_value(reference["labels"].clone()).unwrap(),
+        };
+        let (mut optimizer, rows) = (Optimizer::new(spec, problem.weights.len()), problem.labels.len());
+        for (step, loss) in (1..).zip(floats(&case["losses"])) {
+            let ((score, gradient), old) = (problem.whole(true), problem.weights.clone());
+            assert!((score.loss / rows as f64 - f64::from(loss)).abs() < 1e-5, "{spec:?}, step {step}");
+            let update = Update {
+                gradient: &gradient,
+                scale: 1.0 / rows as f32,
+                old: &old,
+                new: &mut problem.weights,
+            };
+            assert!(optimizer.apply(Step(step), spec.lr(), update));
+        }
+
+        let file = problem.network.to_safetensors(&problem.weights);
+        let (file, expected) = (SafeTensors::deserialize(&file).unwrap(), case["final"].as_object().unwrap());
+        assert_eq!(file.len(), expected.len());
+        for (name, values) in expected {
+            let got: Vec<f32> = bytemuck::pod_collect_to_vec(file.tensor(name).unwrap().data());
+            assert_eq!(got.len(), floats(values).len());
+            assert!(
+                got.iter().zip(floats(values)).all(|(got, value)| (got - value).abs() < 1e-5),
+                "{spec:?}, {name}"
+            );
+        }
+    }
+}

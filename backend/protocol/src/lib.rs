@@ -1,0 +1,21 @@
+//! The words that every part of Shoal shares: ids, the spec, events, and the messages on a link.
+
+mod dataset;
+mod event;
+mod ids;
+mod message;
+mod run;
+mod shard;
+mod spec;
+mod time;
+mod worker;
+
+pub use dataset::*;
+pub use event::*;
+pub use ids::*;
+pub use message::*;
+pub use run::*;
+pub use shard::*;
+pub use spec::*;
+pub use time::*;
+pub use worker::*;

@@ -1,0 +1,130 @@
+//! What the server and a worker say to each other. Tensors travel beside a message, not in it.
+
+use std::{ops::AddAssign, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DatasetId, Device, Incarnation, ShardRange, Spec, Step, WorkerId, WorkerStats};
+
+/// Raised with any change to this file or to the framing. Both ends of a link must agree on it.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// A joiner's introduction: the query of its upgrade request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub host: String,
+    pub pid: Option<u32>,
+    pub device: Device,
+    /// The id that a provider started it under. A worker started by hand has none.
+    pub worker: Option<WorkerId>,
+}
+
+/// The query of the request for a heartbeat link, on which each byte sent is echoed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HeartbeatHello {
+    pub worker: WorkerId,
+    pub incarnation: Incarnation,
+}
+
+/// The server's first frame on a link.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub worker: WorkerId,
+    pub incarnation: Incarnation,
+    pub spec: Spec,
+    /// The length of every tensor on this link.
+    pub parameters: usize,
+    pub training: DataFile,
+    pub validation: Option<DataFile>,
+    pub heartbeat: Duration,
+    /// The silence after which each end gives the other up.
+    pub eviction: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DataFile {
+    pub id: DatasetId,
+    pub sha256: String,
+    pub bytes: u64,
+}
+
+/// Names one round of work. An answer with any stamp but the open round's is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub incarnation: Incarnation,
+    /// Counts training steps, validation batches and abandoned attempts within the incarnation.
+    pub round: u64,
+}
+
+/// What a round computes. It is fixed until the round ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    pub stamp: Stamp,
+    /// The weights to use.
+    pub version: Step,
+    pub pass: Pass,
+    /// The batch's first row, in the epoch's order or in the validation set.
+    pub offset: u64,
+    pub rows: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pass {
+    Train { epoch: u32 },
+    Validate,
+}
+
+/// One worker's share of a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub plan: Plan,
+    pub shards: ShardRange,
+}
+
+/// Sums over some rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    pub loss: f64,
+    pub correct: u64,
+}
+
+impl AddAssign for Score {
+    fn add_assign(&mut self, other: Self) {
+        self.loss += other.loss;
+        self.correct += other.correct;
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub task: Task,
+    /// One for each piece of the task's shards. In training, so are the frame's tensors.
+    pub scores: Vec<Score>,
+    pub stats: WorkerStats,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToWorker {
+    /// The frame brings the weights, unless the worker has that version already.
+    Task(Task),
+    /// The worker is no longer wanted, and should exit.
+    Goodbye { reason: String },
+    /// The worker is at fault, and should not come back.
+    Expelled { reason: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromWorker {
+    /// It has its data and has warmed up on one whole batch.
+    Ready {
+        fingerprint: u32,
+        warm_up: Duration,
+    },
+    Answer(Answer),
+    /// It asks to leave at the next step boundary.
+    Drain,
+    Log(String),
+    /// It cannot go on.
+    Failed(String),
+}

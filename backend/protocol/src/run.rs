@@ -1,0 +1,81 @@
+//! A run, as the API shows it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{RunId, Spec, Step, Time, Validation};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    pub id: RunId,
+    #[schema(required)]
+    pub name: Option<String>,
+    pub state: RunState,
+    /// Why it is waiting, paused, stopped or failed, or is catching up after a restart.
+    #[schema(required)]
+    pub reason: Option<String>,
+    /// The latest warnings. The log has them all.
+    pub warnings: Vec<String>,
+    pub created_at: Time,
+    #[schema(required)]
+    pub finished_at: Option<Time>,
+    /// Time spent in the state `running`.
+    pub training_seconds: f64,
+    /// The size of its checkpoints and models on disk.
+    pub bytes: u64,
+    pub spec: Spec,
+    pub step: Step,
+    pub total_steps: Step,
+    /// Whole epochs done.
+    pub epoch: u32,
+    pub samples_seen: u64,
+    /// The loss of the latest step.
+    #[schema(required)]
+    pub loss: Option<f64>,
+    /// The size of the group in the latest snapshot.
+    pub world_size: u32,
+    /// The pace in force, which starts as the spec's.
+    #[schema(required)]
+    pub max_steps_per_second: Option<f64>,
+    /// Whether any other run of this spec ends with the same bits. If not, a warning says why.
+    pub reproducible: bool,
+    /// The SHA-256 of `model.safetensors`, once the run has ended.
+    #[schema(required)]
+    pub weights_sha256: Option<String>,
+    /// The latest validation.
+    #[schema(required)]
+    pub validation: Option<Validation>,
+    /// The validation with the highest accuracy.
+    #[schema(required)]
+    pub best_validation: Option<Validation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Waiting,
+    Running,
+    Paused,
+    Completed,
+    Stopped,
+    Failed,
+}
+
+impl RunState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Stopped | Self::Failed)
+    }
+}
+
+/// How far training has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub step: Step,
+    /// Whole epochs done.
+    pub epoch: u32,
+    /// Rows done in the current epoch.
+    pub offset: u64,
+    pub samples_seen: u64,
+    /// The weights of `step` are still to be validated.
+    pub validation_due: bool,
+}

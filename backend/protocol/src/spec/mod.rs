@@ -1,0 +1,156 @@
+//! What a run is asked to do, with every default filled in and every number checked.
+
+mod model;
+mod optimizer;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::{fmt::Display, ops::RangeInclusive};
+
+pub use model::*;
+pub use optimizer::*;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use utoipa::ToSchema;
+pub use workers::*;
+
+use crate::{DatasetId, RunId, Step, Summation};
+
+/// A request that cannot be taken, with the field at fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{problem}", field.as_ref().map(|field| format!("{field}: ")).unwrap_or_default())]
+pub struct Invalid {
+    pub field: Option<String>,
+    pub problem: String,
+}
+
+impl Invalid {
+    pub fn new(field: &str, problem: impl Display) -> Self {
+        Self { field: Some(field.to_owned()), problem: problem.to_string() }
+    }
+}
+
+/// Reads a JSON object, and names the field of any error.
+pub fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Invalid> {
+    let whole = |problem: String| Invalid { field: None, problem };
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let object: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(json)
+        .map_err(|error| whole(format!("the body is not a JSON object: {error}")))?;
+    serde_path_to_error::deserialize(serde_json::Value::Object(object)).map_err(|error| {
+        match error.path().iter().next() {
+            Some(_) => Invalid::new(&error.path().to_string(), error.inner()),
+            None => whole(error.inner().to_string()),
+        }
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    /// The run's id. The same spec sent again gives the same run.
+    pub id: Option<RunId>,
+    pub name: Option<String>,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    pub dataset: DatasetId,
+    /// What to validate on after each epoch and at the end.
+    pub validation: Option<ValidationSpec>,
+    #[serde(default)]
+    pub model: ModelSpec,
+    #[serde(default)]
+    pub optimizer: OptimizerSpec,
+    #[serde(default = "number::<128>")]
+    pub batch_size: u32,
+    /// The parts that each batch is cut into, and so the most workers that can share it.
+    #[serde(default = "number::<8>")]
+    pub shards: u32,
+    #[serde(default = "number::<10>")]
+    pub epochs: u32,
+    #[serde(default)]
+    pub seed: u64,
+    /// Sum gradients in one fixed order, so that membership does not change the model.
+    #[serde(default = "yes")]
+    pub reproducible: bool,
+    #[serde(default)]
+    pub workers: WorkersSpec,
+    /// End after this many steps, if the epochs last longer.
+    pub max_steps: Option<Step>,
+    pub pause_at_step: Option<Step>,
+    pub max_steps_per_second: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ValidationSpec {
+    pub dataset: DatasetId,
+}
+
+fn number<const N: u32>() -> u32 {
+    N
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Spec {
+    pub const MOST_SHARDS: u32 = 1024;
+
+    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
+        let spec: Self = parse_json(json)?;
+        spec.check()?;
+        Ok(spec)
+    }
+
+    pub fn summation(&self) -> Summation {
+        Summation { shards: self.shards, along_tree: self.reproducible }
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        at_most("name", self.name.as_ref().map_or(0, |name| name.chars().count()), 200, "characters")?;
+        at_most("tags", self.tags.len(), 64, "tags")?;
+        for (index, tag) in self.tags.iter().enumerate() {
+            at_most(&format!("tags[{index}]"), tag.chars().count(), 200, "characters")?;
+        }
+        within("batch_size", self.batch_size, 1..=1 << 20)?;
+        within("shards", self.shards, 1..=Self::MOST_SHARDS)?;
+        within("epochs", self.epochs, 1..=1_000_000)?;
+        if let Some(Step(steps)) = self.max_steps {
+            within("max_steps", steps, 1..=1 << 53)?;
+        }
+        check_pace(self.max_steps_per_second)?;
+        self.model.check()?;
+        self.optimizer.check()?;
+        self.workers.check()
+    }
+}
+
+pub fn check_pace(steps_per_second: Option<f64>) -> Result<(), Invalid> {
+    steps_per_second.map_or(Ok(()), |pace| within("max_steps_per_second", pace, 0.001..=1e9))
+}
+
+pub fn within<T: PartialOrd + Display>(
+    field: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), Invalid> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Invalid::new(field, format!("must be from {} to {}, not {value}", range.start(), range.end())))
+}
+
+fn at_most(field: &str, count: usize, limit: usize, things: &str) -> Result<(), Invalid> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(Invalid::new(field, format!("has {count} {things}, and the limit is {limit}")))
+}
+
+/// Refuses the first of `keys` that was given although `kind` has no use for it.
+fn refuse_given(kind: &str, keys: &[(&str, bool)]) -> Result<(), String> {
+    match keys.iter().find(|(_, given)| *given) {
+        Some((key, _)) => Err(format!("`{key}` is not a key of the type `{kind}`")),
+        None => Ok(()),
+    }
+}

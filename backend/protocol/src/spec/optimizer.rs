@@ -1,0 +1,164 @@
+//! The `optimizer` section of a spec, with PyTorch's names and defaults.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Invalid, refuse_given};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase", try_from = "Keys")]
+pub enum OptimizerSpec {
+    Sgd(SgdSpec),
+    Adam(AdamSpec),
+    AdamW(AdamSpec),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SgdSpec {
+    pub lr: f64,
+    pub momentum: f64,
+    pub dampening: f64,
+    pub weight_decay: f64,
+    pub nesterov: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct AdamSpec {
+    pub lr: f64,
+    pub betas: [f64; 2],
+    pub eps: f64,
+    /// 0 by default for `adam`, and 0.01 for `adamw`.
+    pub weight_decay: f64,
+}
+
+impl Default for SgdSpec {
+    fn default() -> Self {
+        Self { lr: 0.001, momentum: 0.0, dampening: 0.0, weight_decay: 0.0, nesterov: false }
+    }
+}
+
+impl Default for AdamSpec {
+    fn default() -> Self {
+        Self { lr: 0.001, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.0 }
+    }
+}
+
+impl Default for OptimizerSpec {
+    fn default() -> Self {
+        Self::Adam(AdamSpec::default())
+    }
+}
+
+impl OptimizerSpec {
+    pub fn lr(&self) -> f64 {
+        match self {
+            Self::Sgd(sgd) => sgd.lr,
+            Self::Adam(adam) | Self::AdamW(adam) => adam.lr,
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        let require = |key: &str, value: f64, holds: bool, rule: &str| match holds {
+            true => Ok(()),
+            false => Err(Invalid::new(&format!("optimizer.{key}"), format!("must be {rule}, not {value:?}"))),
+        };
+        // Tensors are f32, so a value must not round to zero or infinity there.
+        let positive = |key, value: f64| {
+            require(
+                key,
+                value,
+                value > 0.0 && (value as f32).is_normal(),
+                "above 0 and within the range of an f32",
+            )
+        };
+        let fraction =
+            |key, value| require(key, value, (0.0..1.0).contains(&value), "at least 0 and below 1");
+        let decay = |value| require("weight_decay", value, (0.0..=1e6).contains(&value), "from 0 to 1000000");
+
+        positive("lr", self.lr())?;
+        match *self {
+            Self::Sgd(sgd) => {
+                fraction("momentum", sgd.momentum)?;
+                fraction("dampening", sgd.dampening)?;
+                if sgd.nesterov && (sgd.momentum == 0.0 || sgd.dampening != 0.0) {
+                    return Err(Invalid::new("optimizer.nesterov", "needs a momentum, and no dampening"));
+                }
+                decay(sgd.weight_decay)
+            }
+            Self::Adam(adam) | Self::AdamW(adam) => {
+                fraction("betas[0]", adam.betas[0])?;
+                fraction("betas[1]", adam.betas[1])?;
+                positive("eps", adam.eps)?;
+                decay(adam.weight_decay)
+            }
+        }
+    }
+}
+
+/// Read flat, because serde forgets which field is at fault inside a tagged enum.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object such as {\"type\": \"adam\"}")]
+struct Keys {
+    #[serde(default)]
+    r#type: Kind,
+    lr: Option<f64>,
+    weight_decay: Option<f64>,
+    momentum: Option<f64>,
+    dampening: Option<f64>,
+    nesterov: Option<bool>,
+    betas: Option<[f64; 2]>,
+    eps: Option<f64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Sgd,
+    #[default]
+    Adam,
+    AdamW,
+}
+
+impl Keys {
+    fn sgd(&self) -> Result<SgdSpec, String> {
+        refuse_given("sgd", &[("betas", self.betas.is_some()), ("eps", self.eps.is_some())])?;
+        let default = SgdSpec::default();
+        Ok(SgdSpec {
+            lr: self.lr.unwrap_or(default.lr),
+            momentum: self.momentum.unwrap_or(default.momentum),
+            dampening: self.dampening.unwrap_or(default.dampening),
+            weight_decay: self.weight_decay.unwrap_or(default.weight_decay),
+            nesterov: self.nesterov.unwrap_or(default.nesterov),
+        })
+    }
+
+    fn adam(&self, kind: &str, weight_decay: f64) -> Result<AdamSpec, String> {
+        let sgd_keys = [
+            ("momentum", self.momentum.is_some()),
+            ("dampening", self.dampening.is_some()),
+            ("nesterov", self.nesterov.is_some()),
+        ];
+        refuse_given(kind, &sgd_keys)?;
+        let default = AdamSpec::default();
+        Ok(AdamSpec {
+            lr: self.lr.unwrap_or(default.lr),
+            betas: self.betas.unwrap_or(default.betas),
+            eps: self.eps.unwrap_or(default.eps),
+            weight_decay: self.weight_decay.unwrap_or(weight_decay),
+        })
+    }
+}
+
+impl TryFrom<Keys> for OptimizerSpec {
+    type Error = String;
+
+    fn try_from(keys: Keys) -> Result<Self, String> {
+        match keys.r#type {
+            Kind::Sgd => keys.sgd().map(Self::Sgd),
+            Kind::Adam => keys.adam("adam", 0.0).map(Self::Adam),
+            Kind::AdamW => keys.adam("adamw", 0.01).map(Self::AdamW),
+        }
+    }
+}

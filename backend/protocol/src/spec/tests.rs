@@ -1,0 +1,62 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn parse(mut keys: Value) -> Result<Spec, Invalid> {
+    keys["dataset"] = json!("data");
+    Spec::parse(keys.to_string().as_bytes())
+}
+
+#[test]
+fn defaults_are_filled_in_and_read_back_unchanged() {
+    let spec = parse(json!({"optimizer": {"type": "adamw"}, "workers": {"max": 1}})).unwrap();
+    let filled = serde_json::to_value(&spec).unwrap();
+    assert_eq!(filled["model"], json!({"type": "mlp", "hidden": [256, 128, 100]}));
+    assert_eq!(
+        filled["optimizer"],
+        json!({"type": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.01})
+    );
+    assert_eq!(filled["workers"], json!({"count": 1, "min": 1, "max": 1, "provider": "thread"}));
+    assert_eq!((spec.batch_size, spec.shards, spec.epochs, spec.reproducible), (128, 8, 10, true));
+    assert_eq!(parse(filled).unwrap(), spec);
+}
+
+#[test]
+fn every_refusal_names_its_field() {
+    let cases = [
+        (json!({"epoch": 3}), "epoch"),
+        (json!({"epochs": 0}), "epochs"),
+        (json!({"epochs": 1.5}), "epochs"),
+        (json!({"batch_size": -1}), "batch_size"),
+        (json!({"shards": 5000}), "shards"),
+        (json!({"id": "../up"}), "id"),
+        (json!({"tags": ["a", 1]}), "tags[1]"),
+        (json!({"max_steps": 0}), "max_steps"),
+        (json!({"max_steps_per_second": 0}), "max_steps_per_second"),
+        (json!({"validation": {"fraction": 0.2}}), "validation.fraction"),
+        (json!({"model": {"type": "forest"}}), "model.type"),
+        (json!({"model": {"hidden": [8, 0]}}), "model.hidden[1]"),
+        (json!({"model": {"type": "linear", "hidden": [8]}}), "`hidden`"),
+        (json!({"optimizer": {"lr": "fast"}}), "optimizer.lr"),
+        (json!({"optimizer": {"lr": -0.1}}), "optimizer.lr"),
+        (json!({"optimizer": {"lr": 1e300}}), "optimizer.lr"),
+        (json!({"optimizer": {"betas": [0.9, 1]}}), "optimizer.betas[1]"),
+        (json!({"optimizer": {"type": "adam", "momentum": 0.9}}), "`momentum`"),
+        (json!({"optimizer": {"type": "sgd", "nesterov": true}}), "optimizer.nesterov"),
+        (json!({"workers": {"count": 9, "max": 4}}), "workers.count"),
+        (json!({"workers": {"min": 9, "max": 4}}), "workers.min"),
+    ];
+    for (keys, field) in cases {
+        let error = parse(keys.clone()).unwrap_err().to_string();
+        assert!(error.contains(field), "{keys}: {error}");
+    }
+}
+
+#[test]
+fn a_body_that_is_no_object_is_refused_with_its_place() {
+    for body in ["", "[]", "{\"dataset\": \"a\",}", "{} {}", &"[".repeat(10_000)] {
+        let error = Spec::parse(body.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains("line 1"), "{error}");
+    }
+    assert!(Spec::parse(b"{}").unwrap_err().to_string().contains("`dataset`"));
+}

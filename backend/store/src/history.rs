@@ -1,0 +1,97 @@
+//! Reads a run's log: whole, by type, or as the steps, validations and statistics that count.
+
+use shoal_protocol::{Event, LogEntry, Seq, Step, StepReport, Time, WorkerId};
+use sqlx::{FromRow, QueryBuilder, Row, sqlite::SqliteRow, types::Json};
+
+use crate::{Error, Page, Paging, RunKey, Store};
+
+#[derive(FromRow)]
+pub(crate) struct StepRow {
+    seq: u64,
+    step: u64,
+    time: i64,
+    loss: f64,
+    lr: f64,
+    rows: u64,
+    world_size: u32,
+    samples_per_second: f64,
+}
+
+impl From<StepRow> for LogEntry {
+    fn from(StepRow { seq, step, time, loss, lr, rows, world_size, samples_per_second }: StepRow) -> Self {
+        let report = StepReport { step: Step(step), loss, lr, rows, world_size, samples_per_second };
+        Self { seq: Seq(seq), time: Time::from_micros(time), event: Event::Step(report) }
+    }
+}
+
+/// A list of one kind of event, without those that were rewound or pruned.
+#[derive(Clone, Copy, Debug)]
+pub enum LogQuery {
+    /// Its cursor is the step. The others' is the `seq`.
+    Steps,
+    Snapshots,
+    Validations,
+    Checkpoints,
+    Stats(WorkerId),
+}
+
+impl Store {
+    pub async fn list(&self, run: RunKey, what: LogQuery, paging: Paging) -> Result<Page<LogEntry>, Error> {
+        let condition = match what {
+            LogQuery::Steps => return self.steps(run, paging).await,
+            LogQuery::Snapshots => "type = 'snapshot'",
+            LogQuery::Validations => "type = 'validation'",
+            LogQuery::Checkpoints => "type = 'checkpoint'",
+            LogQuery::Stats(_) => "worker = ",
+        };
+        let mut select = QueryBuilder::new("SELECT seq, body FROM events WHERE NOT void AND run = ");
+        select.push_bind(run.0).push(" AND ").push(condition);
+        if let LogQuery::Stats(worker) = what {
+            select.push_bind(worker.0);
+        }
+        self.bodies(select, "seq", paging).await
+    }
+
+    async fn steps(&self, run: RunKey, paging: Paging) -> Result<Page<LogEntry>, Error> {
+        let mut select = QueryBuilder::new("SELECT * FROM steps WHERE run = ");
+        paging.filter(select.push_bind(run.0), "step");
+        paging.order(&mut select, "step");
+        let rows: Vec<StepRow> = select.build_query_as().fetch_all(&self.readers).await?;
+        Ok(paging.page(rows.into_iter().map(|row| (row.step, row.into()))))
+    }
+
+    /// The log's entries of these types, by `seq`. One statement reads both tables, so it sees no gap.
+    pub async fn log(&self, run: RunKey, types: &[&str], paging: Paging) -> Result<Page<LogEntry>, Error> {
+        let mut select = QueryBuilder::new(
+            "SELECT seq, NULL AS body, step, time, loss, lr, rows, world_size, samples_per_second FROM steps WHERE ",
+        );
+        select.push_bind(types.contains(&"step")).push(" AND run = ").push_bind(run.0);
+        paging.filter(&mut select, "seq");
+        // An arm for each type lets SQLite merge sorted index ranges, and stop at the limit.
+        for kind in types {
+            select
+                .push(" UNION ALL SELECT seq, body, 0, 0, 0, 0, 0, 0, 0 FROM events WHERE run = ")
+                .push_bind(run.0);
+            paging.filter(select.push(" AND type = ").push_bind(*kind), "seq");
+        }
+        paging.order(&mut select, "seq");
+        let entry = |row: SqliteRow| match row.try_get("body")? {
+            Some(Json(entry)) => Ok(entry),
+            None => StepRow::from_row(&row).map(LogEntry::from),
+        };
+        let entries = select.build().try_map(entry).fetch_all(&self.readers).await?;
+        Ok(paging.page(entries.into_iter().map(|entry| (entry.seq.0, entry))))
+    }
+
+    pub async fn last_seq(&self, run: RunKey) -> Result<Seq, Error> {
+        let latest = self.log(run, &Event::TYPES, Paging::LATEST).await?;
+        Ok(latest.items.first().map_or(Seq(0), |entry| entry.seq))
+    }
+
+    /// Every run's `state` events, each with its cursor.
+    pub async fn state_changes(&self, paging: Paging) -> Result<Page<(u64, LogEntry)>, Error> {
+        let select =
+            QueryBuilder::new("SELECT key, json_array(key, json(body)) FROM events WHERE type = 'state'");
+        self.bodies(select, "key", paging).await
+    }
+}

@@ -1,0 +1,110 @@
+//! The queue between runs and the one writer. Recording never waits for the disk.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use shoal_protocol::{LogEntry, Run, Step, WorkerId};
+use tokio::sync::{Notify, watch};
+
+use crate::{Intent, RunKey};
+
+/// How long a read waits for what was recorded before it.
+const CATCH_UP: Duration = Duration::from_secs(5);
+
+pub enum Record {
+    Event(LogEntry),
+    Status(Box<Run>, Intent),
+    WorkerLog(WorkerId, Vec<String>),
+    /// The checkpoint of this step no longer counts.
+    DropCheckpoint(Step),
+}
+
+/// A count of records, by which to ask whether they are durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(u64);
+
+#[derive(Default)]
+pub struct Journal {
+    queue: Mutex<(Vec<(RunKey, Record)>, Mark)>,
+    written: watch::Sender<Written>,
+    pub(crate) filled: Notify,
+    pub(crate) hurry: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct Written {
+    through: Mark,
+    /// Why the latest attempt to write failed.
+    trouble: Option<String>,
+}
+
+impl Journal {
+    pub fn record(&self, run: RunKey, record: Record) {
+        self.record_all(run, [record]);
+    }
+
+    /// These are written in one transaction.
+    pub fn record_all(&self, run: RunKey, records: impl IntoIterator<Item = Record>) {
+        let (queue, Mark(count)) = &mut *self.queue.lock();
+        if queue.is_empty() {
+            self.filled.notify_one();
+        }
+        for record in records {
+            queue.push((run, record));
+            *count += 1;
+        }
+    }
+
+    /// Stands for everything recorded so far.
+    pub fn mark(&self) -> Mark {
+        self.queue.lock().1
+    }
+
+    /// How many records are not durable yet.
+    pub fn backlog(&self) -> u64 {
+        let written = self.written.borrow().through;
+        self.mark().0 - written.0
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.written.borrow().trouble.clone()
+    }
+
+    pub async fn durable(&self, mark: Mark) {
+        self.wait(mark, |_| false).await;
+    }
+
+    /// Lets a read see all that happened before it, unless the database cannot be written just now.
+    pub async fn catch_up(&self) {
+        tokio::time::timeout(CATCH_UP, self.wait(self.mark(), |written| written.trouble.is_some()))
+            .await
+            .ok();
+    }
+
+    async fn wait(&self, mark: Mark, give_up: impl Fn(&Written) -> bool) {
+        let mut written = self.written.subscribe();
+        if written.borrow().through < mark {
+            self.hurry.notify_one();
+            written.wait_for(|written| written.through >= mark || give_up(written)).await.ok();
+        }
+    }
+
+    /// Resolves at the first write after this call.
+    pub fn next_write(&self) -> impl Future<Output = ()> + use<> {
+        let mut written = self.written.subscribe();
+        async move { written.changed().await.unwrap_or_default() }
+    }
+
+    pub(crate) fn take(&self) -> (Vec<(RunKey, Record)>, Mark) {
+        let (records, mark) = &mut *self.queue.lock();
+        (std::mem::take(records), *mark)
+    }
+
+    pub(crate) fn wrote(&self, through: Mark) {
+        self.written.send_replace(Written { through, trouble: None });
+    }
+
+    pub(crate) fn failed(&self, trouble: String) {
+        self.written.send_modify(|written| written.trouble = Some(trouble));
+    }
+}

@@ -1,0 +1,140 @@
+//! Writes the journal to SQLite in batches, in order, for as long as it takes.
+
+use std::{sync::Arc, time::Duration};
+
+use shoal_protocol::{Event, LogEntry, Step, StepReport};
+use sqlx::{QueryBuilder, SqliteConnection, SqlitePool, query, types::Json};
+use tokio::time::{sleep, timeout};
+
+use crate::{Journal, Record, RunKey, history::StepRow};
+
+/// How long records gather before they are written, unless someone is waiting for them.
+const GATHER: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(200);
+/// Well within SQLite's limit on a statement's parameters.
+const STEPS_A_STATEMENT: usize = 1000;
+
+pub async fn write_forever(journal: Arc<Journal>, writer: SqlitePool) {
+    loop {
+        journal.filled.notified().await;
+        timeout(GATHER, journal.hurry.notified()).await.ok();
+        let (batch, mark) = journal.take();
+        while let Err(error) = write(&writer, &batch).await {
+            let trouble =
+                error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().into());
+            if journal.trouble().is_none() {
+                tracing::warn!("history cannot be written, and waits in memory: {trouble}");
+            }
+            journal.failed(trouble);
+            sleep(RETRY).await;
+        }
+        journal.wrote(mark);
+    }
+}
+
+async fn write(writer: &SqlitePool, batch: &[(RunKey, Record)]) -> sqlx::Result<()> {
+    let mut transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
+    let mut steps = Vec::new();
+    for (run, record) in batch {
+        match record {
+            Record::Event(entry @ LogEntry { event: Event::Step(report), .. }) => {
+                steps.push((*run, entry, report))
+            }
+            Record::Event(entry @ LogEntry { event: Event::Rewound(rewound), .. }) => {
+                insert_steps(&mut transaction, &std::mem::take(&mut steps)).await?;
+                rewind(&mut transaction, *run, rewound.step).await?;
+                insert_event(&mut transaction, *run, entry, false).await?;
+            }
+            other => apply(&mut transaction, *run, other).await?,
+        }
+    }
+    insert_steps(&mut transaction, &steps).await?;
+    transaction.commit().await
+}
+
+async fn apply(database: &mut SqliteConnection, run: RunKey, record: &Record) -> sqlx::Result<()> {
+    let statement = match record {
+        Record::Event(entry) => {
+            insert_event(database, run, entry, false).await?;
+            let Event::Worker(worker) = &entry.event else { return Ok(()) };
+            query("INSERT INTO workers (id, body, run) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body")
+                .bind(worker.id.0)
+                .bind(Json(worker))
+        }
+        Record::Status(status, intent) => {
+            query("UPDATE runs SET ended = ?, body = ?, intent = ? WHERE key = ?")
+                .bind(status.state.has_ended())
+                .bind(Json(status))
+                .bind(Json(intent))
+        }
+        Record::WorkerLog(worker, lines) => {
+            query("UPDATE workers SET log = ? WHERE id = ? AND run = ?").bind(Json(lines)).bind(worker.0)
+        }
+        Record::DropCheckpoint(step) => {
+            query("UPDATE events SET void = 1 WHERE type = 'checkpoint' AND step = ? AND run = ?")
+                .bind(step.0 as i64)
+        }
+    };
+    statement.bind(run.0).execute(database).await.map(drop)
+}
+
+async fn insert_event(
+    database: &mut SqliteConnection,
+    run: RunKey,
+    entry: &LogEntry,
+    void: bool,
+) -> sqlx::Result<()> {
+    let (step, worker) = match &entry.event {
+        Event::Validation(validation) => (Some(validation.step), None),
+        Event::Checkpoint(checkpoint) => (Some(checkpoint.step), None),
+        Event::WorkerStats(sample) => (None, Some(sample.worker_id.0)),
+        _ => (None, None),
+    };
+    query("INSERT INTO events (run, seq, step, worker, void, body, type) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6 ->> 'type')")
+        .bind(run.0)
+        .bind(entry.seq.0 as i64)
+        .bind(step.map(|step| step.0 as i64))
+        .bind(worker)
+        .bind(void)
+        .bind(Json(entry))
+        .execute(database)
+        .await
+        .map(drop)
+}
+
+async fn insert_steps(
+    database: &mut SqliteConnection,
+    steps: &[(RunKey, &LogEntry, &StepReport)],
+) -> sqlx::Result<()> {
+    for chunk in steps.chunks(STEPS_A_STATEMENT) {
+        let mut insert = QueryBuilder::new(
+            "INSERT OR REPLACE INTO steps (run, step, seq, time, loss, lr, rows, world_size, samples_per_second) ",
+        );
+        insert.push_values(chunk, |mut row, (run, entry, report)| {
+            row.push_bind(run.0).push_bind(report.step.0 as i64);
+            row.push_bind(entry.seq.0 as i64).push_bind(entry.time.micros());
+            row.push_bind(report.loss).push_bind(report.lr).push_bind(report.rows as i64);
+            row.push_bind(report.world_size).push_bind(report.samples_per_second);
+        });
+        insert.build().persistent(false).execute(&mut *database).await?;
+    }
+    Ok(())
+}
+
+/// Voids what came after `step`. Those steps move to `events`, so that the log keeps every `seq`.
+async fn rewind(database: &mut SqliteConnection, run: RunKey, step: Step) -> sqlx::Result<()> {
+    let later: Vec<StepRow> = sqlx::query_as("DELETE FROM steps WHERE run = ? AND step > ? RETURNING *")
+        .bind(run.0)
+        .bind(step.0 as i64)
+        .fetch_all(&mut *database)
+        .await?;
+    for row in later {
+        insert_event(database, run, &row.into(), true).await?;
+    }
+    query("UPDATE events SET void = 1 WHERE run = ? AND type IN ('validation', 'checkpoint') AND step > ?")
+        .bind(run.0)
+        .bind(step.0 as i64)
+        .execute(database)
+        .await
+        .map(drop)
+}

@@ -1,0 +1,94 @@
+//! Carries one end of a link over a socket.
+
+use std::{borrow::Borrow, io, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+
+use crate::{Buffer, Frame, Link, Pool};
+
+/// How long a closed link waits for its last frames to be read. Closing a socket that has unread
+/// input resets it, and a reset can destroy a goodbye on its way.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// What arrives on the socket goes to the link's outlet, and the link's inlet goes to the socket,
+/// until either side closes.
+pub async fn bridge<Received, Owned, Sent, Shared>(
+    socket: impl AsyncRead + AsyncWrite,
+    link: Link<Frame<Received, Owned>, Frame<Sent, Shared>>,
+    pool: &Pool,
+) -> io::Result<()>
+where
+    Received: DeserializeOwned,
+    Owned: From<Buffer>,
+    Sent: Serialize,
+    Shared: Borrow<Buffer>,
+{
+    let (reader, mut writer) = tokio::io::split(socket);
+    let mut reader = BufReader::new(reader);
+    let receiving = async {
+        loop {
+            match Frame::read(&mut reader, pool).await {
+                Ok(frame) => link.outlet.send(frame),
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    };
+    let sending = async {
+        // A write fails when the socket has closed, which the reader reports after the last frame.
+        while let Some(frame) = link.inlet.receive_async().await
+            && frame.write(&mut writer).await.is_ok()
+        {}
+        writer.shutdown().await.ok();
+        std::future::pending().await
+    };
+    let closing = async {
+        link.inlet.closed().cancelled().await;
+        tokio::time::sleep(LINGER).await;
+        Ok(())
+    };
+    tokio::select! {
+        biased;
+        outcome = sending => outcome,
+        outcome = receiving => outcome,
+        outcome = closing => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::channel;
+
+    type Note = Frame<String, Buffer>;
+
+    #[tokio::test]
+    async fn frames_cross_whole_and_then_the_link_closes() {
+        let (pool, (near, far)) = (Pool::new(1000), tokio::io::duplex(64));
+        let [(send, queued), (unused, _), (deliver, arrived), (_idle, nothing)] =
+            [(); 4].map(|()| channel::<Note>());
+        let mut tensor = pool.take();
+        tensor.fill(1.5);
+        send.send(Frame { message: "first".to_owned(), tensors: vec![tensor] });
+        send.send("last".to_owned().into());
+        drop(send);
+
+        let (near, far) = tokio::join!(
+            bridge(near, Link { outlet: unused, inlet: queued }, &pool),
+            bridge(far, Link { outlet: deliver, inlet: nothing }, &pool)
+        );
+        assert!(near.is_ok() && far.is_ok());
+        assert_eq!(*arrived.receive().unwrap().tensors[0], [1.5; 1000]);
+        assert_eq!(arrived.receive().unwrap().message, "last");
+        assert!(arrived.receive().is_none());
+    }
+
+    #[tokio::test]
+    async fn a_frame_past_the_limits_is_refused_before_it_is_allocated() {
+        for head in [[255, 255, 255, 255, 0, 0, 0, 0], [0, 0, 0, 0, 255, 255, 255, 255]] {
+            let error = Note::read(&mut &head[..], &Pool::new(1)).await.err().unwrap();
+            assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+        }
+    }
+}
