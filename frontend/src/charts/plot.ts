@@ -10,7 +10,8 @@ export interface LineStyle {
 }
 
 export interface Scale {
-  range: (min: number, max: number) => [number, number];
+  /** Takes every value on the chart, of which there is at least one. */
+  range: (values: number[]) => [number, number];
   tick: (value: number) => string;
 }
 
@@ -26,6 +27,7 @@ export class Plot {
   readonly #scheme = matchMedia("(prefers-color-scheme: dark)");
   readonly #repaint = () => this.#plot.redraw(true, true);
   #lastStep = 1;
+  #values: number[] = [];
 
   constructor(host: HTMLElement, lines: readonly LineStyle[], scale: Scale, onHover: (step: number | null) => void) {
     const style = getComputedStyle(host);
@@ -39,10 +41,7 @@ export class Plot {
       cursor: { y: false, drag: { x: false, y: false }, points: { show: false }, sync: { key: "steps" } },
       scales: {
         x: { time: false, range: () => [0, this.#lastStep] },
-        y: {
-          range: (_, min: number | null, max: number | null) =>
-            min === null || max === null ? [0, 1] : scale.range(min, max),
-        },
+        y: { range: () => (this.#values.length > 0 ? scale.range(this.#values) : [0, 1]) },
       },
       axes: [
         {
@@ -81,6 +80,7 @@ export class Plot {
 
   draw(lines: readonly Points[], lastStep: number): void {
     this.#lastStep = lastStep;
+    this.#values = lines.flatMap(({ values }) => values);
     this.#plot.setData(uPlot.join(lines.map(({ steps, values }) => [[...steps], [...values]])));
   }
 

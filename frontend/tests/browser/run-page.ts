@@ -28,9 +28,9 @@ export function runPage(page: Page) {
         chart(title)
           .locator("canvas")
           .evaluate((canvas: HTMLCanvasElement) => canvas.toDataURL());
-      const [step, drawn] = [await chartedStep(title), await pixels()];
+      const [drawn, step] = [await pixels(), await chartedStep(title)];
       await expect.poll(() => chartedStep(title)).toBeGreaterThan(step * 1.1 + 5);
-      expect(await pixels()).not.toBe(drawn);
+      expect((await pixels()) !== drawn, "the canvas was drawn again").toBe(true);
     },
   };
 }

@@ -10,23 +10,32 @@ import type { Run, Spec } from "../../src/api/types";
 
 const BINARY = process.env.SHOAL_BIN ?? join(import.meta.dirname, "../../../target/debug/shoal");
 
+/** Shorter than a test's, so that a server that hangs is still stopped. */
+const START_DEADLINE_MS = 60_000;
+
 /** It needs escaping in a link, and its base64 needs the URL-safe alphabet. */
 export const TOKEN = "test+token/&=~~~???>>>";
 
 export class Server {
-  /** The link that it printed. */
-  link = "";
+  /** The address that it printed, which has no token when `SHOAL_TOKEN` is set. */
+  #printed: URL | undefined;
   #process: ChildProcess | undefined;
 
   constructor(private readonly stateDir: string) {}
 
   get origin(): string {
-    return new URL(this.link).origin;
+    return this.#printed?.origin ?? "";
+  }
+
+  /** The page that it printed, signed in. */
+  get link(): string {
+    const page = this.#printed?.hash.split("?")[0];
+    return `${this.origin}/${page?.startsWith("#/") ? `${page}?` : "#"}token=${encodeURIComponent(TOKEN)}`;
   }
 
   /** A second start takes the port of the first. */
   async start(command: "serve" | "demo" = "serve"): Promise<void> {
-    const listen = this.link ? new URL(this.link).host : "127.0.0.1:0";
+    const listen = this.#printed?.host ?? "127.0.0.1:0";
     const child = spawn(BINARY, [command, "--listen", listen, "--state-dir", this.stateDir], {
       env: { ...process.env, SHOAL_TOKEN: TOKEN },
       stdio: ["ignore", "pipe", "pipe"],
@@ -34,12 +43,13 @@ export class Server {
     this.#process = child;
     let log = "";
     child.stderr.on("data", (chunk: Buffer) => (log += chunk.toString()));
-    this.link = await new Promise((resolve, reject) => {
+    this.#printed = await new Promise((resolve, reject) => {
+      setTimeout(() => reject(new Error(`shoal ${command} printed no link:\n${log}`)), START_DEADLINE_MS).unref();
       child.on("error", reject);
       child.on("close", (status) => reject(new Error(`shoal ${command} ended with status ${String(status)}:\n${log}`)));
       createInterface(child.stdout).on("line", (line) => {
-        const link = /http:\/\/\S+#\S+/.exec(line)?.[0];
-        if (link) resolve(link);
+        const link = /http:\/\/\S+/.exec(line)?.[0];
+        if (link) resolve(new URL(link));
       });
     });
   }

@@ -1,5 +1,6 @@
 // Resizing a run from its page.
 import { expect } from "@playwright/test";
+import type { Page as List, Worker } from "../../src/api/types";
 import { runPage } from "./run-page";
 import { test } from "./server";
 
@@ -29,14 +30,28 @@ test("the table, the shards and the chart follow a worker that is added and one 
   for (const title of ["Loss", "Validation accuracy", "Throughput"]) await view.expectGrowth(title);
 });
 
-test("a killed worker is marked as a failure, and training goes on", async ({ page, server }) => {
+test("a worker is killed from the page, and training goes on", async ({ page, server }) => {
   const view = runPage(page);
   await page.goto(server.linkTo(await server.createRun({ workers: { provider: "process" } })));
   await view.expectGrowth();
   await view.button("Kill worker 2").click();
-  await expect(view.markers("failure")).toHaveCount(1);
-  await expect(view.worker(2).getByRole("button")).toHaveCount(0);
+  await expect(page.getByRole("table", { name: "Workers" })).toContainText("killed");
+  await view.expectShards("Worker 1: shards 0–7");
   await view.expectGrowth();
+});
+
+test("a worker that dies is marked as a failure, and its replacement takes over", async ({ page, server }) => {
+  const view = runPage(page);
+  const run = await server.createRun({ workers: { provider: "process" } });
+  await page.goto(server.linkTo(run));
+  await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
+  await view.expectGrowth();
+  const pid = (await server.call<List<Worker>>("GET", `/runs/${run.id}/workers`)).items[0]?.pid;
+  if (!pid) throw new Error("the first worker has no process");
+  process.kill(pid, "SIGKILL");
+  await expect(view.worker(1)).toContainText("failed");
+  await expect(view.markers("failure")).toHaveCount(1);
+  await view.expectShards("Worker 2: shards 0–3", "Worker 3: shards 4–7");
 });
 
 test("a worker beyond the number of shards is shown as a spare", async ({ page, server }) => {

@@ -25,7 +25,7 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
             </span>
           </div>
           <div class="labels">
-            <code>{run.id}</code>
+            {run.name && <code>{run.id}</code>}
             <span>Started {format.dateTime(run.created_at)}</span>
             <Tags tags={run.spec.tags} />
           </div>

@@ -5,7 +5,13 @@ import { Chart, type ChartKind } from "../../charts/chart";
 import * as format from "../../format";
 import type { History } from "../../live/history";
 
-const fromZero = (_min: number, max: number): [number, number] => [0, max * 1.08 || 1];
+const fromZero = (values: number[]): [number, number] => [0, Math.max(...values) * 1.08 || 1];
+
+/** A paced run's first step waits for nothing. Its rate may leave the chart, so as not to flatten all the others. */
+function fromZeroWithoutSpikes(values: number[]): [number, number] {
+  const usual = values.toSorted((a, b) => b - a)[2] ?? Infinity;
+  return fromZero(values.filter((value) => value <= usual * 2));
+}
 
 const LOSS: ChartKind = {
   title: "Loss",
@@ -21,7 +27,10 @@ const ACCURACY: ChartKind = {
   title: "Validation accuracy",
   lines: [{ label: "accuracy", colour: "--chart-validation", filled: true }],
   scale: {
-    range: (min, max) => [Math.max(0, Math.floor(min * 20 - 0.2) / 20), Math.min(1, Math.ceil(max * 20 + 0.2) / 20)],
+    range: (shares) => [
+      Math.max(0, Math.floor(Math.min(...shares) * 20 - 0.2) / 20),
+      Math.min(1, Math.ceil(Math.max(...shares) * 20 + 0.2) / 20),
+    ],
     tick: (share) => `${format.compact(share * 100)}%`,
   },
   value: format.percent,
@@ -30,7 +39,7 @@ const ACCURACY: ChartKind = {
 const THROUGHPUT: ChartKind = {
   title: "Throughput",
   lines: [{ label: "samples a second", colour: "--chart-throughput", filled: true }],
-  scale: { range: fromZero, tick: format.compact },
+  scale: { range: fromZeroWithoutSpikes, tick: format.compact },
   value: format.count,
 };
 
