@@ -29,7 +29,7 @@ async fn demo_run(control: &Arc<Control>) -> anyhow::Result<Run> {
         "validation": {"dataset": dataset(control, "digits-validation.csv.gz", VALIDATION).await?},
         "model": {"type": "mlp", "hidden": [64, 32]},
         // 3,600 steps take three minutes at this pace, and at this rate the loss falls throughout.
-        "optimizer": {"type": "adam", "lr": 0.00004},
+        "optimizer": {"type": "adam", "lr": 0.000025},
         "batch_size": 250,
         "epochs": 600,
         "max_steps_per_second": 20,

@@ -58,9 +58,13 @@ impl Control {
             }
         }
         recorder.run.world_size = 0;
-        if !recorder.intent.paused {
-            recorder.set_state(RunState::Waiting, Some("the server has restarted".to_owned()));
-        }
+        let start = past
+            .checkpoints
+            .last()
+            .map_or("its start".to_owned(), |step| format!("the checkpoint of step {step}"));
+        let state = if recorder.run.state == RunState::Paused { RunState::Paused } else { RunState::Waiting };
+        recorder
+            .set_state(state, Some(format!("the server has restarted, and the run resumed from {start}")));
         past.seq = recorder.seq();
         run::spawn(
             self,

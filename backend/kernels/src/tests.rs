@@ -51,7 +51,9 @@ fn every_vector_width_gives_the_plain_products_bits() {
     }
     pulp::Arch::new().dispatch(Native);
     #[cfg(target_arch = "x86_64")]
-    pulp::x86::V3::try_new().map(matches_the_plain_product);
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        matches_the_plain_product(avx2);
+    }
     matches_the_plain_product(pulp::Scalar);
     matches_the_plain_product(pulp::Scalar128b);
     matches_the_plain_product(pulp::Scalar512b);

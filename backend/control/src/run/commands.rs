@@ -6,7 +6,7 @@ use shoal_coordinator::Refusal;
 use shoal_protocol::{Device, MANUAL, Step, Worker, WorkerId, WorkerState, check_pace};
 use shoal_wire::Buffer;
 
-use super::{Which, driver::Driver, ending::Ending, pools::PoolKey, staffing::Departure};
+use super::{Which, departures::Departure, driver::Driver, ending::Ending, pools::PoolKey};
 use crate::Error;
 
 impl Driver<'_> {

@@ -16,11 +16,8 @@ use shoal_store::{Checkpoint, RunFolder};
 use shoal_wire::{Pool, Up};
 
 use super::{
-    Recorder, RunHandle,
-    checkpoints::Checkpoints,
-    ending::Ending,
-    pools::Pools,
-    staffing::{Departure, Entry},
+    Recorder, RunHandle, checkpoints::Checkpoints, departures::Departure, ending::Ending, pools::Pools,
+    roster::Entry,
 };
 use crate::{
     Control, Error,
@@ -296,7 +293,9 @@ impl<'a> Driver<'a> {
             }
         };
         if state == RunState::Running && self.recorder.run.state != state {
-            self.engine.resumed(self.now);
+            // A paced run's first step does not wait, but it would be no faster if it did.
+            let interval = self.recorder.run.max_steps_per_second.map_or(0.0, f64::recip);
+            self.engine.resumed(self.now.checked_sub(Duration::from_secs_f64(interval)).unwrap_or(self.now));
         }
         self.recorder.set_state(state, reason);
     }

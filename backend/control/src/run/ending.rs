@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use shoal_protocol::{RunState, Time};
 use shoal_store::write_atomically;
 
-use super::{driver::Driver, staffing::Departure};
+use super::{departures::Departure, driver::Driver};
 
 const RETRY: Duration = Duration::from_secs(1);
 

@@ -2,11 +2,13 @@
 
 mod checkpoints;
 mod commands;
+mod departures;
 mod driver;
 mod ending;
 mod handle;
 mod pools;
 mod recorder;
+mod roster;
 mod staffing;
 
 use std::{

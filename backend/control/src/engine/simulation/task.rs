@@ -1,0 +1,107 @@
+//! The simulated training job, and what a plain loop on one machine makes of it.
+
+use fastrand::Rng;
+use shoal_coordinator::Schedule;
+use shoal_kernels::Update;
+use shoal_model::Optimizer;
+use shoal_protocol::*;
+
+pub const PARAMETERS: usize = 2;
+pub const OPTIMIZER: OptimizerSpec = OptimizerSpec::Sgd(SgdSpec {
+    lr: 1e-5,
+    momentum: 0.5,
+    dampening: 0.0,
+    weight_decay: 0.0,
+    nesterov: false,
+});
+
+pub type Vector = [f32; PARAMETERS];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub schedule: Schedule,
+    pub summation: Summation,
+}
+
+/// The state after a step.
+pub struct Expected {
+    pub weights: Vector,
+    pub loss: f64,
+    pub rows: u64,
+    pub validation_loss: Option<f64>,
+}
+
+impl Job {
+    pub fn draw(rng: &mut Rng) -> Self {
+        let schedule = Schedule {
+            rows: rng.u64(10..60),
+            validation_rows: if rng.bool() { rng.u64(1..30) } else { 0 },
+            batch_size: rng.u32(5..16),
+            total_steps: Step(rng.u64(15..40)),
+        };
+        Self { schedule, summation: Summation { shards: rng.u32(1..12), along_tree: rng.u8(..4) > 0 } }
+    }
+
+    /// Along the tree, the values are such that any other order of adding them changes the bits.
+    /// Off it they are whole numbers, so that only a missing or repeated row does.
+    fn row(&self, pass: Pass, place: u64, weights: &[f32]) -> (f64, Vector) {
+        let epoch = if let Pass::Train { epoch } = pass { u64::from(epoch) + 1 } else { 0 };
+        let own = (1 + (place * 7919 + epoch * 104_729) % 997) as f32;
+        match self.summation.along_tree {
+            true => (f64::from(own + weights[0]) / 7.0, [own / 3.0 + weights[1], 1.0 / own - weights[0]]),
+            false => (f64::from(own), [own, -own]),
+        }
+    }
+
+    pub fn piece(&self, plan: &Plan, shards: ShardRange, weights: &[f32]) -> (f64, Vector) {
+        let add = |(a, [a0, a1]): (f64, Vector), (b, [b0, b1]): (f64, Vector)| (a + b, [a0 + b0, a1 + b1]);
+        if self.summation.along_tree && shards.len() > 1 {
+            let middle = shards.start + shards.len().next_power_of_two() / 2;
+            let half = |start, end| self.piece(plan, ShardRange::new(start, end), weights);
+            return add(half(shards.start, middle), half(middle, shards.end));
+        }
+        let rows = self.summation.rows(plan.rows as usize, shards);
+        rows.map(|row| self.row(plan.pass, plan.offset + row as u64, weights)).fold((0.0, [0.0; 2]), add)
+    }
+
+    /// Each batch of `rows` rows, whole.
+    fn batches(&self, pass: Pass, rows: u64) -> impl Iterator<Item = Plan> + use<> {
+        let (size, stamp) = (self.schedule.batch_size, Stamp { incarnation: Incarnation(0), round: 0 });
+        let batch = move |offset| Plan {
+            stamp,
+            version: Step(0),
+            pass,
+            offset,
+            rows: size.min((rows - offset) as u32),
+        };
+        (0..rows).step_by(size as usize).map(batch)
+    }
+
+    /// Indexed by step, from 0.
+    pub fn calm_run(&self) -> Vec<Expected> {
+        let Schedule { rows, validation_rows, total_steps, .. } = self.schedule;
+        let (root, mut optimizer) = (self.summation.root(), Optimizer::new(OPTIMIZER, PARAMETERS));
+        let mut states = vec![Expected { weights: [0.0; 2], loss: 0.0, rows: 0, validation_loss: None }];
+        let plans = (0..).flat_map(|epoch| self.batches(Pass::Train { epoch }, rows));
+        for (step, plan) in (1..=total_steps.0).zip(plans) {
+            let (old, mut weights) = (states[states.len() - 1].weights, [0.0; 2]);
+            let (loss, gradient) = self.piece(&plan, root, &old);
+            let update =
+                Update { gradient: &gradient, scale: 1.0 / plan.rows as f32, old: &old, new: &mut weights };
+            assert!(optimizer.apply(Step(step), OPTIMIZER.lr(), update));
+
+            let validates =
+                validation_rows > 0 && (plan.offset + u64::from(plan.rows) == rows || step == total_steps.0);
+            let losses =
+                self.batches(Pass::Validate, validation_rows).map(|plan| self.piece(&plan, root, &weights).0);
+            let validation_loss = validates.then(|| losses.sum::<f64>() / validation_rows as f64);
+            states.push(Expected {
+                weights,
+                loss: loss / f64::from(plan.rows),
+                rows: plan.rows.into(),
+                validation_loss,
+            });
+        }
+        states
+    }
+}

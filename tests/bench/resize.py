@@ -1,0 +1,89 @@
+"""The longest gap between two steps around each change of membership: Shoal and torchft, in alternation.
+
+Both train the `mlp` workload on one worker process, which a second joins and then leaves.
+"""
+
+import argparse
+import json
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from harness.data import fashion_spec
+from harness.run import Json, Run
+from harness.server import Server, binary
+from harness.waiting import until
+
+SETTLED_STEPS = 100
+# Shoal's event, and the one of torchft's that it is held against.
+AGAINST = {"nothing": None, "join": "join", "drain": "join", "SIGKILL": "SIGKILL", "SIGSTOP": "SIGKILL"}
+
+
+def stall(run: Run, event: Callable[[], object], size: int) -> float:
+    """From the step before the event until the group has settled at this size, as the history has it."""
+    before = run.view()["step"]
+    event()
+
+    def settled() -> list[Json] | None:
+        steps = run.items("steps", after=before - 1)
+        at_size = [index for index, step in enumerate(steps) if step["world_size"] == size]
+        return steps[: at_size[SETTLED_STEPS]] if len(at_size) > SETTLED_STEPS else None
+
+    # Asking more often would take the cores that are being measured.
+    time.sleep(1)
+    steps = until(settled, "the group to settle", every=2)
+    assert [step["step"] for step in steps] == list(range(before, before + len(steps))), "a step was lost"
+    times = [datetime.fromisoformat(step["time"]) for step in steps]
+    return max(later - earlier for earlier, later in pairwise(times)).total_seconds()
+
+
+def shoal(server: Server, spec: Json) -> dict[str, float]:
+    """The second worker is started by hand, so that nothing replaces it."""
+    run = server.create(spec | {"epochs": 1000, "workers": {"count": 1, "provider": "process"}})
+    run.until_step(SETTLED_STEPS)
+    stalls = {"nothing": stall(run, lambda: None, 1)}
+    for name, blow in {"drain": signal.SIGTERM, "SIGKILL": signal.SIGKILL, "SIGSTOP": signal.SIGSTOP}.items():
+        # The first join counts, which is the one that fetches the data set.
+        stalls.setdefault("join", stall(run, lambda: server.worker(run), 2))
+        stalls[name] = stall(run, partial(server.by_hand[-1].send_signal, blow), 1)
+    server.by_hand[-1].kill()
+    run.call("POST", "stop")
+    for cached in (server.folder / "cache").iterdir():
+        cached.unlink()
+    return stalls
+
+
+def torchft() -> dict[str, float]:
+    script = 'ip link set lo up && hostname localhost && exec "$0" -m bench.torchft_peer'
+    private = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c", script, sys.executable]
+    stalls: dict[str, float] = json.loads(subprocess.check_output(private, timeout=180))
+    return stalls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), program=binary("release")) as server:
+        spec = fashion_spec(server)
+        rounds = [(shoal(server, spec), torchft()) for _ in range(parser.parse_args().rounds)]
+    print("| event | Shoal, median | range | torchft, median | ratio |\n|---|---|---|---|---|")
+    for event, other in AGAINST.items():
+        ours = [1000 * stalls[event] for stalls, _ in rounds]
+        row = f"| {event} | {statistics.median(ours):.1f} ms | {min(ours):.1f} to {max(ours):.1f} ms |"
+        if other:
+            theirs = 1000 * statistics.median(stalls[other] for _, stalls in rounds)
+            print(f"{row} {theirs:.0f} ms ({other}) | {statistics.median(ours) / theirs:.2f} |")
+        else:
+            print(f"{row} | |")
+
+
+if __name__ == "__main__":
+    main()

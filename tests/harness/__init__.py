@@ -1,0 +1,1 @@
+"""Drives real Shoal processes, for the tests, the soak and the benchmarks."""

@@ -1,0 +1,174 @@
+"""Adding, removing and looking at workers, and those that are started by hand."""
+
+import os
+import shutil
+import signal
+
+import psutil
+import pytest
+
+from conftest import PARAMETERS, outcome
+from harness.data import blobs_csv
+from harness.forwarder import Forwarder
+from harness.server import binary, is_alive
+from harness.waiting import until
+
+
+def test_min_and_max_bound_every_way_of_resizing(lab):
+    run = lab.train(workers={"count": 2, "min": 2, "max": 3}, pause_at_step=1)
+    run.until_size(2)
+    refusals = [
+        (lab.http.delete(f"{run.path}/workers/1"), "workers.min"),
+        (lab.http.delete(f"{run.path}/workers/1?force=true"), "workers.min"),
+        (lab.http.put(f"{run.path}/scale", json={"workers": 1}), "workers.min"),
+        (lab.http.put(f"{run.path}/scale", json={"workers": 4}), "workers.max"),
+    ]
+    assert lab.http.post(f"{run.path}/workers").status_code == 201
+    refusals.append((lab.http.post(f"{run.path}/workers"), "workers.max"))
+    for response, cause in refusals:
+        assert response.status_code == 409 and cause in response.json()["detail"]
+    surplus = lab.worker(run)
+    assert "workers.max" in surplus.communicate()[0] and surplus.returncode == 1
+    run.until_size(3)
+    assert len(run.items("snapshots")) == 3
+
+
+def test_scale_grows_the_specs_pool_drains_the_newest_and_is_safe_to_repeat(lab):
+    run = lab.train(1, "process", pause_at_step=1)
+    for total in (4, 4, 2, 2):
+        assert lab.http.put(f"{run.path}/scale", json={"workers": total}).status_code == 202
+        run.until_size(total)
+    rows = [(worker["provider"], worker["state"], worker["partition"]) for worker in run.workers()]
+    halves = [("process", "active", {"start": start, "end": start + 4}) for start in (0, 4)]
+    assert rows == halves + [("process", "removed", None)] * 2
+    until(lambda: len(lab.children()) == 2, "the removed processes to exit")
+
+
+def test_statistics_are_stored_each_second_and_at_the_end(lab):
+    run = lab.train(2, "process", max_steps_per_second=50, epochs=200)
+    until(lambda: len(run.items("workers/1/stats")) >= 3, "three samples")
+    stopped = run.call("POST", "stop")
+    worker, samples = run.workers()[0], run.items("workers/1/stats")
+    assert {key: samples[-1][key] for key in worker["stats"]} == worker["stats"]
+    assert all(value > 0 for value in worker["stats"].values()) and 0 < worker["parameter_version"] <= stopped["step"]
+    counts = [sample["samples_processed"] for sample in samples]
+    assert counts == sorted(counts) and counts[0] < counts[-1]
+    assert len(samples) <= stopped["training_seconds"] + 3
+
+
+def test_a_worker_started_by_hand_fetches_once_and_exits_with_0_when_removed(lab, calm):
+    run = lab.train(1, "manual", pause_at_step=10)
+    assert f"shoal worker --join URL --run {run.id}" in run.until(lambda view: "shoal" in view["reason"], "")["reason"]
+    with Forwarder(lab.address) as forwarder:
+        first = lab.worker(run, url=forwarder.url)
+        assert run.until_size(1)[0]["pid"] == first.pid
+        second = lab.worker(run, url=forwarder.url)
+        run.until_size(2)
+        assert sum(b"/file " in request for request in forwarder.requests) == 2
+        until(lambda: any("found in the cache" in line for line in run.call("GET", "workers/2/logs")["items"]), "a log")
+        run.advance(20, lambda: run.call("DELETE", "workers/1"))
+        assert "removed on request" in first.communicate()[0] and first.returncode == 0
+        assert outcome(run) == calm
+        assert second.wait() == 0
+    assert len(run.workers()) == 2
+
+
+def test_the_cache_drops_the_least_recently_used_past_its_limit(lab):
+    sizes, hashes = [], []
+    for seed in (5, 6, 5, 7):
+        dataset = lab.call("GET", f"/datasets/{lab.upload(blobs_csv(300, seed))}")
+        run = lab.train(1, "manual", dataset=dataset["id"], validation=None, epochs=1)
+        assert lab.worker(run, "--cache-limit", f"{2 * dataset['bytes']}B").wait() == 0
+        sizes.append(len(list((lab.folder / "cache").iterdir())))
+        hashes.append(dataset["sha256"])
+    assert sizes == [1, 2, 2, 2]
+    assert {path.stem for path in (lab.folder / "cache").iterdir()} == {hashes[0], hashes[3]}
+
+
+def test_a_worker_that_cannot_join_says_why(lab):
+    run = lab.train(1, "manual")
+    with Forwarder(lab.address) as closed:
+        pass
+    worker = lab.worker(run, url=closed.url)
+    assert f"cannot reach {closed.url}" in worker.communicate()[0] and worker.returncode == 1
+    lab.token = "another"
+    worker = lab.worker(run)
+    assert "the token is not this server's" in worker.communicate()[0] and worker.returncode == 1
+
+
+def test_a_joiner_with_another_protocol_is_refused_with_both_versions(lab):
+    run = lab.train(1, "manual")
+    detail = lab.http.get(f"{run.path}/link", params={"protocol": 999, "whatever": "it sends"}).json()["detail"]
+    assert "worker speaks protocol 999" in detail and "server protocol 1" in detail
+    assert run.workers() == []
+
+
+def test_a_joiner_with_other_arithmetic_clears_reproducible(lab):
+    def other_arithmetic(message, _):
+        if "Ready" in message:
+            message["Ready"]["fingerprint"] ^= 1
+
+    run = lab.train(1, pause_at_step=1)
+    with Forwarder(lab.address, PARAMETERS, other_arithmetic) as forwarder:
+        lab.worker(run, url=forwarder.url)
+        run.until_size(2)
+        view = run.finish()
+    assert not view["reproducible"] and "arithmetic of worker 2 differs" in view["warnings"][0]
+
+
+def test_a_workers_log_keeps_only_its_last_lines_and_clips_each(lab):
+    def chatter(message, _):
+        if "Log" in message:
+            message["Log"] = "é" * 5000
+
+    run = lab.train(1, pause_at_step=1)
+    with Forwarder(lab.address, PARAMETERS, chatter) as forwarder:
+        lab.worker(run, url=forwarder.url)
+        assert set(until(lambda: len(run.workers()) == 2 and run.call("GET", "workers/2/logs")["items"], "")) == {
+            "é" * 500
+        }
+
+
+def test_a_pool_that_keeps_failing_backs_off_gives_up_and_says_why(serve, tmp_path):
+    program = tmp_path / "shoal"
+    shutil.copy(binary(), program)
+    lab = serve(program=program)
+    program.rename(tmp_path / "aside")
+    program.write_text("#!/bin/sh\nseq 1000 >&2\necho out of luck >&2\nexit 3\n")
+    program.chmod(0o755)
+
+    run = lab.train(2, "process")
+    reason = run.until(lambda view: "6 times in a row" in view["reason"], "the pool to give up")["reason"]
+    assert "exit status: 3" in reason and "out of luck" in reason
+    until(lambda: not run.workers("pending"), "the last attempt to fail")
+    assert len(run.workers("failed")) == 12
+    lines = run.call("GET", "workers/1/logs")["items"]
+    assert (len(lines), lines[-2:]) == (200, ["1000", "out of luck"])
+
+    (tmp_path / "aside").replace(program)
+    run.finish()
+
+
+@pytest.mark.parametrize("provider", ["thread", "process"])
+def test_an_ended_run_holds_no_thread_mapping_or_socket(lab, provider):
+    process = psutil.Process(lab.process.pid)
+    run = lab.train(3, provider, pause_at_step=30)
+    by_hand = lab.worker(run)
+    frozen = next(worker["pid"] for worker in reversed(run.until_size(4)) if worker["pid"])
+    run.until_state("paused")
+    os.kill(frozen, signal.SIGSTOP)
+    children = lab.children()
+    run.finish()
+
+    def held():
+        threads = [(psutil.Process(thread.id).name()) for thread in process.threads()]
+        return (
+            [name for name in threads if name.startswith(("run-", "worker-"))]
+            + [mapping.path for mapping in process.memory_maps() if mapping.path.endswith(".shoal")]
+            + [link for link in process.net_connections() if link.raddr][1:]
+            + [child for child in children if is_alive(child)]
+        )
+
+    until(lambda: not held(), "the run to let go of everything")
+    by_hand.send_signal(signal.SIGCONT)
+    assert by_hand.wait() == 0
