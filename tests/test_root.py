@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import time
 from contextlib import ExitStack
@@ -25,16 +26,36 @@ def small_disk(tmp_path):
     sh("umount", "--lazy", tmp_path)
 
 
+def fill(disk, leave=0):
+    with (disk / "filler").open("ab", buffering=0) as filler:
+        with pytest.raises(OSError, match="No space"):
+            while True:
+                filler.write(bytes(1 << 16))
+        filler.truncate(filler.tell() - leave)
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_stopping_and_deleting_work_on_a_disk_that_is_full_to_the_last_byte(small_disk, serve, crash):
+    lab = serve('[limits]\ndisk_reserve = "16MiB"')
+    run = lab.train(max_steps_per_second=10)
+    run.until_step(3)
+    fill(small_disk)
+    run.until_state("paused")
+    if crash:
+        lab.stop(signal.SIGKILL)
+        lab.start()
+    assert run.call("POST", "stop")["state"] == "stopped"
+    lab.call("DELETE", run.path)
+    lab.call("DELETE", f"/datasets/{lab.data['dataset']}")
+    assert lab.items("/runs") == [] and len(lab.items("/datasets")) == 1
+
+
 @pytest.mark.parametrize("left", [4 << 20, 0], ids=["into the reserve", "to the last byte"])
 def test_a_full_disk_pauses_the_run_until_there_is_space(small_disk, serve, calm, left):
     lab = serve('[limits]\ndisk_reserve = "8MiB"\n[checkpoints]\ninterval = "200ms"')
     run = lab.train(2, "process", max_steps_per_second=10)
     run.until_step(3)
-    with (small_disk / "filler").open("wb", buffering=0) as filler:
-        with pytest.raises(OSError, match="No space"):
-            while True:
-                filler.write(bytes(1 << 16))
-        filler.truncate(filler.tell() - left)
+    fill(small_disk, left)
     paused = run.until_state("paused")
     assert "free disk space is below the reserve" in paused["reason"]
     assert lab.http.post("/runs", json=lab.data).status_code == 507

@@ -271,3 +271,44 @@ def test_below_the_disk_reserve_only_reading_and_deleting_work(lab, calm):
     lab.config = ""
     lab.start()
     assert outcome(run) == calm
+
+
+def test_a_checkpoint_that_may_yet_be_read_is_not_given_up(lab, calm):
+    run = lab.train(pause_at_step=0)
+    path = checkpoint_file(lab, checkpoint_after(run, 30))
+    lab.stop()
+    aside = path.rename(lab.folder / "aside")
+    path.mkdir()
+    with pytest.raises(AssertionError, match=f"cannot use the checkpoint .*{path.name}"):
+        lab.start()
+    path.rmdir()
+    aside.rename(path)
+    lab.start()
+    assert outcome(run) == calm and run.view()["warnings"] == []
+
+
+@pytest.mark.parametrize("way_out", ["repair", "stop"])
+def test_a_run_whose_model_cannot_be_stored_waits_and_can_still_be_steered(lab, way_out):
+    run, obstacle = lab.train(epochs=1, pause_at_step=1), lab.state / "runs/1/last.safetensors"
+    obstacle.mkdir(parents=True)
+    run.until_state("paused")
+    run.call("POST", "resume")
+    run.until(lambda view: "model cannot be stored" in (view["reason"] or ""), "the reason")
+    model = run.model()
+    if way_out == "repair":
+        obstacle.rmdir()
+        assert run.view(wait=60)["state"] == "completed" and run.model() == model
+    else:
+        assert "the model was not stored" in run.call("POST", "stop")["warnings"][0]
+        assert lab.http.delete(run.path).status_code == 204
+
+
+def test_a_checkpoint_is_written_once_and_a_request_under_a_lock_is_refused(lab):
+    run = lab.train(pause_at_step=0)
+    path = checkpoint_file(lab, checkpoint_after(run, 13))
+    written = path.stat()
+    assert run.call("POST", "checkpoints") == {"step": 13, "bytes": written.st_size} and path.stat() == written
+    with write_lock(lab):
+        run.call("POST", "resume", {"until_step": 20})
+        for _ in range(2):
+            assert lab.http.post(f"{run.path}/checkpoints").status_code == 503

@@ -74,6 +74,16 @@ def test_the_servers_stream_has_every_runs_states_and_takes_a_browsers_token(lab
         assert [event["seq"] for event in seen if event["run_id"] == run_id] == [change["seq"] for change in changes]
 
 
+def test_a_subscriber_learns_that_a_run_was_deleted_and_sees_no_gap(lab):
+    run = lab.train(epochs=1, pause_at_step=1)
+    with lab.subscribe(f"{run.path}/stream?after=0", max_queue=None) as stream:
+        run.call("POST", "stop")
+        lab.call("DELETE", run.path)
+        seen = events(stream)
+    assert [event["seq"] for event in seen] == list(range(1, len(seen) + 1))
+    assert stream.close_reason == "the run was deleted" or seen[-1]["state"] == "stopped"
+
+
 def test_subscribers_that_never_read_hold_up_nothing_and_are_dropped(serve):
     lab = serve('[timeouts]\nsubscriber = "1s"')
     run = lab.train(1, model={"type": "linear"}, validation=None, shards=1, batch_size=1, epochs=60, pause_at_step=2000)

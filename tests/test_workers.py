@@ -172,3 +172,11 @@ def test_an_ended_run_holds_no_thread_mapping_or_socket(lab, provider):
     until(lambda: not held(), "the run to let go of everything")
     by_hand.send_signal(signal.SIGCONT)
     assert by_hand.wait() == 0
+
+
+def test_a_worker_whose_download_keeps_breaking_gives_up_in_good_time(lab):
+    run = lab.train(1, "manual")
+    os.truncate(lab.state / "datasets" / f"{lab.data['dataset']}.shoal", 100)
+    worker = lab.worker(run, "--reconnect", "1s")
+    assert "gave up reconnecting" in worker.communicate()[0] and worker.returncode == 1
+    assert 1 <= len(run.workers()) <= 7

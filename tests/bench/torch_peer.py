@@ -30,7 +30,7 @@ def samples_per_second(threads: int, epochs: int) -> float:
     model, optimizer, images, labels = prepare(threads)
 
     def epoch() -> None:
-        for rows in torch.randperm(len(images)).split(BATCH):
+        for rows in torch.split(torch.randperm(len(images)), BATCH):
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(model(images.index_select(0, rows)), labels[rows]))
             optimizer.step()

@@ -24,12 +24,13 @@ def replica(name: str) -> None:
     """Trains for ever, and prints the time and the group's size after each step."""
     import torch
     import torchft
+    from torch._C._distributed_c10d import TCPStore
 
     from bench.torch_peer import BATCH, prepare
 
     model, optimizer, images, labels = prepare(threads=1)
     parts: dict[str, Any] = {"model": model, "optimizer": optimizer}
-    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     manager = torchft.Manager(
         pg=torchft.ProcessGroupGloo(timeout=timedelta(seconds=5)),
         state_dict=lambda: {key: part.state_dict() for key, part in parts.items()},

@@ -106,11 +106,12 @@ class Server:
 
     def subscribe(self, path: str, **options: Any) -> ClientConnection:
         options = {"additional_headers": self.headers} | options
-        return connect(f"ws://{self.address}/api/v1{path}", proxy=None, **options)
+        stream: ClientConnection = connect(f"ws://{self.address}/api/v1{path}", proxy=None, **options)
+        return stream
 
     def worker(self, run: Run, *flags: str, url: str = "", prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
         """Starts `shoal worker`, whose output `communicate` gives."""
-        command = [*prefix, self.program, "worker", "--join", url or self.url, "--run", run.id]
+        command: list[str | Path] = [*prefix, self.program, "worker", "--join", url or self.url, "--run", run.id]
         command += ["--cache-dir", self.folder / "cache", *flags]
         worker = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         self.by_hand.append(worker)

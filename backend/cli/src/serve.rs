@@ -10,17 +10,25 @@ use std::{
 
 use anyhow::{Context, bail};
 use axum::serve::ListenerExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::{
+    net::sockopt,
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
 use shoal_control::{Control, Provider, Providers, Settings};
 use shoal_providers::{Processes, Threads};
 use shoal_store::{Folder, Store, write_atomically};
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
 
 use crate::{signals::StopSignals, token_from_environment};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 /// How long a shutdown may take to checkpoint the runs and write their history.
 const SHUTDOWN: Duration = Duration::from_secs(25);
+/// How long a connection is idle before it is probed.
+const DEAD_PEER: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -85,8 +93,9 @@ impl Server {
             ("process".to_owned(), Arc::new(processes) as Arc<dyn Provider>),
             ("thread".to_owned(), Arc::new(Threads { datasets })),
         ]);
+        let patience = DEAD_PEER + settings.timeouts.eviction.max(settings.timeouts.subscriber);
         let control = Control::start(Store::open(folder).await?, settings, providers).await?;
-        let listener = listener.tap_io(|socket| socket.set_nodelay(true).unwrap_or_default());
+        let listener = listener.tap_io(move |socket| tune(socket, patience).unwrap_or_default());
         tokio::spawn(axum::serve(listener, shoal_api::router(control.clone(), &token)).into_future());
         Ok(Self { control, url, token, signals })
     }
@@ -149,6 +158,18 @@ async fn listen(address: Option<&str>, if_taken: IfTaken) -> anyhow::Result<TcpL
         outcome => outcome,
     };
     listener.with_context(|| format!("cannot listen on {wanted} (--listen)"))
+}
+
+/// Has the kernel drop a connection whose peer has vanished, or has taken no data for `patience`.
+fn tune(socket: &TcpStream, patience: Duration) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, DEAD_PEER)?;
+    sockopt::set_tcp_keepintvl(socket, DEAD_PEER / 3)?;
+    sockopt::set_tcp_keepcnt(socket, patience.div_duration_f32(DEAD_PEER / 3).min(127.0) as u32)?;
+    #[cfg(target_os = "linux")]
+    sockopt::set_tcp_user_timeout(socket, patience.as_millis().min(i32::MAX as u128) as u32)?;
+    Ok(())
 }
 
 /// An address on which this machine reaches a listener.

@@ -14,6 +14,7 @@ impl Control {
     /// A folder for an upload's files, which goes when it is dropped.
     pub fn upload_folder(&self) -> Result<TempDir, Error> {
         self.disk_room()?;
+        self.store.folder.restock();
         Ok(TempDir::new_in(self.store.folder.scratch())?)
     }
 

@@ -28,7 +28,7 @@ pub enum Error {
         free.map_or(" after this upload".to_owned(), |free| format!(" ({free})"))
     )]
     LowDisk { free: Option<ByteSize>, reserve: ByteSize },
-    #[error("the checkpoint was not written: {0}")]
+    #[error("no checkpoint yet: {0}")]
     Checkpoint(String),
     /// The fault is in an uploaded file.
     #[error("{0}")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shoal_coordinator::Group;
 use shoal_protocol::{Event, GroupVersion, RunState, Seq, Step, Time, WorkerId, WorkerState};
-use shoal_store::{Checkpoint, CheckpointError, LogQuery, Paging, Record, RunKey, StoredRun};
+use shoal_store::{Checkpoint, LogQuery, Paging, Record, RunKey, StoredRun};
 
 use crate::{Control, Error, blocking, engine::Recorded, run, run::Recorder};
 
@@ -27,21 +27,18 @@ impl Control {
         let mut recorder = Recorder::new(self.store.journal.clone(), stored, past.seq);
         self.close_workers(key, &mut recorder, &mut past).await?;
 
-        // A run that cannot be resumed must not keep the server, or the other runs, from starting.
         let blueprint = match self.blueprint(&recorder.run.spec).await {
-            Ok(blueprint) => self.load_checkpoint(key, &mut recorder, &mut past).await.map(|()| blueprint),
-            Err(error) => Err(error),
-        };
-        let blueprint = match blueprint {
             Ok(blueprint) => blueprint,
-            Err(error @ Error::Store(_)) => return Err(error),
-            Err(error) => {
+            // Data that is gone for good must not keep the server, or the other runs, from starting.
+            Err(Error::Dataset(error)) if error.is_permanent() => {
                 recorder.run.finished_at = Some(Time::now());
                 recorder.set_state(RunState::Failed, Some(format!("it cannot be resumed: {error}")));
-                self.store.journal.durable(self.store.journal.mark()).await;
+                self.store.journal.catch_up().await;
                 return Ok(());
             }
+            Err(error) => return Err(error),
         };
+        self.load_checkpoint(key, &mut recorder, &mut past).await?;
         self.read_history(key, &mut recorder, &mut past).await?;
         recorder.run.epoch = (recorder.run.samples_seen / blueprint.schedule.rows) as u32;
 
@@ -121,12 +118,15 @@ impl Control {
                     past.checkpoint = Some(checkpoint);
                     break;
                 }
-                Err(error @ CheckpointError::Version(_)) => {
+                Err(error) if error.is_permanent() => error,
+                // A wrong permission or an older binary can be put right, so nothing is given up for it.
+                Err(error) => {
+                    let path = self.store.folder.run(key).checkpoint(step);
                     return Err(Error::Conflict(format!(
-                        "the checkpoint of step {step} is unusable: {error}"
+                        "cannot use the checkpoint {}: {error}",
+                        path.display()
                     )));
                 }
-                Err(error) => error,
             };
             past.checkpoints.pop();
             recorder.record(Record::DropCheckpoint(step));

@@ -44,6 +44,7 @@ impl Control {
         let blueprint = self.blueprint(&spec).await?;
         blueprint.check_memory(&spec, pools.iter().map(|pool| pool.count).sum())?;
         self.disk_room()?;
+        self.store.folder.restock();
         if self.closing.is_cancelled() {
             return Err(Error::Closing);
         }
@@ -54,7 +55,11 @@ impl Control {
         let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
         let intent = Intent { pools, paused: false, pause_at: spec.pause_at_step, fingerprint };
         let stored = self.store.add_run(unstarted(id, spec, blueprint.schedule.total_steps), intent).await?;
-        Ok(Created::New(run::spawn(&self, stored, blueprint, Past::default())?.view()))
+        let key = stored.key;
+        match run::spawn(&self, stored, blueprint, Past::default()) {
+            Ok(handle) => Ok(Created::New(handle.view())),
+            Err(error) => self.store.delete_run(key).await.map_err(Error::from).and(Err(error)),
+        }
     }
 
     pub(crate) fn check_provider(&self, field: &str, name: &str) -> Result<(), Invalid> {
@@ -107,6 +112,7 @@ impl Control {
 
     /// A run that has ended already stays as it is.
     pub async fn stop(&self, id: &RunId) -> Result<Run, Error> {
+        self.store.folder.make_room();
         match async { self.live(id).await?.stop().await }.await {
             Ok(()) | Err(Error::Ended(_)) => self.wait(id, STOPPING).await,
             Err(error) => Err(error),

@@ -30,6 +30,8 @@ pub struct Timeouts {
     #[serde(with = "humantime_serde")]
     pub launch: Duration,
     #[serde(with = "humantime_serde")]
+    pub prepare: Duration,
+    #[serde(with = "humantime_serde")]
     pub first_step: Duration,
     /// A subscriber that takes no message for this long is dropped.
     #[serde(with = "humantime_serde")]
@@ -63,6 +65,7 @@ impl Default for Timeouts {
             steal: Duration::from_millis(50),
             answer: Duration::from_secs(60),
             launch: Duration::from_secs(60),
+            prepare: Duration::from_secs(3600),
             first_step: Duration::from_secs(30),
             subscriber: Duration::from_secs(30),
         }
@@ -88,8 +91,8 @@ impl Default for Limits {
 
 impl Timeouts {
     pub(crate) fn timers(&self) -> Timers {
-        let Self { heartbeat, eviction, steal, answer, launch, first_step, .. } = *self;
-        Timers { heartbeat, eviction, steal, answer, launch, first_step }
+        let Self { heartbeat, eviction, steal, answer, launch, prepare, first_step, .. } = *self;
+        Timers { heartbeat, eviction, steal, answer, launch, prepare, first_step }
     }
 }
 
@@ -102,6 +105,7 @@ impl Settings {
             ("timeouts.steal", timeouts.steal),
             ("timeouts.answer", timeouts.answer),
             ("timeouts.launch", timeouts.launch),
+            ("timeouts.prepare", timeouts.prepare),
             ("timeouts.first_step", timeouts.first_step),
             ("timeouts.subscriber", timeouts.subscriber),
             ("checkpoints.interval", checkpoints.interval),

@@ -32,6 +32,8 @@ pub struct Commit {
 pub enum Eviction {
     #[error("it did not connect within {0:.0?} of being started")]
     NeverConnected(Duration),
+    #[error("it did not fetch its data and warm up within {0:.0?}")]
+    NeverReady(Duration),
     #[error("it sent no heartbeat for {0:?}")]
     Silent(Duration),
     #[error("it left a task unanswered for {0:.0?}")]

@@ -22,9 +22,10 @@ pub(crate) struct Peer {
     pub phase: Phase,
     /// False for a thread, which cannot outlive or be cut off from the coordinator.
     pub sends_heartbeats: bool,
-    /// Both are counted in checks, not read from the clock, so that a coordinator that was itself
+    /// These times are counted in checks, not read from the clock, so that a coordinator that was itself
     /// frozen does not wake up to evict everyone.
     pub silent_for: Duration,
+    preparing_for: Duration,
     /// Some once it has missed a stealing deadline. It then gets no shards until it has answered.
     pub late_for: Option<Duration>,
     owed: Vec<Owed>,
@@ -42,6 +43,7 @@ impl Peer {
             phase: Phase::Starting,
             sends_heartbeats: false,
             silent_for: Duration::ZERO,
+            preparing_for: Duration::ZERO,
             late_for: None,
             owed: Vec::new(),
         }
@@ -82,10 +84,16 @@ impl Peer {
             _ if self.sends_heartbeats && self.silent_for >= timers.eviction => {
                 Some(Eviction::Silent(timers.eviction))
             }
+            (Phase::Preparing, _) if self.preparing_for >= timers.prepare => {
+                Some(Eviction::NeverReady(timers.prepare))
+            }
             (_, Some(late)) if late >= late_limit => Some(Eviction::Unanswered(late_limit)),
             _ => None,
         };
         self.silent_for += timers.heartbeat;
+        if self.phase == Phase::Preparing {
+            self.preparing_for += timers.heartbeat;
+        }
         self.late_for = self.late_for.map(|late| late + timers.heartbeat);
         verdict
     }

@@ -11,6 +11,7 @@ const TIMERS: Timers = Timers {
     steal: Duration::from_millis(50),
     answer: Duration::from_secs(60),
     launch: Duration::from_secs(20),
+    prepare: Duration::from_secs(40),
     first_step: Duration::from_secs(30),
 };
 
@@ -211,9 +212,12 @@ fn a_joiner_rescues_a_step_that_no_member_can_finish() {
 fn every_kind_of_silence_has_its_own_deadline() {
     let mut rig = Rig::new(|_| ()).with(&[1, 2]);
     rig.it.enrol(WorkerId(3)).unwrap();
+    rig.it.enrol(WorkerId(4)).unwrap();
+    rig.it.connected(WorkerId(4), false).unwrap();
     let deadlines = [
         (1, TIMERS.eviction, Eviction::Silent(TIMERS.eviction)),
         (3, TIMERS.launch, Eviction::NeverConnected(TIMERS.launch)),
+        (4, TIMERS.prepare, Eviction::NeverReady(TIMERS.prepare)),
         (2, TIMERS.answer, Eviction::Unanswered(TIMERS.answer)),
     ];
     let start = rig.now;

@@ -15,6 +15,8 @@ pub struct Timers {
     pub answer: Duration,
     /// From starting a worker until it must have connected.
     pub launch: Duration,
+    /// From connecting until it must have fetched its data and warmed up.
+    pub prepare: Duration,
     /// How long the first step waits for all the expected workers.
     pub first_step: Duration,
 }

@@ -118,6 +118,14 @@ pub enum OpenError {
     Version(PathBuf, u32),
 }
 
+impl OpenError {
+    /// The file is damaged or gone, so no later attempt can do better.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::Damaged(_))
+            || matches!(self, Self::Io(_, error) if error.kind() == io::ErrorKind::NotFound)
+    }
+}
+
 /// An open data set. Every process that opens one shares the same pages.
 pub struct Table {
     map: Mmap,

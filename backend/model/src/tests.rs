@@ -96,6 +96,23 @@ fn weights_start_uniform_within_pytorchs_bound() {
     assert!(mean(|weight| weight).abs() < 0.001 && (mean(f32::abs) - 0.025).abs() < 0.001);
 }
 
+#[test]
+fn a_step_allocates_nothing() {
+    let (problem, summation) = (Problem::random(&[20, 11], 39), Summation { shards: 8, along_tree: true });
+    let mut workspace = Workspace::new(problem.network.clone(), summation, 39);
+    let mut optimizer = Optimizer::new(Default::default(), problem.weights.len());
+    let (mut gradients, mut new) = (vec![problem.weights.clone(); 2], problem.weights.clone());
+    let mut scores = Vec::with_capacity(2);
+    let allocations = allocation_counter::measure(|| {
+        workspace.load(39, ShardRange::new(3, 6), |_, features, _| features.fill(1.0));
+        workspace.forward(&problem.weights, &mut scores);
+        workspace.backward(&problem.weights, &mut gradients);
+        let update = Update { gradient: &gradients[0], scale: 1.0, old: &problem.weights, new: &mut new };
+        assert!(optimizer.apply(Step(1), 0.1, update));
+    });
+    assert_eq!(allocations.count_total, 0);
+}
+
 fn floats(value: &Value) -> Vec<f32> {
     serde_json::from_value(value.clone()).unwrap()
 }

@@ -66,6 +66,7 @@ impl Store {
     }
 
     pub async fn delete_dataset(&self, id: &DatasetId) -> Result<(), Error> {
+        self.folder.make_room();
         query("DELETE FROM datasets WHERE id = ?").bind(id.as_str()).execute(&self.writer).await?;
         let path = self.folder.dataset(id);
         gone(fs::remove_file(&path)).map_err(|error| Error::File(path, error))
@@ -83,10 +84,10 @@ impl Store {
         Ok(select.fetch_optional(&self.readers).await?.map(|(key, Json(run))| (RunKey(key), run)))
     }
 
-    /// Whether the run's last event is stored, or the run is gone.
-    pub async fn has_ended(&self, run: RunKey) -> Result<bool, Error> {
-        let select = query_scalar("SELECT ended FROM runs WHERE key = ?").bind(run.0);
-        Ok(select.fetch_optional(&self.readers).await?.unwrap_or(true))
+    /// Whether the run's last event is stored. None once its deletion has begun.
+    pub async fn has_ended(&self, run: RunKey) -> Result<Option<bool>, Error> {
+        let select = query_scalar("SELECT ended FROM runs WHERE key = ? AND id IS NOT NULL").bind(run.0);
+        Ok(select.fetch_optional(&self.readers).await?)
     }
 
     pub async fn runs(&self, paging: Paging) -> Result<Page<Run>, Error> {
@@ -108,6 +109,7 @@ impl Store {
 
     /// The run must have ended. It vanishes at once, and its space comes back in small transactions.
     pub async fn delete_run(&self, run: RunKey) -> Result<(), Error> {
+        self.folder.make_room();
         query("UPDATE runs SET id = NULL WHERE key = ?").bind(run.0).execute(&self.writer).await?;
         let path = self.folder.run(run).path;
         gone(fs::remove_dir_all(&path)).map_err(|error| Error::File(path, error))?;

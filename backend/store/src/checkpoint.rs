@@ -44,6 +44,14 @@ pub enum CheckpointError {
     Version(u32),
 }
 
+impl CheckpointError {
+    /// The file is damaged or gone, so no later attempt can do better.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::Damaged)
+            || matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::NotFound)
+    }
+}
+
 impl Checkpoint {
     /// Gives the number of bytes written.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<u64> {

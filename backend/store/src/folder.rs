@@ -12,6 +12,8 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, RunKey};
 
+const BALLAST: u64 = 8 << 20;
+
 pub struct Folder {
     root: PathBuf,
     _lock: File,
@@ -33,6 +35,8 @@ impl Folder {
         [folder.scratch(), folder.datasets(), folder.root.join("runs")]
             .iter()
             .try_for_each(|path| create(path))?;
+        folder.make_room();
+        folder.restock();
         Ok(folder)
     }
 
@@ -42,6 +46,24 @@ impl Folder {
 
     pub(crate) fn database(&self) -> PathBuf {
         self.root.join("shoal.db")
+    }
+
+    fn ballast(&self) -> PathBuf {
+        self.root.join("ballast")
+    }
+
+    /// On a disk with no room left, gives up the ballast, since even deleting takes a write.
+    pub fn make_room(&self) {
+        if fs4::available_space(&self.root).is_ok_and(|free| free < BALLAST) {
+            fs::remove_file(self.ballast()).ok();
+        }
+    }
+
+    /// Sets the ballast aside again, if the disk can spare it.
+    pub fn restock(&self) {
+        if !self.ballast().exists() && fs4::available_space(&self.root).is_ok_and(|free| free > 4 * BALLAST) {
+            File::create(self.ballast()).and_then(|file| fs4::FileExt::allocate(&file, BALLAST)).ok();
+        }
     }
 
     pub fn token(&self) -> PathBuf {

@@ -75,10 +75,11 @@ impl Journal {
     }
 
     /// Lets a read see all that happened before it, unless the database cannot be written just now.
-    pub async fn catch_up(&self) {
-        tokio::time::timeout(CATCH_UP, self.wait(self.mark(), |written| written.trouble.is_some()))
-            .await
-            .ok();
+    /// Says whether all of it is durable.
+    pub async fn catch_up(&self) -> bool {
+        let mark = self.mark();
+        tokio::time::timeout(CATCH_UP, self.wait(mark, |written| written.trouble.is_some())).await.ok();
+        self.written.borrow().through >= mark
     }
 
     async fn wait(&self, mark: Mark, give_up: impl Fn(&Written) -> bool) {

@@ -1,6 +1,6 @@
 //! A worker in a process of its own: joining, heartbeats, draining and reconnecting.
 
-use std::{io, path::PathBuf, pin::pin, time::Duration};
+use std::{future::pending, io, ops::RangeInclusive, path::PathBuf, pin::pin, time::Duration};
 
 use reqwest::Upgraded;
 use shoal_protocol::{FromWorker, HeartbeatHello, RunId, ToWorker, Welcome, WorkerId};
@@ -15,7 +15,8 @@ use crate::{Cache, DataFiles, Ending, Error, Server, client::PATIENCE, hello, wo
 
 /// How long a worker that was told to stop waits to be released.
 const DRAIN: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_millis(250);
+/// Between two attempts to rejoin: a quarter of the time away, within this range.
+const RETRY: RangeInclusive<Duration> = Duration::from_millis(200)..=Duration::from_secs(3);
 
 pub enum Data {
     /// The server's own folder of data sets.
@@ -37,27 +38,52 @@ pub struct Remote {
 impl Remote {
     /// Works until it is no longer wanted, and says why that is.
     pub async fn run(&self) -> Result<String, Error> {
-        let mut joined = self.drain.run_until_cancelled(self.join()).await;
+        let overdue = async {
+            self.drain.cancelled().await;
+            sleep(DRAIN).await;
+        };
+        tokio::select! {
+            outcome = self.work_and_rejoin() => outcome,
+            () = overdue => Ok(format!("it was told to stop, and was not released within {DRAIN:?}")),
+        }
+    }
+
+    async fn work_and_rejoin(&self) -> Result<String, Error> {
+        // When it last was at work. A first attempt that fails is not repeated.
+        let mut lost_at: Option<Instant> = None;
         loop {
-            let (welcome, socket) = match joined {
+            let outcome = match self.drain.run_until_cancelled(self.join()).await {
                 None => return Ok("it was told to stop".to_owned()),
-                Some(Ok(joined)) => joined,
-                Some(Err(Error::Refused { status: 410, detail })) => return Ok(detail),
-                Some(Err(error)) => return Err(error),
-            };
-            tracing::info!("joined run {} as worker {}", self.run, welcome.worker);
-            match self.session(welcome, socket).await {
-                Ok(Ending::Dismissed(reason)) => return Ok(reason),
-                Ok(Ending::Disconnected) | Err(Error::Unreachable { .. }) => {}
-                Err(error) => return Err(error),
-            }
-            if !self.drain.is_cancelled() {
-                if self.worker.is_some() {
-                    return Err(Error::Disconnected);
+                Some(Ok((welcome, socket))) => {
+                    tracing::info!("joined run {} as worker {}", self.run, welcome.worker);
+                    let outcome = self.session(welcome, socket).await;
+                    lost_at = Some(lost_at.filter(|_| outcome.is_err()).unwrap_or_else(Instant::now));
+                    outcome
                 }
-                tracing::warn!("lost the server; trying to join again for up to {:?}", self.reconnect_for);
+                Some(Err(error)) => Err(error),
+            };
+            let error = match outcome {
+                Ok(Ending::Dismissed(reason)) | Err(Error::Refused { status: 410, detail: reason }) => {
+                    return Ok(reason);
+                }
+                Ok(Ending::Disconnected) if self.drain.is_cancelled() => continue,
+                Ok(Ending::Disconnected) => Error::Disconnected,
+                // The group may be full (409) of this worker's former self, until that is evicted.
+                Err(error @ (Error::Unreachable { .. } | Error::Refused { status: 409 | 500.., .. })) => {
+                    error
+                }
+                Err(error) => return Err(error),
+            };
+            let Some(away) = lost_at.filter(|_| self.worker.is_none()).map(|at| at.elapsed()) else {
+                return Err(error);
+            };
+            if away >= self.reconnect_for {
+                return Err(Error::GaveUp(self.reconnect_for, error.into()));
             }
-            joined = self.drain.run_until_cancelled(self.rejoin()).await;
+            if away < *RETRY.start() {
+                tracing::warn!("{error}; trying to join again for up to {:?}", self.reconnect_for);
+            }
+            self.drain.run_until_cancelled(sleep((away / 4).clamp(*RETRY.start(), *RETRY.end()))).await;
         }
     }
 
@@ -68,22 +94,6 @@ impl Remote {
         let first =
             first.map_err(io::Error::from).flatten().map_err(|error| self.server.unreachable(&error))?;
         Ok((first.message, socket))
-    }
-
-    async fn rejoin(&self) -> Result<(Welcome, Upgraded), Error> {
-        let started = Instant::now();
-        loop {
-            match self.join().await {
-                // The group may be full (409) of this worker's former self, until that is evicted.
-                Err(error @ (Error::Unreachable { .. } | Error::Refused { status: 409 | 500.., .. })) => {
-                    if started.elapsed() >= self.reconnect_for {
-                        return Err(Error::GaveUp(self.reconnect_for, error.into()));
-                    }
-                }
-                outcome => return outcome,
-            }
-            sleep(RETRY).await;
-        }
     }
 
     async fn session(&self, welcome: Welcome, socket: Upgraded) -> Result<Ending, Error> {
@@ -99,7 +109,7 @@ impl Remote {
             let draining = async move {
                 self.drain.cancelled().await;
                 to_server.send(FromWorker::Drain.into());
-                sleep(DRAIN).await;
+                pending().await
             };
             let mut bridged = pin!(bridge(socket, Link { outlet: down, inlet: outgoing }, &pool));
             tokio::select! {

@@ -34,6 +34,7 @@ type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
 /// Why a stream ends early. The subscriber can reconnect with `after`.
 enum Break {
     Gone,
+    Deleted,
     Store(shoal_store::Error),
 }
 
@@ -94,6 +95,7 @@ fn accept(control: Arc<Control>, upgrade: Upgrade, feed: Feed, after: u64) -> Re
             outcome = feeding => match outcome {
                 Ok(()) => (close_code::NORMAL, "the run has ended"),
                 Err(Break::Gone) => return,
+                Err(Break::Deleted) => (close_code::AWAY, "the run was deleted"),
                 Err(Break::Store(error)) => {
                     tracing::warn!("a stream ended: {error}");
                     (close_code::ERROR, "the log cannot be read")
@@ -121,8 +123,12 @@ async fn follow_run(
     let (store, mut thinning) = (to.control.store.clone(), Thinning::new(every));
     loop {
         // In this order, so that neither a write nor the run's end can fall between two looks.
-        let (written, ended) = (store.journal.next_write(), store.has_ended(run).await?);
+        let (written, ended) = (store.journal.next_write(), store.has_ended(run).await? != Some(false));
         let page = store.log(run, types, page_after(after)).await?;
+        if ended && store.has_ended(run).await?.is_none() {
+            // Parts of this page may have been deleted already.
+            return Err(Break::Deleted);
+        }
         after = page.items.last().map_or(after, |entry| entry.seq.0);
         let thinned: Vec<LogEntry> = page.items.into_iter().flat_map(|entry| thinning.take(entry)).collect();
         to.send(thinned).await?;

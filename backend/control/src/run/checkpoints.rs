@@ -50,9 +50,6 @@ impl Driver<'_> {
 
     pub fn request_checkpoint(&mut self) -> Result<oneshot::Receiver<Outcome>, Error> {
         self.control.disk_room()?;
-        if let Some(trouble) = self.control.store.journal.trouble() {
-            return Err(Error::Checkpoint(format!("the history before it cannot be written ({trouble})")));
-        }
         let (reply, written) = oneshot::channel();
         self.checkpoints.requests.push((self.engine.position().step, reply));
         Ok(written)
@@ -61,7 +58,8 @@ impl Driver<'_> {
     /// When the next checkpoint should start: on request, by the interval, or as soon as the run is idle.
     pub fn checkpoint_due(&self) -> Option<Instant> {
         let (began, step) = self.checkpoints.attempted;
-        let idle = self.recorder.run.state != RunState::Running && step != Some(self.engine.position().step);
+        let standing = self.recorder.run.state != RunState::Running && !self.engine.is_replaying();
+        let idle = standing && step != Some(self.engine.position().step);
         match () {
             () if self.checkpoints.is_busy() => None,
             () if !self.checkpoints.requests.is_empty() => Some(self.now),
@@ -72,8 +70,25 @@ impl Driver<'_> {
     }
 
     pub fn tend_checkpoints(&mut self) {
+        if !self.checkpoints.requests.is_empty() {
+            self.answer_requests_without_writing();
+        }
         if self.checkpoint_due().is_some_and(|due| due <= self.now) {
             self.start_checkpoint();
+        }
+    }
+
+    fn answer_requests_without_writing(&mut self) {
+        let step = self.engine.position().step;
+        if let Some(trouble) = self.control.store.journal.trouble() {
+            self.answer_requests(step, &Err(format!("the history before it cannot be written ({trouble})")));
+        } else if self.checkpoints.kept.last() == Some(&step) {
+            // Never written again, since the new file would count before the events that it reflects.
+            let bytes = self.folder.checkpoint(step).metadata().map(|about| about.len());
+            self.answer_requests(
+                step,
+                &bytes.map(|bytes| CheckpointInfo { step, bytes }).map_err(|error| error.to_string()),
+            );
         }
     }
 
@@ -96,7 +111,6 @@ impl Driver<'_> {
         let written = writer.join().unwrap_or_else(|_| Err(io::Error::other("its writer panicked")));
         let outcome = written.map(|bytes| CheckpointInfo { step, bytes }).map_err(|error| error.to_string());
         match &outcome {
-            Ok(_) if self.checkpoints.kept.last() == Some(&step) => {}
             Ok(checkpoint) => {
                 self.checkpoints.kept.push(step);
                 self.recorder.event(Event::Checkpoint(*checkpoint));
@@ -104,6 +118,10 @@ impl Driver<'_> {
             }
             Err(error) => self.recorder.warn(format!("a checkpoint was not written: {error}")),
         }
+        self.answer_requests(step, &outcome);
+    }
+
+    fn answer_requests(&mut self, step: Step, outcome: &Outcome) {
         for (_, reply) in self.checkpoints.requests.extract_if(.., |(asked_at, _)| *asked_at <= step) {
             reply.send(outcome.clone()).ok();
         }

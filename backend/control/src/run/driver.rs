@@ -55,6 +55,8 @@ pub struct Driver<'a> {
     pub gradients: Pool,
     pub checkpoints: Checkpoints,
     pub ending: Option<Ending>,
+    /// Since the last tick.
+    pub tried_to_complete: bool,
     /// Why the disk or the database holds the run.
     pub low_disk: Option<String>,
     history_full: Option<String>,
@@ -114,6 +116,7 @@ impl<'a> Driver<'a> {
             gradients: Pool::new(blueprint.network.parameters()),
             checkpoints: Checkpoints::new(past.checkpoints, now),
             ending: None,
+            tried_to_complete: false,
             low_disk: None,
             history_full: None,
             replay_from: engine.position().step,
@@ -175,7 +178,7 @@ impl<'a> Driver<'a> {
     }
 
     fn tick(&mut self) {
-        self.next_tick = self.now + TICK;
+        (self.next_tick, self.tried_to_complete) = (self.now + TICK, false);
         // Without the free space, which would make the reason new each second.
         self.low_disk = matches!(self.control.disk_room(), Err(Error::LowDisk { .. })).then(|| {
             let reserve = self.control.settings.limits.disk_reserve;
@@ -210,6 +213,8 @@ impl<'a> Driver<'a> {
         self.drain_outputs();
         if self.ending.is_none() {
             self.show_state();
+        }
+        if self.ending.is_none() {
             self.tend_checkpoints();
             self.recorder.publish();
         }
@@ -230,6 +235,7 @@ impl<'a> Driver<'a> {
                 Output::Released(worker) => self.part(worker, Departure::Released),
                 Output::Evicted(worker, why) => self.part(worker, Departure::Evicted(why)),
                 Output::Rewound(rewound) => {
+                    self.recorder.run.loss = None;
                     self.recorder.irreproducible(&rewound.reason);
                     self.recorder.event(Event::Rewound(rewound));
                 }
@@ -278,7 +284,7 @@ impl<'a> Driver<'a> {
     fn show_state(&mut self) {
         let frontier = self.engine.frontier();
         let (state, reason) = match (self.engine.coordinator.activity(), self.hold()) {
-            (Activity::Finished, _) => return self.ending = Some(Ending::Completed),
+            (Activity::Finished, _) => return self.try_to_complete(),
             (_, Some(why)) => (RunState::Paused, Some(why.to_owned())),
             (Activity::Held, None) => {
                 (RunState::Paused, Some(format!("it was asked to pause at step {frontier}")))

@@ -1,14 +1,12 @@
 //! A run's last acts: letting its workers go, and storing its model or a checkpoint.
 
-use std::{io, path::Path, thread, time::Duration};
+use std::{io, path::Path};
 
 use sha2::{Digest, Sha256};
 use shoal_protocol::{RunState, Time};
 use shoal_store::write_atomically;
 
 use super::{departures::Departure, driver::Driver};
-
-const RETRY: Duration = Duration::from_secs(1);
 
 pub enum Ending {
     Completed,
@@ -19,6 +17,21 @@ pub enum Ending {
 }
 
 impl Driver<'_> {
+    /// The run completes only once its model is stored. Until then it can still be stopped or downloaded.
+    pub fn try_to_complete(&mut self) {
+        if std::mem::replace(&mut self.tried_to_complete, true) {
+            return;
+        }
+        match self.store_models() {
+            Ok(()) => self.ending = Some(Ending::Completed),
+            Err(error) => {
+                let reason =
+                    format!("its model cannot be stored ({}); it completes when it can", error.kind());
+                self.recorder.set_state(RunState::Paused, Some(reason));
+            }
+        }
+    }
+
     pub fn end(mut self, ending: Ending) {
         let (state, reason, farewell) = match ending {
             Ending::Completed => (RunState::Completed, None, "the run has completed"),
@@ -30,21 +43,11 @@ impl Driver<'_> {
         };
         self.let_go(|| Departure::RunEnded(farewell.to_owned()));
         self.settle_checkpoints();
-        while let Err(error) = self.store_models() {
-            // Only a completed run is worth waiting for; a stop may be the user's way to free the disk.
-            if state != RunState::Completed {
-                self.recorder.warn(format!("the model was not stored: {error}"));
-                break;
-            }
-            if self.control.closing.is_cancelled() {
-                return;
-            }
-            self.recorder.set_state(
-                RunState::Paused,
-                Some(format!("its model cannot be stored ({error}); it keeps trying")),
-            );
-            self.recorder.publish();
-            thread::sleep(RETRY);
+        if state != RunState::Completed
+            && let Err(error) = self.store_models()
+        {
+            // A stop may be the user's way to free the disk, so it does not wait for space.
+            self.recorder.warn(format!("the model was not stored: {error}"));
         }
         (self.recorder.run.bytes, self.recorder.run.finished_at) = (self.folder.bytes(), Some(Time::now()));
         self.recorder.set_state(state, reason);

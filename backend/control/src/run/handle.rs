@@ -131,7 +131,7 @@ impl RunHandle {
         answer.await.map_err(|_| self.gone())?
     }
 
-    /// Like `call`, for a command whose effect must outlive a crash once it has been acknowledged.
+    /// Like `call`, for a command whose effect should outlive a crash. It does not wait out a locked database.
     async fn steer<T: Send + 'static>(
         &self,
         command: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
@@ -184,9 +184,10 @@ impl RunHandle {
             .call(|driver| Ok((driver.request_checkpoint()?, driver.control.store.journal.clone())))
             .await?;
         let checkpoint = written.await.map_err(|_| self.gone())?.map_err(Error::Checkpoint)?;
-        journal.catch_up().await;
-        journal.trouble().map_or(Ok(checkpoint), |trouble| {
-            Err(Error::Checkpoint(format!("it will count once the history can be written ({trouble})")))
+        journal.catch_up().await.then_some(checkpoint).ok_or_else(|| {
+            Error::Checkpoint(
+                "the database is locked or slow; the checkpoint counts once that is over".to_owned(),
+            )
         })
     }
 

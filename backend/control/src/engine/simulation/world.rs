@@ -24,6 +24,7 @@ pub const TIMERS: Timers = Timers {
     steal: Duration::from_millis(200),
     answer: Duration::from_secs(20),
     launch: Duration::from_secs(10),
+    prepare: Duration::from_secs(10),
     first_step: Duration::from_secs(2),
 };
 
