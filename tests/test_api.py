@@ -211,6 +211,7 @@ def test_a_second_server_on_one_state_folder_is_refused(lab):
 
 def test_a_token_is_made_once_kept_private_and_put_in_the_link(lab, tmp_path):
     tokens = []
+    (tmp_path / "own").mkdir(0o755)
     for _ in range(2):
         with start(lab, "--state-dir", tmp_path / "own", SHOAL_TOKEN="") as server:
             url, token = re.search(r"(http://\S+)/#token=(\w+)", server.stdout.readline()).groups()

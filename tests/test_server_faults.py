@@ -312,3 +312,24 @@ def test_a_checkpoint_is_written_once_and_a_request_under_a_lock_is_refused(lab)
         run.call("POST", "resume", {"until_step": 20})
         for _ in range(2):
             assert lab.http.post(f"{run.path}/checkpoints").status_code == 503
+
+
+@pytest.mark.parametrize("provider", ["process", "manual"])
+def test_a_stop_right_after_a_crash_keeps_every_step_if_there_are_workers(serve, provider):
+    lab = serve(RARE_CHECKPOINTS)
+    run = lab.train(1, provider, pause_at_step=0)
+    by_hand = lab.worker(run)
+    crawl_past(run, 15)
+    steps = len(run.items("steps"))
+    lab.stop(signal.SIGKILL)
+    by_hand.kill()
+    lab.start()
+    if provider == "manual":
+        run.until(lambda view: "only after repeating steps 1 to" in view["reason"], "the warning")
+        stopped = run.call("POST", "stop")
+        assert (stopped["step"], stopped["loss"], run.items("steps")) == (0, None, []) and stopped["warnings"]
+    else:
+        run.call("POST", "stop")
+        stopped = run.until_state("stopped")
+        assert stopped["step"] >= steps and stopped["reproducible"]
+        assert stopped["weights_sha256"] == lab.train(max_steps=stopped["step"]).finish()["weights_sha256"]

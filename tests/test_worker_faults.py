@@ -36,7 +36,7 @@ def test_a_run_that_loses_every_worker_waits_and_then_finishes(lab, calm):
     for worker in first:
         worker.kill()
     view = run.until(lambda view: view["world_size"] == 0, "an empty group")
-    assert view["state"] == "waiting" and "0 of the 1 workers" in view["reason"] and "add a worker" in view["reason"]
+    assert view["state"] == "waiting" and "has no workers" in view["reason"] and "add a worker" in view["reason"]
     empty = run.items("snapshots")[-1]
     assert (empty["members"], empty["scaled_lr"], empty["averaging_factor"]) == ([], 0, 0)
     run.call("POST", "workers", {"provider": "process"})
@@ -68,7 +68,7 @@ def test_a_worker_that_thaws_before_its_eviction_gets_shards_again(serve, calm):
     run.until_state("paused")
     os.kill(run.workers()[0]["pid"], signal.SIGSTOP)
     run.advance(50)
-    assert run.workers()[0]["parameter_version"] < 10
+    assert run.until_worker(1, "active", "it is late")["parameter_version"] < 10
     os.kill(run.workers()[0]["pid"], signal.SIGCONT)
     until(lambda: run.workers()[0]["parameter_version"] >= 10, "the late answer")
     assert outcome(run) == calm
@@ -81,6 +81,9 @@ def test_a_frozen_process_is_killed_and_replaced_even_when_it_was_the_only_worke
     run.until_state("paused")
     (frozen,) = lab.children()
     frozen.suspend()
+    run.call("POST", "resume")
+    run.until_worker(1, "failed")
+    assert any("no member has answered" in (event["reason"] or "") for event in run.items("events", types="state"))
     assert outcome(run) == calm
     assert [worker["state"] for worker in run.workers()] == ["failed", "removed"]
     until(lambda: not frozen.is_running(), "the frozen process to be gone")

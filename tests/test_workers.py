@@ -180,3 +180,14 @@ def test_a_worker_whose_download_keeps_breaking_gives_up_in_good_time(lab):
     worker = lab.worker(run, "--reconnect", "1s")
     assert "gave up reconnecting" in worker.communicate()[0] and worker.returncode == 1
     assert 1 <= len(run.workers()) <= 7
+
+
+def test_a_damaged_cache_is_fetched_again(lab, calm):
+    assert lab.worker(lab.train(1, "manual", epochs=1)).wait() == 0
+    for path in (lab.folder / "cache").iterdir():
+        with path.open("r+b") as cached:
+            cached.seek(1000)
+            cached.write(bytes(4))
+    run = lab.train(1, "manual")
+    lab.worker(run)
+    assert outcome(run) == calm

@@ -20,7 +20,7 @@ impl<T: DeserializeOwned + Send, S: Sync + Send> FromRequestParts<S> for Path<T>
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
         let unknown =
-            |refusal| Problem::new(StatusCode::NOT_FOUND, format!("nothing has such an id: {refusal}"));
+            |_| Problem::new(StatusCode::NOT_FOUND, format!("{} holds a malformed id", parts.uri.path()));
         path.map(|path| Self(path.0)).map_err(unknown)
     }
 }

@@ -64,7 +64,12 @@ impl From<Error> for Problem {
             Error::Unreadable(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Error::TooManyRuns(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Closing | Error::Checkpoint(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Error::Store(ref store) if store.is_busy() => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Store(ref store) if store.is_busy() => {
+                return Self::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the database is locked or busy; try again shortly",
+                );
+            }
             Error::LowDisk { .. } => StatusCode::INSUFFICIENT_STORAGE,
             Error::Store(ref store) if store.is_disk_full() => StatusCode::INSUFFICIENT_STORAGE,
             Error::Io(ref io) if io.kind() == io::ErrorKind::StorageFull => StatusCode::INSUFFICIENT_STORAGE,

@@ -77,6 +77,7 @@ impl fmt::Display for Wait {
                 f,
                 "{have} of {expected} workers have joined; the first step waits up to {at_most:?} for the others"
             ),
+            Self::TooFew { need: 1, .. } => write!(f, "the group has no workers"),
             Self::TooFew { have, need } => {
                 write!(f, "the group has {have} of the {need} workers that it needs (workers.min)")
             }

@@ -79,6 +79,18 @@ impl Coordinator {
         self.advance(now);
     }
 
+    /// It has been late for a whole heartbeat, and so is worth telling a person about.
+    pub fn is_overdue(&self, worker: WorkerId) -> bool {
+        self.peers
+            .get(&worker)
+            .and_then(|peer| peer.late_for)
+            .is_some_and(|late| late > self.config.timers.heartbeat)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.group.members().all(|member| self.is_overdue(member))
+    }
+
     fn staying(&self) -> impl Iterator<Item = WorkerId> {
         self.peers.iter().filter(|(_, peer)| peer.phase != Phase::Leaving).map(|(worker, _)| *worker)
     }

@@ -31,12 +31,34 @@ impl Classes {
         Ok(code.to_le_bytes())
     }
 
+    /// Signs that the column does not hold what the user thinks.
+    pub fn doubts(&self, rows: u64) -> Vec<String> {
+        let (mut doubts, count) = (Vec::new(), self.dictionary.len());
+        let (numbers, words): (Vec<_>, Vec<_>) =
+            self.dictionary.iter().partition(|class| class.parse::<i64>().is_ok());
+        if let ([_, ..], [word, ..]) = (&numbers[..], &words[..]) {
+            doubts.push(format!("the classes mix numbers with words such as {word:?}"));
+        }
+        let mut folded = HashMap::new();
+        if let Some((first, second)) =
+            words.iter().find_map(|word| Some((folded.insert(word.to_lowercase(), word)?, word)))
+        {
+            doubts.push(format!("{first:?} and {second:?} are different classes"));
+        }
+        if count > 2 && count as u64 > rows / 2 {
+            doubts.push(format!(
+                "{rows} rows have {count} classes; check that `target` is not a quantity or an id"
+            ));
+        }
+        doubts
+    }
+
     pub fn into_column(self, name: &str) -> Result<Column, String> {
         match &self.dictionary[..] {
             [] => Err("the file has no rows".to_owned()),
-            [only] => {
-                Err(format!("every row of {name:?} has the class {only:?}; a classifier needs two or more"))
-            }
+            [only] => Err(format!(
+                "every row of {name:?} has the class {only:?}; a classifier needs two or more, so check `target`"
+            )),
             _ => Ok(Column { name: name.to_owned(), kind: Kind::Category { dictionary: self.dictionary } }),
         }
     }

@@ -91,6 +91,26 @@ fn quoted(cell: &str) -> String {
     format!("{start:?}{}", if start.len() < cell.len() { "…" } else { "" })
 }
 
+/// pandas gives the names 0, 1, 2 and so on to columns that have none.
+fn counts_up<'a>(names: impl Iterator<Item = &'a String>) -> bool {
+    let places: Option<Vec<usize>> =
+        names.filter(|name| !name.is_empty()).map(|name| name.parse().ok()).collect();
+    places.is_some_and(|places| places.len() > 1 && places.iter().copied().eq(0..places.len()))
+}
+
+/// Gives a warning if the first line could also be a row of data.
+fn check_not_data(names: &[String], target: usize) -> Result<Option<String>, String> {
+    let features =
+        || names.iter().enumerate().filter(move |(index, _)| *index != target).map(|(_, name)| name);
+    if !features().all(|name| name.is_empty() || name.parse::<f64>().is_ok()) {
+        Ok(None)
+    } else if counts_up(features()) {
+        Ok(Some("the first line counts up from 0, and was taken for a header".to_owned()))
+    } else {
+        Err("this is a row of numbers; the first line must be a header that names the columns".to_owned())
+    }
+}
+
 fn check_header(names: &[String]) -> Result<(), String> {
     let named: Vec<&String> = names.iter().filter(|name| !name.is_empty()).collect();
     if let [only] = named[..] {
@@ -101,13 +121,6 @@ fn check_header(names: &[String]) -> Result<(), String> {
     }
     if named.len() > MOST_FEATURES {
         return Err(format!("there are {} columns, and the limit is {MOST_FEATURES}", named.len()));
-    }
-    // pandas gives the names 0, 1, 2 and so on to columns that have none.
-    let counts_up = named.len() > 2 && named.iter().zip(0..).all(|(name, place)| name.parse() == Ok(place));
-    if !counts_up && named.iter().all(|name| name.parse::<f64>().is_ok()) {
-        return Err(
-            "this is a row of numbers; the first line must be a header that names the columns".to_owned()
-        );
     }
     let mut seen = HashSet::new();
     match named.into_iter().find(|name| !seen.insert(*name)) {
@@ -145,7 +158,10 @@ fn number(cell: &str) -> Result<[u8; 4], String> {
 fn class(cell: &str, classes: &mut Classes) -> Result<[u8; 4], String> {
     match cell.parse::<f64>() {
         _ if ["", "NA", "NaN", "nan"].contains(&cell) => {
-            Err("the row has no class; fill it in or remove the row".into())
+            Err(format!("the row has no class, only {cell:?}; fill it in or remove the row"))
+        }
+        _ if cell.contains(['\n', '\r']) => {
+            Err("the class runs over several lines; is a quote left open?".to_owned())
         }
         // One class, whether it was saved as 1, 1.0 or +1.
         Ok(whole) if whole.fract() == 0.0 && whole.abs() < 1e15 => classes.cell(&(whole as i64).to_string()),
@@ -168,7 +184,9 @@ pub fn convert(
     }
     let names: Vec<String> = rows.cells().map(str::to_owned).collect();
     check_header(&names).map_err(|problem| rows.fault(problem))?;
-    let target = find_target(&names, target).map_err(|problem| source.fault(problem))?;
+    let (by_default, target) =
+        (target.is_none(), find_target(&names, target).map_err(|problem| source.fault(problem))?);
+    let mut warnings = Vec::from_iter(check_not_data(&names, target).map_err(|problem| rows.fault(problem))?);
 
     let (mut classes, mut count, mut stored) = (Classes::default(), 0, Vec::new());
     while rows.advance()? {
@@ -186,12 +204,15 @@ pub fn convert(
                 stored.extend(
                     value.map_err(|problem| rows.fault(format!("column {}: {problem}", quoted(name))))?,
                 );
+            } else if by_default && index > target && !cell.is_empty() {
+                return Err(rows.fault("the last column has values but no name; name it, or give `target`"));
             }
         }
         writer.cells(&stored)?;
         count += 1;
     }
 
+    warnings.extend(classes.doubts(count));
     let named = names.iter().filter(|name| !name.is_empty());
     let mut columns: Vec<Column> =
         named.map(|name| Column { name: name.clone(), kind: Kind::Number }).collect();
@@ -199,8 +220,8 @@ pub fn convert(
     columns[place] = classes.into_column(&names[target]).map_err(|problem| source.fault(problem))?;
 
     let skipped = [(names.len() - columns.len()) as u64, rows.empty];
-    let warnings = (["columns with no name were ignored", "empty rows were skipped"].iter().zip(skipped))
+    let counts = (["columns with no name were ignored", "empty rows were skipped"].iter().zip(skipped))
         .filter(|(_, count)| *count > 0)
         .map(|(what, count)| format!("{what}: {count}"));
-    Ok((Schema { rows: count, columns, target: place }, warnings.collect()))
+    Ok((Schema { rows: count, columns, target: place }, warnings.into_iter().chain(counts).collect()))
 }

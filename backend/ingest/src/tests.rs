@@ -81,6 +81,9 @@ fn a_bad_table_is_refused_with_its_line_under_every_line_ending() {
         ("a;y\n1;0\n", "line 1: the header has one column"),
         ("a,a,y\n1,2,0\n", "line 1: two columns are named \"a\""),
         ("5,3,1\n1,2,0\n", "line 1: this is a row of numbers"),
+        ("5.1,3.5,setosa\n1,2,iris\n", "line 1: this is a row of numbers"),
+        ("a,y\n1,cat\n2,\"dog\n3,cat\n", "line 3: column \"y\": the class runs over several lines"),
+        ("a,b,\n1,0,cat\n3,1,dog\n", "line 2: the last column has values but no name"),
         ("a,y\n1,0\n\n\n2\n", "line 5: it has 1 cells"),
         ("a,y\n1,0\n2,1,3", "line 3: it has 3 cells"),
         ("a,y\n1,0\nx,1\n", "line 3: column \"a\": \"x\" is not a number"),
@@ -100,6 +103,20 @@ fn a_bad_table_is_refused_with_its_line_under_every_line_ending() {
         }
     }
     assert!(read(b"a,y\n1,caf\xe9\n", None, None).unwrap_err().contains("line 2: this is not UTF-8"));
+}
+
+#[test]
+fn a_doubtful_reading_comes_with_a_warning() {
+    let cases = [
+        ("0,1,y\n1,2,0\n3,4,1\n", "taken for a header"),
+        ("a,y\n1,0\n2,?\n", "words such as \"?\""),
+        ("a,y\n1,Cat\n2,cat\n", "\"Cat\" and \"cat\""),
+        ("a,y\n1,100\n2,250\n3,399\n", "3 rows have 3 classes"),
+    ];
+    for (text, expected) in cases {
+        let warnings = read(text.as_bytes(), None, None).unwrap().0.warnings;
+        assert!(matches!(&warnings[..], [warning] if warning.contains(expected)), "{text:?}: {warnings:?}");
+    }
 }
 
 #[test]

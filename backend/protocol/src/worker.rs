@@ -12,7 +12,7 @@ pub const MANUAL: &str = "manual";
 pub struct Worker {
     pub id: WorkerId,
     pub state: WorkerState,
-    /// Why it is pending, leaving or gone.
+    /// Why it is pending, late, leaving or gone.
     #[schema(required)]
     pub reason: Option<String>,
     pub provider: String,

@@ -1,9 +1,9 @@
 //! The state folder's layout, and the lock that keeps a second server out of it.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, BufWriter, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -24,6 +24,10 @@ impl Folder {
         let fault = |error| Error::File(root.to_owned(), error);
         let create = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(fault);
         create(root)?;
+        // A folder that holds other things, such as /tmp, is not Shoal's to close.
+        if fs::read_dir(root).map_err(fault)?.next().is_none() {
+            fs::set_permissions(root, Permissions::from_mode(0o700)).ok();
+        }
         let lock = File::create(root.join("shoal.lock")).map_err(fault)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse(root.to_owned()),

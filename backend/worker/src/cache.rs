@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Write},
     path::PathBuf,
     time::{Duration, SystemTime},
 };
@@ -38,8 +38,11 @@ impl Cache {
         }
         self.make_room(&needed).map_err(|error| self.fault(error))?;
         for file in needed {
-            let how =
-                if self.holds(file) { "found in the cache" } else { self.download(server, file).await? };
+            let how = if self.holds(file).await {
+                "found in the cache"
+            } else {
+                self.download(server, file).await?
+            };
             log.send(
                 FromWorker::Log(format!("data set {} ({}) {how}", file.id, ByteSize(file.bytes))).into(),
             );
@@ -56,12 +59,20 @@ impl Cache {
         Error::Cache(self.folder.clone(), error)
     }
 
-    /// Also marks it as used.
-    fn holds(&self, file: &DataFile) -> bool {
-        File::open(self.path(file)).is_ok_and(|held| {
-            held.set_modified(SystemTime::now()).ok();
-            held.metadata().is_ok_and(|about| about.len() == file.bytes)
-        })
+    /// Checks it against its hash, since one wrong byte would change the model unnoticed. Marks it as used.
+    async fn holds(&self, file: &DataFile) -> bool {
+        let (path, expected) = (self.path(file), file.sha256.clone());
+        let check = move || -> io::Result<bool> {
+            let (mut held, mut hash) = (BufReader::with_capacity(1 << 18, File::open(path)?), Sha256::new());
+            held.get_ref().set_modified(SystemTime::now()).ok();
+            while let chunk @ [_, ..] = held.fill_buf()? {
+                hash.update(chunk);
+                let length = chunk.len();
+                held.consume(length);
+            }
+            Ok(hex::encode(hash.finalize()) == expected)
+        };
+        matches!(tokio::task::spawn_blocking(check).await, Ok(Ok(true)))
     }
 
     async fn download(&self, server: &Server, file: &DataFile) -> Result<&'static str, Error> {

@@ -23,7 +23,7 @@ pub enum Error {
     Refused { status: u16, detail: String },
     #[error("gave up reconnecting after {0:?}: {1}")]
     GaveUp(Duration, Box<Error>),
-    #[error("the connection to the server was lost")]
+    #[error("the server is gone, or has evicted this worker")]
     Disconnected,
     #[error("the server expelled this worker: {0}")]
     Expelled(String),

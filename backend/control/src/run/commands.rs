@@ -6,7 +6,7 @@ use shoal_coordinator::Refusal;
 use shoal_protocol::{Device, MANUAL, Step, Worker, WorkerId, WorkerState, check_pace};
 use shoal_wire::Buffer;
 
-use super::{Which, departures::Departure, driver::Driver, ending::Ending, pools::PoolKey};
+use super::{Which, departures::Departure, driver::Driver, pools::PoolKey};
 use crate::Error;
 
 impl Driver<'_> {
@@ -40,9 +40,7 @@ impl Driver<'_> {
     }
 
     pub fn stop(&mut self) -> Result<(), Error> {
-        self.engine.rewind("it was stopped while repeating its steps since the checkpoint");
-        self.drain_outputs();
-        self.ending = Some(Ending::Stopped);
+        (self.stopping, self.recorder.intent.paused) = (true, true);
         Ok(())
     }
 
@@ -61,7 +59,7 @@ impl Driver<'_> {
         if pool.provider == MANUAL {
             let how = self.join_command();
             return Err(Error::Conflict(format!(
-                "Shoal does not start `{MANUAL}` workers; name a provider, or run `{how}`"
+                "Shoal does not start `{MANUAL}` workers; run `{how}`, or add a worker with another `provider`"
             )));
         }
         self.control.check_provider("provider", &pool.provider)?;

@@ -55,6 +55,7 @@ pub struct Driver<'a> {
     pub gradients: Pool,
     pub checkpoints: Checkpoints,
     pub ending: Option<Ending>,
+    pub stopping: bool,
     /// Since the last tick.
     pub tried_to_complete: bool,
     /// Why the disk or the database holds the run.
@@ -116,6 +117,7 @@ impl<'a> Driver<'a> {
             gradients: Pool::new(blueprint.network.parameters()),
             checkpoints: Checkpoints::new(past.checkpoints, now),
             ending: None,
+            stopping: false,
             tried_to_complete: false,
             low_disk: None,
             history_full: None,
@@ -188,6 +190,7 @@ impl<'a> Driver<'a> {
             self.sample_stats();
             self.recorder.save();
         }
+        self.show_overdue();
         self.save_logs();
     }
 
@@ -207,6 +210,9 @@ impl<'a> Driver<'a> {
         self.drain_outputs();
         if self.ending.is_some() {
             return;
+        }
+        if self.stopping {
+            self.try_to_stop();
         }
         self.staff();
         self.steer_engine();
@@ -283,7 +289,7 @@ impl<'a> Driver<'a> {
 
     fn show_state(&mut self) {
         let frontier = self.engine.frontier();
-        let (state, reason) = match (self.engine.coordinator.activity(), self.hold()) {
+        let (state, mut reason) = match (self.engine.coordinator.activity(), self.hold()) {
             (Activity::Finished, _) => return self.try_to_complete(),
             (_, Some(why)) => (RunState::Paused, Some(why.to_owned())),
             (Activity::Held, None) => {
@@ -292,12 +298,20 @@ impl<'a> Driver<'a> {
             (Activity::Waiting(wait), None) => {
                 (RunState::Waiting, Some(format!("{wait}; {}", self.staffing_outlook())))
             }
-            (Activity::Running, None) => {
-                let replay =
-                    || format!("repeating steps {} to {frontier} from a checkpoint", self.replay_from.next());
-                (RunState::Running, self.engine.is_replaying().then(replay))
-            }
+            (Activity::Running, None) if self.engine.coordinator.is_stalled() => (
+                RunState::Waiting,
+                Some("no member has answered in time; add a worker, or wait for their eviction".to_owned()),
+            ),
+            (Activity::Running, None) => (RunState::Running, None),
         };
+        if self.engine.is_replaying() {
+            let replay =
+                format!("repeating steps {} to {frontier} from a checkpoint", self.replay_from.next());
+            reason = Some(match reason {
+                Some(reason) => format!("{reason}; its model has every step only after {replay}"),
+                None => replay,
+            });
+        }
         if state == RunState::Running && self.recorder.run.state != state {
             // A paced run's first step does not wait, but it would be no faster if it did.
             let interval = self.recorder.run.max_steps_per_second.map_or(0.0, f64::recip);

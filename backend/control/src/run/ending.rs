@@ -17,6 +17,17 @@ pub enum Ending {
 }
 
 impl Driver<'_> {
+    /// A replay is finished first if there are workers for it, so that the model has every step.
+    pub fn try_to_stop(&mut self) {
+        let staffed =
+            self.headcount() >= self.recorder.run.spec.workers.min.max(1) && self.pools.given_up().is_none();
+        if !(self.engine.is_replaying() && staffed) {
+            self.engine.rewind("it was stopped with no workers to repeat its steps since the checkpoint");
+            self.drain_outputs();
+            self.ending = Some(Ending::Stopped);
+        }
+    }
+
     /// The run completes only once its model is stored. Until then it can still be stopped or downloaded.
     pub fn try_to_complete(&mut self) {
         if std::mem::replace(&mut self.tried_to_complete, true) {

@@ -120,6 +120,21 @@ impl Driver<'_> {
         self.roster.values_mut().filter_map(Entry::take_log).for_each(|log| self.recorder.record(log));
     }
 
+    pub fn show_overdue(&mut self) {
+        let active = self.roster.values().filter(|entry| entry.view.state == WorkerState::Active);
+        let changed = active.filter_map(|entry| {
+            let overdue = self.engine.coordinator.is_overdue(entry.view.id);
+            (overdue != entry.view.reason.is_some()).then_some((entry.view.id, overdue))
+        });
+        for (worker, overdue) in changed.collect::<Vec<_>>() {
+            self.show(
+                worker,
+                WorkerState::Active,
+                overdue.then_some("it is late, and gets no shards until it answers"),
+            );
+        }
+    }
+
     pub fn sample_stats(&mut self) {
         for entry in self.roster.values().filter(|entry| entry.view.state != WorkerState::Pending) {
             self.recorder.event(entry.sample());

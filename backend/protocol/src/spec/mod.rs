@@ -6,11 +6,18 @@ mod optimizer;
 mod tests;
 mod workers;
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::{
+    collections::HashMap,
+    fmt::{Debug, Display},
+    ops::RangeInclusive,
+};
 
 pub use model::*;
 pub use optimizer::*;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use utoipa::ToSchema;
 pub use workers::*;
 
@@ -34,9 +41,10 @@ impl Invalid {
 pub fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Invalid> {
     let whole = |problem: String| Invalid { field: None, problem };
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    let object: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(json)
+    // Checked first, because serde would also take an array for a struct.
+    serde_json::from_slice::<HashMap<String, IgnoredAny>>(json)
         .map_err(|error| whole(format!("the body is not a JSON object: {error}")))?;
-    serde_path_to_error::deserialize(serde_json::Value::Object(object)).map_err(|error| {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(|error| {
         match error.path().iter().next() {
             Some(_) => Invalid::new(&error.path().to_string(), error.inner()),
             None => whole(error.inner().to_string()),
@@ -129,15 +137,11 @@ pub fn check_pace(steps_per_second: Option<f64>) -> Result<(), Invalid> {
     steps_per_second.map_or(Ok(()), |pace| within("max_steps_per_second", pace, 0.001..=1e9))
 }
 
-pub fn within<T: PartialOrd + Display>(
-    field: &str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Result<(), Invalid> {
+pub fn within<T: PartialOrd + Debug>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Invalid> {
     if range.contains(&value) {
         return Ok(());
     }
-    Err(Invalid::new(field, format!("must be from {} to {}, not {value}", range.start(), range.end())))
+    Err(Invalid::new(field, format!("must be from {:?} to {:?}, not {value:?}", range.start(), range.end())))
 }
 
 fn at_most(field: &str, count: usize, limit: usize, things: &str) -> Result<(), Invalid> {

@@ -54,7 +54,14 @@ fn every_refusal_names_its_field() {
 
 #[test]
 fn a_body_that_is_no_object_is_refused_with_its_place() {
-    for body in ["", "[]", "{\"dataset\": \"a\",}", "{} {}", &"[".repeat(10_000)] {
+    for body in [
+        "",
+        "[]",
+        "{\"dataset\": \"a\",}",
+        "{} {}",
+        r#"{"dataset": "a", "dataset": "b"}"#,
+        &"[".repeat(10_000),
+    ] {
         let error = Spec::parse(body.as_bytes()).unwrap_err().to_string();
         assert!(error.contains("line 1"), "{error}");
     }
