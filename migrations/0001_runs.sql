@@ -25,6 +25,7 @@ CREATE TABLE steps (
     lr                 REAL NOT NULL,
     rows               INTEGER NOT NULL,
     world_size         INTEGER NOT NULL,
+    staleness          INTEGER NOT NULL,
     samples_per_second REAL NOT NULL,
     PRIMARY KEY (run, step)
 ) STRICT, WITHOUT ROWID;

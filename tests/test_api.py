@@ -1,12 +1,15 @@
 """The REST API's shapes, its refusals, and its guards."""
 
 import gzip
+import os
 import re
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from websockets.exceptions import InvalidStatus
 
@@ -231,3 +234,13 @@ def test_a_bad_configuration_is_refused_by_its_key(lab, tmp_path, config, cause)
     (tmp_path / "bad.toml").write_text(config)
     server = start(lab, "--state-dir", tmp_path / "own", "--config", tmp_path / "bad.toml")
     assert cause in server.communicate()[1] and server.returncode == 1
+
+
+def test_the_hardware_is_what_the_server_may_use(lab):
+    hardware = lab.call("GET", "/hardware")
+    assert 0 < hardware["available_memory_bytes"] <= hardware["memory_bytes"] <= psutil.virtual_memory().total
+    assert set(hardware["simd"]) <= {"neon", *Path("/proc/cpuinfo").read_text().split()}
+    assert len(hardware["caches"]) == len(list(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")))
+    for thread in psutil.Process(lab.process.pid).threads():
+        os.sched_setaffinity(thread.id, [min(os.sched_getaffinity(0))])
+    assert lab.call("GET", "/hardware")["cores"] == 1 <= hardware["cores"]

@@ -91,6 +91,7 @@ def enter(namespace):
 def test_a_worker_that_is_cut_off_for_30_seconds_comes_back(other_host, serve, calm):
     inside, address = other_host
     lab = serve(host=address)
+    assert "served without TLS" in lab.log()
     run = lab.train(1, max_steps_per_second=10)
     worker = lab.worker(run, prefix=inside)
     run.until_size(2)

@@ -124,7 +124,7 @@ def test_a_run_that_need_not_be_reproducible_pushes_one_sum_and_says_so(lab, cal
 
 def test_workers_beyond_the_shards_are_spares(lab):
     run = lab.train(3, shards=2, epochs=1)
-    run.finish()
+    assert "more workers than `shards` (2)" in run.finish()["warnings"][0]
     last = run.items("snapshots")[-1]
     assert [(share["start"], share["end"]) for share in last["shard_assignment"]] == [(0, 1), (1, 2), (2, 2)]
     assert (last["members"], last["scaled_lr"], last["averaging_factor"]) == ([1, 2, 3], 0.001, 1 / 3)

@@ -1,6 +1,7 @@
 """Adding, removing and looking at workers, and those that are started by hand."""
 
 import os
+import resource
 import shutil
 import signal
 
@@ -191,3 +192,19 @@ def test_a_damaged_cache_is_fetched_again(lab, calm):
     run = lab.train(1, "manual")
     lab.worker(run)
     assert outcome(run) == calm
+
+
+def test_64_worker_processes_all_compute_under_a_soft_limit_of_1024_files(serve):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        lab = serve()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    spec = {"shards": 64, "batch_size": 128, "epochs": 10}
+    run = lab.train(64, "process", pause_at_step=0, **spec)
+    run.until_size(64)
+    assert run.finish()["weights_sha256"] == lab.train(1, **spec).finish()["weights_sha256"]
+    assert [(worker["state"], worker["stats"]["samples_processed"] > 0) for worker in run.workers()] == [
+        ("removed", True)
+    ] * 64

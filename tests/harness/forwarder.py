@@ -1,4 +1,4 @@
-"""A port forwarder on loopback, which can also stall a download or alter what a worker sends."""
+"""A port forwarder on loopback, which counts bytes, and can stall a download or alter what a worker sends."""
 
 import contextlib
 import socket
@@ -20,6 +20,8 @@ class Forwarder:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self.requests: list[bytes] = []
+        # What workers have sent on their links and heartbeat links, a chunk at a time.
+        self.pushed: list[int] = []
         self.downloads_flow = threading.Event()
         self.downloads_flow.set()
 
@@ -46,18 +48,19 @@ class Forwarder:
             if b"/file " in head:
                 self.downloads_flow.wait()
             far.sendall(head)
-            back = threading.Thread(target=self._copy, args=(far, near), daemon=True)
+            back = threading.Thread(target=self._copy, args=(far, near, []), daemon=True)
             back.start()
             if self.tamper and b"/link?" in head:
                 with near.makefile("rb") as frames:
                     self._copy_frames(frames, far, self.tamper)
-            self._copy(near, far)
+            self._copy(near, far, self.pushed)
             back.join()
 
     @staticmethod
-    def _copy(source: socket.socket, sink: socket.socket) -> None:
+    def _copy(source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
         with contextlib.suppress(OSError):
             while chunk := source.recv(1 << 16):
+                sizes.append(len(chunk))
                 sink.sendall(chunk)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)

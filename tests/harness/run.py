@@ -70,11 +70,11 @@ class Run:
     def finish(self, patience: float = PATIENCE) -> Json:
         """Lifts any pause and pace, and checks that the run completes with each step once."""
         self.server.http.put(f"{self.path}/pace", json={"max_steps_per_second": None})
-        self.server.http.post(f"{self.path}/resume", json={"until_step": self.view()["total_steps"]})
+        self.server.http.post(f"{self.path}/resume", json={"until_step": 2**53})
         view = until(lambda: ((view := self.view(wait=5))["state"] in ENDED and view) or None, "the end", 0, patience)
         assert view["state"] == "completed", view
         steps = self.items("steps")
-        assert [step["step"] for step in steps] == list(range(1, view["total_steps"] + 1))
+        assert [step["step"] for step in steps] == list(range(1, (view["total_steps"] or view["step"]) + 1))
         assert sum(step["rows"] for step in steps) == view["samples_seen"]
         return view
 

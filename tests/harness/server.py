@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import ssl
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,8 @@ class Server:
     def __init__(self, folder: Path, config: str = "", program: Path | None = None, host: str = "127.0.0.1") -> None:
         self.folder, self.config, self.program = folder, config, program or binary()
         self.state, self.address, self.token = folder / "state", f"{host}:0", TOKEN
+        self.flags: list[str | Path] = []
+        self.trust: ssl.SSLContext | bool = True
         self.by_hand: list[subprocess.Popen[str]] = []
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -44,15 +47,21 @@ class Server:
         options = ["--listen", self.address, "--state-dir", self.state, "--config", self.folder / "shoal.toml"]
         with (self.folder / "server.log").open("a") as log:
             self.process = subprocess.Popen(
-                [self.program, "serve", *map(str, options)], env=self.env, stdout=subprocess.PIPE, stderr=log, text=True
+                [self.program, "serve", *map(str, options), *self.flags],
+                env=self.env,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
             )
         assert self.process.stdout
         with self.process.stdout as output:
-            link = re.search(r"http://([^/]+)/", output.readline())
+            link = re.search(r"https?://([^/]+)", output.readline())
         assert link, self.log()
-        self.address, self.url = link[1], f"http://{link[1]}"
+        self.address, self.url = link[1], link[0]
         self.headers = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx.Client(base_url=f"{self.url}/api/v1", headers=self.headers, timeout=PATIENCE, trust_env=False)
+        self.http = httpx.Client(
+            base_url=f"{self.url}/api/v1", headers=self.headers, timeout=PATIENCE, trust_env=False, verify=self.trust
+        )
         return self
 
     @property
@@ -106,7 +115,7 @@ class Server:
 
     def subscribe(self, path: str, **options: Any) -> ClientConnection:
         options = {"additional_headers": self.headers} | options
-        stream: ClientConnection = connect(f"ws://{self.address}/api/v1{path}", proxy=None, **options)
+        stream: ClientConnection = connect(f"ws{self.url.removeprefix('http')}/api/v1{path}", proxy=None, **options)
         return stream
 
     def worker(self, run: Run, *flags: str, url: str = "", prefix: Sequence[str] = ()) -> subprocess.Popen[str]:

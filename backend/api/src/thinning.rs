@@ -10,11 +10,12 @@ pub struct Thinning {
     held: Option<(LogEntry, Time)>,
 }
 
-/// The later step, with the rows of both, their mean loss, and their speed together.
+/// The later step, with the rows of both, their mean loss, the worse staleness, and their speed together.
 fn merged(earlier: &StepReport, later: &StepReport) -> StepReport {
     let [a, b] = [earlier, later].map(|step| step.rows as f64);
     StepReport {
         rows: earlier.rows + later.rows,
+        staleness: earlier.staleness.max(later.staleness),
         loss: (earlier.loss * a + later.loss * b) / (a + b),
         samples_per_second: (a + b) / (a / earlier.samples_per_second + b / later.samples_per_second),
         ..*later

@@ -7,7 +7,10 @@ use shoal_control::{Control, Created, Source, Upload};
 use shoal_protocol::{DatasetId, Run, Spec};
 use shoal_store::Paging;
 
-use crate::serve::{IfTaken, Options, Server};
+use crate::{
+    listener::IfTaken,
+    serve::{Options, Server},
+};
 
 const TRAINING: &[u8] = include_bytes!("../data/digits-training.csv.gz");
 const VALIDATION: &[u8] = include_bytes!("../data/digits-validation.csv.gz");

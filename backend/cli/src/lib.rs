@@ -1,6 +1,7 @@
 //! The `shoal` command, and the wiring of everything below it.
 
 mod demo;
+mod listener;
 mod serve;
 mod signals;
 mod worker;

@@ -1,34 +1,28 @@
 //! `shoal serve`: opens the state folder, wires the providers, and serves until it is told to stop.
 
 use std::{
-    fs, io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, bail};
-use axum::serve::ListenerExt;
-use rustix::{
-    net::sockopt,
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shoal_control::{Control, Provider, Providers, Settings};
 use shoal_providers::{Processes, Threads};
 use shoal_store::{Folder, Store, write_atomically};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::timeout,
+use shoal_wire::tls;
+use tokio::time::timeout;
+
+use crate::{
+    listener::{self, IfTaken},
+    signals::StopSignals,
+    token_from_environment,
 };
 
-use crate::{signals::StopSignals, token_from_environment};
-
-const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 /// How long a shutdown may take to checkpoint the runs and write their history.
 const SHUTDOWN: Duration = Duration::from_secs(25);
-/// How long a connection is idle before it is probed.
-const DEAD_PEER: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,13 +35,12 @@ pub struct Options {
     /// A TOML file of timeouts and limits
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-}
-
-/// What to do when no address was given and the default one is taken.
-#[derive(PartialEq)]
-pub enum IfTaken {
-    Fail,
-    PickAnother,
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 pub struct Server {
@@ -76,8 +69,22 @@ impl Server {
         let root = options.state_dir.or_else(|| Some(dirs::data_dir()?.join("shoal")));
         let folder = Folder::open(&root.context("this user has no data folder; give --state-dir")?)?;
         let token = token(&folder)?;
-        let listener = listen(options.listen.as_deref(), if_taken).await?;
-        let url = format!("http://{}", dialable(listener.local_addr()?));
+        let pair = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
+        let tls = pair.map(|(chain, key)| tls::server(chain, key)).transpose()?;
+        // Children get a copy, since the file may be renewed while this server still presents the old one.
+        let ca = pair.map(|(chain, _)| {
+            let copy = folder.scratch().join("certificate.pem");
+            fs::copy(chain, &copy).map(|_| copy)
+        });
+        let listener = listener::listen(options.listen.as_deref(), if_taken).await?;
+        let address = listener.local_addr()?;
+        if tls.is_none() && !address.ip().is_loopback() {
+            tracing::warn!(
+                "{address} is served without TLS, so the token and the data cross the network unencrypted; give --tls-cert and --tls-key"
+            );
+        }
+        let url =
+            format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener::dialable(address));
         // Each worker process takes several descriptors, and the usual soft limit is 1,024.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
@@ -86,6 +93,7 @@ impl Server {
         let processes = Processes {
             program: std::env::current_exe()?,
             url: url.clone(),
+            ca: ca.transpose()?,
             token: token.clone(),
             datasets: datasets.clone(),
         };
@@ -93,10 +101,9 @@ impl Server {
             ("process".to_owned(), Arc::new(processes) as Arc<dyn Provider>),
             ("thread".to_owned(), Arc::new(Threads { datasets })),
         ]);
-        let patience = DEAD_PEER + settings.timeouts.eviction.max(settings.timeouts.subscriber);
+        let patience = settings.timeouts.eviction.max(settings.timeouts.subscriber);
         let control = Control::start(Store::open(folder).await?, settings, providers).await?;
-        let listener = listener.tap_io(move |socket| tune(socket, patience).unwrap_or_default());
-        tokio::spawn(axum::serve(listener, shoal_api::router(control.clone(), &token)).into_future());
+        listener::serve(listener, tls, patience, shoal_api::router(control.clone(), &token));
         Ok(Self { control, url, token, signals })
     }
 
@@ -143,43 +150,4 @@ fn token(folder: &Folder) -> anyhow::Result<String> {
     let token = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     anyhow::ensure!(!token.trim().is_empty(), "{} is empty; delete it to get a new token", path.display());
     Ok(token.trim().to_owned())
-}
-
-async fn listen(address: Option<&str>, if_taken: IfTaken) -> anyhow::Result<TcpListener> {
-    let wanted = address.unwrap_or(DEFAULT_ADDRESS);
-    let listener = match TcpListener::bind(wanted).await {
-        Err(error)
-            if error.kind() == io::ErrorKind::AddrInUse
-                && address.is_none()
-                && if_taken == IfTaken::PickAnother =>
-        {
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await
-        }
-        outcome => outcome,
-    };
-    listener.with_context(|| format!("cannot listen on {wanted} (--listen)"))
-}
-
-/// Has the kernel drop a connection whose peer has vanished, or has taken no data for `patience`.
-fn tune(socket: &TcpStream, patience: Duration) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    sockopt::set_socket_keepalive(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, DEAD_PEER)?;
-    sockopt::set_tcp_keepintvl(socket, DEAD_PEER / 3)?;
-    sockopt::set_tcp_keepcnt(socket, patience.div_duration_f32(DEAD_PEER / 3).min(127.0) as u32)?;
-    #[cfg(target_os = "linux")]
-    sockopt::set_tcp_user_timeout(socket, patience.as_millis().min(i32::MAX as u128) as u32)?;
-    Ok(())
-}
-
-/// An address on which this machine reaches a listener.
-fn dialable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }

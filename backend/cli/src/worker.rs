@@ -27,6 +27,9 @@ pub struct Options {
     /// What to compute on
     #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
     device: String,
+    /// PEM certificates to trust for https://, in place of the system's: an authority's, or the server's own
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// Where data sets are cached [default: `shoal` in the user's cache folder]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
@@ -46,7 +49,11 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
-    ensure!(options.join.scheme() == "http", "--join must start with http://");
+    ensure!(["http", "https"].contains(&options.join.scheme()), "--join must start with http:// or https://");
+    ensure!(
+        options.ca.is_none() || options.join.scheme() == "https",
+        "--ca needs an https:// address for --join"
+    );
     let token = token_from_environment()?.context("set SHOAL_TOKEN to the server's token")?;
     let data = match options.shared_data {
         Some(folder) => Data::Shared(folder),
@@ -57,7 +64,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         }
     };
     let worker = Remote {
-        server: Server::new(options.join, token),
+        server: Server::new(options.join, token, options.ca.as_deref())?,
         run: options.run,
         worker: options.launched_as.map(WorkerId),
         data,

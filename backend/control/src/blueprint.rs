@@ -12,6 +12,7 @@ use crate::{Control, Error};
 pub struct Blueprint {
     pub network: Network,
     pub schedule: Schedule,
+    largest_batch: u64,
     pub training: DataFile,
     pub validation: Option<DataFile>,
 }
@@ -28,7 +29,13 @@ impl Control {
             validation = Some(file);
         }
         let network = Network::new(&spec.model, encoder.features(), encoder.classes().len());
-        Ok(Blueprint { network, schedule: Schedule::new(spec, rows, validation_rows), training, validation })
+        Ok(Blueprint {
+            network,
+            largest_batch: rows.max(validation_rows).min(spec.largest_batch().into()),
+            schedule: Schedule::new(spec, rows, validation_rows),
+            training,
+            validation,
+        })
     }
 
     async fn open_dataset(&self, field: &str, id: &DatasetId) -> Result<(DataFile, Table), Error> {
@@ -43,7 +50,7 @@ impl Blueprint {
     /// Refuses a run that would not fit with `workers` on this machine.
     pub fn check_memory(&self, spec: &Spec, workers: u32) -> Result<(), Invalid> {
         // The old, new and best weights, the optimizer's state, and a checkpoint's copy of them.
-        let vectors = 5 + 2 * Optimizer::vectors(&spec.optimizer) as u64;
+        let vectors = 5 + 2 * Optimizer::vectors(&spec.optimizer.rule) as u64;
         self.fits("model", vectors * 4 * self.network.parameters() as u64, workers)
     }
 
@@ -52,9 +59,7 @@ impl Blueprint {
     }
 
     fn fits(&self, field: &str, server: u64, workers: u32) -> Result<(), Invalid> {
-        let Schedule { rows, validation_rows, batch_size, .. } = self.schedule;
-        let batch = rows.max(validation_rows).min(batch_size.into());
-        let worker = Workspace::worker_bytes(&self.network, batch as usize);
+        let worker = Workspace::worker_bytes(&self.network, self.largest_batch as usize);
         let needed = ByteSize(worker.saturating_mul(workers.into()).saturating_add(server));
         let available = ByteSize(shoal_hardware::available_memory());
         if needed <= available {

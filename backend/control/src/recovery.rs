@@ -47,9 +47,7 @@ impl Control {
         {
             past.version = last.version;
             if last.world_size > 0 {
-                let spec = &recorder.run.spec;
-                let empty =
-                    Group::new(last.version, spec.shards, spec.optimizer.lr()).restarted(recorder.run.step);
+                let empty = Group::restarted(last.version, recorder.run.step);
                 past.version = empty.version;
                 recorder.event(Event::Snapshot(empty));
             }

@@ -54,7 +54,8 @@ impl Control {
 
         let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
         let intent = Intent { pools, paused: false, pause_at: spec.pause_at_step, fingerprint };
-        let stored = self.store.add_run(unstarted(id, spec, blueprint.schedule.total_steps), intent).await?;
+        let stored =
+            self.store.add_run(unstarted(id, spec, blueprint.schedule.total_steps()), intent).await?;
         let key = stored.key;
         match run::spawn(&self, stored, blueprint, Past::default()) {
             Ok(handle) => Ok(Created::New(handle.view())),
@@ -184,7 +185,7 @@ impl Control {
     }
 }
 
-fn unstarted(id: RunId, spec: Spec, total_steps: Step) -> Run {
+fn unstarted(id: RunId, spec: Spec, total_steps: Option<Step>) -> Run {
     Run {
         id,
         name: spec.name.clone(),
@@ -202,7 +203,8 @@ fn unstarted(id: RunId, spec: Spec, total_steps: Step) -> Run {
         loss: None,
         world_size: 0,
         max_steps_per_second: spec.max_steps_per_second,
-        reproducible: spec.reproducible,
+        // Until `run::spawn` has said why it is not.
+        reproducible: true,
         weights_sha256: None,
         validation: None,
         best_validation: None,

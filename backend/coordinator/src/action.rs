@@ -2,12 +2,14 @@
 
 use std::{fmt, time::Duration};
 
-use shoal_protocol::{EpochSnapshot, Plan, Position, ShardRange, Task, WorkerId};
+use shoal_protocol::{EpochSnapshot, Plan, Position, ShardRange, Stamp, Task, WorkerId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// The parameter server should drop what it holds, and expect this round's pieces.
+    /// The parameter server should expect this round's pieces.
     Open(Plan),
+    /// The round will never be committed, and whatever still comes for it is refused.
+    Close(Stamp),
     Assign(WorkerId, Task),
     Commit(Commit),
     Snapshot(EpochSnapshot),
@@ -22,7 +24,8 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Commit {
     pub plan: Plan,
-    pub lr: f64,
+    /// What the gradient is multiplied by, to keep it within `clip_norm`.
+    pub clip: f64,
     pub world_size: u32,
     /// Where the run is once this is applied.
     pub position: Position,

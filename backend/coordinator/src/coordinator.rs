@@ -5,15 +5,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_protocol::{Incarnation, Position, Stamp, Step, Summation, WorkerId};
+use shoal_protocol::{GroupVersion, Incarnation, OptimizerSpec, Position, Stamp, Step, Summation, WorkerId};
 
-use crate::{Action, Activity, Group, Schedule, Timers, Wait, peer::Peer, round::Round, timing::StepTimes};
+use crate::{
+    Action, Activity, Group, Schedule, Timers, Wait, peer::Peer, relaxed::Relaxed, round::Round,
+    timing::StepTimes,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub incarnation: Incarnation,
     pub schedule: Schedule,
+    /// Under linear scaling a step may have fewer shards than this.
     pub summation: Summation,
+    /// The one whose rate is scheduled, and the one on the server. They differ only under `local`.
+    pub optimizer: OptimizerSpec,
+    pub server_optimizer: OptimizerSpec,
     pub min_workers: u32,
     pub max_workers: u32,
     pub timers: Timers,
@@ -31,7 +38,9 @@ pub struct Coordinator {
     /// Rows done of the validation that is due.
     pub(crate) validated: u64,
     pub(crate) stamp: Stamp,
+    /// The round that the members share: a step in lockstep, or a validation batch.
     pub(crate) round: Option<Round>,
+    pub(crate) relaxed: Relaxed,
     pub(crate) diverged: bool,
     pub(crate) step_times: StepTimes,
     pub(crate) actions: VecDeque<Action>,
@@ -41,14 +50,28 @@ pub struct Coordinator {
     /// The least time between two steps' starts, and when the latest was due to start.
     interval: Duration,
     latest_start: Option<Instant>,
+    /// When a step that the pace is holding back may start.
+    turn: Option<Instant>,
     next_check: Instant,
 }
 
 impl Coordinator {
-    pub fn new(config: Config, group: Group, position: Position, now: Instant) -> Self {
+    /// Its first snapshot follows `version`.
+    pub fn new(
+        config: Config,
+        version: GroupVersion,
+        position: Position,
+        unfinished: &[u64],
+        now: Instant,
+    ) -> Self {
         Self {
             config,
-            group,
+            group: Group::new(
+                version,
+                config.summation.shards,
+                config.optimizer.lr(),
+                config.schedule.scaling,
+            ),
             peers: BTreeMap::new(),
             arrivals: Vec::new(),
             departures: Vec::new(),
@@ -56,6 +79,7 @@ impl Coordinator {
             validated: 0,
             stamp: Stamp { incarnation: config.incarnation, round: 0 },
             round: None,
+            relaxed: Relaxed::new(&config.schedule, position.offset, unfinished),
             diverged: false,
             step_times: StepTimes::default(),
             actions: VecDeque::new(),
@@ -63,6 +87,7 @@ impl Coordinator {
             gathering: (position.step == Step(0)).then_some((0, now + config.timers.first_step)),
             interval: Duration::ZERO,
             latest_start: None,
+            turn: None,
             next_check: now + config.timers.heartbeat,
         }
     }
@@ -90,12 +115,9 @@ impl Coordinator {
 
     /// When `tick` should next be called.
     pub fn deadline(&self) -> Instant {
-        let step = match (&self.round, self.activity()) {
-            (Some(round), _) => round.due,
-            (None, Activity::Running) => self.next_start(),
-            (None, _) => None,
-        };
-        [step, self.gathering.map(|(_, until)| until)]
+        let (steal, gathering) =
+            (self.round.as_ref().and_then(|round| round.due), self.gathering.map(|(_, until)| until));
+        [steal, self.relaxed.deadline(), self.turn, gathering]
             .into_iter()
             .flatten()
             .fold(self.next_check, Instant::min)
@@ -108,6 +130,7 @@ impl Coordinator {
         }
         self.gathering.take_if(|(_, until)| *until <= now);
         self.steal(now);
+        self.mark_late_flights(now);
         self.advance(now);
     }
 
@@ -116,7 +139,7 @@ impl Coordinator {
         let Position { step, validation_due, .. } = self.position;
         let held = self.hold_at.is_some_and(|hold| step >= hold);
         match self.gathering {
-            _ if self.diverged || (step >= self.config.schedule.total_steps && !validation_due) => {
+            _ if self.diverged || (self.config.schedule.is_over(self.position) && !validation_due) => {
                 Activity::Finished
             }
             // A validation that is due still runs during a hold, if there are workers for it.
@@ -131,15 +154,15 @@ impl Coordinator {
         }
     }
 
-    fn next_start(&self) -> Option<Instant> {
-        self.latest_start.map(|start| start + self.interval)
-    }
-
     /// Does whatever the latest input has made possible or necessary.
     pub(crate) fn advance(&mut self, now: Instant) {
-        if self.activity() != Activity::Running {
-            // The next round has another stamp, so what is still owed to this one will be refused.
-            self.round = None;
+        self.turn = None;
+        let running = self.activity() == Activity::Running;
+        if let Some(round) = self.round.take_if(|_| !running) {
+            self.actions.push_back(Action::Close(round.plan.stamp));
+        }
+        if !running || self.position.validation_due {
+            self.recall_all();
         }
         self.reassign(now);
         if self.round.as_ref().is_some_and(|round| !round.wanted.is_empty()) {
@@ -152,19 +175,27 @@ impl Coordinator {
         }
         self.release_departures();
         self.admit_arrivals();
-        if self.activity() == Activity::Running && (self.position.validation_due || self.take_turn(now)) {
-            self.gathering = None;
+        if self.activity() != Activity::Running {
+            return;
+        }
+        self.gathering = None;
+        if let Some(staleness) =
+            self.config.schedule.sync.staleness().filter(|_| !self.position.validation_due)
+        {
+            self.hand_out(staleness, now);
+        } else if self.position.validation_due || self.take_turn(now) {
             self.open_round(now);
         }
     }
 
     /// Whether the pace lets a step start now.
-    fn take_turn(&mut self, now: Instant) -> bool {
-        let due = self.next_start().unwrap_or(now);
+    pub(crate) fn take_turn(&mut self, now: Instant) -> bool {
+        let due = self.latest_start.map_or(now, |start| start + self.interval);
         if due <= now {
             // Counting from when it was due keeps the pace exact, but a long wait earns no burst.
             self.latest_start = Some(if now - due < self.interval { due } else { now });
         }
-        due <= now
+        self.turn = Some(due).filter(|due| *due > now);
+        self.turn.is_none()
     }
 }

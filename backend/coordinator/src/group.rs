@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use shoal_protocol::{Assignment, Cause, EpochSnapshot, GroupVersion, ShardRange, Step, WorkerId};
+use shoal_protocol::{
+    Assignment, Cause, EpochSnapshot, GroupVersion, ScalingSpec, ShardRange, Step, WorkerId,
+};
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -10,21 +12,22 @@ pub struct Group {
     members: BTreeSet<WorkerId>,
     shards: u32,
     lr: f64,
+    scaling: ScalingSpec,
 }
 
 impl Group {
     /// An empty group, whose next snapshot follows `version`.
-    pub fn new(version: GroupVersion, shards: u32, lr: f64) -> Self {
-        Self { version, members: BTreeSet::new(), shards, lr }
+    pub(crate) fn new(version: GroupVersion, shards: u32, lr: f64, scaling: ScalingSpec) -> Self {
+        Self { version, members: BTreeSet::new(), shards, lr, scaling }
     }
 
     pub fn size(&self) -> u32 {
         self.members.len() as u32
     }
 
-    /// The batch does not grow with the group, so neither does the rate.
-    pub fn scaled_lr(&self) -> f64 {
-        if self.members.is_empty() { 0.0 } else { self.lr }
+    /// The shards that it cuts a batch into.
+    pub(crate) fn shards(&self) -> u32 {
+        self.scaling.shards(self.size(), self.shards)
     }
 
     pub(crate) fn contains(&self, worker: WorkerId) -> bool {
@@ -44,16 +47,15 @@ impl Group {
         self.members.remove(&worker).then(|| self.snapshot(cause, Some(worker), step))
     }
 
-    /// Records that a restart has emptied the group.
-    pub fn restarted(&mut self, step: Step) -> EpochSnapshot {
-        self.members.clear();
-        self.snapshot(Cause::Restart, None, step)
+    /// The snapshot that follows `version`, to record that a restart has emptied the group.
+    pub fn restarted(version: GroupVersion, step: Step) -> EpochSnapshot {
+        Self::new(version, 0, 0.0, ScalingSpec::Fixed).snapshot(Cause::Restart, None, step)
     }
 
     fn snapshot(&mut self, cause: Cause, worker_id: Option<WorkerId>, step: Step) -> EpochSnapshot {
         self.version = self.version.next();
         let assignment = self.members().enumerate().map(|(index, worker_id)| {
-            let ShardRange { start, end } = ShardRange::new(0, self.shards).part(self.members.len(), index);
+            let ShardRange { start, end } = ShardRange::new(0, self.shards()).part(self.members.len(), index);
             Assignment { worker_id, start, end }
         });
         EpochSnapshot {
@@ -61,7 +63,11 @@ impl Group {
             world_size: self.size(),
             members: self.members().collect(),
             shard_assignment: assignment.collect(),
-            scaled_lr: self.scaled_lr(),
+            scaled_lr: if self.members.is_empty() {
+                0.0
+            } else {
+                self.lr * self.scaling.factor(self.shards())
+            },
             averaging_factor: if self.members.is_empty() { 0.0 } else { 1.0 / f64::from(self.size()) },
             step,
             cause,

@@ -7,6 +7,8 @@ mod coordinator;
 mod group;
 mod membership;
 mod peer;
+mod rates;
+mod relaxed;
 mod round;
 mod schedule;
 #[cfg(test)]

@@ -43,7 +43,7 @@ impl Coordinator {
         if let Some(peer) = self.peers.get_mut(&worker).filter(|peer| peer.phase == Phase::Preparing) {
             peer.phase = Phase::Ready;
             self.arrivals.push(worker);
-            self.step_times.warmed_up(warm_up);
+            self.step_times.warmed_up(warm_up.saturating_mul(self.config.schedule.sync.batches_a_step()));
         }
         self.advance(now);
     }
@@ -97,6 +97,7 @@ impl Coordinator {
 
     fn forget(&mut self, worker: WorkerId, cause: Cause) -> bool {
         let Some(mut peer) = self.peers.remove(&worker) else { return false };
+        self.recall(worker);
         self.arrivals.retain(|arrival| *arrival != worker);
         if let Some(round) = &mut self.round {
             round.wanted.extend(peer.give_away(round.plan.stamp));
@@ -118,7 +119,9 @@ impl Coordinator {
     }
 
     pub(crate) fn release_departures(&mut self) {
-        std::mem::take(&mut self.departures).into_iter().for_each(|worker| self.release(worker));
+        let idle: Vec<WorkerId> =
+            self.departures.extract_if(.., |worker| !self.relaxed.is_at_work(*worker)).collect();
+        idle.into_iter().for_each(|worker| self.release(worker));
     }
 
     pub(crate) fn admit_arrivals(&mut self) {

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use shoal_protocol::{Pass, Plan, ShardRange, Stamp, Task, WorkerId};
+use shoal_protocol::{Pass, Plan, ShardRange, Stamp, Summation, Task, WorkerId};
 
-use crate::{Action, Commit, Coordinator, Eviction};
+use crate::{Action, Commit, Config, Coordinator, Eviction, rates};
 
 #[derive(Debug)]
 pub(crate) struct Round {
@@ -18,6 +18,19 @@ pub(crate) struct Round {
     suspects: Vec<(WorkerId, ShardRange)>,
 }
 
+impl Round {
+    /// Wants these shards again. True if they were not finite before either.
+    fn suspect(&mut self, worker: WorkerId, shards: ShardRange) -> bool {
+        // A member that was asked for more before it fell under suspicion is no second opinion.
+        let repeats = self.suspects.iter().any(|&(earlier, before)| {
+            before.overlaps(shards) && (earlier != worker || before.contains(shards))
+        });
+        self.suspects.push((worker, shards));
+        self.wanted.push(shards);
+        repeats
+    }
+}
+
 impl Coordinator {
     /// `worker` sent finite pieces for `task`, which the parameter server holds unless they were late.
     pub fn answered(&mut self, worker: WorkerId, task: Task, now: Instant) {
@@ -29,18 +42,13 @@ impl Coordinator {
 
     /// `worker` sent something for `task` that is not finite, and none of it was merged.
     pub fn rejected(&mut self, worker: WorkerId, task: Task, now: Instant) {
-        if let Some(round) = self.settle(worker, task) {
-            // A member that was asked for more before it fell under suspicion is no second opinion.
-            let repeats = |&(earlier, shards): &(WorkerId, ShardRange)| {
-                shards.overlaps(task.shards) && (earlier != worker || shards.contains(task.shards))
-            };
-            if round.suspects.iter().any(repeats) {
-                self.actions.push_back(Action::Diverged(task.plan, task.shards));
-                (self.round, self.diverged) = (None, true);
-                return;
-            }
-            round.suspects.push((worker, task.shards));
-            round.wanted.push(task.shards);
+        let repeats = match self.settle(worker, task) {
+            Some(round) => round.suspect(worker, task.shards),
+            None => self.refuse_flight(worker, task),
+        };
+        if repeats {
+            self.actions.push_back(Action::Diverged(task.plan, task.shards));
+            self.diverged = true;
         }
         self.advance(now);
     }
@@ -52,50 +60,72 @@ impl Coordinator {
     }
 
     /// The parameter server holds the sum over all shards of this round.
-    pub fn summed(&mut self, stamp: Stamp, now: Instant) {
-        let Some(Round { plan, opened, suspects, .. }) =
-            self.round.take_if(|round| round.plan.stamp == stamp)
-        else {
-            return;
-        };
-        match plan.pass {
-            Pass::Train { .. } => {
-                self.position = self.config.schedule.after_step(self.position, plan.rows);
-                self.step_times.stepped(now - opened);
+    /// The gradient's `squared_norm` matters only to a run that clips.
+    pub fn summed(&mut self, stamp: Stamp, squared_norm: f64, now: Instant) {
+        match self.round.take_if(|round| round.plan.stamp == stamp) {
+            Some(Round { plan, opened, suspects, .. }) => {
+                if plan.pass != Pass::Validate {
+                    self.step_times.stepped(now - opened);
+                }
+                self.commit(plan, squared_norm);
+                suspects
+                    .into_iter()
+                    .for_each(|(worker, shards)| self.evict(worker, Eviction::NonFinite(shards)));
             }
-            Pass::Validate => {
-                self.validated = (plan.offset + u64::from(plan.rows)) % self.config.schedule.validation_rows;
-                self.position.validation_due = self.validated > 0;
-            }
-        }
-        let (lr, world_size) = (self.group.scaled_lr(), self.group.size());
-        self.actions.push_back(Action::Commit(Commit { plan, lr, world_size, position: self.position }));
-        for (worker, shards) in suspects {
-            self.evict(worker, Eviction::NonFinite(shards));
+            None => self.land(stamp, squared_norm, now),
         }
         self.advance(now);
     }
 
-    pub(crate) fn open_round(&mut self, now: Instant) {
-        let (schedule, position) = (self.config.schedule, self.position);
-        let (pass, offset, rows) = match position.validation_due {
-            true => (Pass::Validate, self.validated, schedule.validation_rows),
-            false => (Pass::Train { epoch: position.epoch }, position.offset, schedule.rows),
-        };
-        self.stamp.round += 1;
-        let plan = Plan {
-            stamp: self.stamp,
-            version: position.step,
-            pass,
-            offset,
-            rows: schedule.batch(offset, rows),
-        };
-        self.actions.push_back(Action::Open(plan));
+    pub(crate) fn commit(&mut self, plan: Plan, squared_norm: f64) {
+        let schedule = self.config.schedule;
+        if plan.pass == Pass::Validate {
+            self.validated = (plan.offset + u64::from(plan.rows)) % schedule.validation_rows;
+            self.position.validation_due = self.validated > 0;
+        } else {
+            let ramp = rates::ramp(schedule.scaling, self.position, plan.summation.shards);
+            self.position = schedule.after_step(self.position, plan.rows, ramp);
+        }
+        let (clip, world_size) =
+            (self.config.server_optimizer.clip(|| squared_norm, plan.rows), self.group.size());
+        self.actions.push_back(Action::Commit(Commit { plan, clip, world_size, position: self.position }));
+    }
 
-        let (root, members) = (self.config.summation.root(), self.prompt_members());
+    fn open(&mut self, pass: Pass, offset: u64, rows: u32, summation: Summation) -> Plan {
+        let Config { schedule, optimizer, .. } = self.config;
+        let ramp = rates::ramp(schedule.scaling, self.position, summation.shards);
+        let lr = rates::rate(&optimizer, &schedule, self.position, ramp);
+        self.stamp.round += 1;
+        let plan = Plan { stamp: self.stamp, version: self.position.step, pass, offset, rows, summation, lr };
+        self.actions.push_back(Action::Open(plan));
+        plan
+    }
+
+    pub(crate) fn open_training(&mut self, offset: u64, summation: Summation) -> Plan {
+        let rows = self.config.schedule.training_batch(offset, summation.shards);
+        self.open(Pass::Train { epoch: self.position.epoch }, offset, rows, summation)
+    }
+
+    pub(crate) fn open_round(&mut self, now: Instant) {
+        let summation = Summation { shards: self.group.shards(), ..self.config.summation };
+        let plan = match self.position.validation_due {
+            true => self.open(
+                Pass::Validate,
+                self.validated,
+                self.config.schedule.validation_batch(self.validated),
+                summation,
+            ),
+            false => self.open_training(self.position.offset, summation),
+        };
+        let (root, members) = (summation.root(), self.prompt_members());
         let wanted = if members.is_empty() { vec![root] } else { Vec::new() };
         self.round = Some(Round { plan, opened: now, due: None, wanted, suspects: Vec::new() });
         self.share(root, &members, now);
+    }
+
+    pub(crate) fn assign(&mut self, member: WorkerId, task: Task) {
+        self.peers.get_mut(&member).expect("a member is a peer").assign(task);
+        self.actions.push_back(Action::Assign(member, task));
     }
 
     fn prompt_members(&self) -> Vec<WorkerId> {
@@ -103,14 +133,11 @@ impl Coordinator {
     }
 
     fn share(&mut self, shards: ShardRange, members: &[WorkerId], now: Instant) {
-        let Some(round) = &mut self.round else { return };
+        let Some(round) = self.round.as_mut().filter(|_| !members.is_empty()) else { return };
+        round.due = Some(now + self.step_times.steal_after(&self.config.timers));
+        let plan = round.plan;
         for (index, member) in members.iter().enumerate().take(shards.len() as usize) {
-            let task = Task { plan: round.plan, shards: shards.part(members.len(), index) };
-            self.peers.get_mut(member).expect("a member is a peer").assign(task);
-            self.actions.push_back(Action::Assign(*member, task));
-        }
-        if !members.is_empty() {
-            round.due = Some(now + self.step_times.steal_after(&self.config.timers));
+            self.assign(*member, Task { plan, shards: shards.part(members.len(), index) });
         }
     }
 

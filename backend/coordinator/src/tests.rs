@@ -26,15 +26,32 @@ impl Rig {
     fn new(adjust: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config {
             incarnation: Incarnation(0),
-            schedule: Schedule { rows: 100, validation_rows: 0, batch_size: 39, total_steps: Step(6) },
+            schedule: Schedule {
+                rows: 100,
+                validation_rows: 0,
+                batch_size: 39,
+                scaling: ScalingSpec::Fixed,
+                sync: SyncSpec::Sync,
+                epochs: 2,
+                max_steps: None,
+            },
             summation: Summation { shards: 8, along_tree: true },
+            optimizer: OptimizerSpec {
+                rule: UpdateRule::Sgd(SgdSpec { lr: 0.5, ..SgdSpec::default() }),
+                ..OptimizerSpec::default()
+            },
+            server_optimizer: OptimizerSpec::default(),
             min_workers: 1,
             max_workers: 4,
             timers: TIMERS,
         };
         adjust(&mut config);
-        let (group, now) = (Group::new(GroupVersion(0), config.summation.shards, 0.5), Instant::now());
-        Self { it: Coordinator::new(config, group, Position::default(), now), now, seen: Vec::new() }
+        let now = Instant::now();
+        Self {
+            it: Coordinator::new(config, GroupVersion(0), Position::default(), &[], now),
+            now,
+            seen: Vec::new(),
+        }
     }
 
     /// Has these workers join before the first step.
@@ -62,7 +79,7 @@ impl Rig {
 
     fn finish(&mut self, tasks: &[(WorkerId, Task)]) -> Vec<(WorkerId, Task)> {
         tasks.iter().for_each(|(worker, task)| self.it.answered(*worker, *task, self.now));
-        self.it.summed(tasks[0].1.plan.stamp, self.now);
+        self.it.summed(tasks[0].1.plan.stamp, 0.0, self.now);
         self.tasks()
     }
 
@@ -171,7 +188,7 @@ fn an_empty_group_waits_and_then_takes_the_same_batch() {
 #[test]
 fn batches_never_cross_an_epoch_and_validation_follows_each_and_the_end() {
     let mut rig =
-        Rig::new(|config| (config.schedule.validation_rows, config.schedule.total_steps) = (40, Step(4)));
+        Rig::new(|config| (config.schedule.validation_rows, config.schedule.max_steps) = (40, Some(Step(4))));
     rig.join(1);
     let (mut tasks, mut plans) = (rig.tasks(), Vec::new());
     while let Some((_, Task { plan, .. })) = tasks.first() {
@@ -290,4 +307,86 @@ fn a_pace_spaces_the_steps_until_it_is_lifted() {
     assert!(rig.finish(&second).is_empty());
     rig.it.pace(None, rig.now);
     assert_eq!(rig.tasks()[0].1.plan.version, Step(2));
+}
+
+fn commits(rig: &Rig) -> Vec<Commit> {
+    rig.seen
+        .iter()
+        .filter_map(|action| if let Action::Commit(commit) = action { Some(*commit) } else { None })
+        .collect()
+}
+
+#[test]
+fn under_linear_scaling_a_resize_ramps_from_the_rate_in_force_and_a_death_keeps_the_plan() {
+    let scaling = ScalingSpec::Linear { reference_workers: 1, warmup_steps: 4 };
+    let mut rig =
+        Rig::new(|config| (config.schedule.scaling, config.schedule.rows) = (scaling, 10_000)).with(&[1]);
+    let mut tasks = rig.tasks();
+    for step in 1..=8 {
+        match step {
+            1 => [2, 3].into_iter().for_each(|worker| rig.join(worker)),
+            3 => rig.it.lost(WorkerId(3), Cause::Failure, rig.now),
+            _ => {}
+        }
+        tasks.extend(rig.tasks());
+        tasks = rig.finish(&tasks);
+    }
+    let steps: Vec<_> = commits(&rig).iter().map(|commit| (commit.plan.rows, commit.plan.lr)).collect();
+    assert_eq!(steps[..4], [(39, 0.5), (117, 0.75), (117, 1.0), (78, 1.0)]);
+    assert!(steps[4..].iter().all(|step| *step == (78, 1.0)));
+    assert_eq!(
+        rig.snapshots().iter().map(|snapshot| snapshot.scaled_lr).collect::<Vec<_>>(),
+        [0.5, 1.0, 1.5, 1.0]
+    );
+}
+
+#[test]
+fn where_the_steps_are_unknown_a_schedule_follows_the_samples() {
+    let rates = |workers: &[u32], max_steps| {
+        let mut rig = Rig::new(|config| {
+            config.schedule = Schedule { rows: 40, batch_size: 10, max_steps, ..config.schedule };
+            config.schedule.scaling = ScalingSpec::Linear { reference_workers: 1, warmup_steps: 0 };
+            config.optimizer.schedule =
+                Some(ScheduleSpec { decay: Decay::Cosine { eta_min: 0.0 }, warmup_steps: 0 });
+        })
+        .with(workers);
+        let mut tasks = rig.tasks();
+        while !tasks.is_empty() {
+            tasks = rig.finish(&tasks);
+        }
+        commits(&rig).iter().map(|commit| commit.plan.lr / workers.len() as f64).collect::<Vec<_>>()
+    };
+    let every_second: Vec<f64> = rates(&[1], None).into_iter().step_by(2).collect();
+    assert_eq!(every_second[2], 0.25);
+    assert_eq!(rates(&[1, 2], None), every_second);
+    assert_eq!(rates(&[1], Some(Step(4))), every_second);
+}
+
+fn batches(tasks: &[(WorkerId, Task)]) -> Vec<(u32, u64)> {
+    tasks.iter().map(|(worker, task)| (worker.0, task.plan.offset)).collect()
+}
+
+#[test]
+fn under_async_a_slow_members_batch_still_counts_and_the_epochs_end_waits_for_it() {
+    let mut rig = Rig::new(|config| config.schedule.sync = SyncSpec::Async).with(&[1, 2]);
+    let first = rig.tasks();
+    assert_eq!(batches(&first), [(1, 0), (2, 39)]);
+    let last = rig.finish(&first[1..]);
+    assert_eq!(batches(&last), [(2, 78)]);
+    assert!(rig.finish(&last).is_empty());
+    assert_eq!(rig.it.unfinished(), [0]);
+    assert_eq!(batches(&rig.finish(&first[..1])), [(1, 0), (2, 39)]);
+    assert_eq!(commits(&rig)[2].position.epoch, 1);
+}
+
+#[test]
+fn under_bounded_a_gradient_that_is_too_old_is_refused_and_its_batch_done_again() {
+    let mut rig =
+        Rig::new(|config| config.schedule.sync = SyncSpec::Bounded { staleness: 1 }).with(&[1, 2, 3]);
+    let first = rig.tasks();
+    assert_eq!(batches(&first), [(1, 0), (2, 39)]);
+    let third = rig.finish(&first[1..]);
+    rig.finish(&third);
+    let again = rig.finish(&first[..1]);
+    assert_eq!((batches(&again), again[0].1.plan.version, commits(&rig).len()), (vec![(1, 0)], Step(2), 2));
 }

@@ -1,7 +1,10 @@
 //! What this machine has.
 
+mod survey;
+
 use std::{io, path::Path};
 
+pub use survey::{Cache, Hardware, NumaNode};
 use sysinfo::System;
 
 pub fn host_name() -> String {

@@ -21,6 +21,24 @@ pub fn all_finite(values: &[f32]) -> bool {
     )
 }
 
+/// Summed in f64, in a fixed number of lanes, so that it neither overflows nor depends on the CPU.
+pub fn squared_norm(values: &[f32]) -> f64 {
+    dispatch(
+        #[inline(always)]
+        || {
+            let (mut sums, (whole, rest)) = ([0.0; 16], values.as_chunks::<16>());
+            let mut add = |chunk: &[f32]| {
+                sums.iter_mut()
+                    .zip(chunk)
+                    .for_each(|(sum, value)| *sum += f64::from(*value) * f64::from(*value));
+            };
+            whole.iter().for_each(|chunk| add(chunk));
+            add(rest);
+            sums.iter().sum()
+        },
+    )
+}
+
 /// The largest magnitude so far, as bits, among which infinity and NaN sort last.
 #[derive(Clone, Copy, Default)]
 struct Largest(u32);

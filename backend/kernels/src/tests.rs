@@ -89,6 +89,13 @@ fn one_bad_value_is_found_wherever_it_is() {
 }
 
 #[test]
+fn a_squared_norm_counts_every_value_and_does_not_overflow() {
+    for length in 0..70 {
+        assert_eq!(squared_norm(&vec![2f32.powi(100); length]), length as f64 * 2f64.powi(200));
+    }
+}
+
+#[test]
 fn denormals_are_flushed_inside_a_kernel_only() {
     let denormal = std::hint::black_box(f32::MIN_POSITIVE / 4.0);
     let mut sum = [denormal; 20];

@@ -13,7 +13,7 @@ pub fn fingerprint() -> u32 {
 
     let (summation, mut rng) = (Summation { shards: 3, along_tree: true }, fastrand::Rng::with_seed(2));
     let mut workspace = Workspace::new(network, summation, ROWS);
-    workspace.load(ROWS, summation.root(), |_, features, labels| {
+    workspace.load(summation, ROWS, summation.root(), |_, features, labels| {
         features.fill_with(|| rng.f32());
         labels.fill_with(|| rng.u32(0..5));
     });

@@ -11,4 +11,5 @@ mod workspace;
 pub use fingerprint::fingerprint;
 pub use network::Network;
 pub use optimizer::Optimizer;
+pub use shoal_kernels::{Update, squared_norm};
 pub use workspace::Workspace;

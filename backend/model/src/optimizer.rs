@@ -1,28 +1,28 @@
 //! SGD, Adam and AdamW, as PyTorch defines them.
 
 use shoal_kernels::{AdamStep, SgdStep, Update};
-use shoal_protocol::{AdamSpec, OptimizerSpec, SgdSpec, Step};
+use shoal_protocol::{AdamSpec, SgdSpec, Step, UpdateRule};
 
 pub struct Optimizer {
-    spec: OptimizerSpec,
+    spec: UpdateRule,
     /// SGD's velocity, or Adam's two moments.
     state: Vec<Vec<f32>>,
 }
 
 impl Optimizer {
-    pub fn new(spec: OptimizerSpec, parameters: usize) -> Self {
+    pub fn new(spec: UpdateRule, parameters: usize) -> Self {
         Self { spec, state: vec![vec![0.0; parameters]; Self::vectors(&spec)] }
     }
 
     /// `state` is what `state()` gave for the same spec.
-    pub fn restore(spec: OptimizerSpec, state: Vec<Vec<f32>>) -> Self {
+    pub fn restore(spec: UpdateRule, state: Vec<Vec<f32>>) -> Self {
         assert_eq!(state.len(), Self::vectors(&spec), "the state is another optimizer's");
         Self { spec, state }
     }
 
     /// How many values it keeps for each parameter.
-    pub fn vectors(spec: &OptimizerSpec) -> usize {
-        if let OptimizerSpec::Sgd(_) = spec { 1 } else { 2 }
+    pub fn vectors(spec: &UpdateRule) -> usize {
+        if let UpdateRule::Sgd(_) = spec { 1 } else { 2 }
     }
 
     pub fn state(&self) -> &[Vec<f32>] {
@@ -33,14 +33,14 @@ impl Optimizer {
     #[must_use]
     pub fn apply(&mut self, step: Step, lr: f64, update: Update) -> bool {
         match (self.spec, &mut self.state[..]) {
-            (OptimizerSpec::Sgd(spec), [velocity]) => {
+            (UpdateRule::Sgd(spec), [velocity]) => {
                 shoal_kernels::sgd(sgd_step(spec, step, lr), update, velocity)
             }
-            (OptimizerSpec::Adam(spec), [mean, square]) => {
+            (UpdateRule::Adam(spec), [mean, square]) => {
                 let step = AdamStep { weight_decay: spec.weight_decay as f32, ..adam_step(spec, step, lr) };
                 shoal_kernels::adam(step, update, mean, square)
             }
-            (OptimizerSpec::AdamW(spec), [mean, square]) => {
+            (UpdateRule::AdamW(spec), [mean, square]) => {
                 let step =
                     AdamStep { shrink: (1.0 - lr * spec.weight_decay) as f32, ..adam_step(spec, step, lr) };
                 shoal_kernels::adam(step, update, mean, square)

@@ -25,7 +25,7 @@ impl Problem {
     fn pieces(&self, summation: Summation, shards: ShardRange) -> Vec<(Score, Vec<f32>)> {
         let mut workspace = Workspace::new(self.network.clone(), summation, self.labels.len());
         let width = self.network.features();
-        workspace.load(self.labels.len(), shards, |rows, features, labels| {
+        workspace.load(summation, self.labels.len(), shards, |rows, features, labels| {
             features.copy_from_slice(&self.features[rows.start * width..rows.end * width]);
             labels.copy_from_slice(&self.labels[rows]);
         });
@@ -104,7 +104,7 @@ fn a_step_allocates_nothing() {
     let (mut gradients, mut new) = (vec![problem.weights.clone(); 2], problem.weights.clone());
     let mut scores = Vec::with_capacity(2);
     let allocations = allocation_counter::measure(|| {
-        workspace.load(39, ShardRange::new(3, 6), |_, features, _| features.fill(1.0));
+        workspace.load(summation, 39, ShardRange::new(3, 6), |_, features, _| features.fill(1.0));
         workspace.forward(&problem.weights, &mut scores);
         workspace.backward(&problem.weights, &mut gradients);
         let update = Update { gradient: &gradients[0], scale: 1.0, old: &problem.weights, new: &mut new };
@@ -129,7 +129,7 @@ fn ten_steps_of_each_optimizer_agree_with_pytorch() {
             features: floats(&reference["features"]),
             labels: serde_json::from_value(reference["labels"].clone()).unwrap(),
         };
-        let (mut optimizer, rows) = (Optimizer::new(spec, problem.weights.len()), problem.labels.len());
+        let (mut optimizer, rows) = (Optimizer::new(spec.rule, problem.weights.len()), problem.labels.len());
         for (step, loss) in (1..).zip(floats(&case["losses"])) {
             let ((score, gradient), old) = (problem.whole(true), problem.weights.clone());
             assert!((score.loss / rows as f64 - f64::from(loss)).abs() < 1e-5, "{spec:?}, step {step}");

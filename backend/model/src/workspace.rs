@@ -43,7 +43,7 @@ fn depth(network: &Network, rows: usize) -> usize {
 }
 
 impl Workspace {
-    /// For batches of up to `rows` rows.
+    /// For batches of up to `rows` rows, in up to `summation.shards` shards.
     pub fn new(network: Network, summation: Summation, rows: usize) -> Self {
         Self {
             summation,
@@ -60,22 +60,23 @@ impl Workspace {
         }
     }
 
-    /// What `new` would allocate, and four vectors for the weights and gradients on their way.
+    /// What `new` would allocate, and eight vectors: weights and gradients on their way, a residual, local updates.
     pub fn worker_bytes(network: &Network, rows: usize) -> u64 {
         let row =
             network.layers.iter().map(|layer| layer.inputs).sum::<usize>() + 2 * widest_output(network) + 3;
-        4 * (rows * row + 4 * network.parameters()) as u64 + Scratch::bytes(depth(network, rows) as u64)
+        4 * (rows * row + 8 * network.parameters()) as u64 + Scratch::bytes(depth(network, rows) as u64)
     }
 
     /// Starts on `shards` of a batch of `batch` rows. `fill` is given their places in the batch, and
     /// writes their features, (rows, features), and their labels.
     pub fn load(
         &mut self,
+        summation: Summation,
         batch: usize,
         shards: ShardRange,
         fill: impl FnOnce(Range<usize>, &mut [f32], &mut [u32]),
     ) {
-        (self.batch, self.shards) = (batch, shards);
+        (self.summation, self.batch, self.shards) = (summation, batch, shards);
         let rows = self.summation.rows(batch, shards);
         let count = rows.len();
         fill(rows, &mut self.inputs[0][..count * self.network.features()], &mut self.labels[..count]);

@@ -1,20 +1,19 @@
-//! The weights, the optimizer's state, and the round that is being summed.
+//! The weights, the optimizer's state, and the rounds that are being summed.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use shoal_kernels::{Update, all_finite};
+use shoal_kernels::{Update, all_finite, squared_norm};
 use shoal_model::Optimizer;
-use shoal_protocol::{Pass, Plan, Score, Stamp, Step, Summation, Task};
+use shoal_protocol::{Pass, Plan, Score, Stamp, Step, Task};
 use shoal_wire::{Buffer, Pool};
 
 use crate::merge::{Merge, Piece};
 
 pub struct ParamServer {
-    summation: Summation,
     pool: Pool,
     weights: Arc<Buffer>,
     optimizer: Optimizer,
-    round: Option<(Plan, Merge)>,
+    rounds: HashMap<Stamp, (Plan, Merge)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +44,9 @@ pub enum CommitError {
 }
 
 impl ParamServer {
-    pub fn new(summation: Summation, weights: &[f32], optimizer: Optimizer) -> Self {
+    pub fn new(weights: &[f32], optimizer: Optimizer) -> Self {
         let pool = Pool::new(weights.len());
-        Self { summation, weights: Arc::new(pool.copy(weights)), pool, optimizer, round: None }
+        Self { weights: Arc::new(pool.copy(weights)), pool, optimizer, rounds: HashMap::new() }
     }
 
     pub fn weights(&self) -> &Arc<Buffer> {
@@ -59,7 +58,11 @@ impl ParamServer {
     }
 
     pub fn open(&mut self, plan: Plan) {
-        self.round = Some((plan, Merge::new(self.summation)));
+        self.rounds.insert(plan.stamp, (plan, Merge::new(plan.summation)));
+    }
+
+    pub fn close(&mut self, stamp: Stamp) {
+        self.rounds.remove(&stamp);
     }
 
     /// Takes a score for each piece of the task's shards and, in training, a gradient for each.
@@ -69,11 +72,10 @@ impl ParamServer {
         scores: &[Score],
         gradients: Vec<Buffer>,
     ) -> Result<Pushed, PushError> {
-        let Some((plan, merge)) = self.round.as_mut().filter(|(plan, _)| plan.stamp == task.plan.stamp)
-        else {
+        let Some((plan, merge)) = self.rounds.get_mut(&task.plan.stamp) else {
             return Ok(Pushed::Stale);
         };
-        let pieces = self.summation.pieces(task.shards);
+        let pieces = plan.summation.pieces(task.shards);
         let expected = if plan.pass == Pass::Validate { 0 } else { scores.len() };
         if scores.len() != pieces.clone().count() || gradients.len() != expected {
             return Err(PushError::Malformed);
@@ -90,15 +92,22 @@ impl ParamServer {
         Ok(if merge.total().is_some() { Pushed::Ready } else { Pushed::Held })
     }
 
-    /// Applies a ready round, once, and gives its score.
-    pub fn commit(&mut self, stamp: Stamp, lr: f64) -> Result<Score, CommitError> {
-        let ready = self.round.take_if(|(plan, merge)| plan.stamp == stamp && merge.total().is_some());
-        let (plan, merge) = ready.ok_or(CommitError::NotReady)?;
+    /// Of a ready round's summed gradient. Zero if there is none.
+    pub fn squared_norm(&self, stamp: Stamp) -> f64 {
+        let gradient = self.rounds.get(&stamp).and_then(|(_, merge)| merge.total()?.gradient.as_deref());
+        gradient.map_or(0.0, squared_norm)
+    }
+
+    /// Applies a ready round, once, to make the weights of `step`. Gives its score.
+    pub fn commit(&mut self, stamp: Stamp, step: Step, lr: f64, clip: f64) -> Result<Score, CommitError> {
+        let ready = self.rounds.get(&stamp).is_some_and(|(_, merge)| merge.total().is_some());
+        let (plan, merge) =
+            ready.then(|| self.rounds.remove(&stamp)).flatten().ok_or(CommitError::NotReady)?;
         let total = merge.total().ok_or(CommitError::NotReady)?;
         if let Some(gradient) = &total.gradient {
-            let (step, mut new) = (plan.version.next(), self.pool.take());
+            let mut new = self.pool.take();
             let update =
-                Update { gradient, scale: (plan.rows as f32).recip(), old: &self.weights, new: &mut new };
+                Update { gradient, scale: clip as f32 / plan.rows as f32, old: &self.weights, new: &mut new };
             if !self.optimizer.apply(step, lr, update) {
                 return Err(CommitError::NonFinite(step));
             }

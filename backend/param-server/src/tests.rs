@@ -10,13 +10,14 @@ const PLAN: Plan = Plan {
     pass: Pass::Train { epoch: 0 },
     offset: 0,
     rows: 1,
+    lr: 1.0,
+    summation: Summation { shards: 1, along_tree: true },
 };
 
 /// One weight, from zero, under plain SGD: a commit at rate 1 leaves minus the gradient in it.
 fn server(summation: Summation) -> ParamServer {
-    let mut server =
-        ParamServer::new(summation, &[0.0], Optimizer::new(OptimizerSpec::Sgd(SgdSpec::default()), 1));
-    server.open(PLAN);
+    let mut server = ParamServer::new(&[0.0], Optimizer::new(UpdateRule::Sgd(SgdSpec::default()), 1));
+    server.open(Plan { summation, ..PLAN });
     server
 }
 
@@ -57,7 +58,10 @@ fn any_order_of_overlapping_pushes_gives_the_tree_sum() {
                 break;
             }
         }
-        assert_eq!(server.commit(PLAN.stamp, 1.0).unwrap().correct, u64::from(summation.shards));
+        assert_eq!(
+            server.commit(PLAN.stamp, Step(1), 1.0, 1.0).unwrap().correct,
+            u64::from(summation.shards)
+        );
         assert_eq!(server.weights()[0], -tree(&values));
     }
 }
@@ -72,7 +76,7 @@ fn off_the_tree_adjacent_ranges_are_added_once_each() {
         let task = Task { plan: PLAN, shards: ShardRange::new(start, end) };
         assert_eq!(push(&mut server, summation, task, &[1.0; 8]), Ok(expected));
     }
-    server.commit(PLAN.stamp, 1.0).unwrap();
+    server.commit(PLAN.stamp, Step(1), 1.0, 1.0).unwrap();
     assert_eq!(server.weights()[0], -8.0);
 }
 
@@ -86,12 +90,12 @@ fn only_a_sound_push_for_the_open_round_counts_and_it_is_applied_once() {
     }
     assert_eq!(push(&mut server, summation, task, &[f32::NAN]), Err(PushError::NonFinite));
     assert_eq!(server.push(task, &[Score::default()], Vec::new()), Err(PushError::Malformed));
-    assert_eq!(server.commit(PLAN.stamp, 1.0), Err(CommitError::NotReady));
+    assert_eq!(server.commit(PLAN.stamp, Step(1), 1.0, 1.0), Err(CommitError::NotReady));
 
     let before = server.weights().clone();
     assert_eq!(push(&mut server, summation, task, &[2.0]), Ok(Pushed::Ready));
-    assert!(server.commit(PLAN.stamp, 1.0).is_ok());
-    assert_eq!(server.commit(PLAN.stamp, 1.0), Err(CommitError::NotReady));
+    assert!(server.commit(PLAN.stamp, Step(1), 1.0, 1.0).is_ok());
+    assert_eq!(server.commit(PLAN.stamp, Step(1), 1.0, 1.0), Err(CommitError::NotReady));
     assert_eq!((before[0], server.weights()[0]), (0.0, -2.0));
 }
 
@@ -100,6 +104,6 @@ fn an_update_that_overflows_leaves_the_old_weights() {
     let summation = Summation { shards: 1, along_tree: true };
     let mut server = server(summation);
     push(&mut server, summation, Task { plan: PLAN, shards: summation.root() }, &[1e30]).unwrap();
-    assert_eq!(server.commit(PLAN.stamp, 1e30), Err(CommitError::NonFinite(Step(1))));
+    assert_eq!(server.commit(PLAN.stamp, Step(1), 1e30, 1.0), Err(CommitError::NonFinite(Step(1))));
     assert_eq!(server.weights()[0], 0.0);
 }

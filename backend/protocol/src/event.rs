@@ -51,6 +51,8 @@ pub struct StepReport {
     pub lr: f64,
     pub rows: u64,
     pub world_size: u32,
+    /// The steps between the weights that its gradient came from and those that it was applied to.
+    pub staleness: u64,
     /// Its rows over the time since the step before.
     pub samples_per_second: f64,
 }

@@ -4,7 +4,7 @@ use std::{ops::AddAssign, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DatasetId, Device, Incarnation, ShardRange, Spec, Step, WorkerId, WorkerStats};
+use crate::{DatasetId, Device, Incarnation, ShardRange, Spec, Step, Summation, WorkerId, WorkerStats};
 
 /// Raised with any change to this file or to the framing. Both ends of a link must agree on it.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -33,7 +33,7 @@ pub struct Welcome {
     pub worker: WorkerId,
     pub incarnation: Incarnation,
     pub spec: Spec,
-    /// The length of every tensor on this link.
+    /// The length of the weights, and of a gradient before it is compressed.
     pub parameters: usize,
     pub training: DataFile,
     pub validation: Option<DataFile>,
@@ -49,8 +49,8 @@ pub struct DataFile {
     pub bytes: u64,
 }
 
-/// Names one round of work. An answer with any stamp but the open round's is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Names one round of work. An answer whose stamp is no open round's is refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub incarnation: Incarnation,
     /// Counts training steps, validation batches and abandoned attempts within the incarnation.
@@ -58,7 +58,7 @@ pub struct Stamp {
 }
 
 /// What a round computes. It is fixed until the round ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub stamp: Stamp,
     /// The weights to use.
@@ -67,6 +67,9 @@ pub struct Plan {
     /// The batch's first row, in the epoch's order or in the validation set.
     pub offset: u64,
     pub rows: u32,
+    pub summation: Summation,
+    /// The rate of `optimizer`, on the server or, under `local`, on the workers.
+    pub lr: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,10 +79,17 @@ pub enum Pass {
 }
 
 /// One worker's share of a round.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub plan: Plan,
     pub shards: ShardRange,
+}
+
+impl Task {
+    /// The rows that the worker computes.
+    pub fn rows(&self) -> usize {
+        self.plan.summation.rows(self.plan.rows as usize, self.shards).len()
+    }
 }
 
 /// Sums over some rows.

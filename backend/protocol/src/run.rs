@@ -25,7 +25,9 @@ pub struct Run {
     pub bytes: u64,
     pub spec: Spec,
     pub step: Step,
-    pub total_steps: Step,
+    /// Null under linear scaling, where it depends on the membership.
+    #[schema(required)]
+    pub total_steps: Option<Step>,
     /// Whole epochs done.
     pub epoch: u32,
     pub samples_seen: u64,
@@ -68,7 +70,7 @@ impl RunState {
 }
 
 /// How far training has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub step: Step,
     /// Whole epochs done.
@@ -78,4 +80,15 @@ pub struct Position {
     pub samples_seen: u64,
     /// The weights of `step` are still to be validated.
     pub validation_due: bool,
+    /// Of the latest step.
+    pub ramp: Option<Ramp>,
+}
+
+/// The way from the rate that was in force at a resize to the new group's, both as multiples of `lr`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ramp {
+    pub from: f64,
+    pub to: f64,
+    /// The last step before it.
+    pub since: Step,
 }

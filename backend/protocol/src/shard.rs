@@ -53,7 +53,7 @@ impl fmt::Display for ShardRange {
 }
 
 /// How a step's shards are added up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summation {
     pub shards: u32,
     /// Follow the tree that splits each node at the largest power of two below its length.

@@ -67,7 +67,7 @@ pub struct WorkerStats {
     pub compute_time_ms: f64,
     /// Tasks answered, for training or validation.
     pub communication_rounds: u64,
-    /// Bytes of gradients. A thread hands them over without a copy.
+    /// Bytes of gradients, as compressed. A thread hands them over without a copy.
     pub bytes_sent: u64,
     /// Bytes of weights.
     pub bytes_received: u64,

@@ -25,6 +25,8 @@ pub struct Processes {
     /// The `shoal` command.
     pub program: PathBuf,
     pub url: String,
+    /// The server's certificate, if it has one.
+    pub ca: Option<PathBuf>,
     pub token: String,
     pub datasets: PathBuf,
 }
@@ -34,6 +36,9 @@ impl Provider for Processes {
         let mut command = Command::new(&self.program);
         command.args(["worker", "--join", &self.url, "--run", launch.run.id().as_str()]);
         command.args(["--launched-as", &launch.worker.to_string(), "--shared-data"]).arg(&self.datasets);
+        if let Some(ca) = &self.ca {
+            command.arg("--ca").arg(ca);
+        }
         // The child exits when its standard input closes, as it does if the server is killed. In a
         // group of its own it misses the terminal's Ctrl-C, and is woken if it is orphaned while stopped.
         command.env("SHOAL_TOKEN", &self.token).process_group(0).kill_on_drop(true);

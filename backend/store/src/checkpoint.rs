@@ -17,6 +17,8 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub position: Position,
+    /// The offsets of this epoch's batches that later ones have overtaken, in the modes that allow it.
+    pub unfinished: Vec<u64>,
     pub weights: Vec<f32>,
     pub optimizer: Vec<Vec<f32>>,
     pub latest: Option<Validation>,
@@ -28,6 +30,7 @@ pub struct Checkpoint {
 #[derive(Serialize, Deserialize)]
 struct Header {
     position: Position,
+    unfinished: Vec<u64>,
     parameters: usize,
     optimizer_vectors: usize,
     latest: Option<Validation>,
@@ -57,6 +60,7 @@ impl Checkpoint {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<u64> {
         let header = serde_json::to_vec(&Header {
             position: self.position,
+            unfinished: self.unfinished.clone(),
             parameters: self.weights.len(),
             optimizer_vectors: self.optimizer.len(),
             latest: self.latest,
@@ -99,6 +103,7 @@ impl Checkpoint {
         let mut vectors = values.chunks_exact(4 * header.parameters.max(1)).map(bytemuck::pod_collect_to_vec);
         Some(Self {
             position: header.position,
+            unfinished: header.unfinished,
             weights: vectors.next()?,
             optimizer: (0..header.optimizer_vectors).map(|_| vectors.next()).collect::<Option<_>>()?,
             latest: header.latest,
@@ -122,7 +127,9 @@ mod tests {
                 offset: 39,
                 samples_seen: 139,
                 validation_due: false,
+                ramp: None,
             },
+            unfinished: vec![0],
             weights: vec![1.0, -2.0],
             optimizer: vec![vec![3.0, 4.0], vec![5.0, 6.0]],
             latest: Some(validation),

@@ -14,12 +14,16 @@ pub(crate) struct StepRow {
     lr: f64,
     rows: u64,
     world_size: u32,
+    staleness: u64,
     samples_per_second: f64,
 }
 
 impl From<StepRow> for LogEntry {
-    fn from(StepRow { seq, step, time, loss, lr, rows, world_size, samples_per_second }: StepRow) -> Self {
-        let report = StepReport { step: Step(step), loss, lr, rows, world_size, samples_per_second };
+    fn from(
+        StepRow { seq, step, time, loss, lr, rows, world_size, staleness, samples_per_second }: StepRow,
+    ) -> Self {
+        let report =
+            StepReport { step: Step(step), loss, lr, rows, world_size, staleness, samples_per_second };
         Self { seq: Seq(seq), time: Time::from_micros(time), event: Event::Step(report) }
     }
 }
@@ -63,14 +67,14 @@ impl Store {
     /// The log's entries of these types, by `seq`. One statement reads both tables, so it sees no gap.
     pub async fn log(&self, run: RunKey, types: &[&str], paging: Paging) -> Result<Page<LogEntry>, Error> {
         let mut select = QueryBuilder::new(
-            "SELECT seq, NULL AS body, step, time, loss, lr, rows, world_size, samples_per_second FROM steps WHERE ",
+            "SELECT seq, NULL AS body, step, time, loss, lr, rows, world_size, staleness, samples_per_second FROM steps WHERE ",
         );
         select.push_bind(types.contains(&"step")).push(" AND run = ").push_bind(run.0);
         paging.filter(&mut select, "seq");
         // An arm for each type lets SQLite merge sorted index ranges, and stop at the limit.
         for kind in types {
             select
-                .push(" UNION ALL SELECT seq, body, 0, 0, 0, 0, 0, 0, 0 FROM events WHERE run = ")
+                .push(" UNION ALL SELECT seq, body, 0, 0, 0, 0, 0, 0, 0, 0 FROM events WHERE run = ")
                 .push_bind(run.0);
             paging.filter(select.push(" AND type = ").push_bind(*kind), "seq");
         }

@@ -15,6 +15,7 @@ pub enum Metric {
     Lr,
     Rows,
     WorldSize,
+    Staleness,
     SamplesPerSecond,
 }
 
@@ -49,6 +50,7 @@ impl Store {
         let (column, mean) = match metric {
             Metric::Loss => ("loss", "avg(loss)"),
             Metric::Lr => ("lr", "avg(lr)"),
+            Metric::Staleness => ("staleness", "avg(staleness)"),
             Metric::Rows => ("rows", "avg(rows)"),
             Metric::WorldSize => ("world_size", "avg(world_size)"),
             Metric::SamplesPerSecond => {

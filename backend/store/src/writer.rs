@@ -108,13 +108,15 @@ async fn insert_steps(
 ) -> sqlx::Result<()> {
     for chunk in steps.chunks(STEPS_A_STATEMENT) {
         let mut insert = QueryBuilder::new(
-            "INSERT OR REPLACE INTO steps (run, step, seq, time, loss, lr, rows, world_size, samples_per_second) ",
+            "INSERT OR REPLACE INTO steps (run, step, seq, time, loss, lr, rows, world_size, staleness, samples_per_second) ",
         );
         insert.push_values(chunk, |mut row, (run, entry, report)| {
             row.push_bind(run.0).push_bind(report.step.0 as i64);
             row.push_bind(entry.seq.0 as i64).push_bind(entry.time.micros());
             row.push_bind(report.loss).push_bind(report.lr).push_bind(report.rows as i64);
-            row.push_bind(report.world_size).push_bind(report.samples_per_second);
+            row.push_bind(report.world_size)
+                .push_bind(report.staleness as i64)
+                .push_bind(report.samples_per_second);
         });
         insert.build().persistent(false).execute(&mut *database).await?;
     }

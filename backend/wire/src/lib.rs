@@ -2,13 +2,16 @@
 
 mod bridge;
 mod buffer;
+mod codec;
 mod frame;
 mod link;
+pub mod tls;
 
 use std::sync::Arc;
 
 pub use bridge::bridge;
 pub use buffer::{Buffer, Pool};
+pub use codec::{Compressor, Expander};
 pub use frame::Frame;
 pub use link::{Inlet, Link, Outlet, channel};
 use shoal_protocol::{FromWorker, ToWorker};

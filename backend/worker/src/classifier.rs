@@ -8,10 +8,10 @@ use std::{
 use bytesize::ByteSize;
 use shoal_dataset::{Batches, Encoder, RowOrder, Table};
 use shoal_model::{Network, Workspace};
-use shoal_protocol::{DataFile, Pass, Score, ShardRange, Spec, Task, Welcome};
+use shoal_protocol::{DataFile, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
 use shoal_wire::{Buffer, Pool};
 
-use crate::{Error, GradientSource};
+use crate::{Computed, Error, GradientSource};
 
 pub struct DataFiles {
     pub training: PathBuf,
@@ -31,8 +31,8 @@ pub struct Classifier {
     validation: Option<Batches>,
     workspace: Workspace,
     seed: u64,
-    batch_size: u64,
-    all_shards: ShardRange,
+    /// The first batch, at its largest.
+    rehearsal: Task,
 }
 
 impl Classifier {
@@ -45,8 +45,8 @@ impl Classifier {
             None => None,
         };
         let network = Network::new(&spec.model, encoder.features(), encoder.classes().len());
-        let batch_size = u64::from(spec.batch_size);
-        let rows = batch_size.min(training.rows().max(validation.as_ref().map_or(0, Batches::rows))) as usize;
+        let largest = u64::from(spec.largest_batch());
+        let rows = largest.min(training.rows().max(validation.as_ref().map_or(0, Batches::rows))) as usize;
 
         let needed = ByteSize(Workspace::worker_bytes(&network, rows));
         let available = ByteSize(shoal_hardware::available_memory());
@@ -54,34 +54,36 @@ impl Classifier {
             return Err(Error::Memory { needed, available });
         }
         let workspace = Workspace::new(network, spec.summation(), rows);
+        let plan = Plan {
+            stamp: Stamp::default(),
+            version: Step(0),
+            pass: Pass::Train { epoch: 0 },
+            offset: 0,
+            rows: largest.min(training.rows()) as u32,
+            summation: spec.summation(),
+            lr: 0.0,
+        };
         Ok(Self {
             training,
             validation,
             workspace,
             seed: spec.seed,
-            batch_size,
-            all_shards: spec.summation().root(),
+            rehearsal: Task { plan, shards: plan.summation.root() },
         })
     }
 
     /// Computes one whole batch, so that the first real one finds its pages and buffers in place.
     pub fn warm_up(&mut self, pool: &Pool) -> Duration {
         let (weights, mut gradient, started) = (pool.take(), [pool.take()], Instant::now());
-        let rows = self.batch_size.min(self.training.rows()) as usize;
-        self.forward(Pass::Train { epoch: 0 }, 0, rows, self.all_shards, &weights);
-        self.workspace.backward(&weights, &mut gradient);
+        self.compute(self.rehearsal, &weights, &mut gradient);
         started.elapsed()
     }
+}
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        offset: u64,
-        rows: usize,
-        shards: ShardRange,
-        weights: &[f32],
-    ) -> Vec<Score> {
-        self.workspace.load(rows, shards, |places, features, labels| {
+impl GradientSource for Classifier {
+    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Computed {
+        let Plan { pass, offset, rows, summation, .. } = task.plan;
+        self.workspace.load(summation, rows as usize, task.shards, |places, features, labels| {
             let mut places = places.map(|place| offset + place as u64);
             match pass {
                 Pass::Train { epoch } => {
@@ -96,21 +98,9 @@ impl Classifier {
         });
         let mut scores = Vec::new();
         self.workspace.forward(weights, &mut scores);
-        scores
-    }
-}
-
-impl GradientSource for Classifier {
-    fn compute(
-        &mut self,
-        Task { plan, shards }: Task,
-        weights: &[f32],
-        gradients: &mut [Buffer],
-    ) -> Vec<Score> {
-        let scores = self.forward(plan.pass, plan.offset, plan.rows as usize, shards, weights);
-        if plan.pass != Pass::Validate {
+        if pass != Pass::Validate {
             self.workspace.backward(weights, gradients);
         }
-        scores
+        Computed { scores, rows: task.rows() as u64, passes: 1 }
     }
 }

@@ -1,10 +1,11 @@
 //! A worker's requests to its server. Workers only dial out, and always to the address they were given.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use reqwest::{Client, RequestBuilder, Response, Upgraded, header};
 use serde::{Deserialize, Serialize};
 use shoal_protocol::{DatasetId, RunId};
+use shoal_wire::tls;
 use url::Url;
 
 use crate::Error;
@@ -24,9 +25,15 @@ struct Problem {
 }
 
 impl Server {
-    pub fn new(url: Url, token: String) -> Self {
+    /// Over HTTPS, trusts the certificates in the file `ca`, or else the system's.
+    pub fn new(url: Url, token: String, ca: Option<&Path>) -> Result<Self, tls::Error> {
+        let tls = if url.scheme() == "https" { tls::client(ca)? } else { tls::trusting_nobody() };
         let client = Client::builder().no_proxy().pool_max_idle_per_host(0).read_timeout(PATIENCE);
-        Self { url, token, client: client.build().expect("these settings need nothing from the system") }
+        let client = client
+            .tls_backend_preconfigured(tls)
+            .build()
+            .expect("these settings need nothing from the system");
+        Ok(Self { url, token, client })
     }
 
     pub(crate) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {

@@ -3,6 +3,7 @@
 mod cache;
 mod classifier;
 mod client;
+mod local;
 mod remote;
 mod work;
 
@@ -13,7 +14,7 @@ pub use classifier::DataFiles;
 pub use client::Server;
 pub use remote::{Data, Remote};
 use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, WorkerId};
-pub use work::{Ending, GradientSource, work};
+pub use work::{Computed, Ending, GradientSource, work};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -153,7 +153,7 @@ impl Remote {
                     Some(open) => open,
                     None => self.server.upgrade(&self.run, "heartbeat", &query).await.ok()?,
                 };
-                open.write_u8(0).await.ok()?;
+                open.write_u8(0).await.and(open.flush().await).ok()?;
                 open.read_u8().await.ok().map(|_| open)
             };
             let patience = welcome.eviction / 2;

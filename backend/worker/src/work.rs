@@ -2,17 +2,23 @@
 
 use std::{sync::Arc, thread, time::Instant};
 
-use shoal_protocol::{
-    Answer, FromWorker, Pass, Score, Step, Summation, Task, ToWorker, Welcome, WorkerStats,
-};
-use shoal_wire::{Buffer, Frame, Pool, WorkerLink};
+use shoal_protocol::{Answer, FromWorker, Pass, Score, Step, SyncSpec, Task, ToWorker, Welcome, WorkerStats};
+use shoal_wire::{Buffer, Compressor, Frame, Pool, WorkerLink};
 use tokio::sync::oneshot;
 
-use crate::{DataFiles, Error, classifier::Classifier};
+use crate::{DataFiles, Error, classifier::Classifier, local::LocalSteps};
 
 pub trait GradientSource {
-    /// Gives a score for each piece of the task's shards and, in training, overwrites `gradients`.
-    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Vec<Score>;
+    /// In training, overwrites `gradients` with one for each piece of the task's shards.
+    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Computed;
+}
+
+pub struct Computed {
+    /// One for each piece.
+    pub scores: Vec<Score>,
+    pub rows: u64,
+    /// How many times the model was run.
+    pub passes: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,7 +38,13 @@ pub async fn work(welcome: Welcome, files: DataFiles, link: WorkerLink) -> Resul
         let warm_up = source.warm_up(&pool);
         link.outlet.send(FromWorker::Log(format!("warmed up on one batch in {warm_up:.1?}")).into());
         link.outlet.send(FromWorker::Ready { fingerprint: shoal_model::fingerprint(), warm_up }.into());
-        serve(&mut source, welcome.spec.summation(), &pool, &link)
+        let compressor = Compressor::new(welcome.spec.compression.codec, pool.length());
+        match welcome.spec.sync {
+            SyncSpec::Local { .. } => {
+                serve(&mut LocalSteps::new(source, &welcome.spec, pool.clone()), compressor, &pool, &link)
+            }
+            _ => serve(&mut source, compressor, &pool, &link),
+        }
     });
     finished.await.ok();
     let outcome =
@@ -46,11 +58,10 @@ pub async fn work(welcome: Welcome, files: DataFiles, link: WorkerLink) -> Resul
 
 fn serve(
     source: &mut dyn GradientSource,
-    summation: Summation,
+    mut compressor: Compressor,
     pool: &Pool,
     link: &WorkerLink,
 ) -> Result<Ending, Error> {
-    let tensor_bytes = (pool.length() * size_of::<f32>()) as u64;
     let (mut stats, mut cached) = (WorkerStats::default(), None::<(Step, Arc<Buffer>)>);
     while let Some(Frame { message, mut tensors }) = link.inlet.receive() {
         let task = match message {
@@ -59,21 +70,24 @@ fn serve(
             ToWorker::Expelled { reason } => return Err(Error::Expelled(reason)),
         };
         if let Some(weights) = tensors.pop() {
+            stats.bytes_received += size_of_val(&weights[..]) as u64;
             cached = Some((task.plan.version, weights));
-            stats.bytes_received += tensor_bytes;
         }
         let Some((_, weights)) = cached.as_ref().filter(|(version, _)| *version == task.plan.version) else {
             return Err(Error::Protocol("a task came without its weights"));
         };
 
-        let (started, mut gradients) = (Instant::now(), Vec::new());
-        if task.plan.pass != Pass::Validate {
-            gradients.extend(summation.pieces(task.shards).map(|_| pool.take()));
-            stats.samples_processed += summation.rows(task.plan.rows as usize, task.shards).len() as u64;
-            stats.gradient_computations += 1;
-            stats.bytes_sent += gradients.len() as u64 * tensor_bytes;
+        let (started, trains) = (Instant::now(), task.plan.pass != Pass::Validate);
+        let pieces = task.plan.summation.pieces(task.shards);
+        let mut gradients: Vec<Buffer> = pieces.filter(|_| trains).map(|_| pool.take()).collect();
+        let Computed { scores, rows, passes } = source.compute(task, weights, &mut gradients);
+        if trains {
+            stats.samples_processed += rows;
+            stats.gradient_computations += passes;
         }
-        let scores = source.compute(task, weights, &mut gradients);
+        let gradients: Vec<Buffer> =
+            gradients.into_iter().map(|gradient| compressor.compress(gradient)).collect();
+        stats.bytes_sent += gradients.iter().map(|gradient| size_of_val(&gradient[..]) as u64).sum::<u64>();
         stats.compute_time_ms += started.elapsed().as_secs_f64() * 1e3;
         stats.communication_rounds += 1;
         link.outlet

@@ -91,6 +91,7 @@ pub async fn heartbeat(
                 let byte = socket.read_u8().await?;
                 pulse.beat();
                 socket.write_u8(byte).await?;
+                socket.flush().await?;
             }
         };
         pulse.ended.run_until_cancelled(echo).await.unwrap_or(Ok(()))

@@ -48,6 +48,7 @@ pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
         .routes(routes!(runs::pace))
         .routes(routes!(runs::model))
         .routes(routes!(workers::providers))
+        .routes(routes!(workers::hardware))
         .routes(routes!(workers::scale))
         .routes(routes!(workers::add, workers::list))
         .routes(routes!(workers::show, workers::remove))

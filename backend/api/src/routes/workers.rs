@@ -3,6 +3,7 @@
 use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use shoal_control::Error;
+use shoal_hardware::Hardware;
 use shoal_protocol::{Device, LogEntry, Run, RunId, Worker, WorkerId};
 use shoal_store::LogQuery;
 use utoipa::{IntoParams, ToSchema};
@@ -26,6 +27,12 @@ pub async fn providers(State(control): Shared) -> Json<List<ProviderName>> {
         items: control.provider_names().map(|name| ProviderName { name: name.to_owned() }).collect(),
         next: None,
     })
+}
+
+/// Show what the server's machine has
+#[utoipa::path(get, path = "/hardware", responses((status = 200, body = Hardware)))]
+pub async fn hardware() -> Json<Hardware> {
+    Json(Hardware::detect())
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -13,12 +13,12 @@ use std::{
 
 pub use replay::Recorded;
 use replay::{Replay, Verdict};
-use shoal_coordinator::{Action, Commit, Config, Coordinator, Eviction, Group};
+use shoal_coordinator::{Action, Commit, Config, Coordinator, Eviction};
 use shoal_model::Optimizer;
 use shoal_param_server::{ParamServer, PushError, Pushed};
 use shoal_protocol::{
-    Answer, Cause, EpochSnapshot, OptimizerSpec, Pass, Position, Rewound, Score, Step, StepReport, ToWorker,
-    Validation, WorkerId,
+    Answer, Cause, EpochSnapshot, GroupVersion, Pass, Position, Rewound, Score, Step, StepReport, SyncSpec,
+    ToWorker, Validation, WorkerId,
 };
 use shoal_store::Checkpoint;
 use shoal_wire::{Buffer, Down, Frame, Pool};
@@ -39,6 +39,7 @@ pub struct Engine {
     /// Membership is the caller's to report. Poll after each input, before the next.
     pub coordinator: Coordinator,
     server: ParamServer,
+    config: Config,
     position: Position,
     /// The version of the weights that each worker was last sent.
     sent: HashMap<WorkerId, Step>,
@@ -57,20 +58,18 @@ impl Engine {
     /// any other is rewound.
     pub fn new(
         config: Config,
-        group: Group,
-        optimizer: OptimizerSpec,
+        version: GroupVersion,
         start: Checkpoint,
         recorded: Recorded,
         reproducible: bool,
         now: Instant,
     ) -> Self {
         let server = ParamServer::new(
-            config.summation,
             &start.weights,
-            Optimizer::restore(optimizer, start.optimizer),
+            Optimizer::restore(config.server_optimizer.rule, start.optimizer),
         );
         let mut engine = Self {
-            coordinator: Coordinator::new(config, group, start.position, now),
+            coordinator: Coordinator::new(config, version, start.position, &start.unfinished, now),
             position: start.position,
             sent: HashMap::new(),
             tally: Score::default(),
@@ -79,6 +78,7 @@ impl Engine {
                 .best
                 .map(|(validation, weights)| (validation, Arc::new(Pool::new(weights.len()).copy(&weights)))),
             server,
+            config,
             replay: Replay::new(recorded),
             since: now,
             outputs: VecDeque::new(),
@@ -119,6 +119,7 @@ impl Engine {
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
             position: self.position,
+            unfinished: self.coordinator.unfinished(),
             weights: self.weights().to_vec(),
             optimizer: self.server.optimizer().state().to_vec(),
             latest: self.latest,
@@ -159,7 +160,9 @@ impl Engine {
             Err(PushError::Malformed) => {}
         }
         if pushed? == Pushed::Ready {
-            self.coordinator.summed(task.plan.stamp, now);
+            let clips = self.config.server_optimizer.clip_norm.is_some();
+            let squared_norm = if clips { self.server.squared_norm(task.plan.stamp) } else { 0.0 };
+            self.coordinator.summed(task.plan.stamp, squared_norm, now);
         }
         Ok(())
     }
@@ -176,6 +179,7 @@ impl Engine {
     fn act(&mut self, action: Action, now: Instant) {
         let output = match action {
             Action::Open(plan) => return self.server.open(plan),
+            Action::Close(stamp) => return self.server.close(stamp),
             Action::Commit(commit) => return self.commit(commit, now),
             Action::Assign(worker, task) => {
                 let is_new = self.sent.insert(worker, task.plan.version) != Some(task.plan.version);
@@ -203,8 +207,10 @@ impl Engine {
         self.outputs.push_back(output);
     }
 
-    fn commit(&mut self, Commit { plan, lr, world_size, position }: Commit, now: Instant) {
-        let Ok(score) = self.server.commit(plan.stamp, lr) else {
+    fn commit(&mut self, Commit { plan, clip, world_size, position }: Commit, now: Instant) {
+        let lr =
+            if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { plan.lr };
+        let Ok(score) = self.server.commit(plan.stamp, position.step, lr, clip) else {
             return self.outputs.push_back(diverged(format!("the update of step {}", position.step)));
         };
         let rows = u64::from(plan.rows);
@@ -229,7 +235,9 @@ impl Engine {
         self.position = position;
         if verdict != Verdict::Repeats {
             let samples_per_second = rows as f64 / seconds;
-            let report = StepReport { step: position.step, loss, lr, rows, world_size, samples_per_second };
+            let (step, staleness) = (position.step, position.step.0 - 1 - plan.version.0);
+            let report =
+                StepReport { step, loss, lr: plan.lr, rows, world_size, staleness, samples_per_second };
             self.outputs.push_back(Output::Step(report));
         }
     }

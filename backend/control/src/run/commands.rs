@@ -35,6 +35,7 @@ impl Driver<'_> {
 
     pub fn pace(&mut self, steps_per_second: Option<f64>) -> Result<(), Error> {
         check_pace(steps_per_second)?;
+        self.adviser.forget();
         self.recorder.run.max_steps_per_second = steps_per_second;
         Ok(())
     }

@@ -9,15 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_coordinator::{Activity, Config, Group};
+use shoal_coordinator::{Activity, Config};
 use shoal_model::Optimizer;
 use shoal_protocol::{Event, Position, RunState, Spec, Step, WorkerId};
 use shoal_store::{Checkpoint, RunFolder};
-use shoal_wire::{Pool, Up};
+use shoal_wire::{Expander, Up};
 
 use super::{
-    Recorder, RunHandle, checkpoints::Checkpoints, departures::Departure, ending::Ending, pools::Pools,
-    roster::Entry,
+    Recorder, RunHandle, advice::Adviser, checkpoints::Checkpoints, departures::Departure, ending::Ending,
+    pools::Pools, roster::Entry,
 };
 use crate::{
     Control, Error,
@@ -52,7 +52,8 @@ pub struct Driver<'a> {
     pub exiting: BTreeMap<WorkerId, Entry>,
     pub last_worker: WorkerId,
     pub pools: Pools,
-    pub gradients: Pool,
+    pub adviser: Adviser,
+    pub expander: Expander,
     pub checkpoints: Checkpoints,
     pub ending: Option<Ending>,
     pub stopping: bool,
@@ -69,9 +70,17 @@ pub struct Driver<'a> {
 
 fn initial(blueprint: &Blueprint, spec: &Spec) -> Checkpoint {
     let zeros = vec![0.0; blueprint.network.parameters()];
-    let (optimizer, mut weights) = (vec![zeros.clone(); Optimizer::vectors(&spec.optimizer)], zeros);
+    let (optimizer, mut weights) =
+        (vec![zeros.clone(); Optimizer::vectors(&spec.server_optimizer().rule)], zeros);
     blueprint.network.initialise(spec.seed, &mut weights);
-    Checkpoint { position: Position::default(), weights, optimizer, latest: None, best: None }
+    Checkpoint {
+        position: Position::default(),
+        unfinished: Vec::new(),
+        weights,
+        optimizer,
+        latest: None,
+        best: None,
+    }
 }
 
 impl<'a> Driver<'a> {
@@ -82,11 +91,6 @@ impl<'a> Driver<'a> {
         blueprint: Blueprint,
         past: Past,
     ) -> Self {
-        if !recorder.run.spec.reproducible && recorder.run.warnings.is_empty() {
-            recorder.warn(
-                "the spec sets `reproducible` to false, so the weights depend on the membership".to_owned(),
-            );
-        }
         let fingerprint = shoal_model::fingerprint();
         if std::mem::replace(&mut recorder.intent.fingerprint, fingerprint) != fingerprint
             && recorder.run.step > Step(0)
@@ -100,22 +104,23 @@ impl<'a> Driver<'a> {
             incarnation: handle.incarnation(),
             schedule: blueprint.schedule,
             summation: spec.summation(),
+            optimizer: spec.optimizer,
+            server_optimizer: spec.server_optimizer(),
             min_workers: spec.workers.min,
             max_workers: spec.workers.max,
             timers: control.settings.timeouts.timers(),
         };
-        let group = Group::new(past.version, spec.shards, spec.optimizer.lr());
         let start = past.checkpoint.unwrap_or_else(|| initial(&blueprint, spec));
-        let engine =
-            Engine::new(config, group, spec.optimizer, start, past.recorded, recorder.run.reproducible, now);
+        let engine = Engine::new(config, past.version, start, past.recorded, recorder.run.reproducible, now);
         Self {
             folder: control.store.folder.run(handle.key()),
             roster: BTreeMap::new(),
             exiting: BTreeMap::new(),
             last_worker: past.last_worker,
             pools: Pools::new(&recorder.intent.pools),
-            gradients: Pool::new(blueprint.network.parameters()),
+            expander: Expander::new(recorder.run.spec.compression.codec, blueprint.network.parameters()),
             checkpoints: Checkpoints::new(past.checkpoints, now),
+            adviser: Adviser::default(),
             ending: None,
             stopping: false,
             tried_to_complete: false,
@@ -235,6 +240,9 @@ impl<'a> Driver<'a> {
                 Output::Step(report) => {
                     self.recorder.run.loss = Some(report.loss);
                     self.recorder.event(Event::Step(report));
+                    if let Some(advice) = self.adviser.stepped(&report, self.blueprint.network.parameters()) {
+                        self.recorder.warn(advice);
+                    }
                 }
                 Output::Validation(validation) => self.recorder.event(Event::Validation(validation)),
                 Output::Snapshot(snapshot) => self.regroup(snapshot),

@@ -204,7 +204,7 @@ impl RunHandle {
             let (welcome, inlet) = driver.connect(hello, sends_heartbeats)?;
             let uplink = Uplink { run, worker: welcome.worker };
             let outlet = Outlet::from_fn(move |frame| uplink.run.send(Input::Frame(uplink.worker, frame)));
-            Ok(Connection { welcome, link: Link { outlet, inlet }, pool: driver.gradients.clone() })
+            Ok(Connection { welcome, link: Link { outlet, inlet }, pool: driver.expander.compressed.clone() })
         })
         .await
     }

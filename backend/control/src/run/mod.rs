@@ -1,5 +1,6 @@
 //! A live run. One thread owns all of its state, and everything else sends that thread inputs.
 
+mod advice;
 mod checkpoints;
 mod commands;
 mod departures;
@@ -34,6 +35,10 @@ pub(crate) fn spawn(
     let (key, incarnation, id) = (stored.key, stored.incarnation, stored.run.id.clone());
     let (mut recorder, (sender, inbox)) =
         (Recorder::new(control.store.journal.clone(), stored, past.seq), mpsc::channel());
+    if let Some(why) = recorder.run.spec.gives_up_reproducible() {
+        recorder.irreproducible(why);
+        recorder.publish();
+    }
     let handle =
         RunHandle::new(id.clone(), key, incarnation, sender, recorder.subscribe(), control.closing.clone());
     let (shared, own, runtime, alive) =

@@ -66,7 +66,7 @@ impl Recorder {
     /// Clears `reproducible`, and says why if it was set.
     pub fn irreproducible(&mut self, why: &str) {
         if std::mem::take(&mut self.run.reproducible) {
-            self.warn(format!("the run is no longer reproducible: {why}"));
+            self.warn(format!("the run is not reproducible: {why}"));
         }
     }
 

@@ -102,7 +102,11 @@ impl Driver<'_> {
         }
         self.recorder.run.world_size = snapshot.world_size;
         let joiner = snapshot.worker_id.filter(|_| snapshot.cause == Cause::Join);
+        let advice = self.adviser.regrouped(&snapshot, &self.recorder.run.spec);
         self.recorder.event(Event::Snapshot(snapshot));
+        if let Some(advice) = advice {
+            self.recorder.warn(advice);
+        }
         if let Some(joiner) = joiner {
             self.show(joiner, WorkerState::Active, None);
         }

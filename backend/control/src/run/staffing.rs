@@ -124,7 +124,8 @@ impl Driver<'_> {
             FromWorker::Answer(answer) => {
                 (entry.view.stats, entry.view.parameter_version) =
                     (answer.stats, Some(answer.task.plan.version));
-                match self.engine.answer(worker, &answer, tensors, self.now) {
+                let gradients = tensors.into_iter().map(|tensor| self.expander.expand(tensor)).collect();
+                match self.engine.answer(worker, &answer, gradients, self.now) {
                     Ok(()) if entry.unproven.take().is_some() => self.pools.proved(&entry.pool()),
                     Ok(()) | Err(PushError::NonFinite) => {}
                     Err(error) => {

@@ -2,6 +2,9 @@
 
 mod model;
 mod optimizer;
+mod scaling;
+mod schedule;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod workers;
@@ -14,10 +17,13 @@ use std::{
 
 pub use model::*;
 pub use optimizer::*;
+pub use scaling::*;
+pub use schedule::*;
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+pub use sync::*;
 use utoipa::ToSchema;
 pub use workers::*;
 
@@ -81,6 +87,12 @@ pub struct Spec {
     pub reproducible: bool,
     #[serde(default)]
     pub workers: WorkersSpec,
+    #[serde(default)]
+    pub scaling: ScalingSpec,
+    #[serde(default)]
+    pub sync: SyncSpec,
+    #[serde(default)]
+    pub compression: CompressionSpec,
     /// End after this many steps, if the epochs last longer.
     pub max_steps: Option<Step>,
     pub pause_at_step: Option<Step>,
@@ -91,6 +103,23 @@ pub struct Spec {
 #[serde(deny_unknown_fields)]
 pub struct ValidationSpec {
     pub dataset: DatasetId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CompressionSpec {
+    #[serde(rename = "type")]
+    pub codec: Codec,
+}
+
+/// How a gradient travels. Weights always travel as f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Codec {
+    #[default]
+    None,
+    Bf16,
+    TwoBit,
 }
 
 fn number<const N: u32>() -> u32 {
@@ -111,7 +140,36 @@ impl Spec {
     }
 
     pub fn summation(&self) -> Summation {
-        Summation { shards: self.shards, along_tree: self.reproducible }
+        Summation { shards: self.shards, along_tree: self.gives_up_reproducible().is_none() }
+    }
+
+    /// Why the weights will depend on the membership, if they will.
+    pub fn gives_up_reproducible(&self) -> Option<&'static str> {
+        if !self.reproducible {
+            Some("the spec sets `reproducible` to false")
+        } else if self.scaling != ScalingSpec::Fixed {
+            Some("under linear `scaling` the batch and the rate follow the size of the group")
+        } else if self.sync != SyncSpec::Sync {
+            Some("under this `sync` mode the updates depend on which worker computes what")
+        } else if self.compression.codec != Codec::None {
+            Some("`compression` rounds each worker's own sum")
+        } else {
+            None
+        }
+    }
+
+    /// What the parameter server applies. Under `local` the spec's optimizer runs on the workers.
+    pub fn server_optimizer(&self) -> OptimizerSpec {
+        let SyncSpec::Local { outer_lr: lr, outer_momentum: momentum, .. } = self.sync else {
+            return self.optimizer;
+        };
+        let rule = UpdateRule::Sgd(SgdSpec { lr, momentum, nesterov: momentum > 0.0, ..SgdSpec::default() });
+        OptimizerSpec { rule, clip_norm: None, schedule: None }
+    }
+
+    /// The most rows that a worker computes at once.
+    pub fn largest_batch(&self) -> u32 {
+        self.scaling.batch(self.batch_size, self.shards)
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
@@ -127,6 +185,11 @@ impl Spec {
             within("max_steps", steps, 1..=1 << 53)?;
         }
         check_pace(self.max_steps_per_second)?;
+        self.scaling.check(self.batch_size, self.shards)?;
+        self.sync.check(self.batch_size)?;
+        if self.sync != SyncSpec::Sync && self.scaling != ScalingSpec::Fixed {
+            return Err(Invalid::new("scaling.type", "`linear` needs sync.type to be `sync`"));
+        }
         self.model.check()?;
         self.optimizer.check()?;
         self.workers.check()

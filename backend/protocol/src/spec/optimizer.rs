@@ -3,11 +3,22 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, refuse_given};
+use super::{Invalid, ScheduleSpec, refuse_given};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "lowercase", try_from = "Keys")]
-pub enum OptimizerSpec {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "Keys")]
+pub struct OptimizerSpec {
+    #[serde(flatten)]
+    pub rule: UpdateRule,
+    /// Scales a step's mean gradient down to this Euclidean norm, if it is larger.
+    pub clip_norm: Option<f64>,
+    /// The rate is constant without one.
+    pub schedule: Option<ScheduleSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum UpdateRule {
     Sgd(SgdSpec),
     Adam(AdamSpec),
     AdamW(AdamSpec),
@@ -45,7 +56,7 @@ impl Default for AdamSpec {
     }
 }
 
-impl Default for OptimizerSpec {
+impl Default for UpdateRule {
     fn default() -> Self {
         Self::Adam(AdamSpec::default())
     }
@@ -53,10 +64,15 @@ impl Default for OptimizerSpec {
 
 impl OptimizerSpec {
     pub fn lr(&self) -> f64 {
-        match self {
-            Self::Sgd(sgd) => sgd.lr,
-            Self::Adam(adam) | Self::AdamW(adam) => adam.lr,
+        match self.rule {
+            UpdateRule::Sgd(sgd) => sgd.lr,
+            UpdateRule::Adam(adam) | UpdateRule::AdamW(adam) => adam.lr,
         }
+    }
+
+    /// What a gradient's sum over `rows`, of this squared norm, is multiplied by. As PyTorch's `clip_grad_norm_`.
+    pub fn clip(&self, squared_norm: impl FnOnce() -> f64, rows: u32) -> f64 {
+        self.clip_norm.map_or(1.0, |most| (most / (squared_norm().sqrt() / f64::from(rows) + 1e-6)).min(1.0))
     }
 
     pub(super) fn check(&self) -> Result<(), Invalid> {
@@ -78,8 +94,10 @@ impl OptimizerSpec {
         let decay = |value| require("weight_decay", value, (0.0..=1e6).contains(&value), "from 0 to 1000000");
 
         positive("lr", self.lr())?;
-        match *self {
-            Self::Sgd(sgd) => {
+        self.clip_norm.map_or(Ok(()), |norm| positive("clip_norm", norm))?;
+        self.schedule.map_or(Ok(()), |schedule| schedule.check(self.lr()))?;
+        match self.rule {
+            UpdateRule::Sgd(sgd) => {
                 fraction("momentum", sgd.momentum)?;
                 fraction("dampening", sgd.dampening)?;
                 if sgd.nesterov && (sgd.momentum == 0.0 || sgd.dampening != 0.0) {
@@ -87,7 +105,7 @@ impl OptimizerSpec {
                 }
                 decay(sgd.weight_decay)
             }
-            Self::Adam(adam) | Self::AdamW(adam) => {
+            UpdateRule::Adam(adam) | UpdateRule::AdamW(adam) => {
                 fraction("betas[0]", adam.betas[0])?;
                 fraction("betas[1]", adam.betas[1])?;
                 positive("eps", adam.eps)?;
@@ -110,6 +128,8 @@ struct Keys {
     nesterov: Option<bool>,
     betas: Option<[f64; 2]>,
     eps: Option<f64>,
+    clip_norm: Option<f64>,
+    schedule: Option<ScheduleSpec>,
 }
 
 #[derive(Default, Deserialize)]
@@ -155,10 +175,11 @@ impl TryFrom<Keys> for OptimizerSpec {
     type Error = String;
 
     fn try_from(keys: Keys) -> Result<Self, String> {
-        match keys.r#type {
-            Kind::Sgd => keys.sgd().map(Self::Sgd),
-            Kind::Adam => keys.adam("adam", 0.0).map(Self::Adam),
-            Kind::AdamW => keys.adam("adamw", 0.01).map(Self::AdamW),
-        }
+        let rule = match keys.r#type {
+            Kind::Sgd => UpdateRule::Sgd(keys.sgd()?),
+            Kind::Adam => UpdateRule::Adam(keys.adam("adam", 0.0)?),
+            Kind::AdamW => UpdateRule::AdamW(keys.adam("adamw", 0.01)?),
+        };
+        Ok(Self { rule, clip_norm: keys.clip_norm, schedule: keys.schedule })
     }
 }

@@ -14,7 +14,7 @@ fn defaults_are_filled_in_and_read_back_unchanged() {
     assert_eq!(filled["model"], json!({"type": "mlp", "hidden": [256, 128, 100]}));
     assert_eq!(
         filled["optimizer"],
-        json!({"type": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.01})
+        json!({"type": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.01, "clip_norm": null, "schedule": null})
     );
     assert_eq!(filled["workers"], json!({"count": 1, "min": 1, "max": 1, "provider": "thread"}));
     assert_eq!((spec.batch_size, spec.shards, spec.epochs, spec.reproducible), (128, 8, 10, true));
@@ -43,6 +43,30 @@ fn every_refusal_names_its_field() {
         (json!({"optimizer": {"betas": [0.9, 1]}}), "optimizer.betas[1]"),
         (json!({"optimizer": {"type": "adam", "momentum": 0.9}}), "`momentum`"),
         (json!({"optimizer": {"type": "sgd", "nesterov": true}}), "optimizer.nesterov"),
+        (json!({"optimizer": {"clip_norm": 0}}), "optimizer.clip_norm"),
+        (json!({"optimizer": {"schedule": {"type": "warmup"}}}), "optimizer.schedule.warmup_steps"),
+        (json!({"optimizer": {"schedule": {"type": "step"}}}), "`step_size`"),
+        (json!({"optimizer": {"schedule": {"type": "cosine", "gamma": 0.5}}}), "`gamma`"),
+        (
+            json!({"optimizer": {"schedule": {"type": "cosine", "eta_min": 1}}}),
+            "eta_min: must be from 0 to optimizer.lr",
+        ),
+        (json!({"scaling": {"type": "fixed", "warmup_steps": 1}}), "`warmup_steps`"),
+        (
+            json!({"scaling": {"type": "linear", "reference_workers": 3}}),
+            "reference_workers: 3 must divide batch_size",
+        ),
+        (
+            json!({"scaling": {"type": "linear", "reference_workers": 16}}),
+            "reference_workers: must be from 1 to shards",
+        ),
+        (json!({"compression": {"type": "zip"}}), "compression.type"),
+        (json!({"sync": {"type": "async", "staleness": 1}}), "`staleness`"),
+        (json!({"sync": {"type": "local", "steps": 0}}), "sync.steps"),
+        (
+            json!({"sync": {"type": "bounded"}, "scaling": {"type": "linear"}}),
+            "scaling.type: `linear` needs sync.type",
+        ),
         (json!({"workers": {"count": 9, "max": 4}}), "workers.count"),
         (json!({"workers": {"min": 9, "max": 4}}), "workers.min"),
     ];

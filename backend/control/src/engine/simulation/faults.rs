@@ -5,10 +5,7 @@ use std::time::Duration;
 use shoal_coordinator::Group;
 use shoal_protocol::{Cause, Step, WorkerId};
 
-use super::{
-    task::OPTIMIZER,
-    world::{Happening, MILLISECOND, World, boot},
-};
+use super::world::{Happening, MILLISECOND, World, boot};
 use crate::engine::Output;
 
 #[derive(Clone, Copy, Debug)]
@@ -100,10 +97,9 @@ impl World {
         let durable = Step(self.rng.u64(start.position.step.0..=self.engine.frontier().0));
         let recorded = self.promises.crash(start.position.step, durable);
 
-        let mut group = Group::new(self.promises.version, self.job.summation.shards, OPTIMIZER.lr());
-        self.promises.observe(&Output::Snapshot(group.restarted(durable)), self.now);
+        self.promises.observe(&Output::Snapshot(Group::restarted(self.promises.version, durable)), self.now);
         self.config.incarnation = self.config.incarnation.next();
-        self.engine = boot(self.config, group, start, recorded, self.now);
+        self.engine = boot(self.config, self.promises.version, start, recorded, self.now);
         self.machines.clear();
         self.settle();
         (0..self.rng.u32(..4)).for_each(|_| self.start_worker());

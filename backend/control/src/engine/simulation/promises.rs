@@ -17,8 +17,9 @@ const ABOUT_A_STEP: Duration = Duration::from_millis(60);
 pub struct Promises {
     calm: Vec<Expected>,
     config: Config,
-    /// The history: how many steps it has, and which were validated.
+    /// The history: how many steps it has, which of the calm run's batches each took, and which were validated.
     steps: u64,
+    batches: Vec<usize>,
     validated: Vec<Step>,
     pub version: GroupVersion,
     members: Vec<WorkerId>,
@@ -38,6 +39,7 @@ impl Promises {
             calm,
             config,
             steps: 0,
+            batches: Vec::new(),
             validated: Vec::new(),
             version: GroupVersion(0),
             members: Vec::new(),
@@ -53,13 +55,8 @@ impl Promises {
         match output {
             Output::Step(report) => {
                 self.steps += 1;
-                let expected = &self.calm[self.steps as usize];
                 assert_eq!(report.step, Step(self.steps), "the history has each step once");
-                assert_eq!(
-                    (report.rows, report.loss),
-                    (expected.rows, expected.loss),
-                    "every row counts once"
-                );
+                self.check_batch(report);
                 assert!(self.hold.is_none_or(|hold| report.step <= hold), "a hold holds");
                 assert!(report.world_size >= self.config.min_workers.max(1), "workers.min holds");
             }
@@ -94,6 +91,20 @@ impl Promises {
         }
     }
 
+    /// A step takes the calm run's batch. In the relaxed modes it may take any other of that epoch, once.
+    fn check_batch(&mut self, report: &StepReport) {
+        let (step, bound) = (self.steps as usize, self.config.schedule.sync.staleness());
+        let allowed = |batch: usize| {
+            batch == step || (bound.is_some() && self.calm[batch].epoch == self.calm[step].epoch)
+        };
+        let mut unused =
+            (1..self.calm.len()).filter(|batch| allowed(*batch) && !self.batches.contains(batch));
+        let batch = unused
+            .find(|batch| (self.calm[*batch].rows, self.calm[*batch].loss) == (report.rows, report.loss));
+        self.batches.push(batch.expect("every row counts once"));
+        assert!(report.staleness <= bound.unwrap_or(0), "no gradient is older than the mode allows");
+    }
+
     fn check_snapshot(&mut self, snapshot: &EpochSnapshot) {
         let (size, shards) = (snapshot.world_size, self.config.summation.shards);
         assert_eq!((snapshot.version, snapshot.step), (self.version.next(), Step(self.steps)));
@@ -114,7 +125,11 @@ impl Promises {
 
     pub fn check_state(&mut self, engine: &Engine, sick: &[WorkerId], now: Instant) {
         let step = engine.position().step.0 as usize;
-        assert_eq!(engine.weights()[..], self.calm[step].weights, "membership does not change the model");
+        let in_order = self.config.schedule.sync.staleness().is_none();
+        assert!(
+            !in_order || engine.weights()[..] == self.calm[step].weights,
+            "membership does not change the model"
+        );
         assert_eq!(engine.frontier(), Step(self.steps), "no committed step is lost");
         let activity = engine.coordinator.activity();
         if let Activity::Waiting(Wait::TooFew { have, need }) = activity {
@@ -145,6 +160,7 @@ impl Promises {
 
     fn truncate(&mut self, step: Step) {
         self.steps = step.0;
+        self.batches.truncate(step.0 as usize);
         self.validated.retain(|validated| *validated <= step);
     }
 
@@ -160,10 +176,14 @@ impl Promises {
     }
 
     pub fn check_end(&self, engine: &Engine) {
-        assert_eq!(Step(self.steps), self.config.schedule.total_steps);
-        assert_eq!(engine.position().samples_seen, self.calm.iter().map(|state| state.rows).sum::<u64>());
-        let due =
-            (0..).zip(&self.calm).filter_map(|(step, state)| Some((Step(step), state.validation_loss?)));
+        assert_eq!(Some(Step(self.steps)), self.config.schedule.total_steps());
+        assert_eq!(
+            engine.position().samples_seen,
+            self.batches.iter().map(|batch| self.calm[*batch].rows).sum::<u64>()
+        );
+        let due = (0..=self.steps)
+            .zip(&self.calm)
+            .filter_map(|(step, state)| Some((Step(step), state.validation_loss?)));
         assert!(due.clone().map(|(step, _)| step).eq(self.validated.iter().copied()));
         assert_eq!(engine.best().map(|(best, _)| best.loss), due.map(|(_, loss)| loss).reduce(f64::min));
     }

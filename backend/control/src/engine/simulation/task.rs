@@ -7,13 +7,17 @@ use shoal_model::Optimizer;
 use shoal_protocol::*;
 
 pub const PARAMETERS: usize = 2;
-pub const OPTIMIZER: OptimizerSpec = OptimizerSpec::Sgd(SgdSpec {
-    lr: 1e-5,
-    momentum: 0.5,
-    dampening: 0.0,
-    weight_decay: 0.0,
-    nesterov: false,
-});
+pub const OPTIMIZER: OptimizerSpec = OptimizerSpec {
+    rule: UpdateRule::Sgd(SgdSpec {
+        lr: 1e-5,
+        momentum: 0.5,
+        dampening: 0.0,
+        weight_decay: 0.0,
+        nesterov: false,
+    }),
+    clip_norm: None,
+    schedule: None,
+};
 
 pub type Vector = [f32; PARAMETERS];
 
@@ -28,18 +32,34 @@ pub struct Expected {
     pub weights: Vector,
     pub loss: f64,
     pub rows: u64,
+    pub epoch: u32,
     pub validation_loss: Option<f64>,
 }
 
 impl Job {
     pub fn draw(rng: &mut Rng) -> Self {
+        let sync = match rng.u8(..8) {
+            0 => SyncSpec::Async,
+            1 => SyncSpec::Bounded { staleness: rng.u32(0..4) },
+            2 => SyncSpec::Local { steps: rng.u32(1..4), outer_lr: OPTIMIZER.lr(), outer_momentum: 0.5 },
+            _ => SyncSpec::Sync,
+        };
         let schedule = Schedule {
+            sync,
             rows: rng.u64(10..60),
             validation_rows: if rng.bool() { rng.u64(1..30) } else { 0 },
             batch_size: rng.u32(5..16),
-            total_steps: Step(rng.u64(15..40)),
+            scaling: ScalingSpec::Fixed,
+            epochs: 40,
+            max_steps: Some(Step(rng.u64(15..40))),
         };
-        Self { schedule, summation: Summation { shards: rng.u32(1..12), along_tree: rng.u8(..4) > 0 } }
+        Self {
+            schedule,
+            summation: Summation {
+                shards: rng.u32(1..12),
+                along_tree: sync == SyncSpec::Sync && rng.u8(..5) > 0,
+            },
+        }
     }
 
     /// Along the tree, the values are such that any other order of adding them changes the bits.
@@ -60,30 +80,36 @@ impl Job {
             let half = |start, end| self.piece(plan, ShardRange::new(start, end), weights);
             return add(half(shards.start, middle), half(middle, shards.end));
         }
-        let rows = self.summation.rows(plan.rows as usize, shards);
+        let rows = plan.summation.rows(plan.rows as usize, shards);
         rows.map(|row| self.row(plan.pass, plan.offset + row as u64, weights)).fold((0.0, [0.0; 2]), add)
     }
 
     /// Each batch of `rows` rows, whole.
     fn batches(&self, pass: Pass, rows: u64) -> impl Iterator<Item = Plan> + use<> {
-        let (size, stamp) = (self.schedule.batch_size, Stamp { incarnation: Incarnation(0), round: 0 });
+        let batches = if pass == Pass::Validate { 1 } else { self.schedule.sync.batches_a_step() };
+        let (size, stamp, summation) = (self.schedule.batch_size * batches, Stamp::default(), self.summation);
         let batch = move |offset| Plan {
             stamp,
             version: Step(0),
             pass,
             offset,
             rows: size.min((rows - offset) as u32),
+            summation,
+            lr: 0.0,
         };
         (0..rows).step_by(size as usize).map(batch)
     }
 
-    /// Indexed by step, from 0.
+    /// Indexed by step, from 0. It goes on past the end, so that the last epoch is whole.
     pub fn calm_run(&self) -> Vec<Expected> {
-        let Schedule { rows, validation_rows, total_steps, .. } = self.schedule;
-        let (root, mut optimizer) = (self.summation.root(), Optimizer::new(OPTIMIZER, PARAMETERS));
-        let mut states = vec![Expected { weights: [0.0; 2], loss: 0.0, rows: 0, validation_loss: None }];
-        let plans = (0..).flat_map(|epoch| self.batches(Pass::Train { epoch }, rows));
-        for (step, plan) in (1..=total_steps.0).zip(plans) {
+        let (Schedule { rows, validation_rows, .. }, total_steps) =
+            (self.schedule, self.schedule.total_steps().unwrap());
+        let (root, mut optimizer) = (self.summation.root(), Optimizer::new(OPTIMIZER.rule, PARAMETERS));
+        let mut states =
+            vec![Expected { weights: [0.0; 2], loss: 0.0, rows: 0, epoch: 0, validation_loss: None }];
+        let plans =
+            (0..).flat_map(|epoch| self.batches(Pass::Train { epoch }, rows).map(move |plan| (epoch, plan)));
+        for (step, (epoch, plan)) in (1..=total_steps.0 + rows).zip(plans) {
             let (old, mut weights) = (states[states.len() - 1].weights, [0.0; 2]);
             let (loss, gradient) = self.piece(&plan, root, &old);
             let update =
@@ -99,6 +125,7 @@ impl Job {
                 weights,
                 loss: loss / f64::from(plan.rows),
                 rows: plan.rows.into(),
+                epoch,
                 validation_loss,
             });
         }

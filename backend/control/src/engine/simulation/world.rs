@@ -6,7 +6,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use shoal_coordinator::{Activity, Config, Group, Timers};
+use shoal_coordinator::{Activity, Config, Timers};
 use shoal_protocol::*;
 use shoal_store::Checkpoint;
 use shoal_wire::{Down, Pool};
@@ -74,8 +74,14 @@ pub struct World {
     pub verbose: bool,
 }
 
-pub fn boot(config: Config, group: Group, start: &Checkpoint, recorded: Recorded, now: Instant) -> Engine {
-    Engine::new(config, group, OPTIMIZER, start.clone(), recorded, config.summation.along_tree, now)
+pub fn boot(
+    config: Config,
+    version: GroupVersion,
+    start: &Checkpoint,
+    recorded: Recorded,
+    now: Instant,
+) -> Engine {
+    Engine::new(config, version, start.clone(), recorded, config.summation.along_tree, now)
 }
 
 impl World {
@@ -87,6 +93,8 @@ impl World {
             incarnation: Incarnation(0),
             schedule,
             summation,
+            optimizer: OPTIMIZER,
+            server_optimizer: OPTIMIZER,
             min_workers,
             max_workers,
             timers: TIMERS,
@@ -94,14 +102,14 @@ impl World {
         let zeros = vec![0.0; PARAMETERS];
         let start = Checkpoint {
             position: Position::default(),
+            unfinished: Vec::new(),
             weights: zeros.clone(),
             optimizer: vec![zeros],
             latest: None,
             best: None,
         };
-        let group = Group::new(GroupVersion(0), summation.shards, OPTIMIZER.lr());
         Self {
-            engine: boot(config, group, &start, Recorded::default(), now),
+            engine: boot(config, GroupVersion(0), &start, Recorded::default(), now),
             machines: BTreeMap::new(),
             last_worker: WorkerId(0),
             echoes: Vec::new(),
@@ -249,7 +257,7 @@ impl World {
         assert_eq!(*version, task.plan.version, "worker {worker} has other weights than its task needs");
 
         let pieces =
-            self.job.summation.pieces(task.shards).map(|piece| self.job.piece(&task.plan, piece, weights));
+            task.plan.summation.pieces(task.shards).map(|piece| self.job.piece(&task.plan, piece, weights));
         let mut reply = Reply { from: worker, task, pieces: pieces.collect() };
         if std::mem::take(&mut machine.sends_nan) {
             reply.pieces[0].0 = f64::NAN;

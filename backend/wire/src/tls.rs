@@ -1,0 +1,132 @@
+//! TLS settings for those who listen and those who dial.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use rustls::{ClientConfig, ServerConfig};
+use rustls::{
+    ConfigBuilder, ConfigSide, DigitallySignedStruct, RootCertStore, SignatureScheme, WantsVerifier,
+    WantsVersions,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{CryptoProvider, ring},
+    pki_types::{
+        CertificateDer, PrivateKeyDer, ServerName, UnixTime,
+        pem::{self, PemObject},
+    },
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read a PEM {0} from {1}: {2}")]
+    File(&'static str, PathBuf, pem::Error),
+    #[error("the key does not fit the certificate: {0}")]
+    Pair(rustls::Error),
+    #[error("there is no certificate authority to trust; give one with --ca")]
+    NoAuthority,
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but its alternative is a far larger C build"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn versions<Side: ConfigSide>(
+    builder: ConfigBuilder<Side, WantsVersions>,
+) -> ConfigBuilder<Side, WantsVerifier> {
+    builder.with_safe_default_protocol_versions().expect("ring supports them")
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    all.and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
+        .map_err(|error| Error::File("certificate", path.to_owned(), error))
+}
+
+pub fn server(chain: &Path, key: &Path) -> Result<ServerConfig, Error> {
+    let chain = certificates(chain)?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .map_err(|error| Error::File("private key", key.to_owned(), error))?;
+    versions(ServerConfig::builder_with_provider(provider()))
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .map_err(Error::Pair)
+}
+
+/// Trusts the certificates in the file `ca`, or else the system's.
+pub fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
+    let known = ca.map(certificates).transpose()?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        known.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
+    );
+    let authorities = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
+        .build()
+        .or(Err(Error::NoAuthority))?;
+    let verifier = Arc::new(KnownOrSigned { known: known.unwrap_or_default(), authorities });
+    Ok(versions(ClientConfig::builder_with_provider(provider()))
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth())
+}
+
+/// For plain HTTP, where a client still needs settings.
+pub fn trusting_nobody() -> ClientConfig {
+    versions(ClientConfig::builder_with_provider(provider()))
+        .with_root_certificates(RootCertStore::empty())
+        .with_no_client_auth()
+}
+
+/// Also accepts a server whose own certificate was given as `ca`, under any name. That covers a
+/// self-signed one, and the server's own children, who dial it on loopback. The server must still
+/// prove that it has the key.
+#[derive(Debug)]
+struct KnownOrSigned {
+    known: Vec<CertificateDer<'static>>,
+    authorities: Arc<WebPkiServerVerifier>,
+}
+
+impl ServerCertVerifier for KnownOrSigned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.known.iter().any(|known| known == certificate) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        self.authorities.verify_server_cert(certificate, intermediates, name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.authorities.verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.authorities.verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.authorities.supported_verify_schemes()
+    }
+}

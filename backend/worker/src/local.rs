@@ -1,0 +1,74 @@
+//! Training under `local`: a worker takes several updates by itself, and reports how far they moved it.
+
+use shoal_model::{Optimizer, Update, squared_norm};
+use shoal_protocol::{OptimizerSpec, Pass, Plan, Score, Spec, Step, Task};
+use shoal_wire::{Buffer, Pool};
+
+use crate::{GradientSource, work::Computed};
+
+pub struct LocalSteps<Source> {
+    source: Source,
+    spec: OptimizerSpec,
+    batch_size: u32,
+    pool: Pool,
+    /// Its state lasts from one round to the next, and is lost with the worker.
+    optimizer: Optimizer,
+    updates: Step,
+}
+
+impl<Source> LocalSteps<Source> {
+    pub fn new(source: Source, spec: &Spec, pool: Pool) -> Self {
+        let optimizer = Optimizer::new(spec.optimizer.rule, pool.length());
+        Self { source, spec: spec.optimizer, batch_size: spec.batch_size, pool, optimizer, updates: Step(0) }
+    }
+
+    /// The worker's shards of each of the round's batches. A short batch may leave it none.
+    fn batches(&self, Task { plan, shards }: Task) -> impl Iterator<Item = Task> + use<Source> {
+        let size = self.batch_size;
+        let batch = move |done: u32| Plan {
+            offset: plan.offset + u64::from(done),
+            rows: size.min(plan.rows - done),
+            ..plan
+        };
+        (0..plan.rows)
+            .step_by(size as usize)
+            .map(move |done| Task { plan: batch(done), shards })
+            .filter(|task| task.rows() > 0)
+    }
+}
+
+impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
+    /// The one "gradient" is the way back to `weights`, times the rows, so that the server's mean weighs it by them.
+    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Computed {
+        if task.plan.pass == Pass::Validate {
+            return self.source.compute(task, weights, gradients);
+        }
+        let (mut own, mut next) = (self.pool.copy(weights), self.pool.take());
+        let (mut score, mut rows, mut passes) = (Score::default(), 0, 0);
+        for batch in self.batches(task) {
+            let computed = self.source.compute(batch, &own, gradients);
+            computed.scores.into_iter().for_each(|part| score += part);
+            (rows, passes, self.updates) =
+                (rows + computed.rows, passes + computed.passes, self.updates.next());
+
+            let clip = self.spec.clip(|| squared_norm(&gradients[0]), computed.rows as u32);
+            let update = Update {
+                gradient: &gradients[0],
+                scale: clip as f32 / computed.rows as f32,
+                old: &own,
+                new: &mut next,
+            };
+            if !self.optimizer.apply(self.updates, task.plan.lr, update) {
+                // The server refuses this round, and the spoilt state must not spoil its second attempt.
+                (self.optimizer, self.updates) = (Optimizer::new(self.spec.rule, weights.len()), Step(0));
+                score.loss = f64::NAN;
+                break;
+            }
+            std::mem::swap(&mut own, &mut next);
+        }
+        for (change, (before, after)) in gradients[0].iter_mut().zip(weights.iter().zip(&*own)) {
+            *change = (before - after) * rows as f32;
+        }
+        Computed { scores: vec![score], rows, passes }
+    }
+}

@@ -1,0 +1,80 @@
+"""The relaxed modes: bounded, async and local."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+from safetensors.numpy import load
+
+from conftest import ROWS
+from harness.forwarder import Forwarder
+
+MODES = [{"type": "bounded", "staleness": 1}, {"type": "async"}, {"type": "local", "steps": 3}]
+
+
+def mode_name(mode):
+    return mode["type"]
+
+
+@pytest.mark.parametrize("mode", MODES, ids=mode_name)
+def test_every_row_counts_once_an_epoch_through_a_join_a_freeze_a_kill_and_a_crash(lab, mode):
+    """At a rate too small to move a weight, a batch's loss is its signature."""
+
+    def epochs(run):
+        view, steps = run.finish(), run.items("steps")
+        assert view["samples_seen"] == 40 * ROWS and not view["reproducible"] and "`sync`" in view["warnings"][0]
+        return np.sort(np.reshape([step["loss"] for step in steps], (40, -1)))
+
+    spec = {"sync": mode, "optimizer": {"type": "sgd", "lr": 1e-30}, "epochs": 40}
+    alone, run = epochs(lab.train(1, **spec)), lab.train(3, "process", pause_at_step=7, **spec)
+    first, second, _ = run.until_size(3)
+    run.advance(20, lambda: run.call("POST", "workers", {"provider": "thread"}))
+    os.kill(first["pid"], signal.SIGSTOP)
+    run.advance(20)
+    run.advance(20, lambda: os.kill(second["pid"], signal.SIGKILL))
+    run.call("POST", "checkpoints")
+    lab.stop(signal.SIGKILL)
+    lab.start()
+    assert epochs(run) == pytest.approx(alone, rel=1e-12)
+
+
+@pytest.mark.parametrize("mode", MODES, ids=mode_name)
+def test_each_mode_learns_on_four_workers_and_records_its_staleness(lab, calm, mode):
+    run = lab.train(4, "process", sync=mode)
+    assert run.finish()["best_validation"]["accuracy"] >= calm["view"]["best_validation"]["accuracy"] - 0.03
+    worst = max(step["staleness"] for step in run.items("steps"))
+    assert worst == run.call("GET", "series", metric="staleness", points=1)["items"][0]["max"]
+    assert {"bounded": worst == 1, "async": worst >= 3, "local": worst == 0}[mode["type"]]
+    assert all(worker["stats"]["samples_processed"] for worker in run.workers())
+
+
+@pytest.mark.parametrize("mode", MODES, ids=mode_name)
+def test_a_rate_far_too_high_fails_the_run_in_each_mode(lab, mode):
+    view = lab.train(3, sync=mode, optimizer={"type": "sgd", "lr": 1e12}).view(wait=60)
+    assert view["state"] == "failed" and "diverged" in view["reason"]
+
+
+def test_a_local_round_is_the_workers_own_updates_and_then_a_nesterov_step(lab):
+    optimizer = {"type": "adam", "lr": 0.01, "clip_norm": 0.5}
+    plain = lab.train(1, optimizer=optimizer, reproducible=False, max_steps=5, pause_at_step=0)
+    start = load(plain.model())
+    plain.finish()
+    local = lab.train(1, optimizer=optimizer, max_steps=1, sync={"type": "local", "steps": 5})
+    local.finish()
+    assert local.workers()[0]["stats"]["gradient_computations"] == 5 and local.items("steps")[0]["rows"] == 5 * 39
+    inner, outer = load(plain.model()), load(local.model())
+    for name, before in start.items():
+        assert outer[name] == pytest.approx(before + 0.7 * 1.9 * (inner[name] - before), abs=1e-6)
+
+
+def test_fifty_local_steps_push_forty_times_fewer_bytes_at_the_socket(serve):
+    lab, pushed = serve('[timeouts]\nsteal = "1m"'), []
+    for mode in ({"type": "sync"}, {"type": "local", "steps": 50}):
+        run = lab.train(4, "manual", model={"hidden": [200, 100]}, batch_size=10, sync=mode, validation=None, epochs=1)
+        with Forwarder(lab.address) as forwarder:
+            workers = [lab.worker(run, url=forwarder.url) for _ in range(4)]
+            run.finish()
+            assert [worker.wait() for worker in workers] == [0] * 4
+        pushed.append(sum(forwarder.pushed))
+    assert pushed[0] / pushed[1] >= 40
