@@ -1,9 +1,11 @@
-"""A port forwarder on loopback, which counts bytes, and can stall a download or alter what a worker sends."""
+"""A port forwarder on loopback. It counts bytes, and can throttle them, stall a download or alter a frame."""
 
 import contextlib
+import math
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, BinaryIO, Self
 
@@ -11,14 +13,18 @@ import msgpack
 
 # Given a frame's message and the bytes of its tensors, changes either in place.
 Tamper = Callable[[Any, bytearray], None]
+OVERSLEEP = 0.0005
 
 
 class Forwarder:
-    def __init__(self, target: str, parameters: int = 0, tamper: Tamper | None = None) -> None:
+    def __init__(
+        self, target: str, parameters: int = 0, tamper: Tamper | None = None, bytes_a_second: float = math.inf
+    ) -> None:
         host, port = target.rsplit(":", 1)
         self.target, self.parameters, self.tamper = (host, int(port)), parameters, tamper
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
+        self.bytes_a_second = bytes_a_second
         self.requests: list[bytes] = []
         # What workers have sent on their links and heartbeat links, a chunk at a time.
         self.pushed: list[int] = []
@@ -56,11 +62,16 @@ class Forwarder:
             self._copy(near, far, self.pushed)
             back.join()
 
-    @staticmethod
-    def _copy(source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
+    def _copy(self, source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
+        """Each direction of each connection has the whole rate, as on a full-duplex link."""
+        arrival = 0.0
         with contextlib.suppress(OSError):
-            while chunk := source.recv(1 << 16):
+            while chunk := source.recv(1 << 17):
                 sizes.append(len(chunk))
+                # A sleep that ran over is made up for within a burst.
+                arrival = max(arrival, time.monotonic() - OVERSLEEP) + len(chunk) / self.bytes_a_second
+                if (wait := arrival - time.monotonic()) > 0:
+                    time.sleep(wait)
                 sink.sendall(chunk)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)

@@ -309,6 +309,19 @@ fn a_pace_spaces_the_steps_until_it_is_lifted() {
     assert_eq!(rig.tasks()[0].1.plan.version, Step(2));
 }
 
+#[test]
+fn a_step_takes_one_message_for_each_of_up_to_a_thousand_members() {
+    for size in [10, 100, 1000] {
+        let workers: Vec<u32> = (1..=size).collect();
+        let mut rig =
+            Rig::new(|config| (config.max_workers, config.summation.shards) = (size, 1024)).with(&workers);
+        let (first, before) = (rig.tasks(), rig.seen.len());
+        rig.finish(&first);
+        // With the commit, and the next round's opening.
+        assert_eq!(rig.seen.len() - before, size as usize + 2);
+    }
+}
+
 fn commits(rig: &Rig) -> Vec<Commit> {
     rig.seen
         .iter()
