@@ -3,8 +3,10 @@ import type { Cause, Snapshot } from "../api/types";
 
 const VERBS: Record<Exclude<Cause, "restart">, string> = { join: "joined", leave: "left", failure: "failed" };
 
-export function describeChange({ cause, worker_id }: Snapshot): string {
-  return cause === "restart" ? "Server restarted" : `Worker ${worker_id ?? "?"} ${VERBS[cause]}`;
+export function describeChange({ cause, worker_id, killed }: Snapshot & { killed?: boolean }): string {
+  return cause === "restart"
+    ? "Server restarted"
+    : `Worker ${worker_id ?? "?"} ${killed ? "was killed" : VERBS[cause]}`;
 }
 
 export interface Marker {

@@ -5,7 +5,8 @@ import type { LogEntry, Run } from "../api/types";
 import { Observable } from "../observable";
 import { type Connection, follow, poll, stayConnected } from "./connection";
 import { Curve, MOST_POINTS } from "./curve";
-import { applyEntry, type History } from "./history";
+import { applyEntry, type History, markKills } from "./history";
+import { withValidation } from "./latest";
 
 const MERGE_STEPS_SECONDS = 0.1;
 const POLL_MS = 1_000;
@@ -64,7 +65,7 @@ export class RunFeed extends Observable<RunView> {
     const changed = history && (applyEntry(history, entry) as History | undefined);
     if (changed) this.set({ ...this.value, history: changed });
     // If this fails, so will the poll, which reconnects.
-    if (entry.type === "state") this.refresh().catch(() => undefined);
+    if (entry.type === "state" || entry.type === "rewound") this.refresh().catch(() => undefined);
   }
 }
 
@@ -76,12 +77,14 @@ async function loadHistory(id: string): Promise<History> {
     api.listSnapshots(id),
     api.listWorkers(id),
   ]);
+  const last = loss.at(-1);
   return {
     loss: Curve.EMPTY.with(loss.map(({ step, mean }) => [step, mean])),
     throughput: Curve.EMPTY.with(throughput.map(({ step, mean }) => [step, mean])),
     validationLoss: Curve.EMPTY.with(validations.map(({ step, loss }) => [step, loss])),
     accuracy: Curve.EMPTY.with(validations.map(({ step, accuracy }) => [step, accuracy])),
-    snapshots,
+    latest: validations.reduce(withValidation, { step: last && { step: last.step, loss: last.mean } }),
+    snapshots: markKills(snapshots, workers),
     workers,
   };
 }

@@ -37,7 +37,10 @@ test("a worker is killed from the page, and training goes on", async ({ page, se
   await view.button("Kill worker 2").click();
   await expect(page.getByRole("table", { name: "Workers" })).toContainText("killed");
   await view.expectShards("Worker 1: shards 0–7");
+  await expect(view.snapshots.first()).toContainText("Worker 2 was killed");
   await view.expectGrowth();
+  await page.reload();
+  await expect(view.snapshots.first()).toContainText("Worker 2 was killed");
 });
 
 test("a worker that dies is marked as a failure, and its replacement takes over", async ({ page, server }) => {

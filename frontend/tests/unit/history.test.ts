@@ -1,8 +1,9 @@
 // Events change a run's history, and replayed ones do not.
 import { expect, test } from "@playwright/test";
-import type { LogEntry } from "../../src/api/types";
+import type { LogEntry, Run } from "../../src/api/types";
 import { Curve } from "../../src/live/curve";
 import { applyEntry, type History } from "../../src/live/history";
+import { caughtUp } from "../../src/live/latest";
 
 const none = Curve.EMPTY;
 const EMPTY: History = {
@@ -10,6 +11,7 @@ const EMPTY: History = {
   throughput: none,
   validationLoss: none,
   accuracy: none,
+  latest: {},
   snapshots: [],
   workers: [],
 };
@@ -23,16 +25,17 @@ const step = (step: number, loss: number): LogEntry => ({
   lr: 0.1,
   rows: 8,
   world_size: 1,
+  staleness: 0,
   samples_per_second: 80,
 });
-const validation = (step: number): LogEntry => ({
+const validation = (step: number, accuracy = 0.5): LogEntry => ({
   ...place,
   type: "validation",
   step,
   epoch: step,
   rows: 8,
   loss: 1,
-  accuracy: 0.5,
+  accuracy,
 });
 const snapshot = (version: number): LogEntry => ({
   ...place,
@@ -61,4 +64,22 @@ test("events that the loaded history already holds change nothing", () => {
   const log = [snapshot(1), step(1, 9), validation(1), snapshot(2), step(2, 8)];
   const loaded = log.reduce(applyEntry, EMPTY);
   expect(log.reduce(applyEntry, loaded)).toEqual(loaded);
+});
+
+test("the figures are the stream's where it is ahead of the record, until a rewind", () => {
+  const run = { step: 1, epoch: 0, loss: null, validation: null, best_validation: null } as Run;
+  const history = [step(1, 9), validation(1, 0.52), validation(2, 0.54), step(3, 7), validation(3, 0.53)].reduce(
+    applyEntry,
+    EMPTY,
+  );
+  expect(caughtUp(run, history.latest)).toMatchObject({
+    step: 3,
+    loss: 7,
+    validation: { step: 3 },
+    best_validation: { accuracy: 0.54 },
+  });
+  expect(caughtUp({ ...run, step: 4, loss: 6 }, history.latest)).toMatchObject({ step: 4, loss: 6 });
+  expect(caughtUp({ ...run, step: 3 }, history.latest).loss).toBe(7);
+  const rewound = applyEntry(history, { ...place, type: "rewound", step: 1, reason: "restored" });
+  expect(caughtUp(run, rewound.latest)).toEqual(run);
 });

@@ -2,9 +2,10 @@
 import type { ComponentChildren } from "preact";
 import * as api from "../../api/routes";
 import { hasEnded } from "../../api/states";
-import type { Run } from "../../api/types";
+import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
 import type { History } from "../../live/history";
+import { caughtUp } from "../../live/latest";
 import { ActionButton } from "../../ui/action-button";
 import { Progress, shareDone } from "../../ui/progress";
 
@@ -14,30 +15,31 @@ interface Props {
   refresh: () => Promise<void>;
 }
 
-export function Figures({ run, history, refresh }: Props) {
+export function Figures({ run: polled, history, refresh }: Props) {
+  const run = caughtUp(polled, history.latest);
   const { spec, validation, best_validation: best } = run;
   const ended = hasEnded(run);
   return (
     <section class="card summary" aria-label="Key figures">
       <dl class="figures">
         <Figure label="Step" value={format.count(run.step)}>
-          of {format.count(run.total_steps)}
+          {run.total_steps === null ? "no fixed total" : `of ${format.count(run.total_steps)}`}
         </Figure>
         <Figure label="Loss" value={format.decimal(run.loss)}>
-          {validation ? `${format.decimal(validation.loss)} on validation` : "of the latest batch"}
+          {validation ? `${format.decimal(validation.loss)} on validation` : "on the training data"}
         </Figure>
         <Figure label="Best accuracy" value={format.percent(best?.accuracy)}>
           {best ? `at step ${format.count(best.step)}` : "not validated"}
         </Figure>
         <Figure label="Samples" value={format.compact(run.samples_seen)}>
-          in batches of {format.count(spec.batch_size)}
+          {describeBatch(spec)}
         </Figure>
         <Figure
           label="Workers"
-          value={format.count(ended ? history.workers.length : (history.snapshots.at(-1)?.world_size ?? 0))}
+          value={format.count(ended ? largestGroup(history) : (history.snapshots.at(-1)?.world_size ?? 0))}
         >
           {ended
-            ? "over the whole run"
+            ? "in the largest group"
             : `${format.count(spec.workers?.min)} to ${format.count(spec.workers?.max)} allowed`}
         </Figure>
         <Figure label="Training time" value={format.duration(run.training_seconds)}>
@@ -52,6 +54,14 @@ export function Figures({ run, history, refresh }: Props) {
     </section>
   );
 }
+
+function describeBatch({ batch_size = 0, scaling }: Spec): string {
+  if (scaling?.type !== "linear") return `in batches of ${format.count(batch_size)}`;
+  return `${format.count(batch_size / (scaling.reference_workers ?? 1))} per worker per step`;
+}
+
+const largestGroup = ({ snapshots }: History) =>
+  snapshots.reduce((most, { world_size }) => Math.max(most, world_size), 0);
 
 function Figure({ label, value, children }: { label: string; value: string; children: ComponentChildren }) {
   return (

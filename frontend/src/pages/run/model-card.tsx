@@ -1,14 +1,16 @@
 // What a run trains, and the buttons that download its weights.
 import * as api from "../../api/routes";
 import type { Run } from "../../api/types";
+import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
+import { unusualSettings } from "./settings";
 
 /** The browser reads the blob after the click has returned, and gives no sign when it is done. */
 const BLOB_LIFETIME_MS = 60_000;
 
 export function ModelCard({ run }: { run: Run }) {
-  const { model, optimizer, dataset, shards } = run.spec;
+  const { model, optimizer, dataset, shards, scaling } = run.spec;
   const downloads = (
     <div class="buttons">
       <ActionButton class="small" icon="download" action={() => download(run.id, "last")}>
@@ -42,8 +44,14 @@ export function ModelCard({ run }: { run: Run }) {
         </div>
         <div>
           <dt>Shards</dt>
-          <dd>{shards}</dd>
+          <dd>{scaling?.type === "linear" ? `one per worker, up to ${format.count(shards)}` : shards}</dd>
         </div>
+        {unusualSettings(run.spec).map(({ label, value }) => (
+          <div key={label}>
+            <dt>{label}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
         <div title="Whether any other run of this spec ends with the same bits, whatever its workers do">
           <dt>Reproducible</dt>
           <dd>{run.reproducible ? "yes" : "no"}</dd>

@@ -41,15 +41,18 @@ function Row({ run }: { run: Run }) {
           {run.name && <code>{run.id}</code>}
           <Tags tags={run.spec.tags} />
         </div>
+        {run.reason && <small>{run.reason}</small>}
       </th>
       <td class="state">
         <StateBadge state={run.state} />
-        {run.reason && <small>{run.reason}</small>}
       </td>
       <td class="how-far">
         <Progress run={run} />
         <small>
-          {Math.floor(shareDone(run) * 100)}% · {format.count(run.step)} of {format.plural(run.total_steps, "step")}
+          {Math.floor(shareDone(run) * 100)}% ·{" "}
+          {run.total_steps === null
+            ? format.plural(run.step, "step")
+            : `${format.count(run.step)} of ${format.plural(run.total_steps, "step")}`}
         </small>
       </td>
       <td class="number" data-label="Workers">
