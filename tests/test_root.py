@@ -36,7 +36,7 @@ def fill(disk, leave=0):
 
 @pytest.mark.parametrize("crash", [False, True])
 def test_stopping_and_deleting_work_on_a_disk_that_is_full_to_the_last_byte(small_disk, serve, crash):
-    lab = serve('[limits]\ndisk_reserve = "16MiB"')
+    lab = serve()
     run = lab.train(max_steps_per_second=10)
     run.until_step(3)
     fill(small_disk)

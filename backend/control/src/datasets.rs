@@ -24,7 +24,7 @@ impl Control {
         uninterrupted(async move {
             let (id, name, room) = (DatasetId::random(), upload.file.name.clone(), control.disk_room()?);
             let (path, scratch) = (control.store.folder.dataset(&id), control.store.folder.scratch());
-            let (destination, reserve) = (path.clone(), control.settings.limits.disk_reserve);
+            let (destination, reserve) = (path.clone(), control.disk_reserve);
             let ingested = blocking(move || {
                 let converted =
                     write_atomically(&scratch, &destination, |out| shoal_ingest::ingest(&upload, out, room));

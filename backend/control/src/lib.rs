@@ -29,6 +29,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub struct Control {
     pub store: Store,
     pub settings: Settings,
+    /// As configured, or else 256 MiB, or a tenth of a smaller disk.
+    pub disk_reserve: ByteSize,
     /// Cancelled when the server starts to shut down.
     pub closing: CancellationToken,
     providers: Providers,
@@ -42,7 +44,9 @@ pub struct Control {
 impl Control {
     /// Resumes every run that had not ended.
     pub async fn start(store: Store, settings: Settings, providers: Providers) -> Result<Arc<Self>, Error> {
+        let tenth = ByteSize(shoal_hardware::disk_size(store.folder.root())? / 10);
         let control = Arc::new(Self {
+            disk_reserve: settings.limits.disk_reserve.unwrap_or(tenth.min(ByteSize::mib(256))),
             store,
             settings,
             closing: CancellationToken::new(),
@@ -76,8 +80,7 @@ impl Control {
 
     /// The bytes that may still be written before the reserve of free disk is touched.
     pub fn disk_room(&self) -> Result<u64, Error> {
-        let (free, reserve) =
-            (shoal_hardware::free_disk(self.store.folder.root())?, self.settings.limits.disk_reserve);
+        let (free, reserve) = (shoal_hardware::free_disk(self.store.folder.root())?, self.disk_reserve);
         free.checked_sub(reserve.as_u64()).ok_or(Error::LowDisk { free: Some(ByteSize(free)), reserve })
     }
 }

@@ -50,7 +50,8 @@ pub struct Checkpoints {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    pub disk_reserve: ByteSize,
+    /// See `Control::disk_reserve` for the default.
+    pub disk_reserve: Option<ByteSize>,
     pub upload: ByteSize,
     /// Records that may wait for the database before runs pause.
     pub history_queue: u64,
@@ -80,12 +81,7 @@ impl Default for Checkpoints {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            disk_reserve: ByteSize::mib(256),
-            upload: ByteSize::gib(64),
-            history_queue: 200_000,
-            live_runs: 256,
-        }
+        Self { disk_reserve: None, upload: ByteSize::gib(64), history_queue: 200_000, live_runs: 256 }
     }
 }
 

@@ -78,7 +78,8 @@ impl Coordinator {
     }
 
     pub(crate) fn commit(&mut self, plan: Plan, squared_norm: f64) {
-        let schedule = self.config.schedule;
+        let (schedule, staleness) = (self.config.schedule, self.position.step.0 - plan.version.0);
+        let lr = plan.lr / staleness.max(1) as f64;
         if plan.pass == Pass::Validate {
             self.validated = (plan.offset + u64::from(plan.rows)) % schedule.validation_rows;
             self.position.validation_due = self.validated > 0;
@@ -88,7 +89,14 @@ impl Coordinator {
         }
         let (clip, world_size) =
             (self.config.server_optimizer.clip(|| squared_norm, plan.rows), self.group.size());
-        self.actions.push_back(Action::Commit(Commit { plan, clip, world_size, position: self.position }));
+        self.actions.push_back(Action::Commit(Commit {
+            plan,
+            staleness,
+            lr,
+            clip,
+            world_size,
+            position: self.position,
+        }));
     }
 
     fn open(&mut self, pass: Pass, offset: u64, rows: u32, summation: Summation) -> Plan {

@@ -389,7 +389,8 @@ fn under_async_a_slow_members_batch_still_counts_and_the_epochs_end_waits_for_it
     assert!(rig.finish(&last).is_empty());
     assert_eq!(rig.it.unfinished(), [0]);
     assert_eq!(batches(&rig.finish(&first[..1])), [(1, 0), (2, 39)]);
-    assert_eq!(commits(&rig)[2].position.epoch, 1);
+    let slow = commits(&rig)[2];
+    assert_eq!((slow.position.epoch, slow.staleness, slow.lr), (1, 2, 0.25));
 }
 
 #[test]

@@ -124,7 +124,7 @@ async fn save(
     let mut file = File::create(&source.path).await?;
     while let Some(chunk) = field.chunk().await.map_err(broken)? {
         if control.disk_room()? < chunk.len() as u64 {
-            return Err(Error::LowDisk { free: None, reserve: control.settings.limits.disk_reserve }.into());
+            return Err(Error::LowDisk { free: None, reserve: control.disk_reserve }.into());
         }
         file.write_all(&chunk).await?;
     }

@@ -207,10 +207,10 @@ impl Engine {
         self.outputs.push_back(output);
     }
 
-    fn commit(&mut self, Commit { plan, clip, world_size, position }: Commit, now: Instant) {
-        let lr =
-            if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { plan.lr };
-        let Ok(score) = self.server.commit(plan.stamp, position.step, lr, clip) else {
+    fn commit(&mut self, Commit { plan, staleness, lr, clip, world_size, position }: Commit, now: Instant) {
+        let server_lr =
+            if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { lr };
+        let Ok(score) = self.server.commit(plan.stamp, position.step, server_lr, clip) else {
             return self.outputs.push_back(diverged(format!("the update of step {}", position.step)));
         };
         let rows = u64::from(plan.rows);
@@ -235,9 +235,9 @@ impl Engine {
         self.position = position;
         if verdict != Verdict::Repeats {
             let samples_per_second = rows as f64 / seconds;
-            let (step, staleness) = (position.step, position.step.0 - 1 - plan.version.0);
+
             let report =
-                StepReport { step, loss, lr: plan.lr, rows, world_size, staleness, samples_per_second };
+                StepReport { step: position.step, loss, lr, rows, world_size, staleness, samples_per_second };
             self.outputs.push_back(Output::Step(report));
         }
     }

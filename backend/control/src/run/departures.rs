@@ -43,6 +43,7 @@ impl Driver<'_> {
             Departure::Released => {
                 (WorkerState::Removed, entry.view.reason.take().unwrap_or_default(), Stop::Expect)
             }
+            // The dashboard tells a kill from a drain by these words.
             Departure::Killed => (WorkerState::Removed, "it was killed on request".to_owned(), Stop::Kill),
             Departure::RunEnded(reason) => (WorkerState::Removed, reason.clone(), Stop::Expect),
             Departure::ServerClosing => {

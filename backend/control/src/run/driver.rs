@@ -188,7 +188,7 @@ impl<'a> Driver<'a> {
         (self.next_tick, self.tried_to_complete) = (self.now + TICK, false);
         // Without the free space, which would make the reason new each second.
         self.low_disk = matches!(self.control.disk_room(), Err(Error::LowDisk { .. })).then(|| {
-            let reserve = self.control.settings.limits.disk_reserve;
+            let reserve = self.control.disk_reserve;
             format!("free disk space is below the reserve of {reserve}; the run goes on when space is freed")
         });
         if self.recorder.run.state == RunState::Running {

@@ -22,6 +22,12 @@ fn defaults_are_filled_in_and_read_back_unchanged() {
 }
 
 #[test]
+fn a_run_of_manual_workers_may_expect_none_at_first() {
+    assert!(parse(json!({"workers": {"count": 0, "provider": "manual"}})).is_ok());
+    assert!(parse(json!({"workers": {"count": 0}})).is_err());
+}
+
+#[test]
 fn every_refusal_names_its_field() {
     let cases = [
         (json!({"epoch": 3}), "epoch"),

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Invalid, within};
+use crate::MANUAL;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(from = "Keys")]
@@ -30,7 +31,7 @@ impl WorkersSpec {
             beyond("workers.min", self.min, "above workers.max", self.max)
         } else if self.count > self.max {
             beyond("workers.count", self.count, "above workers.max", self.max)
-        } else if self.count < self.min {
+        } else if self.count < self.min && self.provider != MANUAL {
             beyond("workers.count", self.count, "below workers.min", self.min)
         } else {
             Ok(())
