@@ -46,7 +46,6 @@ def test_each_mode_learns_on_four_workers_and_records_its_staleness(lab, calm, m
     worst = max(step["staleness"] for step in run.items("steps"))
     assert worst == run.call("GET", "series", metric="staleness", points=1)["items"][0]["max"]
     assert {"bounded": worst == 1, "async": worst >= 3, "local": worst == 0}[mode["type"]]
-    assert all(step["lr"] == 0.001 / max(1, step["staleness"]) for step in run.items("steps"))
     assert all(worker["stats"]["samples_processed"] for worker in run.workers())
 
 

@@ -26,8 +26,8 @@ pub struct Commit {
     pub plan: Plan,
     /// Steps committed since the weights that the gradient came from.
     pub staleness: u64,
-    /// The plan's rate over the staleness, if there is any. At the full rate, stale gradients cost accuracy.
-    pub lr: f64,
+    /// How many other gradients will be applied before that of a batch that is handed out next.
+    pub ahead: u64,
     /// What the gradient is multiplied by, to keep it within `clip_norm`.
     pub clip: f64,
     pub world_size: u32,

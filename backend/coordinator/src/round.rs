@@ -79,7 +79,8 @@ impl Coordinator {
 
     pub(crate) fn commit(&mut self, plan: Plan, squared_norm: f64) {
         let (schedule, staleness) = (self.config.schedule, self.position.step.0 - plan.version.0);
-        let lr = plan.lr / staleness.max(1) as f64;
+        let others = u64::from(self.group.size().min(self.group.shards()).saturating_sub(1));
+        let ahead = schedule.sync.staleness().map_or(0, |bound| bound.min(others));
         if plan.pass == Pass::Validate {
             self.validated = (plan.offset + u64::from(plan.rows)) % schedule.validation_rows;
             self.position.validation_due = self.validated > 0;
@@ -92,7 +93,7 @@ impl Coordinator {
         self.actions.push_back(Action::Commit(Commit {
             plan,
             staleness,
-            lr,
+            ahead,
             clip,
             world_size,
             position: self.position,

@@ -390,7 +390,7 @@ fn under_async_a_slow_members_batch_still_counts_and_the_epochs_end_waits_for_it
     assert_eq!(rig.it.unfinished(), [0]);
     assert_eq!(batches(&rig.finish(&first[..1])), [(1, 0), (2, 39)]);
     let slow = commits(&rig)[2];
-    assert_eq!((slow.position.epoch, slow.staleness, slow.lr), (1, 2, 0.25));
+    assert_eq!((slow.position.epoch, slow.staleness, slow.ahead), (1, 2, 1));
 }
 
 #[test]

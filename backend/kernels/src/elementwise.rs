@@ -14,6 +14,19 @@ pub fn add(sum: &mut [f32], other: &[f32]) {
     );
 }
 
+/// `out = now + reach × (now - before)`
+pub fn extrapolate(before: &[f32], now: &[f32], reach: f32, out: &mut [f32]) {
+    assert_eq!([before.len(), now.len()], [out.len(); 2], "extrapolate: lengths differ");
+    dispatch(
+        #[inline(always)]
+        move || {
+            out.iter_mut()
+                .zip(now.iter().zip(before))
+                .for_each(|(out, (now, before))| *out = now + reach * (now - before))
+        },
+    );
+}
+
 pub fn all_finite(values: &[f32]) -> bool {
     dispatch(
         #[inline(always)]

@@ -15,7 +15,7 @@ mod softmax;
 mod tests;
 mod tile;
 
-pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, sgd, squared_norm};
+pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, extrapolate, sgd, squared_norm};
 pub use matmul::{Finish, Scratch, matmul};
 pub use softmax::{RowScore, cross_entropy};
 

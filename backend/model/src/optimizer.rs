@@ -25,6 +25,14 @@ impl Optimizer {
         if let UpdateRule::Sgd(_) = spec { 1 } else { 2 }
     }
 
+    /// The share of one update that carries over into the next.
+    pub fn momentum(&self) -> f64 {
+        match self.spec {
+            UpdateRule::Sgd(sgd) => sgd.momentum,
+            UpdateRule::Adam(adam) | UpdateRule::AdamW(adam) => adam.betas[0],
+        }
+    }
+
     pub fn state(&self) -> &[Vec<f32>] {
         &self.state
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use shoal_kernels::{Update, all_finite, squared_norm};
+use shoal_kernels::{Update, all_finite, extrapolate, squared_norm};
 use shoal_model::Optimizer;
 use shoal_protocol::{Pass, Plan, Score, Stamp, Step, Task};
 use shoal_wire::{Buffer, Pool};
@@ -55,6 +55,14 @@ impl ParamServer {
 
     pub fn optimizer(&self) -> &Optimizer {
         &self.optimizer
+    }
+
+    /// The weights after `steps` more updates that repeat the one since `before`, as far as momentum makes them.
+    pub fn forecast(&self, before: &[f32], steps: u64) -> Arc<Buffer> {
+        let (momentum, mut ahead) = (self.optimizer.momentum(), self.pool.take());
+        let reach: f64 = (1..=steps as i32).map(|step| momentum.powi(step)).sum();
+        extrapolate(before, &self.weights, reach as f32, &mut ahead);
+        Arc::new(ahead)
     }
 
     pub fn open(&mut self, plan: Plan) {

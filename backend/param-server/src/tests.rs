@@ -100,6 +100,13 @@ fn only_a_sound_push_for_the_open_round_counts_and_it_is_applied_once() {
 }
 
 #[test]
+fn a_forecast_repeats_the_last_update_as_far_as_momentum_does() {
+    let optimizer = Optimizer::new(UpdateRule::Sgd(SgdSpec { momentum: 0.5, ..SgdSpec::default() }), 1);
+    let server = ParamServer::new(&[10.0], optimizer);
+    assert_eq!([0, 1, 2].map(|steps| server.forecast(&[6.0], steps)[0]), [10.0, 12.0, 13.0]);
+}
+
+#[test]
 fn an_update_that_overflows_leaves_the_old_weights() {
     let summation = Summation { shards: 1, along_tree: true };
     let mut server = server(summation);

@@ -41,8 +41,10 @@ pub struct Engine {
     server: ParamServer,
     config: Config,
     position: Position,
-    /// The version of the weights that each worker was last sent.
-    sent: HashMap<WorkerId, Step>,
+    /// Where the weights will be when a batch that is handed out now comes back, if others land first.
+    forecast: Option<Arc<Buffer>>,
+    /// The version of the weights that each worker was last sent, and whether it was the forecast.
+    sent: HashMap<WorkerId, (Step, bool)>,
     /// Of the validation under way.
     tally: Score,
     latest: Option<Validation>,
@@ -71,6 +73,7 @@ impl Engine {
         let mut engine = Self {
             coordinator: Coordinator::new(config, version, start.position, &start.unfinished, now),
             position: start.position,
+            forecast: None,
             sent: HashMap::new(),
             tally: Score::default(),
             latest: start.latest,
@@ -182,8 +185,11 @@ impl Engine {
             Action::Close(stamp) => return self.server.close(stamp),
             Action::Commit(commit) => return self.commit(commit, now),
             Action::Assign(worker, task) => {
-                let is_new = self.sent.insert(worker, task.plan.version) != Some(task.plan.version);
-                let tensors = is_new.then(|| self.weights().clone()).into_iter().collect();
+                let forecast = self.forecast.as_ref().filter(|_| task.plan.pass != Pass::Validate);
+                let edition = (task.plan.version, forecast.is_some());
+                let is_new = self.sent.insert(worker, edition) != Some(edition);
+                let tensors =
+                    is_new.then(|| forecast.unwrap_or(self.weights()).clone()).into_iter().collect();
                 Output::Send(worker, Frame { message: ToWorker::Task(task), tensors })
             }
             Action::Snapshot(snapshot) => {
@@ -207,13 +213,20 @@ impl Engine {
         self.outputs.push_back(output);
     }
 
-    fn commit(&mut self, Commit { plan, staleness, lr, clip, world_size, position }: Commit, now: Instant) {
-        let server_lr =
-            if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { lr };
-        let Ok(score) = self.server.commit(plan.stamp, position.step, server_lr, clip) else {
+    fn commit(
+        &mut self,
+        Commit { plan, staleness, ahead, clip, world_size, position }: Commit,
+        now: Instant,
+    ) {
+        let lr =
+            if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { plan.lr };
+        let before = (ahead > 0).then(|| self.weights().clone());
+        let Ok(score) = self.server.commit(plan.stamp, position.step, lr, clip) else {
             return self.outputs.push_back(diverged(format!("the update of step {}", position.step)));
         };
         let rows = u64::from(plan.rows);
+        self.forecast =
+            before.filter(|_| plan.pass != Pass::Validate).map(|before| self.server.forecast(&before, ahead));
         if plan.pass == Pass::Validate {
             self.position = position;
             self.tally += score;
@@ -236,8 +249,15 @@ impl Engine {
         if verdict != Verdict::Repeats {
             let samples_per_second = rows as f64 / seconds;
 
-            let report =
-                StepReport { step: position.step, loss, lr, rows, world_size, staleness, samples_per_second };
+            let report = StepReport {
+                step: position.step,
+                loss,
+                lr: plan.lr,
+                rows,
+                world_size,
+                staleness,
+                samples_per_second,
+            };
             self.outputs.push_back(Output::Step(report));
         }
     }
