@@ -184,13 +184,14 @@ def test_every_door_refuses_a_missing_token_and_a_foreign_origin(lab):
     run = lab.train(1, "manual")
     description = lab.call("GET", "/openapi.json")["paths"]
     doors = [(method, path) for path, methods in description.items() for method in methods]
-    doors += [("get", "/runs/{id}/link?protocol=1"), ("get", "/runs/{id}/heartbeat"), ("get", "/openapi.json")]
+    doors += [("get", f"/runs/{{id}}/{link}") for link in ("link", "heartbeat", "server-link", "server-heartbeat")]
+    doors += [("get", "/openapi.json")]
     strangers = [({}, 401), ({"Authorization": "Bearer guess"}, 401), ({"Authorization": "Bearer"}, 401)]
     strangers += [(lab.headers | {"Origin": origin}, 403) for origin in ("http://example.test", "null", f"{lab.url}0")]
     with httpx.Client(trust_env=False) as client:
         for headers, status in strangers:
             for method, path in doors:
-                url = f"{lab.url}/api/v1{path.format(id=run.id, worker=1)}"
+                url = f"{lab.url}/api/v1{path.format(id=run.id, worker=1, server=0)}"
                 assert client.request(method, url, headers=headers).status_code == status, (method, path, headers)
             for path in ("/stream", f"{run.path}/stream"):
                 with pytest.raises(InvalidStatus, match=str(status)), lab.subscribe(path, additional_headers=headers):

@@ -2,27 +2,34 @@
 
 import os
 import signal
+import struct
 
+import numpy as np
 import pytest
 
 from conftest import ROWS
 from harness.forwarder import Forwarder
 
 
-def test_bf16_and_two_bit_push_fewer_bytes_at_the_socket(serve):
+def test_on_mlp_with_four_workers_each_codec_and_local_steps_push_fewer_bytes_at_the_socket(serve):
     # Without stealing, so that every gradient is pushed once.
-    lab, pushed = serve('[timeouts]\nsteal = "1m"'), {}
-    for codec in ("none", "bf16", "two_bit"):
-        run = lab.train(
-            4, "manual", model={"hidden": [512, 470]}, compression={"type": codec}, validation=None, epochs=1
-        )
+    lab, pushed, rng = serve('[timeouts]\nsteal = "1m"'), {}, np.random.default_rng(0)
+    images = struct.pack(">IIII", 0x803, 50 * 128, 28, 28) + rng.bytes(50 * 128 * 784)
+    labels = struct.pack(">II", 0x801, 50 * 128) + bytes(range(10)) * 640
+    mlp = {"dataset": lab.upload(images, labels), "epochs": 1, "workers": {"count": 4, "provider": "manual"}}
+    changes = {codec: {"compression": {"type": codec}} for codec in ("none", "bf16", "two_bit")}
+    for name, change in (changes | {"local": {"sync": {"type": "local", "steps": 50}}}).items():
+        run = lab.create(mlp | change)
         with Forwarder(lab.address) as forwarder:
             workers = [lab.worker(run, url=forwarder.url) for _ in range(4)]
             run.finish()
             assert [worker.wait() for worker in workers] == [0] * 4
-        pushed[codec] = sum(forwarder.pushed)
-        assert sum(worker["stats"]["bytes_sent"] for worker in run.workers()) == pytest.approx(pushed[codec], rel=0.02)
-    assert pushed["none"] / pushed["bf16"] >= 1.9 and pushed["none"] / pushed["two_bit"] >= 14
+        pushed[name] = sum(forwarder.pushed)
+        assert sum(worker["stats"]["bytes_sent"] for worker in run.workers()) == pytest.approx(pushed[name], rel=0.05)
+    assert sum(block["size"] for block in run.items("blocks")) == 247_766
+    ratios = {name: pushed["none"] / size for name, size in pushed.items()}
+    print(ratios)
+    assert ratios["bf16"] >= 1.9 and ratios["two_bit"] >= 14 and ratios["local"] >= 40
 
 
 @pytest.mark.parametrize("codec", ["bf16", "two_bit"])

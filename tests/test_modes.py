@@ -8,7 +8,6 @@ import pytest
 from safetensors.numpy import load
 
 from conftest import ROWS
-from harness.forwarder import Forwarder
 
 MODES = [{"type": "bounded", "staleness": 1}, {"type": "async"}, {"type": "local", "steps": 3}]
 
@@ -66,15 +65,3 @@ def test_a_local_round_is_the_workers_own_updates_and_then_a_nesterov_step(lab):
     inner, outer = load(plain.model()), load(local.model())
     for name, before in start.items():
         assert outer[name] == pytest.approx(before + 0.7 * 1.9 * (inner[name] - before), abs=1e-6)
-
-
-def test_fifty_local_steps_push_forty_times_fewer_bytes_at_the_socket(serve):
-    lab, pushed = serve('[timeouts]\nsteal = "1m"'), []
-    for mode in ({"type": "sync"}, {"type": "local", "steps": 50}):
-        run = lab.train(4, "manual", model={"hidden": [200, 100]}, batch_size=10, sync=mode, validation=None, epochs=1)
-        with Forwarder(lab.address) as forwarder:
-            workers = [lab.worker(run, url=forwarder.url) for _ in range(4)]
-            run.finish()
-            assert [worker.wait() for worker in workers] == [0] * 4
-        pushed.append(sum(forwarder.pushed))
-    assert pushed[0] / pushed[1] >= 40

@@ -35,13 +35,14 @@ def test_a_run_trains_over_tls_on_children_and_on_workers_that_trust_it(lab, cal
     restart_with(lab, authority if self_signed else certificate(tmp_path, "server", signed_by=authority), authority[0])
     # A client that never finishes its handshake holds up nobody.
     with socket.create_connection(("127.0.0.1", httpx.URL(lab.url).port)):
-        run = lab.train(1, "process", pause_at_step=10)
+        run = lab.train(1, "process", param_servers={"count": 1}, pause_at_step=10)
         by_hand = lab.worker(run, "--ca", authority[0])
         run.until_size(2)
     with lab.subscribe(f"{run.path}/stream?types=state", ssl=lab.trust) as stream:
         assert outcome(run) == calm and by_hand.wait() == 0
         assert [json.loads(event)["state"] for event in stream][-1] == "completed"
     assert [worker["stats"]["samples_processed"] > 0 for worker in run.workers()] == [True, True]
+    assert run.servers()[0]["url"].startswith("https://")
     with pytest.raises(httpx.TransportError):
         httpx.get(f"http://{lab.address}/healthz")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load
 
-from conftest import PARAMETERS, QUICK_EVICTION, outcome
+from conftest import QUICK_EVICTION, outcome
 from harness.forwarder import Forwarder
 from harness.waiting import until
 
@@ -140,16 +140,16 @@ def test_sigterm_drains_a_worker_even_below_the_minimum(lab, calm):
 @pytest.mark.parametrize("where", ["gradient", "loss"])
 def test_a_worker_that_sends_nan_is_evicted_by_name(serve, calm, where):
     def poison(message, tensors):
-        if "Answer" in message and tensors and where == "gradient":
+        if "Push" in message and message["Push"]["block"] == 1 and where == "gradient":
             tensors[-4:] = struct.pack("<f", math.nan)
-        elif "Answer" in message and tensors:
+        elif "Answer" in message and where == "loss":
             message["Answer"]["scores"][0]["loss"] = math.inf
 
     # No stealing, which could finish a step before the bad answer to it has come.
     lab = serve('[timeouts]\nsteal = "1m"')
     run = lab.train(1, pause_at_step=10)
     run.until_state("paused")
-    with Forwarder(lab.address, PARAMETERS, poison) as forwarder:
+    with Forwarder(lab.address, poison) as forwarder:
         culprit = lab.worker(run, url=forwarder.url)
         run.until_size(2)
         assert outcome(run) == calm

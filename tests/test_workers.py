@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from conftest import PARAMETERS, outcome
+from conftest import outcome
 from harness.data import blobs_csv
 from harness.forwarder import Forwarder
 from harness.server import binary, is_alive
@@ -100,7 +100,7 @@ def test_a_worker_that_cannot_join_says_why(lab):
 def test_a_joiner_with_another_protocol_is_refused_with_both_versions(lab):
     run = lab.train(1, "manual")
     detail = lab.http.get(f"{run.path}/link", params={"protocol": 999, "whatever": "it sends"}).json()["detail"]
-    assert "worker speaks protocol 999" in detail and "server protocol 1" in detail
+    assert "speaks protocol 999" in detail and "server protocol 2" in detail
     assert run.workers() == []
 
 
@@ -110,7 +110,7 @@ def test_a_joiner_with_other_arithmetic_clears_reproducible(lab):
             message["Ready"]["fingerprint"] ^= 1
 
     run = lab.train(1, pause_at_step=1)
-    with Forwarder(lab.address, PARAMETERS, other_arithmetic) as forwarder:
+    with Forwarder(lab.address, other_arithmetic) as forwarder:
         lab.worker(run, url=forwarder.url)
         run.until_size(2)
         view = run.finish()
@@ -123,7 +123,7 @@ def test_a_workers_log_keeps_only_its_last_lines_and_clips_each(lab):
             message["Log"] = "é" * 5000
 
     run = lab.train(1, pause_at_step=1)
-    with Forwarder(lab.address, PARAMETERS, chatter) as forwarder:
+    with Forwarder(lab.address, chatter) as forwarder:
         lab.worker(run, url=forwarder.url)
         assert set(until(lambda: len(run.workers()) == 2 and run.call("GET", "workers/2/logs")["items"], "")) == {
             "é" * 500

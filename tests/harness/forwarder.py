@@ -17,11 +17,9 @@ OVERSLEEP = 0.0005
 
 
 class Forwarder:
-    def __init__(
-        self, target: str, parameters: int = 0, tamper: Tamper | None = None, bytes_a_second: float = math.inf
-    ) -> None:
+    def __init__(self, target: str, tamper: Tamper | None = None, bytes_a_second: float = math.inf) -> None:
         host, port = target.rsplit(":", 1)
-        self.target, self.parameters, self.tamper = (host, int(port)), parameters, tamper
+        self.target, self.tamper = (host, int(port)), tamper
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self.bytes_a_second = bytes_a_second
@@ -56,7 +54,7 @@ class Forwarder:
             far.sendall(head)
             back = threading.Thread(target=self._copy, args=(far, near, []), daemon=True)
             back.start()
-            if self.tamper and b"/link?" in head:
+            if self.tamper and (b"/link?" in head or b"/slice?" in head):
                 with near.makefile("rb") as frames:
                     self._copy_frames(frames, far, self.tamper)
             self._copy(near, far, self.pushed)
@@ -77,9 +75,9 @@ class Forwarder:
             sink.shutdown(socket.SHUT_WR)
 
     def _copy_frames(self, source: BinaryIO, sink: socket.socket, tamper: Tamper) -> None:
-        while len(head := source.read(8)) == 8:
-            length, count = struct.unpack("<II", head)
-            message, tensors = msgpack.unpackb(source.read(length)), bytearray(source.read(4 * self.parameters * count))
+        while len(head := source.read(12)) == 12:
+            length, count, values = struct.unpack("<III", head)
+            message, tensors = msgpack.unpackb(source.read(length)), bytearray(source.read(4 * values * count))
             tamper(message, tensors)
             packed = msgpack.packb(message)
-            sink.sendall(struct.pack("<II", len(packed), count) + packed + tensors)
+            sink.sendall(struct.pack("<III", len(packed), count, values) + packed + tensors)

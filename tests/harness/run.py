@@ -60,6 +60,18 @@ class Run:
     def workers(self, state: str | None = None) -> list[Json]:
         return [worker for worker in self.items("workers") if state in (None, worker["state"])]
 
+    def servers(self, state: str | None = None) -> list[Json]:
+        return [server for server in self.items("param-servers") if state in (None, server["state"])]
+
+    def until_servers(self, count: int, newest: int = 0) -> list[Json]:
+        """The active parameter servers, once there are this many and one has an id of `newest` or more."""
+
+        def probe() -> list[Json] | None:
+            active = self.servers("active")
+            return active if len(active) == count and active[-1]["id"] >= newest else None
+
+        return until(probe, f"{count} parameter servers")
+
     def advance(self, steps: int, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Takes a paused run this many steps on, and does something while they are under way."""
         goal = self.until_state("paused")["step"] + steps

@@ -1,4 +1,4 @@
-"""A `shoal serve` process, and the workers that are started by hand beside it."""
+"""A `shoal serve` process, and the workers and parameter servers that are started by hand beside it."""
 
 import contextlib
 import os
@@ -120,8 +120,13 @@ class Server:
 
     def worker(self, run: Run, *flags: str, url: str = "", prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
         """Starts `shoal worker`, whose output `communicate` gives."""
-        command: list[str | Path] = [*prefix, self.program, "worker", "--join", url or self.url, "--run", run.id]
-        command += ["--cache-dir", self.folder / "cache", *flags]
-        worker = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        self.by_hand.append(worker)
-        return worker
+        command = ["worker", "--join", url or self.url, "--run", run.id, "--cache-dir", str(self.folder / "cache")]
+        return self._start_by_hand([*prefix, self.program, *command, *flags])
+
+    def param_server(self, run: Run, *flags: str, prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
+        return self._start_by_hand([*prefix, self.program, "param-server", "--join", self.url, "--run", run.id, *flags])
+
+    def _start_by_hand(self, command: list[str | Path]) -> subprocess.Popen[str]:
+        process = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        self.by_hand.append(process)
+        return process

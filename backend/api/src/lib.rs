@@ -20,6 +20,7 @@ use axum::{
 };
 use problem::Problem;
 use shoal_control::Control;
+use shoal_param_server::Door;
 use tower_http::{
     catch_panic::CatchPanicLayer, set_header::SetResponseHeaderLayer, timeout::RequestBodyTimeoutLayer,
 };
@@ -33,8 +34,23 @@ const BODY_STALL: Duration = Duration::from_secs(60);
 
 pub fn router(control: Arc<Control>, token: &str) -> Router {
     let (api, description) = routes::all(&control.settings).split_for_parts();
+    let api = api.route("/openapi.json", get(async move || Json(description)));
+    guarded(api, Router::new().fallback_service(get(dashboard::file)), token).with_state(control)
+}
+
+/// What a parameter server in a process of its own serves.
+pub fn param_server_router(door: Door, token: &str) -> Router {
+    guarded(Router::new().route("/runs/{id}/slice", get(routes::links::slice)), Router::new(), token)
+        .with_state(door)
+}
+
+/// Puts `api` behind the token, beside what is `public`.
+fn guarded<State: Clone + Send + Sync + 'static>(
+    api: Router<State>,
+    public: Router<State>,
+    token: &str,
+) -> Router<State> {
     let api = api
-        .route("/openapi.json", get(async move || Json(description)))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method")
@@ -44,10 +60,9 @@ pub fn router(control: Arc<Control>, token: &str) -> Router {
         Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "a bug in Shoal; see the server's log")
             .into_response()
     };
-    Router::new()
+    public
         .route("/healthz", get(async || Json(serde_json::json!({"status": "ok"}))))
         .nest("/api/v1", api)
-        .fallback_service(get(dashboard::file))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .layer(RequestBodyTimeoutLayer::new(BODY_STALL))
         .layer(SetResponseHeaderLayer::overriding(
@@ -55,7 +70,6 @@ pub fn router(control: Arc<Control>, token: &str) -> Router {
             HeaderValue::from_static("nosniff"),
         ))
         .layer(CatchPanicLayer::custom(bug))
-        .with_state(control)
 }
 
 #[cfg(test)]

@@ -35,11 +35,13 @@ async fn demo_run(control: &Arc<Control>) -> anyhow::Result<Run> {
         "optimizer": {"type": "adam", "lr": 0.000025},
         "batch_size": 250,
         "epochs": 600,
+        "workers": {"count": 2},
         "max_steps_per_second": 20,
     });
     let spec = Spec::parse(spec.to_string().as_bytes())?;
     let runs = control.runs(Paging::ALL).await?.items;
-    if let Some(run) = runs.into_iter().rfind(|run| run.spec == spec && !run.state.has_ended()) {
+    if let Some(run) = runs.into_iter().rfind(|run| Control::same_spec(&spec, run) && !run.state.has_ended())
+    {
         return Ok(run);
     }
     let (Created::New(run) | Created::Before(run)) = control.create_run(spec).await?;

@@ -1,7 +1,9 @@
 //! The `shoal` command, and the wiring of everything below it.
 
 mod demo;
+mod joining;
 mod listener;
+mod param_server;
 mod serve;
 mod signals;
 mod worker;
@@ -27,6 +29,8 @@ enum Command {
     Serve(serve::Options),
     /// Join a run as a worker, from any machine
     Worker(worker::Options),
+    /// Hold a slice of a run's parameters, on any machine
+    ParamServer(param_server::Options),
 }
 
 pub fn main() -> ExitCode {
@@ -44,9 +48,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    // A worker has two sockets to tend, and does its arithmetic on another thread.
+    // These only tend sockets, and do their arithmetic on another thread.
     let mut builder = match command {
-        Command::Worker(_) => tokio::runtime::Builder::new_current_thread(),
+        Command::Worker(_) | Command::ParamServer(_) => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = builder.enable_all().build()?;
@@ -55,6 +59,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Demo(options) => demo::run(options).await,
             Command::Serve(options) => serve::run(options).await,
             Command::Worker(options) => worker::run(options).await,
+            Command::ParamServer(options) => param_server::run(options).await,
         }
     });
     // Whatever is left is a conversion that nobody waits for, and the next start clears it away.

@@ -1,8 +1,9 @@
-//! The server's port: binding it, tuning its connections, and TLS.
+//! A server's port: binding it, tuning its connections, and TLS.
 
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -12,8 +13,11 @@ use axum::{
     Router,
     serve::{Listener, ListenerExt},
 };
-use rustix::net::sockopt;
-use shoal_wire::tls::ServerConfig;
+use rustix::{
+    net::sockopt,
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
+use shoal_wire::tls::{self, ServerConfig};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
@@ -33,7 +37,30 @@ pub enum IfTaken {
     PickAnother,
 }
 
-pub async fn listen(address: Option<&str>, if_taken: IfTaken) -> anyhow::Result<TcpListener> {
+#[derive(clap::Args)]
+pub struct Tls {
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Tls {
+    pub fn files(&self) -> Option<(&PathBuf, &PathBuf)> {
+        self.tls_cert.as_ref().zip(self.tls_key.as_ref())
+    }
+}
+
+pub struct Port {
+    pub address: SocketAddr,
+    listener: TcpListener,
+    tls: Option<ServerConfig>,
+}
+
+pub async fn listen(address: Option<&str>, if_taken: IfTaken, tls: &Tls) -> anyhow::Result<Port> {
+    let tls = tls.files().map(|(chain, key)| tls::server(chain, key)).transpose()?;
     let wanted = address.unwrap_or(DEFAULT_ADDRESS);
     let listener = match TcpListener::bind(wanted).await {
         Err(error)
@@ -45,7 +72,17 @@ pub async fn listen(address: Option<&str>, if_taken: IfTaken) -> anyhow::Result<
         }
         outcome => outcome,
     };
-    listener.with_context(|| format!("cannot listen on {wanted} (--listen)"))
+    let listener = listener.with_context(|| format!("cannot listen on {wanted} (--listen)"))?;
+    let address = listener.local_addr()?;
+    if tls.is_none() && !address.ip().is_loopback() {
+        tracing::warn!(
+            "{address} is served without TLS, so the token and the data cross the network unencrypted; give --tls-cert and --tls-key"
+        );
+    }
+    // Each worker process takes several descriptors, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    Ok(Port { address, listener, tls })
 }
 
 /// Has the kernel drop a connection whose peer has vanished, or has taken no data for `patience`.
@@ -72,25 +109,32 @@ pub fn dialable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-/// Serves in the background. A peer that takes no data has at least `patience` before it is dropped.
-pub fn serve(listener: TcpListener, tls: Option<ServerConfig>, patience: Duration, router: Router) {
-    let plain = listener.tap_io(move |socket| tune(socket, DEAD_PEER + patience).unwrap_or_default());
-    match tls.map(|config| TlsAcceptor::from(Arc::new(config))) {
-        None => tokio::spawn(axum::serve(plain, router).into_future()),
-        Some(acceptor) => tokio::spawn(
-            axum::serve(Tls { plain, acceptor, handshakes: JoinSet::new() }, router).into_future(),
-        ),
-    };
+impl Port {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    /// Serves in the background. A peer that takes no data has at least `patience` before it is dropped.
+    pub fn serve(self, patience: Duration, router: Router) {
+        let plain =
+            self.listener.tap_io(move |socket| tune(socket, DEAD_PEER + patience).unwrap_or_default());
+        match self.tls.map(|config| TlsAcceptor::from(Arc::new(config))) {
+            None => tokio::spawn(axum::serve(plain, router).into_future()),
+            Some(acceptor) => tokio::spawn(
+                axum::serve(Secured { plain, acceptor, handshakes: JoinSet::new() }, router).into_future(),
+            ),
+        };
+    }
 }
 
-struct Tls<Plain> {
+struct Secured<Plain> {
     plain: Plain,
     acceptor: TlsAcceptor,
     /// Each has a task of its own, so that a slow client holds up no other.
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
-impl<Plain: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for Tls<Plain> {
+impl<Plain: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for Secured<Plain> {
     type Io = TlsStream<TcpStream>;
     type Addr = SocketAddr;
 

@@ -8,15 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shoal_control::{Control, Provider, Providers, Settings};
 use shoal_providers::{Processes, Threads};
 use shoal_store::{Folder, Store, write_atomically};
-use shoal_wire::tls;
+use shoal_wire::dial::Endpoint;
 use tokio::time::timeout;
 
 use crate::{
-    listener::{self, IfTaken},
+    listener::{self, IfTaken, Tls},
     signals::StopSignals,
     token_from_environment,
 };
@@ -35,12 +34,8 @@ pub struct Options {
     /// A TOML file of timeouts and limits
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Serve HTTPS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's PEM private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: Tls,
 }
 
 pub struct Server {
@@ -69,41 +64,36 @@ impl Server {
         let root = options.state_dir.or_else(|| Some(dirs::data_dir()?.join("shoal")));
         let folder = Folder::open(&root.context("this user has no data folder; give --state-dir")?)?;
         let token = token(&folder)?;
-        let pair = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
-        let tls = pair.map(|(chain, key)| tls::server(chain, key)).transpose()?;
-        // Children get a copy, since the file may be renewed while this server still presents the old one.
-        let ca = pair.map(|(chain, _)| {
-            let copy = folder.scratch().join("certificate.pem");
-            fs::copy(chain, &copy).map(|_| copy)
-        });
-        let listener = listener::listen(options.listen.as_deref(), if_taken).await?;
-        let address = listener.local_addr()?;
-        if tls.is_none() && !address.ip().is_loopback() {
-            tracing::warn!(
-                "{address} is served without TLS, so the token and the data cross the network unencrypted; give --tls-cert and --tls-key"
-            );
-        }
-        let url =
-            format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener::dialable(address));
-        // Each worker process takes several descriptors, and the usual soft limit is 1,024.
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+        let port = listener::listen(options.listen.as_deref(), if_taken, &options.tls).await?;
+        let url = format!("{}://{}", port.scheme(), listener::dialable(port.address));
+        // Children get copies, since the files may be renewed while this server still presents the old ones.
+        let copy = |file, name| {
+            let copy = folder.scratch().join(name);
+            fs::copy(file, &copy).map(|_| copy)
+        };
+        let tls = match options.tls.files() {
+            Some((chain, key)) => Some((copy(chain, "certificate.pem")?, copy(key, "key.pem")?)),
+            None => None,
+        };
 
         let datasets = folder.datasets();
+        let server =
+            Endpoint::new(url.parse()?, token.clone(), tls.as_ref().map(|(chain, _)| chain.clone()))?;
         let processes = Processes {
             program: std::env::current_exe()?,
             url: url.clone(),
-            ca: ca.transpose()?,
+            host: port.address.ip(),
+            tls,
             token: token.clone(),
             datasets: datasets.clone(),
         };
         let providers = Providers::from([
             ("process".to_owned(), Arc::new(processes) as Arc<dyn Provider>),
-            ("thread".to_owned(), Arc::new(Threads { datasets })),
+            ("thread".to_owned(), Arc::new(Threads { datasets, server })),
         ]);
         let patience = settings.timeouts.eviction.max(settings.timeouts.subscriber);
         let control = Control::start(Store::open(folder).await?, settings, providers).await?;
-        listener::serve(listener, tls, patience, shoal_api::router(control.clone(), &token));
+        port.serve(patience, shoal_api::router(control.clone(), &token));
         Ok(Self { control, url, token, signals })
     }
 

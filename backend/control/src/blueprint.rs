@@ -3,16 +3,18 @@
 use bytesize::ByteSize;
 use shoal_coordinator::Schedule;
 use shoal_dataset::{Encoder, Table};
+use shoal_hardware::Hardware;
 use shoal_model::{Network, Optimizer, Workspace};
-use shoal_protocol::{DataFile, DatasetId, Invalid, Spec};
+use shoal_protocol::{DataFile, DataPlacement, DatasetId, Invalid, Spec};
 
-use crate::{Control, Error};
+use crate::{Control, Error, budget::Demand, tuning::Tuning};
 
 #[derive(Clone)]
 pub struct Blueprint {
     pub network: Network,
     pub schedule: Schedule,
-    largest_batch: u64,
+    pub tuning: Tuning,
+    pub largest_batch: u64,
     pub training: DataFile,
     pub validation: Option<DataFile>,
 }
@@ -31,6 +33,7 @@ impl Control {
         let network = Network::new(&spec.model, encoder.features(), encoder.classes().len());
         Ok(Blueprint {
             network,
+            tuning: Tuning::new(&spec.parallel, &Hardware::detect(), &self.settings),
             largest_batch: rows.max(validation_rows).min(spec.largest_batch().into()),
             schedule: Schedule::new(spec, rows, validation_rows),
             training,
@@ -47,30 +50,43 @@ impl Control {
 }
 
 impl Blueprint {
-    /// Refuses a run that would not fit with `workers` on this machine.
-    pub fn check_memory(&self, spec: &Spec, workers: u32) -> Result<(), Invalid> {
-        // The old, new and best weights, the optimizer's state, and a checkpoint's copy of them.
-        let vectors = 5 + 2 * Optimizer::vectors(&spec.optimizer.rule) as u64;
-        self.fits("model", vectors * 4 * self.network.parameters() as u64, workers)
-    }
-
-    pub fn check_memory_for_more(&self, workers: u32) -> Result<(), Invalid> {
-        self.fits("workers", 0, workers)
-    }
-
-    fn fits(&self, field: &str, server: u64, workers: u32) -> Result<(), Invalid> {
-        let worker = Workspace::worker_bytes(&self.network, self.largest_batch as usize);
-        let needed = ByteSize(worker.saturating_mul(workers.into()).saturating_add(server));
-        let available = ByteSize(shoal_hardware::available_memory());
-        if needed <= available {
-            return Ok(());
+    /// With this many workers on the server's machine. Their buffers are all allocated before the first step.
+    pub fn demand(&self, spec: &Spec, workers: u32) -> Demand {
+        // The old, new, forecast and best weights, and the state on the servers, as saved, and being saved.
+        let vectors = 7 + 3 * Optimizer::vectors(&spec.server_optimizer().rule) as u64;
+        let files = [&self.training].into_iter().chain(&self.validation);
+        let resident =
+            files.filter(|_| spec.parallel.memory.data == DataPlacement::Resident).map(|file| file.bytes);
+        let shared = vectors * 4 * self.network.parameters() as u64 + resident.sum::<u64>();
+        let worker =
+            Workspace::worker_bytes(&self.network, self.largest_batch as usize, spec.workers.threads);
+        Demand {
+            threads: u64::from(workers) * u64::from(spec.workers.threads),
+            bytes: worker.saturating_mul(workers.into()).saturating_add(shared),
         }
+    }
+
+    /// Refuses `workers` that would pass the run's limit, or the machine's memory beyond the `held` bytes.
+    pub fn check_memory(&self, field: &str, spec: &Spec, workers: u32, held: u64) -> Result<(), Invalid> {
+        let needed = ByteSize(self.demand(spec, workers).bytes);
+        let available = ByteSize(shoal_hardware::available_memory().saturating_add(held));
+        let room = match ByteSize(self.tuning.memory_limit) {
+            limit if needed > limit && limit < available => {
+                format!("parallel.memory.limit_bytes allows {limit}")
+            }
+            _ if needed > available => format!("{available} is available"),
+            _ => return Ok(()),
+        };
         let parameters = self.network.parameters();
+        let data = match spec.parallel.memory.data {
+            DataPlacement::Resident => ", `mapped` for parallel.memory.data",
+            DataPlacement::Mapped => "",
+        };
         Err(Invalid::new(
             field,
             format!(
-                "{parameters} parameters on {workers} workers need about {needed} of memory, and {available} is \
-                 available; use narrower layers (model.hidden), a smaller batch_size or fewer workers"
+                "{parameters} parameters on {workers} workers need about {needed} of memory, and {room}; use narrower \
+                 layers (model.hidden), a smaller batch_size{data} or fewer workers"
             ),
         ))
     }

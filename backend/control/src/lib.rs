@@ -2,6 +2,7 @@
 //! after a restart.
 
 mod blueprint;
+mod budget;
 mod datasets;
 mod engine;
 mod error;
@@ -9,17 +10,24 @@ mod provider;
 mod recovery;
 mod run;
 mod runs;
+mod seats;
+mod servers;
 mod settings;
+mod strategy;
+mod tuning;
 
 use std::{collections::HashMap, sync::Arc};
 
+use budget::Budget;
 use bytesize::ByteSize;
 pub use error::Error;
 use parking_lot::Mutex;
 pub use provider::{Launch, Provider, Providers, Stop};
 pub use run::{Connection, Pulse, RunHandle, Which};
 pub use runs::Created;
+use seats::Seats;
 pub use settings::Settings;
+use shoal_hardware::Hardware;
 pub use shoal_ingest::{Request as Upload, Source};
 use shoal_protocol::RunId;
 use shoal_store::Store;
@@ -34,6 +42,8 @@ pub struct Control {
     /// Cancelled when the server starts to shut down.
     pub closing: CancellationToken,
     providers: Providers,
+    budget: Arc<Budget>,
+    seats: Seats,
     live: Mutex<HashMap<RunId, RunHandle>>,
     /// Held while a run is created or anything is deleted, so that neither sees the other half done.
     changes: tokio::sync::Mutex<()>,
@@ -47,6 +57,8 @@ impl Control {
         let tenth = ByteSize(shoal_hardware::disk_size(store.folder.root())? / 10);
         let control = Arc::new(Self {
             disk_reserve: settings.limits.disk_reserve.unwrap_or(tenth.min(ByteSize::mib(256))),
+            budget: Arc::new(Budget::new(&settings.limits, &Hardware::detect())),
+            seats: Seats::default(),
             store,
             settings,
             closing: CancellationToken::new(),

@@ -1,8 +1,8 @@
-//! What starts and stops workers. A provider never decides membership.
+//! What starts and stops workers and parameter servers. A provider never decides membership.
 
 use std::{collections::BTreeMap, pin::Pin, sync::Arc};
 
-use shoal_protocol::WorkerId;
+use shoal_protocol::Role;
 use tokio::sync::oneshot;
 
 use crate::RunHandle;
@@ -10,15 +10,19 @@ use crate::RunHandle;
 pub type Providers = BTreeMap<String, Arc<dyn Provider>>;
 
 pub trait Provider: Send + Sync {
-    /// Starts a worker. The future resolves once the worker is gone, with how it ended.
+    /// Starts a worker or a parameter server. The future resolves once that is gone, with how it ended.
     fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = String> + Send>>;
+
+    fn starts_servers(&self) -> bool {
+        true
+    }
 }
 
 pub struct Launch {
     pub run: RunHandle,
-    /// The id that the worker must introduce itself with.
-    pub worker: WorkerId,
-    /// Resolves when the run has no more use for the worker.
+    /// With the id that it must introduce itself with.
+    pub role: Role,
+    /// Resolves when the run has no more use for it.
     pub stop: oneshot::Receiver<Stop>,
 }
 

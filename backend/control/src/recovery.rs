@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use shoal_coordinator::Group;
-use shoal_protocol::{Event, GroupVersion, RunState, Seq, Step, Time, WorkerId, WorkerState};
+use shoal_protocol::{Event, GroupVersion, RunState, Seq, ServerId, Step, Time, WorkerId, WorkerState};
 use shoal_store::{Checkpoint, LogQuery, Paging, Record, RunKey, StoredRun};
 
 use crate::{Control, Error, blocking, engine::Recorded, run, run::Recorder};
@@ -13,6 +13,7 @@ use crate::{Control, Error, blocking, engine::Recorded, run, run::Recorder};
 pub struct Past {
     pub seq: Seq,
     pub last_worker: WorkerId,
+    pub last_server: ServerId,
     pub version: GroupVersion,
     /// The steps of the checkpoints that count, oldest first.
     pub checkpoints: Vec<Step>,
@@ -26,6 +27,7 @@ impl Control {
         let mut past = Past { seq: self.store.last_seq(key).await?, ..Past::default() };
         let mut recorder = Recorder::new(self.store.journal.clone(), stored, past.seq);
         self.close_workers(key, &mut recorder, &mut past).await?;
+        self.close_servers(key, &mut recorder, &mut past).await?;
 
         let blueprint = match self.blueprint(&recorder.run.spec).await {
             Ok(blueprint) => blueprint,
@@ -70,7 +72,12 @@ impl Control {
         Ok(())
     }
 
-    async fn events(&self, key: RunKey, what: LogQuery, paging: Paging) -> Result<Vec<Event>, Error> {
+    pub(crate) async fn events(
+        &self,
+        key: RunKey,
+        what: LogQuery,
+        paging: Paging,
+    ) -> Result<Vec<Event>, Error> {
         Ok(self.store.list(key, what, paging).await?.items.into_iter().map(|entry| entry.event).collect())
     }
 
@@ -94,6 +101,23 @@ impl Control {
             (worker.state, worker.reason) = (WorkerState::Failed, Some("the server died".to_owned()));
             (worker.partition, worker.ended_at) = (None, Some(Time::now()));
             recorder.event(Event::Worker(worker));
+        }
+        Ok(())
+    }
+
+    async fn close_servers(
+        &self,
+        key: RunKey,
+        recorder: &mut Recorder,
+        past: &mut Past,
+    ) -> Result<(), Error> {
+        for (id, mut server) in self.stored_servers(key).await? {
+            past.last_server = id;
+            if !server.state.has_ended() {
+                (server.state, server.reason) = (WorkerState::Failed, Some("the server died".to_owned()));
+                server.ended_at = Some(Time::now());
+                recorder.event(Event::ParamServer(server));
+            }
         }
         Ok(())
     }

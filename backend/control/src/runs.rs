@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use shoal_protocol::{Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, Time, Worker, WorkerId};
 use shoal_store::{Intent, Page, Paging, PoolSize, RunKey};
 
-use crate::{Control, Error, RunHandle, Which, blocking, recovery::Past, run, uninterrupted};
+use crate::{
+    Control, Error, RunHandle, Which, blocking, budget::Demand, recovery::Past, run, strategy, uninterrupted,
+};
 
 /// How long `stop` waits for the model to be stored, before it answers with the run as it is.
 const STOPPING: Duration = Duration::from_secs(10);
@@ -17,21 +19,30 @@ pub enum Created {
 }
 
 impl Control {
+    /// Whether `run` was created from `spec`, in which its strategy may have filled gaps.
+    pub fn same_spec(spec: &Spec, run: &Run) -> bool {
+        run.spec == strategy::as_chosen(spec, run)
+    }
+
     pub async fn create_run(self: &Arc<Self>, spec: Spec) -> Result<Created, Error> {
         spec.check()?;
         let control = self.clone();
         uninterrupted(async move { control.create(spec).await }).await
     }
 
-    async fn create(self: Arc<Self>, spec: Spec) -> Result<Created, Error> {
+    async fn create(self: Arc<Self>, mut spec: Spec) -> Result<Created, Error> {
         let _alone = self.changes.lock().await;
         let id = spec.id.clone().unwrap_or_else(RunId::random);
         match self.find(&id).await {
-            Ok((_, run)) if run.spec == spec => return Ok(Created::Before(run)),
+            Ok((_, run)) if Self::same_spec(&spec, &run) => return Ok(Created::Before(run)),
             Ok(_) => return Err(Error::Conflict(format!("id: the run {id} exists, with a different spec"))),
             Err(Error::NotFound { .. }) => {}
             Err(error) => return Err(error),
         }
+        let blueprint = self.blueprint(&spec).await?;
+        let choices = [strategy::resolve(&mut spec, &blueprint), blueprint.tuning.choices.clone()].concat();
+        blueprint.tuning.check_pinning(spec.parallel.optimization.pinning)?;
+        self.check_server_provider(&spec.param_servers.provider)?;
         let mut pools = Vec::new();
         if spec.workers.provider != MANUAL {
             self.check_provider("workers.provider", &spec.workers.provider)?;
@@ -41,8 +52,10 @@ impl Control {
                 count: spec.workers.count,
             });
         }
-        let blueprint = self.blueprint(&spec).await?;
-        blueprint.check_memory(&spec, pools.iter().map(|pool| pool.count).sum())?;
+        let workers = pools.iter().map(|pool| pool.count).sum();
+        blueprint.check_memory("model", &spec, workers, 0)?;
+        let alone = self.budget.fits(blueprint.demand(&spec, workers), Demand::default());
+        alone.map_err(|shortage| Invalid::new("workers", shortage))?;
         self.disk_room()?;
         self.store.folder.restock();
         if self.closing.is_cancelled() {
@@ -53,9 +66,10 @@ impl Control {
         }
 
         let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
-        let intent = Intent { pools, paused: false, pause_at: spec.pause_at_step, fingerprint };
-        let stored =
-            self.store.add_run(unstarted(id, spec, blueprint.schedule.total_steps()), intent).await?;
+        let layout = blueprint.network.layout();
+        let intent = Intent { pools, paused: false, pause_at: spec.pause_at_step, fingerprint, layout };
+        let run = Run { choices, ..unstarted(id, spec, blueprint.schedule.total_steps()) };
+        let stored = self.store.add_run(run, intent).await?;
         let key = stored.key;
         match run::spawn(&self, stored, blueprint, Past::default()) {
             Ok(handle) => Ok(Created::New(handle.view())),
@@ -72,6 +86,18 @@ impl Control {
             "the server cannot start {name:?} workers; it starts {known}, and you start `{MANUAL}` ones"
         );
         Err(Invalid::new(field, problem))
+    }
+
+    fn check_server_provider(&self, name: &str) -> Result<(), Invalid> {
+        if name == MANUAL || self.providers.get(name).is_some_and(|provider| provider.starts_servers()) {
+            return Ok(());
+        }
+        let able = self.providers.iter().filter(|(_, provider)| provider.starts_servers());
+        let known = able.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+        let problem = format!(
+            "the server cannot start {name:?} parameter servers; it starts {known}, and you start `{MANUAL}` ones"
+        );
+        Err(Invalid::new("param_servers.provider", problem))
     }
 
     fn handle(&self, id: &RunId) -> Option<RunHandle> {
@@ -196,6 +222,7 @@ fn unstarted(id: RunId, spec: Spec, total_steps: Option<Step>) -> Run {
         finished_at: None,
         training_seconds: 0.0,
         bytes: 0,
+        choices: Vec::new(),
         step: Step(0),
         total_steps,
         epoch: 0,

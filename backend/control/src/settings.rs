@@ -33,6 +33,9 @@ pub struct Timeouts {
     pub prepare: Duration,
     #[serde(with = "humantime_serde")]
     pub first_step: Duration,
+    /// How long a run waits for a missing parameter server, before it fails.
+    #[serde(with = "humantime_serde")]
+    pub param_server: Duration,
     /// A subscriber that takes no message for this long is dropped.
     #[serde(with = "humantime_serde")]
     pub subscriber: Duration,
@@ -56,6 +59,9 @@ pub struct Limits {
     /// Records that may wait for the database before runs pause.
     pub history_queue: u64,
     pub live_runs: usize,
+    /// For the workers of all runs together. See `Budget::new` for the defaults.
+    pub threads: Option<u64>,
+    pub memory: Option<ByteSize>,
 }
 
 impl Default for Timeouts {
@@ -68,6 +74,7 @@ impl Default for Timeouts {
             launch: Duration::from_secs(60),
             prepare: Duration::from_secs(3600),
             first_step: Duration::from_secs(30),
+            param_server: Duration::from_secs(600),
             subscriber: Duration::from_secs(30),
         }
     }
@@ -81,7 +88,14 @@ impl Default for Checkpoints {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { disk_reserve: None, upload: ByteSize::gib(64), history_queue: 200_000, live_runs: 256 }
+        Self {
+            disk_reserve: None,
+            upload: ByteSize::gib(64),
+            history_queue: 200_000,
+            live_runs: 256,
+            threads: None,
+            memory: None,
+        }
     }
 }
 
@@ -103,6 +117,7 @@ impl Settings {
             ("timeouts.launch", timeouts.launch),
             ("timeouts.prepare", timeouts.prepare),
             ("timeouts.first_step", timeouts.first_step),
+            ("timeouts.param_server", timeouts.param_server),
             ("timeouts.subscriber", timeouts.subscriber),
             ("checkpoints.interval", checkpoints.interval),
         ];
@@ -116,6 +131,7 @@ impl Settings {
             ),
             ("checkpoints.keep", checkpoints.keep > 0, "must be 1 or more"),
             ("limits.history_queue", limits.history_queue >= 100, "must be 100 or more"),
+            ("limits.threads", limits.threads != Some(0), "must be 1 or more"),
             ("limits.live_runs", limits.live_runs > 0, "must be 1 or more"),
         ];
         let broken = rules.into_iter().chain(others).find(|(_, holds, _)| !holds);

@@ -17,7 +17,7 @@ pub enum Action {
     Released(WorkerId),
     /// It has been given up, and is forgotten.
     Evicted(WorkerId, Eviction),
-    /// These shards were not finite twice. Nothing more happens.
+    /// These shards were not finite twice. The coordinator has halted.
     Diverged(Plan, ShardRange),
 }
 
@@ -75,6 +75,8 @@ pub enum Activity {
 pub enum Wait {
     FirstWorkers { have: u32, expected: u32, at_most: Duration },
     TooFew { have: u32, need: u32 },
+    Replacement { have: u32, had: u32 },
+    Servers { have: u32, need: u32 },
 }
 
 impl fmt::Display for Wait {
@@ -84,6 +86,11 @@ impl fmt::Display for Wait {
                 f,
                 "{have} of {expected} workers have joined; the first step waits up to {at_most:?} for the others"
             ),
+            Self::Replacement { have, had } => write!(
+                f,
+                "the group is down to {have} of its {had} workers, and on_worker_loss is `wait`; resume to go on without the rest"
+            ),
+            Self::Servers { have, need } => write!(f, "it has {have} of its {need} parameter servers"),
             Self::TooFew { need: 1, .. } => write!(f, "the group has no workers"),
             Self::TooFew { have, need } => {
                 write!(f, "the group has {have} of the {need} workers that it needs (workers.min)")

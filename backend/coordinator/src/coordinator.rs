@@ -1,14 +1,14 @@
 //! The coordinator's state, and the rule for when a round may be open.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     time::{Duration, Instant},
 };
 
 use shoal_protocol::{GroupVersion, Incarnation, OptimizerSpec, Position, Stamp, Step, Summation, WorkerId};
 
 use crate::{
-    Action, Activity, Group, Schedule, Timers, Wait, peer::Peer, relaxed::Relaxed, round::Round,
+    Action, Activity, Group, Schedule, Timers, Wait, peer::Peer, relaxed::Relaxed, roll::Roll, round::Round,
     timing::StepTimes,
 };
 
@@ -24,13 +24,19 @@ pub struct Config {
     pub min_workers: u32,
     pub max_workers: u32,
     pub timers: Timers,
+    pub balances: bool,
+    pub steals: bool,
+    /// It takes no step until a member that failed is replaced.
+    pub waits_for_lost: bool,
 }
 
 #[derive(Debug)]
 pub struct Coordinator {
     pub(crate) config: Config,
     pub(crate) group: Group,
-    pub(crate) peers: BTreeMap<WorkerId, Peer>,
+    pub(crate) peers: Roll<Peer>,
+    /// The size that the group would have if no member had failed.
+    pub(crate) full_size: u32,
     /// Who joins and who leaves at the next step boundary.
     pub(crate) arrivals: Vec<WorkerId>,
     pub(crate) departures: Vec<WorkerId>,
@@ -41,7 +47,10 @@ pub struct Coordinator {
     /// The round that the members share: a step in lockstep, or a validation batch.
     pub(crate) round: Option<Round>,
     pub(crate) relaxed: Relaxed,
-    pub(crate) diverged: bool,
+    pub(crate) next_balance: Option<Instant>,
+    halted: bool,
+    /// How many parameter servers there are, and how many there must be.
+    servers: (u32, u32),
     pub(crate) step_times: StepTimes,
     pub(crate) actions: VecDeque<Action>,
     hold_at: Option<Step>,
@@ -72,7 +81,8 @@ impl Coordinator {
                 config.optimizer.lr(),
                 config.schedule.scaling,
             ),
-            peers: BTreeMap::new(),
+            peers: Roll::new(),
+            full_size: 0,
             arrivals: Vec::new(),
             departures: Vec::new(),
             position,
@@ -80,7 +90,9 @@ impl Coordinator {
             stamp: Stamp { incarnation: config.incarnation, round: 0 },
             round: None,
             relaxed: Relaxed::new(&config.schedule, position.offset, unfinished),
-            diverged: false,
+            next_balance: None,
+            halted: false,
+            servers: (0, 0),
             step_times: StepTimes::default(),
             actions: VecDeque::new(),
             hold_at: None,
@@ -113,6 +125,35 @@ impl Coordinator {
         self.advance(now);
     }
 
+    /// Opens no round while it has fewer parameter servers than it needs.
+    pub fn count_servers(&mut self, have: u32, need: u32, now: Instant) {
+        self.servers = (have, need);
+        self.advance(now);
+    }
+
+    /// Goes back to a checkpoint with the members that it has. All that they were asked for is void.
+    /// Follow it with `count_servers`.
+    pub fn restore(&mut self, incarnation: Incarnation, position: Position, unfinished: &[u64]) {
+        self.abandon_work();
+        (self.stamp, self.position, self.validated) = (Stamp { incarnation, round: 0 }, position, 0);
+        self.relaxed = Relaxed::new(&self.config.schedule, position.offset, unfinished);
+    }
+
+    /// Takes no more steps, and keeps `unfinished` true.
+    pub fn halt(&mut self) {
+        self.recall_all();
+        self.abandon_work();
+        self.halted = true;
+    }
+
+    fn abandon_work(&mut self) {
+        self.round = None;
+        self.peers.iter_mut().for_each(|(_, peer)| peer.forgive());
+        self.actions.retain(|action| {
+            matches!(action, Action::Snapshot(_) | Action::Released(_) | Action::Evicted(..))
+        });
+    }
+
     /// When `tick` should next be called.
     pub fn deadline(&self) -> Instant {
         let (steal, gathering) =
@@ -139,12 +180,18 @@ impl Coordinator {
         let Position { step, validation_due, .. } = self.position;
         let held = self.hold_at.is_some_and(|hold| step >= hold);
         match self.gathering {
-            _ if self.diverged || (self.config.schedule.is_over(self.position) && !validation_due) => {
+            _ if self.halted || (self.config.schedule.is_over(self.position) && !validation_due) => {
                 Activity::Finished
             }
             // A validation that is due still runs during a hold, if there are workers for it.
             _ if held && (!validation_due || have < need) => Activity::Held,
+            _ if self.servers.0 < self.servers.1 => {
+                Activity::Waiting(Wait::Servers { have: self.servers.0, need: self.servers.1 })
+            }
             _ if have < need => Activity::Waiting(Wait::TooFew { have, need }),
+            _ if self.config.waits_for_lost && have < self.full_size => {
+                Activity::Waiting(Wait::Replacement { have, had: self.full_size })
+            }
             Some((expected, _)) if have < expected => Activity::Waiting(Wait::FirstWorkers {
                 have,
                 expected,
@@ -176,7 +223,7 @@ impl Coordinator {
         self.release_departures();
         self.admit_arrivals();
         if self.activity() != Activity::Running {
-            return;
+            return self.recall_all();
         }
         self.gathering = None;
         if let Some(staleness) =

@@ -3,12 +3,14 @@
 //! The caller reports what happened, with the time, and then takes `Action`s from `poll`.
 
 mod action;
+mod balance;
 mod coordinator;
 mod group;
 mod membership;
 mod peer;
 mod rates;
 mod relaxed;
+mod roll;
 mod round;
 mod schedule;
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! What the coordinator knows of one worker, from its start until it is gone.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use shoal_protocol::{ShardRange, Stamp, Task};
+use shoal_protocol::{Pass, ShardRange, Stamp, Task};
 
-use crate::{Eviction, Timers};
+use crate::{Eviction, Timers, balance::Speed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -28,6 +28,7 @@ pub(crate) struct Peer {
     preparing_for: Duration,
     /// Some once it has missed a stealing deadline. It then gets no shards until it has answered.
     pub late_for: Option<Duration>,
+    pub speed: Speed,
     owed: Vec<Owed>,
 }
 
@@ -35,6 +36,8 @@ pub(crate) struct Peer {
 struct Owed {
     task: Task,
     given_away: bool,
+    /// None if it had to wait behind another task, so that its time says nothing of the speed.
+    since: Option<Instant>,
 }
 
 impl Peer {
@@ -45,12 +48,23 @@ impl Peer {
             silent_for: Duration::ZERO,
             preparing_for: Duration::ZERO,
             late_for: None,
+            speed: Speed::default(),
             owed: Vec::new(),
         }
     }
 
-    pub fn assign(&mut self, task: Task) {
-        self.owed.push(Owed { task, given_away: false });
+    /// False if it owes this very task already, and need not be told again.
+    pub fn assign(&mut self, task: Task, now: Instant) -> bool {
+        if let Some(owed) = self.owed.iter_mut().find(|owed| owed.task == task) {
+            owed.given_away = false;
+            return false;
+        }
+        self.owed.push(Owed { task, given_away: false, since: self.owed.is_empty().then_some(now) });
+        true
+    }
+
+    pub fn forgive(&mut self) {
+        (self.owed, self.late_for) = (Vec::new(), None);
     }
 
     pub fn owes_anything(&self) -> bool {
@@ -58,9 +72,11 @@ impl Peer {
     }
 
     /// False if it did not owe this task: an answer that was never asked for, or came twice.
-    pub fn settle(&mut self, task: Task) -> bool {
+    pub fn settle(&mut self, task: Task, busy: Duration, now: Instant) -> bool {
         let Some(index) = self.owed.iter().position(|owed| owed.task == task) else { return false };
-        self.owed.remove(index);
+        if let Some(since) = self.owed.remove(index).since.filter(|_| task.plan.pass != Pass::Validate) {
+            self.speed.measured(task, busy, now - since);
+        }
         self.late_for = self.owes_anything().then_some(Duration::ZERO).filter(|_| self.late_for.is_some());
         true
     }

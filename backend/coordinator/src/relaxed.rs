@@ -9,13 +9,13 @@ use std::{
 
 use shoal_protocol::{Plan, Stamp, Summation, Task, WorkerId};
 
-use crate::{Action, Coordinator, Eviction, Schedule, peer::Phase};
+use crate::{Action, Coordinator, Eviction, Schedule, peer::Phase, roll::Roll};
 
 const WHOLE: Summation = Summation { shards: 1, along_tree: false };
 
 #[derive(Debug)]
 pub(crate) struct Relaxed {
-    flights: BTreeMap<WorkerId, Flight>,
+    flights: Roll<Flight>,
     /// The offsets of batches that were lost, refused or recalled.
     returned: BTreeSet<u64>,
     /// The first row of the epoch that has never been handed out.
@@ -40,7 +40,7 @@ impl Relaxed {
         let overtaken: u64 =
             unfinished.iter().map(|offset| u64::from(schedule.training_batch(*offset, 1))).sum();
         Self {
-            flights: BTreeMap::new(),
+            flights: Roll::new(),
             returned: unfinished.iter().copied().collect(),
             fresh: done + overtaken,
             suspects: BTreeMap::new(),
@@ -49,57 +49,67 @@ impl Relaxed {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.flights.values().filter_map(|flight| flight.due).min()
+        self.flights.rows().filter_map(|flight| flight.due).min()
     }
 
     /// It has a batch, and is not late with it.
     pub fn is_at_work(&self, worker: WorkerId) -> bool {
-        self.flights.get(&worker).is_some_and(|flight| flight.due.is_some())
+        self.flights.get(worker).is_some_and(|flight| flight.due.is_some())
     }
 
     fn prompt(&self) -> impl Iterator<Item = &Flight> {
-        self.flights.values().filter(|flight| flight.due.is_some())
+        self.flights.rows().filter(|flight| flight.due.is_some())
     }
 }
 
 impl Coordinator {
     /// What a checkpoint needs beyond the position: the batches that were handed out and are not committed.
     pub fn unfinished(&self) -> Vec<u64> {
-        let out = self.relaxed.flights.values().map(|flight| flight.plan.offset);
+        let out = self.relaxed.flights.rows().map(|flight| flight.plan.offset);
         out.chain(self.relaxed.returned.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Gives a batch to each member that has none, as far as the bound and the pace allow.
     pub(crate) fn hand_out(&mut self, staleness: u64, now: Instant) {
-        let staying = self.group.members().filter(|member| self.peers[member].phase != Phase::Leaving);
-        let prompt = staying.filter(|member| self.peers[member].late_for.is_none());
+        let staying = self.group.members().filter(|member| self.peers[*member].phase != Phase::Leaving);
+        let prompt = staying.filter(|member| self.peers[*member].late_for.is_none());
         // Spares stay idle, unless members are late.
         let mut turns: Vec<WorkerId> = prompt.take(self.group.shards() as usize).collect();
         let (alone, first) =
             (turns.len() == 1, turns.partition_point(|member| *member <= self.relaxed.latest));
         turns.rotate_left(first);
-        turns.retain(|member| !self.relaxed.flights.contains_key(member));
+        turns.retain(|member| self.relaxed.flights.get(*member).is_none());
 
         // With more batches out than this, some gradient would be certain to come too late.
         let room = staleness.saturating_add(1).saturating_sub(self.relaxed.prompt().count() as u64);
         let mut room = usize::try_from(room).unwrap_or(usize::MAX);
+        let mut late = self.late_batches();
         for member in turns {
-            let Some(offset) = self.next_batch(member, alone).filter(|_| room > 0) else { continue };
+            let Some(offset) = self.next_batch(member, alone, &late).filter(|_| room > 0) else { continue };
             if !self.take_turn(now) {
                 return;
             }
             self.fly(member, offset, now);
+            late.remove(&offset);
             room -= 1;
         }
     }
 
+    /// Those that may be stolen: they are out with late members alone.
+    fn late_batches(&self) -> BTreeSet<u64> {
+        let late = self.relaxed.flights.rows().filter(|flight| self.config.steals && flight.due.is_none());
+        let mut offsets: BTreeSet<u64> = late.map(|flight| flight.plan.offset).collect();
+        for flight in self.relaxed.prompt() {
+            offsets.remove(&flight.plan.offset);
+        }
+        offsets
+    }
+
     /// A returned batch, or else a fresh one. At the epoch's end, which is a barrier, a late member's.
-    fn next_batch(&self, member: WorkerId, alone: bool) -> Option<u64> {
+    fn next_batch(&self, member: WorkerId, alone: bool, late: &BTreeSet<u64>) -> Option<u64> {
         let relaxed = &self.relaxed;
         let fresh = Some(relaxed.fresh).filter(|fresh| *fresh < self.config.schedule.rows);
-        let late = relaxed.flights.values().map(|flight| flight.plan.offset);
-        let late = late.filter(|offset| relaxed.prompt().all(|flight| flight.plan.offset != *offset));
-        let mut batches = relaxed.returned.iter().copied().chain(fresh).chain(late);
+        let mut batches = relaxed.returned.iter().copied().chain(fresh).chain(late.iter().copied());
         batches.find(|offset| alone || relaxed.suspects.get(offset) != Some(&member))
     }
 
@@ -110,12 +120,12 @@ impl Coordinator {
         self.relaxed.fresh = self.relaxed.fresh.max(offset + u64::from(plan.rows));
         self.relaxed.flights.insert(member, Flight { plan, opened: now, due });
         self.relaxed.latest = member;
-        self.assign(member, Task { plan, shards: WHOLE.root() });
+        self.assign(member, Task { plan, shards: WHOLE.root() }, now);
     }
 
     /// Takes its batch back, if it has one.
     pub(crate) fn recall(&mut self, worker: WorkerId) {
-        if let Some(Flight { plan, .. }) = self.relaxed.flights.remove(&worker) {
+        if let Some(Flight { plan, .. }) = self.relaxed.flights.remove(worker) {
             self.relaxed.returned.insert(plan.offset);
             self.actions.push_back(Action::Close(plan.stamp));
         }
@@ -124,7 +134,7 @@ impl Coordinator {
     fn recall_where(&mut self, chosen: impl Fn(&Plan) -> bool) {
         let flights = self.relaxed.flights.iter().filter(|(_, flight)| chosen(&flight.plan));
         flights
-            .map(|(worker, _)| *worker)
+            .map(|(worker, _)| worker)
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|worker| self.recall(worker));
@@ -137,12 +147,12 @@ impl Coordinator {
     /// Commits the batch with this stamp, unless its gradient is too old.
     pub(crate) fn land(&mut self, stamp: Stamp, squared_norm: f64, now: Instant) {
         let landed = self.relaxed.flights.iter().find(|(_, flight)| flight.plan.stamp == stamp);
-        let Some((&worker, &Flight { plan, opened, .. })) = landed else { return };
+        let Some((worker, &Flight { plan, opened, .. })) = landed else { return };
         self.step_times.stepped(now - opened);
         if Some(self.position.step.0 - plan.version.0) > self.config.schedule.sync.staleness() {
             return self.recall(worker);
         }
-        self.relaxed.flights.remove(&worker);
+        self.relaxed.flights.remove(worker);
         self.commit(plan, squared_norm);
         self.recall_where(|other| other.offset == plan.offset);
         self.relaxed.returned.remove(&plan.offset);
@@ -156,7 +166,7 @@ impl Coordinator {
 
     /// `worker` sent something for `task` that is not finite. True if that is the second time for this batch.
     pub(crate) fn refuse_flight(&mut self, worker: WorkerId, task: Task) -> bool {
-        let open = self.relaxed.flights.get(&worker).is_some_and(|flight| flight.plan == task.plan);
+        let open = self.relaxed.flights.get(worker).is_some_and(|flight| flight.plan == task.plan);
         if open {
             self.recall(worker);
         }
@@ -164,7 +174,7 @@ impl Coordinator {
     }
 
     pub(crate) fn mark_late_flights(&mut self, now: Instant) {
-        for (worker, flight) in &mut self.relaxed.flights {
+        for (worker, flight) in self.relaxed.flights.iter_mut() {
             if flight.due.take_if(|due| *due <= now).is_some() {
                 self.peers.get_mut(worker).expect("a member is a peer").late_for.get_or_insert_default();
             }

@@ -1,10 +1,10 @@
 //! One batch's work, from its plan to its commit: handing out shards, and handing them out again.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use shoal_protocol::{Pass, Plan, ShardRange, Stamp, Summation, Task, WorkerId};
 
-use crate::{Action, Commit, Config, Coordinator, Eviction, rates};
+use crate::{Action, Commit, Config, Coordinator, Eviction, group::ranges, rates};
 
 #[derive(Debug)]
 pub(crate) struct Round {
@@ -18,48 +18,39 @@ pub(crate) struct Round {
     suspects: Vec<(WorkerId, ShardRange)>,
 }
 
-impl Round {
-    /// Wants these shards again. True if they were not finite before either.
-    fn suspect(&mut self, worker: WorkerId, shards: ShardRange) -> bool {
-        // A member that was asked for more before it fell under suspicion is no second opinion.
-        let repeats = self.suspects.iter().any(|&(earlier, before)| {
-            before.overlaps(shards) && (earlier != worker || before.contains(shards))
-        });
-        self.suspects.push((worker, shards));
-        self.wanted.push(shards);
-        repeats
-    }
-}
-
 impl Coordinator {
-    /// `worker` sent finite pieces for `task`, which the parameter server holds unless they were late.
-    pub fn answered(&mut self, worker: WorkerId, task: Task, now: Instant) {
-        if let Some(round) = self.settle(worker, task) {
+    /// Every parameter server has had all that `worker` pushed for `task`, which kept it `busy` for this long.
+    pub fn answered(&mut self, worker: WorkerId, task: Task, busy: Duration, now: Instant) {
+        let owed = self.peers.get_mut(worker).is_some_and(|peer| peer.settle(task, busy, now));
+        if let Some(round) = self.round.as_mut().filter(|round| owed && round.plan.stamp == task.plan.stamp) {
             round.wanted.retain(|wanted| !task.shards.contains(*wanted));
         }
         self.advance(now);
     }
 
-    /// `worker` sent something for `task` that is not finite, and none of it was merged.
+    /// `worker` sent something for `task` that is not finite. Its other blocks may have been merged, so the
+    /// whole round is done again.
     pub fn rejected(&mut self, worker: WorkerId, task: Task, now: Instant) {
-        let repeats = match self.settle(worker, task) {
-            Some(round) => round.suspect(worker, task.shards),
+        let repeats = match self.round.take_if(|round| round.plan.stamp == task.plan.stamp) {
+            Some(Round { plan, mut suspects, .. }) => {
+                let repeats = suspects.iter().any(|(_, before)| before.overlaps(task.shards));
+                suspects.push((worker, task.shards));
+                self.actions.push_back(Action::Close(plan.stamp));
+                let plan = self.open(plan.pass, plan.offset, plan.rows, plan.summation);
+                let wanted = vec![plan.summation.root()];
+                self.round = Some(Round { plan, opened: now, due: None, wanted, suspects });
+                repeats
+            }
             None => self.refuse_flight(worker, task),
         };
         if repeats {
+            self.halt();
             self.actions.push_back(Action::Diverged(task.plan, task.shards));
-            self.diverged = true;
         }
         self.advance(now);
     }
 
-    /// The open round, if `worker` owed this task to it.
-    fn settle(&mut self, worker: WorkerId, task: Task) -> Option<&mut Round> {
-        let owed = self.peers.get_mut(&worker)?.settle(task);
-        self.round.as_mut().filter(|round| owed && round.plan.stamp == task.plan.stamp)
-    }
-
-    /// The parameter server holds the sum over all shards of this round.
+    /// The parameter servers hold the sum over all shards of this round.
     /// The gradient's `squared_norm` matters only to a run that clips.
     pub fn summed(&mut self, stamp: Stamp, squared_norm: f64, now: Instant) {
         match self.round.take_if(|round| round.plan.stamp == stamp) {
@@ -126,27 +117,32 @@ impl Coordinator {
             ),
             false => self.open_training(self.position.offset, summation),
         };
-        let (root, members) = (summation.root(), self.prompt_members());
-        let wanted = if members.is_empty() { vec![root] } else { Vec::new() };
+        let balances = self.config.balances && plan.pass != Pass::Validate;
+        if balances {
+            self.rebalance(plan, now);
+        }
+        let shares = self.group.shares(|member| self.peers[member].late_for.is_none());
+        let wanted = if shares.is_empty() { vec![summation.root()] } else { Vec::new() };
         self.round = Some(Round { plan, opened: now, due: None, wanted, suspects: Vec::new() });
-        self.share(root, &members, now);
+        self.share(ranges(&shares), now);
+        if balances {
+            self.probe_spares(plan, &shares, now);
+        }
     }
 
-    pub(crate) fn assign(&mut self, member: WorkerId, task: Task) {
-        self.peers.get_mut(&member).expect("a member is a peer").assign(task);
-        self.actions.push_back(Action::Assign(member, task));
+    pub(crate) fn assign(&mut self, member: WorkerId, task: Task, now: Instant) {
+        if self.peers.get_mut(member).expect("a member is a peer").assign(task, now) {
+            self.actions.push_back(Action::Assign(member, task));
+        }
     }
 
-    fn prompt_members(&self) -> Vec<WorkerId> {
-        self.group.members().filter(|member| self.peers[member].late_for.is_none()).collect()
-    }
-
-    fn share(&mut self, shards: ShardRange, members: &[WorkerId], now: Instant) {
-        let Some(round) = self.round.as_mut().filter(|_| !members.is_empty()) else { return };
-        round.due = Some(now + self.step_times.steal_after(&self.config.timers));
-        let plan = round.plan;
-        for (index, member) in members.iter().enumerate().take(shards.len() as usize) {
-            self.assign(*member, Task { plan, shards: shards.part(members.len(), index) });
+    fn share(&mut self, parts: impl Iterator<Item = (WorkerId, ShardRange)>, now: Instant) {
+        let due = now + self.step_times.steal_after(&self.config.timers);
+        for (member, shards) in parts.filter(|(_, shards)| !shards.is_empty()) {
+            let Some(round) = &mut self.round else { return };
+            round.due = Some(due);
+            let task = Task { plan: round.plan, shards };
+            self.assign(member, task, now);
         }
     }
 
@@ -154,7 +150,8 @@ impl Coordinator {
     pub(crate) fn reassign(&mut self, now: Instant) {
         let Some(round) = self.round.as_ref().filter(|round| !round.wanted.is_empty()) else { return };
         let suspect = |member: WorkerId| round.suspects.iter().any(|(suspect, _)| *suspect == member);
-        let mut helpers = self.prompt_members();
+        let mut helpers: Vec<WorkerId> =
+            self.group.members().filter(|member| self.peers[*member].late_for.is_none()).collect();
         if !self.group.members().all(suspect) {
             helpers.retain(|helper| !suspect(*helper));
         }
@@ -162,12 +159,12 @@ impl Coordinator {
             return;
         }
         // Spares and members that have finished come first.
-        helpers.sort_by_key(|helper| self.peers[helper].owes_anything());
+        helpers.sort_by_key(|helper| self.peers[*helper].owes_anything());
         while let Some(shards) = self.round.as_mut().and_then(|round| round.wanted.pop()) {
             // Off the tree, sums can be matched only if a range is never cut again.
             let ways =
                 if self.config.summation.along_tree { helpers.len().min(shards.len() as usize) } else { 1 };
-            self.share(shards, &helpers[..ways], now);
+            self.share((0..ways).map(|index| (helpers[index], shards.part(ways, index))), now);
             helpers.rotate_left(ways);
         }
     }
@@ -176,9 +173,11 @@ impl Coordinator {
     pub(crate) fn steal(&mut self, now: Instant) {
         let Some(round) = &mut self.round else { return };
         if round.due.take_if(|due| *due <= now).is_some() {
-            for peer in self.peers.values_mut().filter(|peer| peer.owes_anything()) {
+            for (_, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.owes_anything()) {
                 peer.late_for.get_or_insert_default();
-                round.wanted.extend(peer.give_away(round.plan.stamp));
+                if self.config.steals {
+                    round.wanted.extend(peer.give_away(round.plan.stamp));
+                }
             }
         }
     }

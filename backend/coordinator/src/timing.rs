@@ -23,11 +23,33 @@ pub struct Timers {
 
 const STEAL_STEPS: u32 = 4;
 const ANSWER_STEPS: u32 = 50;
-const RECENT_STEPS: usize = 15;
+const RECENT: usize = 15;
+
+/// The latest few measurements of a time.
+#[derive(Debug, Default)]
+pub(crate) struct Recent(VecDeque<Duration>);
+
+impl Recent {
+    pub fn push(&mut self, time: Duration) {
+        self.0.truncate(RECENT - 1);
+        self.0.push_front(time);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Which a stall does not move.
+    pub fn median(&self) -> Option<Duration> {
+        let mut sorted: Vec<Duration> = self.0.iter().copied().collect();
+        sorted.sort_unstable();
+        sorted.get(sorted.len().saturating_sub(1) / 2).copied()
+    }
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct StepTimes {
-    recent: VecDeque<Duration>,
+    recent: Recent,
     /// The slowest joiner's time for a whole batch, which stands in until there is a step.
     warm_up: Duration,
 }
@@ -38,15 +60,11 @@ impl StepTimes {
     }
 
     pub fn stepped(&mut self, time: Duration) {
-        self.recent.truncate(RECENT_STEPS - 1);
-        self.recent.push_front(time);
+        self.recent.push(time);
     }
 
-    /// The median, which a stall does not move.
     fn typical(&self) -> Duration {
-        let mut sorted: Vec<Duration> = self.recent.iter().copied().collect();
-        sorted.sort_unstable();
-        sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or(self.warm_up)
+        self.recent.median().unwrap_or(self.warm_up)
     }
 
     pub fn steal_after(&self, timers: &Timers) -> Duration {

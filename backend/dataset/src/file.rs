@@ -149,6 +149,13 @@ impl Table {
         Ok(Self { map, row_bytes: schema.row_bytes(), schema })
     }
 
+    /// Reads it all now, and keeps it from being paged out. It has been read even if the system refuses that.
+    pub fn make_resident(&self) -> io::Result<()> {
+        self.map.lock().inspect_err(|_| {
+            std::hint::black_box(self.map.iter().step_by(4096).fold(0, |all, byte| all | byte));
+        })
+    }
+
     pub fn schema(&self) -> &Schema {
         &self.schema
     }

@@ -1,11 +1,18 @@
 //! What this machine has.
 
+mod affinity;
 mod survey;
 
 use std::{io, path::Path};
 
+pub use affinity::{allowed_cpus, pin};
 pub use survey::{Cache, Hardware, NumaNode};
 use sysinfo::System;
+
+/// Within this process's affinity mask and its cgroup's quota.
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
 
 pub fn host_name() -> String {
     System::host_name().unwrap_or_else(|_| "unknown".to_owned())

@@ -1,6 +1,6 @@
 //! A description of the processor and the memory, as far as this process may use them.
 
-use std::{fs, path::Path, thread};
+use std::{fs, path::Path};
 
 use serde::Serialize;
 use sysinfo::System;
@@ -11,7 +11,7 @@ pub struct Hardware {
     pub host: String,
     pub architecture: &'static str,
     /// Within this process's affinity mask and its cgroup's quota.
-    pub cores: usize,
+    pub cores: u32,
     /// The vector extensions that the kernels can use.
     pub simd: Vec<&'static str>,
     /// Within this process's cgroup.
@@ -30,6 +30,16 @@ pub struct NumaNode {
     pub cpus: String,
 }
 
+impl NumaNode {
+    fn holds(&self, cpu: u32) -> bool {
+        self.cpus.split(',').any(|span| {
+            let (first, last) = span.split_once('-').unwrap_or((span, span));
+            first.parse().is_ok_and(|first: u32| first <= cpu)
+                && last.parse().is_ok_and(|last: u32| cpu <= last)
+        })
+    }
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Cache {
     pub level: u8,
@@ -43,9 +53,9 @@ impl Hardware {
         Self {
             host: crate::host_name(),
             architecture: std::env::consts::ARCH,
-            cores: thread::available_parallelism().map_or(1, usize::from),
+            cores: crate::cores(),
             simd: simd(),
-            memory_bytes: total_memory().unwrap_or_default(),
+            memory_bytes: total_memory().unwrap_or(u64::MAX),
             available_memory_bytes: crate::available_memory(),
             numa_nodes: numbered("/sys/devices/system/node", "node", |id, node| {
                 Some(NumaNode { id, cpus: line(node, "cpulist")? })
@@ -57,6 +67,15 @@ impl Hardware {
                 Some(Cache { level, kind, bytes: kibibytes << 10 })
             }),
         }
+    }
+
+    /// The CPUs of each NUMA node that this process may run on. One node where the machine names none.
+    pub fn usable_nodes(&self) -> Vec<Vec<u32>> {
+        let allowed = crate::allowed_cpus();
+        let usable =
+            |node: &NumaNode| allowed.iter().copied().filter(|cpu| node.holds(*cpu)).collect::<Vec<_>>();
+        let nodes: Vec<_> = self.numa_nodes.iter().map(usable).filter(|cpus| !cpus.is_empty()).collect();
+        if nodes.is_empty() { vec![allowed] } else { nodes }
     }
 }
 

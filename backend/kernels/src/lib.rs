@@ -16,7 +16,7 @@ mod tests;
 mod tile;
 
 pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, extrapolate, sgd, squared_norm};
-pub use matmul::{Finish, Scratch, matmul};
+pub use matmul::{Finish, Scratch, Team, matmul};
 pub use softmax::{RowScore, cross_entropy};
 
 /// Runs `op` with the widest vectors that this CPU has, and with denormals flushed.

@@ -1,8 +1,9 @@
 //! The matrix product: cuts it into blocks that fit the caches, and packs the operands for the tiles.
 
 use aligned_vec::{ABox, avec};
-use ndarray::{ArrayView2, ArrayViewMut2, s};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 use pulp::{Simd, WithSimd};
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
 use crate::tile::{self, ROWS, Tile, VECTORS};
 
@@ -12,6 +13,9 @@ const BLOCK_VALUES: usize = 56 * 1024;
 const WIDEST: usize = 16;
 /// A sum of up to 2^TREE_DEPTH segments can be formed.
 const TREE_DEPTH: usize = 16;
+
+/// Multiply-adds below which a product is not worth waking another thread for.
+const WORTH_SHARING: usize = 1 << 20;
 
 /// What happens to each output before it is stored.
 #[derive(Clone, Copy)]
@@ -34,7 +38,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// For products whose inner dimension is at most `depth`.
-    pub fn new(depth: usize) -> Self {
+    pub(crate) fn new(depth: usize) -> Self {
         Self {
             depth,
             block: avec![0.0; BLOCK_VALUES.max(depth * VECTORS * WIDEST)].into_boxed_slice(),
@@ -48,6 +52,31 @@ impl Scratch {
     }
 }
 
+/// The threads that share a product, each with its working memory. The caller's is one of them.
+pub struct Team {
+    own: Scratch,
+    helpers: Option<(ThreadPool, Vec<Scratch>)>,
+}
+
+impl Team {
+    /// For products whose inner dimension is at most `depth`.
+    pub fn alone(depth: usize) -> Self {
+        Self { own: Scratch::new(depth), helpers: None }
+    }
+
+    /// The new threads keep to the CPUs of the one that calls this.
+    pub fn grow_to(&mut self, threads: usize) -> Result<(), ThreadPoolBuildError> {
+        if threads > 1 {
+            let pool = ThreadPoolBuilder::new()
+                .num_threads(threads - 1)
+                .thread_name(|index| format!("helper-{index}"));
+            self.helpers =
+                Some((pool.build()?, (1..threads).map(|_| Scratch::new(self.own.depth)).collect()));
+        }
+        Ok(())
+    }
+}
+
 /// `c = finish(a · b)`, where `c` is contiguous and row-major.
 ///
 /// The inner dimension is cut into segments, which end at `segment_ends`. Within a segment an output
@@ -58,10 +87,30 @@ pub fn matmul(
     b: ArrayView2<f32>,
     segment_ends: &[usize],
     finish: Finish,
-    c: ArrayViewMut2<f32>,
-    scratch: &mut Scratch,
+    mut c: ArrayViewMut2<f32>,
+    team: &mut Team,
 ) {
-    crate::dispatch(Product::new(a, b, segment_ends, finish, c, scratch));
+    let Some((pool, scratches)) = team.helpers.as_mut().filter(|_| c.len() * a.ncols() >= WORTH_SHARING)
+    else {
+        return crate::dispatch(Product::new(a, b, segment_ends, finish, c, &mut team.own));
+    };
+    // Each thread takes some rows of the output, whose bits do not depend on the other rows.
+    let rows = a.nrows().div_ceil(scratches.len() + 1).next_multiple_of(ROWS);
+    let shares = a.axis_chunks_iter(Axis(0), rows).zip(c.axis_chunks_iter_mut(Axis(0), rows));
+    let mut products = shares.zip([&mut team.own].into_iter().chain(scratches)).enumerate().map(
+        |(index, ((a, c), scratch))| {
+            let finish = match finish {
+                Finish::ReluMask(activations) => Finish::ReluMask(&activations[index * rows * b.ncols()..]),
+                by_column => by_column,
+            };
+            Product::new(a, b, segment_ends, finish, c, scratch)
+        },
+    );
+    pool.in_place_scope(|scope| {
+        let own = products.next();
+        products.for_each(|product| scope.spawn(|_| crate::dispatch(product)));
+        own.map(crate::dispatch);
+    });
 }
 
 pub(crate) struct Product<'a> {

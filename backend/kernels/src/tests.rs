@@ -61,7 +61,7 @@ fn every_vector_width_gives_the_plain_products_bits() {
 
 #[test]
 fn rows_have_the_same_bits_alone_and_among_others() {
-    let (mut rng, mut scratch) = (Rng::with_seed(2), Scratch::new(784));
+    let (mut rng, mut scratch) = (Rng::with_seed(2), Team::alone(784));
     let (a, b) = (matrix(&mut rng, 128, 784), matrix(&mut rng, 784, 100));
     let (mut all, mut alone) = (Array2::zeros((128, 100)), Array2::zeros((16, 100)));
     matmul(a.view(), b.view(), &[784], Finish::Nothing, all.view_mut(), &mut scratch);
@@ -70,9 +70,25 @@ fn rows_have_the_same_bits_alone_and_among_others() {
 }
 
 #[test]
+fn threads_do_not_change_a_products_bits() {
+    let mut rng = Rng::with_seed(4);
+    for (rows, threads) in [(50, 2), (77, 3), (20, 8)] {
+        let (a, b, mask) =
+            (matrix(&mut rng, rows, 700), matrix(&mut rng, 700, 101), values(&mut rng, rows * 101));
+        let [alone, shared] = [1, threads].map(|threads| {
+            let (mut team, mut c) = (Team::alone(700), Array2::from_elem((rows, 101), f32::NAN));
+            team.grow_to(threads).unwrap();
+            matmul(a.view(), b.view(), &[300, 700], Finish::ReluMask(&mask), c.view_mut(), &mut team);
+            c
+        });
+        assert_eq!(alone, shared);
+    }
+}
+
+#[test]
 fn relu_lets_a_nan_through() {
     let (a, mut c) = (Array2::from_elem((1, 1), f32::NAN), Array2::zeros((1, 1)));
-    matmul(a.view(), a.view(), &[1], Finish::BiasRelu(&[0.0]), c.view_mut(), &mut Scratch::new(1));
+    matmul(a.view(), a.view(), &[1], Finish::BiasRelu(&[0.0]), c.view_mut(), &mut Team::alone(1));
     assert!(c[(0, 0)].is_nan());
 }
 

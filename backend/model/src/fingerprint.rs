@@ -8,7 +8,7 @@ use crate::{Network, Workspace};
 pub fn fingerprint() -> u32 {
     const ROWS: usize = 23;
     let network = Network::new(&ModelSpec::Mlp { hidden: vec![37] }, 19, 5);
-    let (mut weights, mut gradient) = (vec![0.0; network.parameters()], vec![0.0; network.parameters()]);
+    let (mut weights, mut gradient) = (vec![0.0; network.parameters()], [vec![0.0; network.parameters()]]);
     network.initialise(1, &mut weights);
 
     let (summation, mut rng) = (Summation { shards: 3, along_tree: true }, fastrand::Rng::with_seed(2));
@@ -18,6 +18,6 @@ pub fn fingerprint() -> u32 {
         labels.fill_with(|| rng.u32(0..5));
     });
     workspace.forward(&weights, &mut Vec::new());
-    workspace.backward(&weights, &mut [&mut gradient]);
-    crc32fast::hash(bytemuck::cast_slice(&gradient))
+    workspace.backward(&weights, &mut gradient);
+    crc32fast::hash(bytemuck::cast_slice(&gradient[0]))
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ndarray::ArrayView2;
-use shoal_protocol::ModelSpec;
+use shoal_protocol::{Layer, Layout, ModelSpec};
 
 /// Dense layers, with a ReLU after all but the last.
 #[derive(Clone, Debug)]
@@ -49,6 +49,20 @@ impl Network {
 
     pub fn parameters(&self) -> usize {
         self.last().bias_range().end
+    }
+
+    /// Its layers are named as in the exported model.
+    pub fn layout(&self) -> Layout {
+        let layer = |(index, layer): (usize, &Dense)| Layer {
+            name: (2 * index).to_string(),
+            values: layer.bias_range().end - layer.offset,
+        };
+        self.layers.iter().enumerate().map(layer).collect::<Vec<_>>().into()
+    }
+
+    /// Of one row's forward and backward pass.
+    pub fn flops(&self) -> u64 {
+        6 * self.parameters() as u64
     }
 
     pub fn features(&self) -> usize {

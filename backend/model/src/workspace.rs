@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
-use shoal_kernels::{Finish, RowScore, Scratch, cross_entropy, matmul};
+use shoal_kernels::{Finish, RowScore, Scratch, Team, cross_entropy, matmul};
 use shoal_protocol::{Score, ShardRange, Summation};
 
 use crate::Network;
@@ -22,7 +22,7 @@ pub struct Workspace {
     delta: Vec<f32>,
     next_delta: Vec<f32>,
     segment_ends: Vec<usize>,
-    scratch: Scratch,
+    pub team: Team,
 }
 
 fn matrix(values: &[f32], rows: Range<usize>, width: usize) -> ArrayView2<'_, f32> {
@@ -55,16 +55,17 @@ impl Workspace {
             delta: vec![0.0; rows * widest_output(&network)],
             next_delta: vec![0.0; rows * widest_output(&network)],
             segment_ends: Vec::with_capacity(summation.shards as usize),
-            scratch: Scratch::new(depth(&network, rows)),
+            team: Team::alone(depth(&network, rows)),
             network,
         }
     }
 
     /// What `new` would allocate, and eight vectors: weights and gradients on their way, a residual, local updates.
-    pub fn worker_bytes(network: &Network, rows: usize) -> u64 {
+    pub fn worker_bytes(network: &Network, rows: usize, threads: u32) -> u64 {
         let row =
             network.layers.iter().map(|layer| layer.inputs).sum::<usize>() + 2 * widest_output(network) + 3;
-        4 * (rows * row + 8 * network.parameters()) as u64 + Scratch::bytes(depth(network, rows) as u64)
+        4 * (rows * row + 8 * network.parameters()) as u64
+            + u64::from(threads) * Scratch::bytes(depth(network, rows) as u64)
     }
 
     /// Starts on `shards` of a batch of `batch` rows. `fill` is given their places in the batch, and
@@ -89,20 +90,32 @@ impl Workspace {
         rows.start - first..rows.end - first
     }
 
+    pub fn layers(&self) -> usize {
+        self.network.layers.len()
+    }
+
     /// Runs the forward pass, and appends each piece's score.
     pub fn forward(&mut self, flat: &[f32], scores: &mut Vec<Score>) {
+        (0..self.layers()).for_each(|index| self.forward_through(index, flat));
+        self.judge(scores);
+    }
+
+    /// Reads only this layer's part of `flat`.
+    pub fn forward_through(&mut self, index: usize, flat: &[f32]) {
+        let (layer, rows) = (self.network.layers[index], self.rows(self.shards).len());
+        let (input, later) = self.inputs[index..].split_first_mut().expect("each layer has an input");
+        let bias = &flat[layer.bias_range()];
+        let (output, finish) = match later.first_mut() {
+            Some(next) => (next, Finish::BiasRelu(bias)),
+            None => (&mut self.delta, Finish::Bias(bias)),
+        };
+        let (input, output) = (matrix(input, 0..rows, layer.inputs), matrix_mut(output, rows, layer.outputs));
+        matmul(input, layer.weights(flat), &[layer.inputs], finish, output, &mut self.team);
+    }
+
+    /// After the last layer, appends each piece's score.
+    pub fn judge(&mut self, scores: &mut Vec<Score>) {
         let rows = self.rows(self.shards).len();
-        for (index, layer) in self.network.layers.iter().enumerate() {
-            let (input, later) = self.inputs[index..].split_first_mut().expect("each layer has an input");
-            let bias = &flat[layer.bias_range()];
-            let (output, finish) = match later.first_mut() {
-                Some(next) => (next, Finish::BiasRelu(bias)),
-                None => (&mut self.delta, Finish::Bias(bias)),
-            };
-            let (input, output) =
-                (matrix(input, 0..rows, layer.inputs), matrix_mut(output, rows, layer.outputs));
-            matmul(input, layer.weights(flat), &[layer.inputs], finish, output, &mut self.scratch);
-        }
         let classes = self.network.classes();
         cross_entropy(
             &mut self.delta[..rows * classes],
@@ -116,9 +129,9 @@ impl Workspace {
     fn score(&self, piece: ShardRange) -> Score {
         let mut sum = Score::default();
         if self.summation.along_tree && piece.len() > 1 {
-            let middle = piece.start + piece.len().next_power_of_two() / 2;
-            sum = self.score(ShardRange::new(piece.start, middle));
-            sum += self.score(ShardRange::new(middle, piece.end));
+            let (left, right) = piece.halves();
+            sum = self.score(left);
+            sum += self.score(right);
         } else {
             for row in &self.scores[self.rows(piece)] {
                 sum += Score { loss: row.loss.into(), correct: row.correct.into() };
@@ -128,19 +141,22 @@ impl Workspace {
     }
 
     /// After `forward`, overwrites `gradients` with each piece's sum over its rows.
-    pub fn backward(&mut self, flat: &[f32], gradients: &mut [impl AsMut<[f32]>]) {
+    pub fn backward(&mut self, flat: &[f32], gradients: &mut [Vec<f32>]) {
+        (0..self.layers()).rev().for_each(|index| self.backward_through(index, flat, gradients));
+    }
+
+    /// Finishes this layer's part of each piece's gradient. The layer after it must be finished.
+    pub fn backward_through(&mut self, index: usize, flat: &[f32], gradients: &mut [Vec<f32>]) {
         assert_eq!(
             gradients.len(),
             self.summation.pieces(self.shards).count(),
             "one gradient for each piece"
         );
-        for index in (0..self.network.layers.len()).rev() {
-            for (piece, gradient) in self.summation.pieces(self.shards).zip(&mut *gradients) {
-                self.layer_gradient(index, piece, gradient.as_mut());
-            }
-            if index > 0 {
-                self.propagate(index, flat);
-            }
+        if index + 1 < self.layers() {
+            self.propagate(index + 1, flat);
+        }
+        for (piece, gradient) in self.summation.pieces(self.shards).zip(gradients) {
+            self.layer_gradient(index, piece, gradient);
         }
     }
 
@@ -157,7 +173,7 @@ impl Workspace {
         let delta = matrix(&self.delta, rows, layer.outputs);
         for (left, range) in [(input, layer.weight_range()), (ones, layer.bias_range())] {
             let sums = matrix_mut(&mut gradient[range], left.nrows(), layer.outputs);
-            matmul(left, delta, &self.segment_ends, Finish::Nothing, sums, &mut self.scratch);
+            matmul(left, delta, &self.segment_ends, Finish::Nothing, sums, &mut self.team);
         }
     }
 
@@ -170,7 +186,7 @@ impl Workspace {
             &[layer.outputs],
             Finish::ReluMask(&self.inputs[index]),
             matrix_mut(&mut self.next_delta, rows, layer.inputs),
-            &mut self.scratch,
+            &mut self.team,
         );
         std::mem::swap(&mut self.delta, &mut self.next_delta);
     }

@@ -1,9 +1,13 @@
 //! The parameter server: merges workers' pieces, reports ready, and applies the update on commit.
-//! It does no I/O.
+//! `Slice` does no I/O, and `Node` is the loop around it in a process of its own.
 
+mod block;
 mod merge;
-mod server;
+mod node;
+mod round;
+mod slice;
 #[cfg(test)]
 mod tests;
 
-pub use server::{CommitError, ParamServer, PushError, Pushed};
+pub use node::{Door, Node};
+pub use slice::{Diverged, Output, Setup, Slice};

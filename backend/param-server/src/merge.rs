@@ -2,59 +2,55 @@
 
 use std::collections::BTreeMap;
 
-use shoal_protocol::{Score, ShardRange, Summation};
-use shoal_wire::Buffer;
+use shoal_protocol::{ShardRange, Summation};
 
-pub struct Piece {
-    pub shards: ShardRange,
-    pub score: Score,
-    /// None in validation.
-    pub gradient: Option<Buffer>,
-}
-
-pub struct Merge {
+pub struct Merge<Sum> {
     summation: Summation,
     /// Disjoint, by their first shard.
-    held: BTreeMap<u32, Piece>,
+    held: BTreeMap<u32, (ShardRange, Sum)>,
 }
 
-impl Merge {
+impl<Sum> Merge<Sum> {
     pub fn new(summation: Summation) -> Self {
         Self { summation, held: BTreeMap::new() }
     }
 
     /// A piece inside a held one is ignored, a piece that contains held ones replaces them, and
     /// only siblings are added.
-    pub fn add(&mut self, mut piece: Piece) {
-        let ShardRange { start, end } = piece.shards;
-        let overlapping = self.held.range(..end).rev().take_while(|(_, held)| held.shards.end > start);
-        if overlapping
-            .into_iter()
-            .any(|(_, held)| held.shards == piece.shards || !piece.shards.contains(held.shards))
+    pub fn insert(&mut self, mut shards: ShardRange, mut sum: Sum, add: impl Fn(&mut Sum, Sum)) {
+        let before = self.held.range(..shards.end).rev().map(|(_, (held, _))| *held);
+        if before
+            .take_while(|held| held.end > shards.start)
+            .any(|held| held == shards || !shards.contains(held))
         {
             return;
         }
-        self.held.extract_if(start..end, |_, _| true).for_each(drop);
+        self.held.extract_if(shards.start..shards.end, |_, _| true).for_each(drop);
 
         loop {
-            let left = self.held.range(..piece.shards.start).next_back().map(|(_, left)| left.shards);
-            let right = self.held.get(&piece.shards.end).map(|right| right.shards);
-            let joined = (left.and_then(|left| Some((left, self.summation.join(left, piece.shards)?))))
-                .or_else(|| right.and_then(|right| Some((right, self.summation.join(piece.shards, right)?))));
+            let left = self.held.range(..shards.start).next_back().map(|(_, (left, _))| *left);
+            let right = self.held.get(&shards.end).map(|(right, _)| *right);
+            let joined = (left.and_then(|left| Some((left, self.summation.join(left, shards)?))))
+                .or_else(|| right.and_then(|right| Some((right, self.summation.join(shards, right)?))));
             let Some((sibling, both)) = joined else { break };
-            let sibling = self.held.remove(&sibling.start).expect("it was just found");
             // Addition commutes, so it does not matter which of the two holds the sum.
-            piece.shards = both;
-            piece.score += sibling.score;
-            if let (Some(sum), Some(other)) = (&mut piece.gradient, &sibling.gradient) {
-                shoal_kernels::add(sum, other);
-            }
+            add(&mut sum, self.held.remove(&sibling.start).expect("it was just found").1);
+            shards = both;
         }
-        self.held.insert(piece.shards.start, piece);
+        self.held.insert(shards.start, (shards, sum));
+    }
+
+    pub fn holds(&self, piece: ShardRange) -> bool {
+        self.held.range(..=piece.start).next_back().is_some_and(|(_, (held, _))| held.contains(piece))
+    }
+
+    /// How many shards have come.
+    pub fn received(&self) -> u32 {
+        self.held.values().map(|(shards, _)| shards.len()).sum()
     }
 
     /// The sum over every shard, once they have all come.
-    pub fn total(&self) -> Option<&Piece> {
-        self.held.get(&0).filter(|piece| piece.shards == self.summation.root())
+    pub fn total(&self) -> Option<&Sum> {
+        self.held.get(&0).filter(|(shards, _)| *shards == self.summation.root()).map(|(_, sum)| sum)
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{GroupVersion, RunId, RunState, Seq, Step, Time, Worker, WorkerId, WorkerStats};
+use crate::{GroupVersion, ParamServer, RunId, RunState, Seq, Step, Time, Worker, WorkerId, WorkerStats};
 
 /// An event with its place in the log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,6 +22,7 @@ pub enum Event {
     Snapshot(EpochSnapshot),
     Worker(Worker),
     WorkerStats(StatsSample),
+    ParamServer(ParamServer),
     Checkpoint(CheckpointInfo),
     State(StateChange),
     Warning(Warning),
@@ -30,12 +31,13 @@ pub enum Event {
 
 impl Event {
     /// Every value of an event's `type`.
-    pub const TYPES: [&str; 9] = [
+    pub const TYPES: [&str; 10] = [
         "step",
         "validation",
         "snapshot",
         "worker",
         "worker_stats",
+        "param_server",
         "checkpoint",
         "state",
         "warning",
@@ -73,7 +75,7 @@ impl Validation {
     }
 }
 
-/// The group after an accepted join, leave or failure.
+/// The group after an accepted join, leave or failure, or a new balance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct EpochSnapshot {
     pub version: GroupVersion,
@@ -107,6 +109,8 @@ pub enum Cause {
     Failure,
     /// The server restarted, and so lost every member at once.
     Restart,
+    /// The members are the same, and their shards now follow their measured speeds.
+    Rebalance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -100,6 +100,10 @@ counter!(
     WorkerId(u32)
 );
 counter!(
+    /// A parameter server's number within its run, from 1. The embedded one is 0.
+    ServerId(u32)
+);
+counter!(
     /// A count of optimizer updates, which is also the version of the weights.
     Step(u64)
 );

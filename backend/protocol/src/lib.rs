@@ -1,20 +1,24 @@
 //! The words that every part of Shoal shares: ids, the spec, events, and the messages on a link.
 
+mod block;
 mod dataset;
 mod event;
 mod ids;
 mod message;
 mod run;
+mod server;
 mod shard;
 mod spec;
 mod time;
 mod worker;
 
+pub use block::*;
 pub use dataset::*;
 pub use event::*;
 pub use ids::*;
 pub use message::*;
 pub use run::*;
+pub use server::*;
 pub use shard::*;
 pub use spec::*;
 pub use time::*;

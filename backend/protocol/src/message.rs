@@ -4,10 +4,13 @@ use std::{ops::AddAssign, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DatasetId, Device, Incarnation, ShardRange, Spec, Step, Summation, WorkerId, WorkerStats};
+use crate::{
+    DatasetId, Device, Incarnation, Layout, ServerAddress, ServerId, ShardRange, Spec, Step, Summation,
+    WorkerId, WorkerStats,
+};
 
-/// Raised with any change to this file or to the framing. Both ends of a link must agree on it.
-pub const PROTOCOL_VERSION: u32 = 1;
+/// Raised with any change to a message or to the framing. Both ends of a link must agree on it.
+pub const PROTOCOL_VERSION: u32 = 2;
 
 /// A joiner's introduction: the query of its upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,10 +23,18 @@ pub struct Hello {
     pub worker: Option<WorkerId>,
 }
 
+/// What a provider can start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Worker(WorkerId),
+    Server(ServerId),
+}
+
 /// The query of the request for a heartbeat link, on which each byte sent is echoed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HeartbeatHello {
-    pub worker: WorkerId,
+    /// A worker's or a parameter server's, as the route says.
+    pub id: u32,
     pub incarnation: Incarnation,
 }
 
@@ -33,8 +44,10 @@ pub struct Welcome {
     pub worker: WorkerId,
     pub incarnation: Incarnation,
     pub spec: Spec,
-    /// The length of the weights, and of a gradient before it is compressed.
-    pub parameters: usize,
+    pub layout: Layout,
+    pub buffer_pool_bytes: u64,
+    /// The CPUs that it should keep to. Empty for any.
+    pub cpus: Vec<u32>,
     pub training: DataFile,
     pub validation: Option<DataFile>,
     pub heartbeat: Duration,
@@ -50,7 +63,7 @@ pub struct DataFile {
 }
 
 /// Names one round of work. An answer whose stamp is no open round's is refused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub incarnation: Incarnation,
     /// Counts training steps, validation batches and abandoned attempts within the incarnation.
@@ -106,18 +119,25 @@ impl AddAssign for Score {
     }
 }
 
+/// Follows a task's last block to every parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub task: Task,
-    /// One for each piece of the task's shards. In training, so are the frame's tensors.
+    /// One for each piece of the task's shards.
     pub scores: Vec<Score>,
+    /// Its time on the task, less its waits for weights.
+    pub busy: Duration,
     pub stats: WorkerStats,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToWorker {
-    /// The frame brings the weights, unless the worker has that version already.
-    Task(Task),
+    /// To be computed on the weights that are sent, or were, under the stamp `weights`.
+    Task { task: Task, weights: Stamp },
+    /// The frame's tensor is this block of the weights.
+    Weights { stamp: Stamp, block: usize },
+    /// Earlier tasks are void, and these servers now hold the slices, in order.
+    Restart { incarnation: Incarnation, servers: Vec<ServerAddress> },
     /// The worker is no longer wanted, and should exit.
     Goodbye { reason: String },
     /// The worker is at fault, and should not come back.
@@ -130,6 +150,13 @@ pub enum FromWorker {
     Ready {
         fingerprint: u32,
         warm_up: Duration,
+        threads: u32,
+    },
+    /// The frame's tensors are this block of each piece's gradient.
+    Push {
+        stamp: Stamp,
+        shards: ShardRange,
+        block: usize,
     },
     Answer(Answer),
     /// It asks to leave at the next step boundary.

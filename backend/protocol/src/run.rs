@@ -24,6 +24,10 @@ pub struct Run {
     /// The size of its checkpoints and models on disk.
     pub bytes: u64,
     pub spec: Spec,
+    /// What was chosen where the spec was silent, and why.
+    #[serde(default)]
+    #[schema(required)]
+    pub choices: Vec<Choice>,
     pub step: Step,
     /// Null under linear scaling, where it depends on the membership.
     #[schema(required)]
@@ -50,6 +54,20 @@ pub struct Run {
     /// The validation with the highest accuracy.
     #[schema(required)]
     pub best_validation: Option<Validation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Choice {
+    /// A key of the spec, such as `workers.count`.
+    pub key: String,
+    pub value: serde_json::Value,
+    pub reason: String,
+}
+
+impl Choice {
+    pub fn new(key: &str, value: impl Serialize, reason: impl Into<String>) -> Self {
+        Self { key: key.to_owned(), value: serde_json::json!(value), reason: reason.into() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

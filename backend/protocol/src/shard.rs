@@ -12,7 +12,7 @@ pub fn balanced(total: usize, parts: usize, index: usize) -> Range<usize> {
 }
 
 /// The shards from `start` up to, but not including, `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 pub struct ShardRange {
     pub start: u32,
     pub end: u32,
@@ -37,6 +37,12 @@ impl ShardRange {
 
     pub fn overlaps(self, other: Self) -> bool {
         self.start < other.end && other.start < self.end
+    }
+
+    /// The children of a node of the tree.
+    pub fn halves(self) -> (Self, Self) {
+        let middle = self.start + self.len().next_power_of_two() / 2;
+        (Self::new(self.start, middle), Self::new(middle, self.end))
     }
 
     /// Part `index` of this range cut into `parts` balanced parts.
@@ -89,7 +95,7 @@ impl Summation {
         std::iter::from_fn(move || {
             let mut piece = ShardRange::new(start, range.end.min(self.shards));
             while !piece.is_empty() && !self.is_piece(piece) {
-                piece.end = start + piece.len().next_power_of_two() / 2;
+                piece = piece.halves().0;
             }
             start = piece.end;
             (!piece.is_empty()).then_some(piece)

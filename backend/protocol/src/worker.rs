@@ -22,6 +22,9 @@ pub struct Worker {
     #[schema(required)]
     pub pid: Option<u32>,
     pub device: Device,
+    /// How many it computes on. Null until it has warmed up.
+    #[schema(required)]
+    pub threads: Option<u32>,
     /// Its shards in the latest snapshot. Empty for a spare, and null outside the group.
     #[schema(required)]
     pub partition: Option<ShardRange>,
@@ -67,7 +70,7 @@ pub struct WorkerStats {
     pub compute_time_ms: f64,
     /// Tasks answered, for training or validation.
     pub communication_rounds: u64,
-    /// Bytes of gradients, as compressed. A thread hands them over without a copy.
+    /// Bytes of gradients, as compressed.
     pub bytes_sent: u64,
     /// Bytes of weights.
     pub bytes_received: u64,

@@ -1,7 +1,8 @@
-//! Workers as child processes, linked to the server by sockets.
+//! Workers and parameter servers as child processes, linked to the server by sockets.
 
 use std::{
     io,
+    net::{IpAddr, SocketAddr},
     os::unix::process::ExitStatusExt,
     path::PathBuf,
     pin::Pin,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use shoal_control::{Launch, Provider, Stop};
+use shoal_protocol::Role;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{Child, Command},
@@ -25,8 +27,10 @@ pub struct Processes {
     /// The `shoal` command.
     pub program: PathBuf,
     pub url: String,
-    /// The server's certificate, if it has one.
-    pub ca: Option<PathBuf>,
+    /// What the server listens on, and so what its parameter servers do.
+    pub host: IpAddr,
+    /// The server's certificate and key, if it has them.
+    pub tls: Option<(PathBuf, PathBuf)>,
     pub token: String,
     pub datasets: PathBuf,
 }
@@ -34,10 +38,30 @@ pub struct Processes {
 impl Provider for Processes {
     fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = String> + Send>> {
         let mut command = Command::new(&self.program);
-        command.args(["worker", "--join", &self.url, "--run", launch.run.id().as_str()]);
-        command.args(["--launched-as", &launch.worker.to_string(), "--shared-data"]).arg(&self.datasets);
-        if let Some(ca) = &self.ca {
-            command.arg("--ca").arg(ca);
+        match launch.role {
+            Role::Worker(worker) => {
+                command
+                    .args(["worker", "--launched-as", &worker.to_string(), "--shared-data"])
+                    .arg(&self.datasets);
+            }
+            Role::Server(server) => {
+                let address = SocketAddr::new(self.host, 0).to_string();
+                command.args([
+                    "param-server",
+                    "--launched-as",
+                    &server.to_string(),
+                    "--beside-server",
+                    "--listen",
+                    &address,
+                ]);
+                if let Some((chain, key)) = &self.tls {
+                    command.arg("--tls-cert").arg(chain).arg("--tls-key").arg(key);
+                }
+            }
+        }
+        command.args(["--join", &self.url, "--run", launch.run.id().as_str()]);
+        if let Some((chain, _)) = &self.tls {
+            command.arg("--ca").arg(chain);
         }
         // The child exits when its standard input closes, as it does if the server is killed. In a
         // group of its own it misses the terminal's Ctrl-C, and is woken if it is orphaned while stopped.
@@ -51,14 +75,16 @@ impl Provider for Processes {
     }
 }
 
-async fn supervise(mut command: Command, Launch { run, worker, stop }: Launch) -> io::Result<String> {
+async fn supervise(mut command: Command, Launch { run, role, stop }: Launch) -> io::Result<String> {
     let mut child = command.spawn()?;
     // Taken, because waiting for the child would close it.
     let _lifeline = child.stdin.take();
     let (stderr, mut last_line) = (child.stderr.take().expect("it is piped"), String::new());
     let reading = read_lines(stderr, |line| {
         last_line.clone_from(&line);
-        run.log(worker, line);
+        if let Role::Worker(worker) = role {
+            run.log(worker, line);
+        }
     });
     let (status, ()) = tokio::join!(wait_or_kill(&mut child, stop), reading);
     Ok(describe(status?, &last_line))

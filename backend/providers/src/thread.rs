@@ -3,25 +3,33 @@
 use std::{path::PathBuf, pin::Pin};
 
 use shoal_control::{Connection, Launch, Provider};
-use shoal_worker::{DataFiles, hello, work};
+use shoal_protocol::Role;
+use shoal_wire::dial::Endpoint;
+use shoal_worker::{DataFiles, Job, hello};
 
 pub struct Threads {
     pub datasets: PathBuf,
+    /// For reaching parameter servers in processes of their own.
+    pub server: Endpoint,
 }
 
 impl Provider for Threads {
     /// A thread cannot be killed. It ends when it finds its link closed, after the task at hand.
-    fn run(&self, Launch { run, worker, .. }: Launch) -> Pin<Box<dyn Future<Output = String> + Send>> {
-        let datasets = self.datasets.clone();
+    fn run(&self, Launch { run, role, .. }: Launch) -> Pin<Box<dyn Future<Output = String> + Send>> {
+        let (datasets, server) = (self.datasets.clone(), self.server.clone());
         Box::pin(async move {
+            let Role::Worker(worker) = role else { return "a thread can only be a worker".to_owned() };
             let Connection { welcome, link, .. } = match run.connect(hello(Some(worker), None), false).await {
                 Ok(connection) => connection,
                 Err(error) => return error.to_string(),
             };
-            let files = DataFiles::in_folder(&datasets, &welcome);
-            work(welcome, files, link)
-                .await
-                .map_or_else(|error| error.to_string(), |_| "its thread ended".to_owned())
+            let (files, threads) = (DataFiles::in_folder(&datasets, &welcome), welcome.spec.workers.threads);
+            let job = Job { server, run: run.id().clone(), welcome, files, threads };
+            job.work(link).await.map_or_else(|error| error.to_string(), |_| "its thread ended".to_owned())
         })
+    }
+
+    fn starts_servers(&self) -> bool {
+        false
     }
 }

@@ -3,7 +3,7 @@
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use shoal_protocol::{Dataset, DatasetId, Device, Incarnation, Run, RunId, Step, Worker, WorkerId};
+use shoal_protocol::{Dataset, DatasetId, Device, Incarnation, Layout, Run, RunId, Step, Worker, WorkerId};
 use sqlx::{QueryBuilder, Sqlite, query, query_as, query_scalar, types::Json};
 
 use crate::{Error, Page, Paging, Store};
@@ -20,6 +20,9 @@ pub struct Intent {
     pub pause_at: Option<Step>,
     /// The arithmetic that the run began with.
     pub fingerprint: u32,
+    /// Kept because the data set, which it follows from, may be deleted once the run has ended.
+    #[serde(default)]
+    pub layout: Layout,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +85,11 @@ impl Store {
     pub async fn run(&self, id: &RunId) -> Result<Option<(RunKey, Run)>, Error> {
         let select = query_as("SELECT key, body FROM runs WHERE id = ?").bind(id.as_str());
         Ok(select.fetch_optional(&self.readers).await?.map(|(key, Json(run))| (RunKey(key), run)))
+    }
+
+    pub async fn intent(&self, run: RunKey) -> Result<Option<Intent>, Error> {
+        let select = query_scalar("SELECT intent FROM runs WHERE key = ?").bind(run.0);
+        Ok(select.fetch_optional(&self.readers).await?.map(|Json(intent)| intent))
     }
 
     /// Whether the run's last event is stored. None once its deletion has begun.

@@ -36,6 +36,7 @@ pub enum LogQuery {
     Snapshots,
     Validations,
     Checkpoints,
+    Servers,
     Stats(WorkerId),
 }
 
@@ -46,6 +47,7 @@ impl Store {
             LogQuery::Snapshots => "type = 'snapshot'",
             LogQuery::Validations => "type = 'validation'",
             LogQuery::Checkpoints => "type = 'checkpoint'",
+            LogQuery::Servers => "type = 'param_server'",
             LogQuery::Stats(_) => "worker = ",
         };
         let mut select = QueryBuilder::new("SELECT seq, body FROM events WHERE NOT void AND run = ");

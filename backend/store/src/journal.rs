@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use shoal_protocol::{LogEntry, Run, Step, WorkerId};
+use shoal_protocol::{Incarnation, LogEntry, Run, Step, WorkerId};
 use tokio::sync::{Notify, watch};
 
 use crate::{Intent, RunKey};
@@ -17,6 +17,7 @@ pub enum Record {
     WorkerLog(WorkerId, Vec<String>),
     /// The checkpoint of this step no longer counts.
     DropCheckpoint(Step),
+    Incarnation(Incarnation),
 }
 
 /// A count of records, by which to ask whether they are durable.

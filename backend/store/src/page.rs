@@ -37,6 +37,17 @@ impl Paging {
             .push_bind(i64::from(self.limit) + 1);
     }
 
+    /// A page of a list that is at hand, and sorted by its cursor.
+    pub fn select<T>(self, mut items: Vec<T>, cursor: impl Fn(&T) -> u64) -> Page<T> {
+        if self.newest_first {
+            items.reverse();
+        }
+        let is_past =
+            |at| self.after.is_none_or(|after| if self.newest_first { at < after } else { at > after });
+        items.retain(|item| is_past(cursor(item)));
+        self.page(items.into_iter().map(|item| (cursor(&item), item)))
+    }
+
     pub(crate) fn page<T>(self, rows: impl ExactSizeIterator<Item = (u64, T)>) -> Page<T> {
         let more = rows.len() > self.limit as usize;
         let (cursors, items): (Vec<u64>, Vec<T>) = rows.take(self.limit as usize).unzip();

@@ -70,6 +70,9 @@ async fn apply(database: &mut SqliteConnection, run: RunKey, record: &Record) ->
         Record::WorkerLog(worker, lines) => {
             query("UPDATE workers SET log = ? WHERE id = ? AND run = ?").bind(Json(lines)).bind(worker.0)
         }
+        Record::Incarnation(incarnation) => {
+            query("UPDATE runs SET incarnation = ? WHERE key = ?").bind(incarnation.0)
+        }
         Record::DropCheckpoint(step) => {
             query("UPDATE events SET void = 1 WHERE type = 'checkpoint' AND step = ? AND run = ?")
                 .bind(step.0 as i64)

@@ -65,10 +65,10 @@ mod tests {
 
     #[tokio::test]
     async fn frames_cross_whole_and_then_the_link_closes() {
-        let (pool, (near, far)) = (Pool::new(1000), tokio::io::duplex(64));
+        let (pool, (near, far)) = (Pool::with_capacity(1000, 0), tokio::io::duplex(64));
         let [(send, queued), (unused, _), (deliver, arrived), (_idle, nothing)] =
             [(); 4].map(|()| channel::<Note>());
-        let mut tensor = pool.take();
+        let mut tensor = pool.take(1000);
         tensor.fill(1.5);
         send.send(Frame { message: "first".to_owned(), tensors: vec![tensor] });
         send.send("last".to_owned().into());
@@ -86,8 +86,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_frame_past_the_limits_is_refused_before_it_is_allocated() {
-        for head in [[255, 255, 255, 255, 0, 0, 0, 0], [0, 0, 0, 0, 255, 255, 255, 255]] {
-            let error = Note::read(&mut &head[..], &Pool::new(1)).await.err().unwrap();
+        for head in [[u32::MAX, 0, 0], [0, u32::MAX, 0], [0, 1, 2]] {
+            let error =
+                Note::read(&mut bytemuck::cast_slice(&head), &Pool::with_capacity(1, 0)).await.err().unwrap();
             assert_eq!(error.kind(), io::ErrorKind::InvalidData);
         }
     }

@@ -1,12 +1,14 @@
 //! Gradients made smaller for the way to the server. A compressed one is still a buffer of 32-bit words.
 
+use std::ops::Range;
+
 use half::bf16;
 use shoal_protocol::Codec;
 
 use crate::{Buffer, Pool};
 
 /// Values that share one two-bit threshold: few enough to follow the scale of each input's weights.
-const GROUP: usize = 256;
+pub(crate) const GROUP: usize = 256;
 /// A group is its threshold, and then sixteen values to a word.
 const GROUP_WORDS: usize = 1 + GROUP / 16;
 /// Below this a group sends nothing, so that its residual never shrinks into denormals.
@@ -22,29 +24,31 @@ fn words(codec: Codec, values: usize) -> usize {
 
 pub struct Compressor {
     codec: Codec,
-    compressed: Pool,
+    pool: Pool,
     /// What two bits could not carry, which is added to the next gradient.
     residual: Vec<f32>,
 }
 
 impl Compressor {
-    pub fn new(codec: Codec, values: usize) -> Self {
-        let residual = vec![0.0; if codec == Codec::TwoBit { values } else { 0 }];
-        Self { codec, compressed: Pool::new(words(codec, values)), residual }
+    pub fn new(codec: Codec, parameters: usize, pool: Pool) -> Self {
+        Self { codec, pool, residual: vec![0.0; if codec == Codec::TwoBit { parameters } else { 0 }] }
     }
 
-    pub fn compress(&mut self, gradient: Buffer) -> Buffer {
-        if self.codec == Codec::None {
-            return gradient;
-        }
-        let mut compressed = self.compressed.take();
-        if self.codec == Codec::Bf16 {
-            let halves: &mut [bf16] = bytemuck::cast_slice_mut(&mut compressed);
-            halves.iter_mut().zip(&*gradient).for_each(|(half, value)| *half = bf16::from_f32(*value));
-        } else {
-            let groups = gradient.chunks(GROUP).zip(self.residual.chunks_mut(GROUP));
-            let words = bytemuck::cast_slice_mut(&mut compressed).as_chunks_mut().0;
-            groups.zip(words).for_each(|((gradient, residual), words)| pack(gradient, residual, words));
+    /// One block of a whole gradient.
+    pub fn compress(&mut self, gradient: &[f32], block: Range<usize>) -> Buffer {
+        let gradient = &gradient[block.clone()];
+        let mut compressed = self.pool.take(words(self.codec, gradient.len()));
+        match self.codec {
+            Codec::None => compressed.copy_from_slice(gradient),
+            Codec::Bf16 => {
+                let halves: &mut [bf16] = bytemuck::cast_slice_mut(&mut compressed);
+                halves.iter_mut().zip(gradient).for_each(|(half, value)| *half = bf16::from_f32(*value));
+            }
+            Codec::TwoBit => {
+                let groups = gradient.chunks(GROUP).zip(self.residual[block].chunks_mut(GROUP));
+                let words = bytemuck::cast_slice_mut(&mut compressed).as_chunks_mut().0;
+                groups.zip(words).for_each(|((gradient, residual), words)| pack(gradient, residual, words));
+            }
         }
         compressed
     }
@@ -105,52 +109,47 @@ fn unpack([head, words @ ..]: &[u32; GROUP_WORDS], values: &mut [f32]) {
     }
 }
 
-pub struct Expander {
-    codec: Codec,
-    /// For gradients as they arrive on a socket.
-    pub compressed: Pool,
-    expanded: Pool,
-}
-
-impl Expander {
-    pub fn new(codec: Codec, values: usize) -> Self {
-        Self { codec, compressed: Pool::new(words(codec, values)), expanded: Pool::new(values) }
+/// A block of this many values. None if `compressed` is not the size of one.
+pub fn expand(codec: Codec, compressed: Buffer, values: usize, pool: &Pool) -> Option<Buffer> {
+    if compressed.len() != words(codec, values) {
+        return None;
     }
-
-    pub fn expand(&self, compressed: Buffer) -> Buffer {
-        if self.codec == Codec::None {
-            return compressed;
-        }
-        let mut gradient = self.expanded.take();
-        if self.codec == Codec::Bf16 {
-            let halves: &[bf16] = bytemuck::cast_slice(&compressed);
-            gradient.iter_mut().zip(halves).for_each(|(value, half)| *value = half.to_f32());
-        } else {
-            let words = bytemuck::cast_slice(&compressed).as_chunks().0;
-            words.iter().zip(gradient.chunks_mut(GROUP)).for_each(|(words, values)| unpack(words, values));
-        }
-        gradient
+    if codec == Codec::None {
+        return Some(compressed);
     }
+    let mut gradient = pool.take(values);
+    if codec == Codec::Bf16 {
+        let halves: &[bf16] = bytemuck::cast_slice(&compressed);
+        gradient.iter_mut().zip(halves).for_each(|(value, half)| *value = half.to_f32());
+    } else {
+        let words = bytemuck::cast_slice(&compressed).as_chunks().0;
+        words.iter().zip(gradient.chunks_mut(GROUP)).for_each(|(words, values)| unpack(words, values));
+    }
+    Some(gradient)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn compressor(codec: Codec, parameters: usize) -> Compressor {
+        Compressor::new(codec, parameters, Pool::with_capacity(1024, 0))
+    }
+
     fn send(compressor: &mut Compressor, values: &[f32]) -> Vec<f32> {
-        let compressed = compressor.compress(Pool::new(values.len()).copy(values));
-        Expander::new(compressor.codec, values.len()).expand(compressed).to_vec()
+        let compressed = compressor.compress(values, 0..values.len());
+        expand(compressor.codec, compressed, values.len(), &compressor.pool).unwrap().to_vec()
     }
 
     #[test]
     fn bf16_rounds_to_nearest_and_keeps_the_range_of_f32() {
         let (ulp, values) = (2f32.powi(-7), [70_000.0, -3e38, 1e-8, 0.0, 1e-30]);
-        let sent = send(&mut Compressor::new(Codec::Bf16, 5), &values);
+        let sent = send(&mut compressor(Codec::Bf16, 5), &values);
         assert!(
             sent.iter().zip(values).all(|(sent, value)| (sent - value).abs() <= value.abs() * ulp / 2.0),
             "{sent:?}"
         );
-        let sent = send(&mut Compressor::new(Codec::Bf16, 2), &[1.0 + 0.4 * ulp, 1.0 + 0.6 * ulp]);
+        let sent = send(&mut compressor(Codec::Bf16, 2), &[1.0 + 0.4 * ulp, 1.0 + 0.6 * ulp]);
         assert_eq!(sent, [1.0, 1.0 + ulp]);
     }
 
@@ -158,7 +157,7 @@ mod tests {
     fn with_two_bits_what_was_sent_plus_the_residual_is_what_was_put_in() {
         let mut rng = fastrand::Rng::with_seed(1);
         for (length, scale) in [(1, 1.0), (255, 1e-8), (256, 70_000.0), (700, 1e37), (700, 0.0)] {
-            let mut compressor = Compressor::new(Codec::TwoBit, length);
+            let mut compressor = compressor(Codec::TwoBit, length);
             let mut owed = vec![0.0; length];
             for _ in 0..200 {
                 let values: Vec<f32> = (0..length).map(|_| (rng.f32() - 0.4) * scale).collect();
@@ -178,7 +177,7 @@ mod tests {
         for (codec, bad) in
             [Codec::Bf16, Codec::TwoBit].into_iter().flat_map(|c| [(c, f32::NAN), (c, f32::INFINITY)])
         {
-            let mut compressor = Compressor::new(codec, 3);
+            let mut compressor = compressor(codec, 3);
             assert!(!send(&mut compressor, &[1.0, bad, 1.0])[1].is_finite());
             assert_eq!(send(&mut compressor, &[1.0, -1.0, 0.0]), [1.0, -1.0, 0.0]);
         }

@@ -1,19 +1,22 @@
-//! A message and its tensors on a socket: the message's length and the number of tensors as
+//! A message and its tensors on a socket: the message's length, the number of tensors and their length as
 //! little-endian u32s, the message in MessagePack, and each tensor's f32s.
 
 use std::{borrow::Borrow, io};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_util::bytes::Buf;
 
 use crate::{Buffer, Pool};
 
-const LONGEST_MESSAGE: u32 = 1 << 20;
+const HEAD: usize = 12;
+const LONGEST_MESSAGE: u32 = 16 << 20;
 /// A range of the largest tree has at most two pieces on each of its ten levels.
 const MOST_TENSORS: u32 = 20;
 
 pub struct Frame<M, T> {
     pub message: M,
+    /// All of one length.
     pub tensors: Vec<T>,
 }
 
@@ -29,14 +32,15 @@ fn invalid(problem: impl ToString) -> io::Error {
 
 impl<M: Serialize, T: Borrow<Buffer>> Frame<M, T> {
     pub async fn write(self, out: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        let mut head = vec![0; 8];
+        let mut head = vec![0; HEAD];
         rmp_serde::encode::write_named(&mut head, &self.message).map_err(invalid)?;
-        let lengths = [head.len() - 8, self.tensors.len()].map(|length| (length as u32).to_le_bytes());
-        head[..8].copy_from_slice(lengths.as_flattened());
-        out.write_all(&head).await?;
-        for tensor in self.tensors {
-            let bytes: &[u8] = bytemuck::cast_slice(tensor.borrow());
-            out.write_all(bytes).await?;
+        let mut tensors = self.tensors.iter().map(|tensor| bytemuck::cast_slice::<f32, u8>(tensor.borrow()));
+        let first = tensors.next().unwrap_or_default();
+        let lengths = [head.len() - HEAD, self.tensors.len(), first.len() / 4];
+        head[..HEAD].copy_from_slice(lengths.map(|length| (length as u32).to_le_bytes()).as_flattened());
+        out.write_all_buf(&mut Buf::chain(&head[..], first)).await?;
+        for tensor in tensors.collect::<Vec<_>>() {
+            out.write_all(tensor).await?;
         }
         out.flush().await
     }
@@ -46,14 +50,17 @@ impl<M: DeserializeOwned, T: From<Buffer>> Frame<M, T> {
     /// Tensors are read straight into the pool's buffers.
     pub async fn read(from: &mut (impl AsyncRead + Unpin), pool: &Pool) -> io::Result<Self> {
         let (length, count) = (from.read_u32_le().await?, from.read_u32_le().await?);
-        if length > LONGEST_MESSAGE || count > MOST_TENSORS {
-            return Err(invalid(format!("a frame of {length} bytes and {count} tensors is past the limits")));
+        let values = from.read_u32_le().await? as usize;
+        if length > LONGEST_MESSAGE || count > MOST_TENSORS || values > pool.capacity() {
+            return Err(invalid(format!(
+                "a frame of {length} bytes and {count} tensors of {values} is past the limits"
+            )));
         }
         let mut message = vec![0; length as usize];
         from.read_exact(&mut message).await?;
         let mut frame = Self::from(rmp_serde::from_slice::<M>(&message).map_err(invalid)?);
         for _ in 0..count {
-            let mut buffer = pool.take();
+            let mut buffer = pool.take(values);
             from.read_exact(bytemuck::cast_slice_mut(&mut buffer)).await?;
             frame.tensors.push(buffer.into());
         }

@@ -1,7 +1,8 @@
 //! One end of a link, which does not know whether the other is a thread or a socket.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub struct Link<Out, In> {
@@ -17,6 +18,24 @@ impl<T> Outlet<T> {
         Self(Arc::new(deliver))
     }
 
+    /// Calls `end` when the last clone is dropped.
+    pub fn with_end(
+        deliver: impl Fn(T) + Send + Sync + 'static,
+        end: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        struct OnDrop<End: Fn()>(End);
+        impl<End: Fn()> Drop for OnDrop<End> {
+            fn drop(&mut self) {
+                (self.0)();
+            }
+        }
+        let end = OnDrop(end);
+        Self::from_fn(move |item| {
+            let _held_until_dropped = &end;
+            deliver(item);
+        })
+    }
+
     /// Sending on a closed link does nothing: the closing is reported on the receiving side.
     pub fn send(&self, item: T) {
         (self.0)(item);
@@ -29,19 +48,32 @@ impl<T> Clone for Outlet<T> {
     }
 }
 
+/// What waits to be received, by the unranked items before it, its rank, and its arrival.
+struct Waiting<T> {
+    items: BTreeMap<(u64, usize, u64), T>,
+    unranked: u64,
+    arrivals: u64,
+}
+
 pub struct Inlet<T> {
-    queue: flume::Receiver<T>,
+    waiting: Arc<Mutex<Waiting<T>>>,
+    /// Rings once for each item.
+    bell: flume::Receiver<()>,
     closed: CancellationToken,
 }
 
 impl<T> Inlet<T> {
     /// None once the link is closed and everything sent has been received.
     pub fn receive(&self) -> Option<T> {
-        self.queue.recv().ok()
+        self.bell.recv().ok().and_then(|()| self.first())
     }
 
     pub async fn receive_async(&self) -> Option<T> {
-        self.queue.recv_async().await.ok()
+        self.bell.recv_async().await.ok().and_then(|()| self.first())
+    }
+
+    fn first(&self) -> Option<T> {
+        self.waiting.lock().items.pop_first().map(|(_, item)| item)
     }
 
     /// Cancelled when the sender is gone, even if items are still queued.
@@ -52,11 +84,40 @@ impl<T> Inlet<T> {
 
 /// Unbounded, since a worker gets a task only as it answers one or a step ends.
 pub fn channel<T: Send + 'static>() -> (Outlet<T>, Inlet<T>) {
-    let ((sender, queue), closed) = (flume::unbounded(), CancellationToken::new());
-    let open = closed.clone().drop_guard();
-    let outlet = Outlet::from_fn(move |item| {
-        let _held_until_dropped = &open;
-        sender.send(item).ok();
-    });
-    (outlet, Inlet { queue, closed })
+    ranked_channel(|_| None)
+}
+
+/// An item overtakes those of a higher rank that are still waiting. Nothing overtakes an item that has no
+/// rank, and such an item overtakes nothing.
+pub fn ranked_channel<T: Send + 'static>(rank: fn(&T) -> Option<usize>) -> (Outlet<T>, Inlet<T>) {
+    let ((ring, bell), closed) = (flume::unbounded(), CancellationToken::new());
+    let waiting = Arc::new(Mutex::new(Waiting { items: BTreeMap::new(), unranked: 0, arrivals: 0 }));
+    let (closing, queue) = (closed.clone(), Arc::downgrade(&waiting));
+    let deliver = move |item| {
+        let Some(queue) = queue.upgrade() else { return };
+        let (rank, mut queue) = (rank(&item), queue.lock());
+        let place = (queue.unranked, rank.unwrap_or(usize::MAX), queue.arrivals);
+        queue.items.insert(place, item);
+        queue.unranked += u64::from(rank.is_none());
+        queue.arrivals += 1;
+        drop(queue);
+        ring.send(()).ok();
+    };
+    (Outlet::with_end(deliver, move || closing.cancel()), Inlet { waiting, bell, closed })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_near_the_input_overtakes_others_but_not_the_answer_before_it() {
+        let (outlet, inlet) = ranked_channel(|block: &Option<usize>| *block);
+        [Some(7), Some(5), Some(6)].into_iter().for_each(|block| outlet.send(block));
+        assert_eq!(inlet.receive(), Some(Some(5)));
+        [Some(0), None, Some(3), Some(1)].into_iter().for_each(|block| outlet.send(block));
+        drop(outlet);
+        let rest: Vec<_> = std::iter::from_fn(|| inlet.receive()).collect();
+        assert_eq!(rest, [Some(0), Some(6), Some(7), None, Some(1), Some(3)]);
+    }
 }

@@ -10,9 +10,9 @@ use std::{
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use shoal_protocol::{DataFile, FromWorker, Welcome};
-use shoal_wire::{Outlet, Up};
+use shoal_wire::{Outlet, Up, dial::Endpoint};
 
-use crate::{DataFiles, Error, Server};
+use crate::{DataFiles, Error};
 
 const WHOLE: &str = "shoal";
 const PARTIAL: &str = "shoal-part";
@@ -28,7 +28,7 @@ pub struct Cache {
 impl Cache {
     pub(crate) async fn fetch(
         &self,
-        server: &Server,
+        server: &Endpoint,
         welcome: &Welcome,
         log: &Outlet<Up>,
     ) -> Result<DataFiles, Error> {
@@ -75,7 +75,7 @@ impl Cache {
         matches!(tokio::task::spawn_blocking(check).await, Ok(Ok(true)))
     }
 
-    async fn download(&self, server: &Server, file: &DataFile) -> Result<&'static str, Error> {
+    async fn download(&self, server: &Endpoint, file: &DataFile) -> Result<&'static str, Error> {
         let partial = tempfile::Builder::new().suffix(&format!(".{PARTIAL}")).tempfile_in(&self.folder);
         let (mut partial, mut hash) = (partial.map_err(|error| self.fault(error))?, Sha256::new());
         let mut response = server.download(&file.id).await?;

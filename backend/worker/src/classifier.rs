@@ -8,10 +8,9 @@ use std::{
 use bytesize::ByteSize;
 use shoal_dataset::{Batches, Encoder, RowOrder, Table};
 use shoal_model::{Network, Workspace};
-use shoal_protocol::{DataFile, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
-use shoal_wire::{Buffer, Pool};
+use shoal_protocol::{DataFile, DataPlacement, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
 
-use crate::{Computed, Error, GradientSource};
+use crate::{Computed, Error, Exchange, GradientSource, Interrupted, source::Private};
 
 pub struct DataFiles {
     pub training: PathBuf,
@@ -36,24 +35,37 @@ pub struct Classifier {
 }
 
 impl Classifier {
-    pub fn open(spec: &Spec, files: &DataFiles) -> Result<Self, Error> {
-        let table = Table::open(&files.training)?;
+    pub fn open(spec: &Spec, files: &DataFiles, threads: u32, log: impl Fn(String)) -> Result<Self, Error> {
+        let open = |path: &Path| {
+            Table::open(path).inspect(|table| {
+                if spec.parallel.memory.data == DataPlacement::Resident
+                    && let Err(error) = table.make_resident()
+                {
+                    log(format!("the data was read, but may be paged out ({error}); raise `ulimit -l`"));
+                }
+            })
+        };
+        let table = open(&files.training)?;
         let encoder = Encoder::fit(table.schema());
         let training = encoder.bind(table)?;
         let validation = match &files.validation {
-            Some(path) => Some(encoder.bind(Table::open(path)?)?),
+            Some(path) => Some(encoder.bind(open(path)?)?),
             None => None,
         };
         let network = Network::new(&spec.model, encoder.features(), encoder.classes().len());
         let largest = u64::from(spec.largest_batch());
         let rows = largest.min(training.rows().max(validation.as_ref().map_or(0, Batches::rows))) as usize;
 
-        let needed = ByteSize(Workspace::worker_bytes(&network, rows));
+        let needed = ByteSize(Workspace::worker_bytes(&network, rows, threads));
         let available = ByteSize(shoal_hardware::available_memory());
         if needed > available {
             return Err(Error::Memory { needed, available });
         }
-        let workspace = Workspace::new(network, spec.summation(), rows);
+        let mut workspace = Workspace::new(network, spec.summation(), rows);
+        workspace
+            .team
+            .grow_to(threads as usize)
+            .map_err(|error| Error::Threads(threads, error.to_string()))?;
         let plan = Plan {
             stamp: Stamp::default(),
             version: Step(0),
@@ -73,15 +85,16 @@ impl Classifier {
     }
 
     /// Computes one whole batch, so that the first real one finds its pages and buffers in place.
-    pub fn warm_up(&mut self, pool: &Pool) -> Duration {
-        let (weights, mut gradient, started) = (pool.take(), [pool.take()], Instant::now());
-        self.compute(self.rehearsal, &weights, &mut gradient);
+    pub fn warm_up(&mut self, parameters: usize) -> Duration {
+        let (weights, mut gradients, started) =
+            (vec![0.0; parameters], [vec![0.0; parameters]], Instant::now());
+        self.compute(self.rehearsal, &mut Private { weights: &weights, gradients: &mut gradients }).ok();
         started.elapsed()
     }
 }
 
 impl GradientSource for Classifier {
-    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Computed {
+    fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         let Plan { pass, offset, rows, summation, .. } = task.plan;
         self.workspace.load(summation, rows as usize, task.shards, |places, features, labels| {
             let mut places = places.map(|place| offset + place as u64);
@@ -96,11 +109,16 @@ impl GradientSource for Classifier {
                 }
             }
         });
-        let mut scores = Vec::new();
-        self.workspace.forward(weights, &mut scores);
-        if pass != Pass::Validate {
-            self.workspace.backward(weights, gradients);
+        let (mut scores, layers) = (Vec::new(), 0..self.workspace.layers());
+        for layer in layers.clone() {
+            self.workspace.forward_through(layer, exchange.weights(layer)?);
         }
-        Computed { scores, rows: task.rows() as u64, passes: 1 }
+        self.workspace.judge(&mut scores);
+        for layer in layers.rev().filter(|_| pass != Pass::Validate) {
+            let (weights, gradients) = exchange.buffers();
+            self.workspace.backward_through(layer, weights, gradients);
+            exchange.push(layer);
+        }
+        Ok(Computed { scores, rows: task.rows() as u64, passes: 1 })
     }
 }

@@ -2,36 +2,39 @@
 
 mod cache;
 mod classifier;
-mod client;
 mod local;
+mod relay;
 mod remote;
+mod source;
+mod station;
 mod work;
 
-use std::{io, time::Duration};
+use std::io;
 
 pub use cache::Cache;
 pub use classifier::DataFiles;
-pub use client::Server;
 pub use remote::{Data, Remote};
-use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, WorkerId};
-pub use work::{Computed, Ending, GradientSource, work};
+use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, ServerId, WorkerId};
+use shoal_wire::dial;
+pub use source::{Computed, Exchange, GradientSource, Interrupted};
+pub use work::Job;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot reach {address}: {cause}")]
-    Unreachable { address: String, cause: String },
-    #[error("the server refused ({status}): {detail}")]
-    Refused { status: u16, detail: String },
-    #[error("gave up reconnecting after {0:?}: {1}")]
-    GaveUp(Duration, Box<Error>),
-    #[error("the server is gone, or has evicted this worker")]
-    Disconnected,
+    #[error(transparent)]
+    Dial(#[from] dial::Error),
+    #[error("parameter server {0} is out of reach ({1}); check its --listen and --advertise")]
+    NoServer(ServerId, dial::Error),
     #[error("the server expelled this worker: {0}")]
     Expelled(String),
     #[error("the server broke the protocol: {0}")]
     Protocol(&'static str),
     #[error("the model needs {needed} of memory, and {available} is available")]
     Memory { needed: bytesize::ByteSize, available: bytesize::ByteSize },
+    #[error("cannot start {0} threads: {1}")]
+    Threads(u32, String),
+    #[error("cannot keep to the CPUs {0:?}: {1}")]
+    Pin(Vec<u32>, io::Error),
     #[error(transparent)]
     Open(#[from] shoal_dataset::OpenError),
     #[error("the validation data does not fit: {0}")]

@@ -1,25 +1,33 @@
 //! Training under `local`: a worker takes several updates by itself, and reports how far they moved it.
 
 use shoal_model::{Optimizer, Update, squared_norm};
-use shoal_protocol::{OptimizerSpec, Pass, Plan, Score, Spec, Step, Task};
-use shoal_wire::{Buffer, Pool};
+use shoal_protocol::{Layout, OptimizerSpec, Pass, Plan, Score, Spec, Step, Task};
 
-use crate::{GradientSource, work::Computed};
+use crate::{Computed, Exchange, GradientSource, Interrupted, source::Private};
 
 pub struct LocalSteps<Source> {
     source: Source,
     spec: OptimizerSpec,
     batch_size: u32,
-    pool: Pool,
+    layers: usize,
+    /// The worker's own weights, and room for their next version.
+    own: [Vec<f32>; 2],
     /// Its state lasts from one round to the next, and is lost with the worker.
     optimizer: Optimizer,
     updates: Step,
 }
 
 impl<Source> LocalSteps<Source> {
-    pub fn new(source: Source, spec: &Spec, pool: Pool) -> Self {
-        let optimizer = Optimizer::new(spec.optimizer.rule, pool.length());
-        Self { source, spec: spec.optimizer, batch_size: spec.batch_size, pool, optimizer, updates: Step(0) }
+    pub fn new(source: Source, spec: &Spec, layout: &Layout) -> Self {
+        Self {
+            source,
+            spec: spec.optimizer,
+            batch_size: spec.batch_size,
+            layers: layout.layers(),
+            own: [(); 2].map(|()| vec![0.0; layout.parameters()]),
+            optimizer: Optimizer::new(spec.optimizer.rule, layout.parameters()),
+            updates: Step(0),
+        }
     }
 
     /// The worker's shards of each of the round's batches. A short batch may leave it none.
@@ -39,14 +47,17 @@ impl<Source> LocalSteps<Source> {
 
 impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
     /// The one "gradient" is the way back to `weights`, times the rows, so that the server's mean weighs it by them.
-    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Computed {
+    fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         if task.plan.pass == Pass::Validate {
-            return self.source.compute(task, weights, gradients);
+            return self.source.compute(task, exchange);
         }
-        let (mut own, mut next) = (self.pool.copy(weights), self.pool.take());
+        exchange.weights(self.layers - 1)?;
+        let (batches, (weights, gradients), [own, next]) =
+            (self.batches(task), exchange.buffers(), &mut self.own);
+        own.copy_from_slice(weights);
         let (mut score, mut rows, mut passes) = (Score::default(), 0, 0);
-        for batch in self.batches(task) {
-            let computed = self.source.compute(batch, &own, gradients);
+        for batch in batches {
+            let computed = self.source.compute(batch, &mut Private { weights: own, gradients })?;
             computed.scores.into_iter().for_each(|part| score += part);
             (rows, passes, self.updates) =
                 (rows + computed.rows, passes + computed.passes, self.updates.next());
@@ -55,8 +66,8 @@ impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
             let update = Update {
                 gradient: &gradients[0],
                 scale: clip as f32 / computed.rows as f32,
-                old: &own,
-                new: &mut next,
+                old: own,
+                new: next,
             };
             if !self.optimizer.apply(self.updates, task.plan.lr, update) {
                 // The server refuses this round, and the spoilt state must not spoil its second attempt.
@@ -64,11 +75,12 @@ impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
                 score.loss = f64::NAN;
                 break;
             }
-            std::mem::swap(&mut own, &mut next);
+            std::mem::swap(own, next);
         }
         for (change, (before, after)) in gradients[0].iter_mut().zip(weights.iter().zip(&*own)) {
             *change = (before - after) * rows as f32;
         }
-        Computed { scores: vec![score], rows, passes }
+        (0..self.layers).for_each(|layer| exchange.push(layer));
+        Ok(Computed { scores: vec![score], rows, passes })
     }
 }

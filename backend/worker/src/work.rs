@@ -1,97 +1,78 @@
-//! The worker loop: take a task, compute its pieces, answer.
+//! A worker's thread: preparing it, and reporting how it ended.
 
-use std::{sync::Arc, thread, time::Instant};
+use std::{pin::pin, thread};
 
-use shoal_protocol::{Answer, FromWorker, Pass, Score, Step, SyncSpec, Task, ToWorker, Welcome, WorkerStats};
-use shoal_wire::{Buffer, Compressor, Frame, Pool, WorkerLink};
+use shoal_protocol::{FromWorker, RunId, SyncSpec, Welcome};
+use shoal_wire::{
+    Pool, WorkerLink,
+    dial::{Ending, Endpoint},
+};
 use tokio::sync::oneshot;
 
-use crate::{DataFiles, Error, classifier::Classifier, local::LocalSteps};
+use crate::{DataFiles, Error, classifier::Classifier, local::LocalSteps, relay::relay, station::Station};
 
-pub trait GradientSource {
-    /// In training, overwrites `gradients` with one for each piece of the task's shards.
-    fn compute(&mut self, task: Task, weights: &[f32], gradients: &mut [Buffer]) -> Computed;
+pub struct Job {
+    /// For reaching the run's parameter servers.
+    pub server: Endpoint,
+    pub run: RunId,
+    pub welcome: Welcome,
+    pub files: DataFiles,
+    pub threads: u32,
 }
 
-pub struct Computed {
-    /// One for each piece.
-    pub scores: Vec<Score>,
-    pub rows: u64,
-    /// How many times the model was run.
-    pub passes: u64,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Ending {
-    Dismissed(String),
-    Disconnected,
-}
-
-/// Prepares, and then works on a thread of its own until the link ends.
-pub async fn work(welcome: Welcome, files: DataFiles, link: WorkerLink) -> Result<Ending, Error> {
-    let (done, finished) = oneshot::channel::<()>();
-    let outlet = link.outlet.clone();
-    let thread = thread::Builder::new().name(format!("worker-{}", welcome.worker)).spawn(move || {
-        let _dropped_even_by_a_panic = done;
-        let pool = Pool::new(welcome.parameters);
-        let mut source = Classifier::open(&welcome.spec, &files)?;
-        let warm_up = source.warm_up(&pool);
-        link.outlet.send(FromWorker::Log(format!("warmed up on one batch in {warm_up:.1?}")).into());
-        link.outlet.send(FromWorker::Ready { fingerprint: shoal_model::fingerprint(), warm_up }.into());
-        let compressor = Compressor::new(welcome.spec.compression.codec, pool.length());
-        match welcome.spec.sync {
-            SyncSpec::Local { .. } => {
-                serve(&mut LocalSteps::new(source, &welcome.spec, pool.clone()), compressor, &pool, &link)
+impl Job {
+    /// Prepares, and then works on a thread of its own until the link ends.
+    pub async fn work(self, link: WorkerLink) -> Result<Ending, Error> {
+        let outlet = link.outlet.clone();
+        let outcome = async {
+            if self.welcome.spec.param_servers.count == 0 {
+                return self.on_thread(link).await;
             }
-            _ => serve(&mut source, compressor, &pool, &link),
-        }
-    });
-    finished.await.ok();
-    let outcome =
+            let (link, relaying) = relay(self.server.clone(), self.run.clone(), &self.welcome, link);
+            let mut working = pin!(self.on_thread(link));
+            tokio::select! {
+                outcome = &mut working => outcome,
+                relayed = relaying => relayed.and(working.await),
+            }
+        };
+        outcome.await.inspect_err(|error| outlet.send(FromWorker::Failed(error.to_string()).into()))
+    }
+
+    async fn on_thread(self, link: WorkerLink) -> Result<Ending, Error> {
+        let (done, finished) = oneshot::channel::<()>();
+        let thread =
+            thread::Builder::new().name(format!("worker-{}", self.welcome.worker)).spawn(move || {
+                let _dropped_even_by_a_panic = done;
+                self.prepare_and_serve(link)
+            });
+        finished.await.ok();
         thread.map_err(|error| Error::Panicked(error.to_string()))?.join().unwrap_or_else(|panic| {
             let text =
                 panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(Error::Panicked(text.unwrap_or_default().to_owned()))
-        });
-    outcome.inspect_err(|error| outlet.send(FromWorker::Failed(error.to_string()).into()))
-}
-
-fn serve(
-    source: &mut dyn GradientSource,
-    mut compressor: Compressor,
-    pool: &Pool,
-    link: &WorkerLink,
-) -> Result<Ending, Error> {
-    let (mut stats, mut cached) = (WorkerStats::default(), None::<(Step, Arc<Buffer>)>);
-    while let Some(Frame { message, mut tensors }) = link.inlet.receive() {
-        let task = match message {
-            ToWorker::Task(task) => task,
-            ToWorker::Goodbye { reason } => return Ok(Ending::Dismissed(reason)),
-            ToWorker::Expelled { reason } => return Err(Error::Expelled(reason)),
-        };
-        if let Some(weights) = tensors.pop() {
-            stats.bytes_received += size_of_val(&weights[..]) as u64;
-            cached = Some((task.plan.version, weights));
-        }
-        let Some((_, weights)) = cached.as_ref().filter(|(version, _)| *version == task.plan.version) else {
-            return Err(Error::Protocol("a task came without its weights"));
-        };
-
-        let (started, trains) = (Instant::now(), task.plan.pass != Pass::Validate);
-        let pieces = task.plan.summation.pieces(task.shards);
-        let mut gradients: Vec<Buffer> = pieces.filter(|_| trains).map(|_| pool.take()).collect();
-        let Computed { scores, rows, passes } = source.compute(task, weights, &mut gradients);
-        if trains {
-            stats.samples_processed += rows;
-            stats.gradient_computations += passes;
-        }
-        let gradients: Vec<Buffer> =
-            gradients.into_iter().map(|gradient| compressor.compress(gradient)).collect();
-        stats.bytes_sent += gradients.iter().map(|gradient| size_of_val(&gradient[..]) as u64).sum::<u64>();
-        stats.compute_time_ms += started.elapsed().as_secs_f64() * 1e3;
-        stats.communication_rounds += 1;
-        link.outlet
-            .send(Frame { message: FromWorker::Answer(Answer { task, scores, stats }), tensors: gradients });
+        })
     }
-    Ok(Ending::Disconnected)
+
+    fn prepare_and_serve(self, link: WorkerLink) -> Result<Ending, Error> {
+        let Self { welcome: Welcome { spec, layout, buffer_pool_bytes, cpus, .. }, files, threads, .. } =
+            self;
+        let log = |line: String| link.outlet.send(FromWorker::Log(line).into());
+        // First, so that its memory is touched from the node that will use it.
+        if !cpus.is_empty() {
+            shoal_hardware::pin(&cpus).map_err(|error| Error::Pin(cpus.clone(), error))?;
+            log(format!("pinned to the CPUs {cpus:?}"));
+        }
+        let mut source = Classifier::open(&spec, &files, threads, log)?;
+        let warm_up = source.warm_up(layout.parameters());
+        log(format!("warmed up on one batch in {warm_up:.1?}"));
+        link.outlet
+            .send(FromWorker::Ready { fingerprint: shoal_model::fingerprint(), warm_up, threads }.into());
+
+        let station =
+            Station::new(link, layout.clone(), spec.compression.codec, Pool::new(&layout, buffer_pool_bytes));
+        match spec.sync {
+            SyncSpec::Local { .. } => station.serve(&mut LocalSteps::new(source, &spec, &layout)),
+            _ => station.serve(&mut source),
+        }
+    }
 }

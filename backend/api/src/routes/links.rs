@@ -1,6 +1,6 @@
-//! Workers' links: an HTTP upgrade on the server's own port, and then frames or heartbeats.
+//! The links of workers and parameter servers: an HTTP upgrade, and then frames or heartbeats.
 
-use std::io;
+use std::{borrow::Borrow, io};
 
 use axum::{
     extract::{Request, State},
@@ -9,10 +9,14 @@ use axum::{
 };
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
-use shoal_control::{Connection, Error};
-use shoal_protocol::{HeartbeatHello, Hello, PROTOCOL_VERSION, RunId, Welcome};
-use shoal_wire::{Buffer, Frame, UPGRADE, bridge};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use shoal_control::{Connection, Control, Error};
+use shoal_param_server::Door;
+use shoal_protocol::{
+    HeartbeatHello, Hello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerHello, ServerId, SliceHello,
+    WorkerId,
+};
+use shoal_wire::{Buffer, Frame, Link, UPGRADE, bridge};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
@@ -22,7 +26,7 @@ use crate::{
 
 /// The one part of a hello that every version of the protocol keeps.
 #[derive(Deserialize)]
-pub struct Version {
+struct Version {
     protocol: u32,
 }
 
@@ -43,32 +47,42 @@ where
             && let Err(error) = talk(TokioIo::new(socket)).await
             && error.kind() == io::ErrorKind::InvalidData
         {
-            tracing::warn!("a worker's link was closed: {error}");
+            tracing::warn!("a link was closed: {error}");
         }
     });
     (StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, UPGRADE)])
         .into_response()
 }
 
-pub async fn link(
-    State(control): Shared,
-    Path(id): Path<RunId>,
-    Query(Version { protocol }): Query<Version>,
-    hello: Result<Query<Hello>, Problem>,
+/// Lets a joiner in with the hello in its query, sends its welcome, and then carries its link.
+async fn join<Hello, Welcome, Received, Sent, Tensor>(
     request: Request,
-) -> Result<Response, Problem> {
+    connect: impl AsyncFnOnce(
+        Hello,
+    ) -> Result<
+        Connection<Welcome, Link<Frame<Received, Buffer>, Frame<Sent, Tensor>>>,
+        Error,
+    >,
+) -> Result<Response, Problem>
+where
+    Hello: DeserializeOwned,
+    Welcome: Serialize + Send + 'static,
+    Received: DeserializeOwned + Send + 'static,
+    Sent: Serialize + Send + 'static,
+    Tensor: Borrow<Buffer> + Send + Sync + 'static,
+{
+    let Query(Version { protocol }) = Query::of(request.uri())?;
     if protocol != PROTOCOL_VERSION {
         let versions =
-            format!("the worker speaks protocol {protocol}, and the server protocol {PROTOCOL_VERSION}");
+            format!("this process speaks protocol {protocol}, and the server protocol {PROTOCOL_VERSION}");
         return Err(Problem::new(
             StatusCode::BAD_REQUEST,
             format!("{versions}; run the same release on both"),
         ));
     }
-    let (Query(hello), upgrade) = (hello?, upgrade_of(request)?);
-    let connection = async { control.live(&id).await?.connect(hello, true).await };
-    let Connection { welcome, link, pool } = connection.await.map_err(|error| match error {
-        // Unlike a 409, this tells a worker not to try again.
+    let (Query(hello), upgrade) = (Query::of(request.uri())?, upgrade_of(request)?);
+    let Connection { welcome, link, pool } = connect(hello).await.map_err(|error| match error {
+        // Unlike a 409, this tells a joiner not to try again.
         Error::Ended(_) => Problem::new(StatusCode::GONE, error),
         other => other.into(),
     })?;
@@ -78,13 +92,65 @@ pub async fn link(
     }))
 }
 
-pub async fn heartbeat(
+pub async fn worker(
+    State(control): Shared,
+    Path(id): Path<RunId>,
+    request: Request,
+) -> Result<Response, Problem> {
+    join(request, async move |hello: Hello| control.live(&id).await?.connect(hello, true).await).await
+}
+
+pub async fn server(
+    State(control): Shared,
+    Path(id): Path<RunId>,
+    request: Request,
+) -> Result<Response, Problem> {
+    join(request, async move |hello: ServerHello| control.live(&id).await?.connect_server(hello).await).await
+}
+
+/// On a parameter server's own port.
+pub async fn slice(
+    State(door): State<Door>,
+    Path(id): Path<RunId>,
+    Query(hello): Query<SliceHello>,
+    request: Request,
+) -> Result<Response, Problem> {
+    let upgrade = upgrade_of(request)?;
+    let (link, pool) = door.admit(&id, hello).await.ok_or_else(|| {
+        Problem::new(
+            StatusCode::CONFLICT,
+            format!("this is not parameter server {} of the run {id}", hello.server),
+        )
+    })?;
+    Ok(switch(upgrade, async move |socket| bridge(socket, link, &pool).await))
+}
+
+pub async fn worker_heartbeat(
     State(control): Shared,
     Path(id): Path<RunId>,
     Query(hello): Query<HeartbeatHello>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let (upgrade, pulse) = (upgrade_of(request)?, control.live(&id).await?.pulse(hello).await?);
+    echo(&control, &id, Role::Worker(WorkerId(hello.id)), hello.incarnation, request).await
+}
+
+pub async fn server_heartbeat(
+    State(control): Shared,
+    Path(id): Path<RunId>,
+    Query(hello): Query<HeartbeatHello>,
+    request: Request,
+) -> Result<Response, Problem> {
+    echo(&control, &id, Role::Server(ServerId(hello.id)), hello.incarnation, request).await
+}
+
+async fn echo(
+    control: &Control,
+    id: &RunId,
+    role: Role,
+    incarnation: Incarnation,
+    request: Request,
+) -> Result<Response, Problem> {
+    let (upgrade, pulse) = (upgrade_of(request)?, control.live(id).await?.pulse(role, incarnation).await?);
     Ok(switch(upgrade, async move |mut socket| {
         let echo = async {
             loop {

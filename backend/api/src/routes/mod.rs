@@ -2,8 +2,9 @@
 
 mod datasets;
 mod history;
-mod links;
+pub mod links;
 mod runs;
+mod servers;
 mod streams;
 mod workers;
 
@@ -54,6 +55,9 @@ pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
         .routes(routes!(workers::show, workers::remove))
         .routes(routes!(workers::stats))
         .routes(routes!(workers::logs))
+        .routes(routes!(servers::list))
+        .routes(routes!(servers::show, servers::remove))
+        .routes(routes!(servers::blocks))
         .routes(routes!(history::steps))
         .routes(routes!(history::snapshots))
         .routes(routes!(history::validations))
@@ -62,9 +66,11 @@ pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
         .routes(routes!(history::events))
         .routes(routes!(streams::of_run))
         .routes(routes!(streams::of_states))
-        // Only Shoal's own workers speak on these, so the description leaves them out.
-        .route("/runs/{id}/link", get(links::link))
-        .route("/runs/{id}/heartbeat", get(links::heartbeat));
+        // Only Shoal's own processes speak on these, so the description leaves them out.
+        .route("/runs/{id}/link", get(links::worker))
+        .route("/runs/{id}/heartbeat", get(links::worker_heartbeat))
+        .route("/runs/{id}/server-link", get(links::server))
+        .route("/runs/{id}/server-heartbeat", get(links::server_heartbeat));
     describe_what_all_share(router.get_openapi_mut());
     router
 }

@@ -95,7 +95,7 @@ pub async fn show(State(control): Shared, Path((id, worker)): Path<(RunId, Worke
 #[into_params(parameter_in = Query)]
 pub struct RemoveQuery {
     /// Kill it now, where it would otherwise finish the step.
-    force: Option<bool>,
+    pub force: Option<bool>,
 }
 
 /// Remove a worker
@@ -112,7 +112,7 @@ pub async fn remove(
     Ok((StatusCode::ACCEPTED, Json(control.worker(&id, worker).await?)))
 }
 
-/// List a worker's statistics over time: one sample a second while the run is running, and one at its end
+/// List a worker's statistics over time: one sample each monitoring interval while the run is running, and one at its end
 #[utoipa::path(get, path = "/runs/{id}/workers/{worker}/stats", params(ListQuery),
     responses((status = 200, body = List<LogEntry>)))]
 pub async fn stats(

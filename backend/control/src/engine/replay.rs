@@ -1,4 +1,4 @@
-//! The history that is ahead of a restored checkpoint, against which repeated steps are checked.
+//! The history since the latest saved state, against which repeated steps are checked.
 
 use std::collections::VecDeque;
 
@@ -12,43 +12,52 @@ pub struct Recorded {
     pub validated_through: Step,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    New,
-    Repeats,
-    /// From this recorded loss.
-    Differs(f64),
+pub struct Replay {
+    /// The step that the recorded losses follow.
+    base: Step,
+    recorded: Recorded,
 }
 
-pub struct Replay(Recorded);
-
 impl Replay {
-    pub fn new(recorded: Recorded) -> Self {
-        Self(recorded)
+    pub fn new(base: Step, recorded: Recorded) -> Self {
+        Self { base, recorded }
     }
 
-    pub fn steps_left(&self) -> u64 {
-        self.0.losses.len() as u64
+    pub fn frontier(&self) -> Step {
+        Step(self.base.0 + self.recorded.losses.len() as u64)
     }
 
-    pub fn check(&mut self, loss: f64) -> Verdict {
-        match self.0.losses.front() {
-            None => Verdict::New,
-            Some(&recorded) if recorded != loss => Verdict::Differs(recorded),
-            Some(_) => {
-                self.0.losses.pop_front();
-                Verdict::Repeats
-            }
-        }
+    fn since_base(&self, step: Step) -> usize {
+        (step.0 - self.base.0) as usize
     }
 
-    pub fn has_validation(&self, step: Step) -> bool {
-        step <= self.0.validated_through
+    /// Of the step that follows `done`.
+    pub fn recorded_loss(&self, done: Step) -> Option<f64> {
+        self.recorded.losses.get(self.since_base(done)).copied()
+    }
+
+    pub fn record(&mut self, loss: f64) {
+        self.recorded.losses.push_back(loss);
+    }
+
+    /// False if the history has it already.
+    pub fn record_validation(&mut self, step: Step) -> bool {
+        let is_new = step > self.recorded.validated_through;
+        self.recorded.validated_through = self.recorded.validated_through.max(step);
+        is_new
+    }
+
+    /// No restore will go back beyond this step.
+    pub fn trim(&mut self, step: Step) {
+        self.recorded.losses.drain(..self.since_base(step));
+        self.base = step;
     }
 
     /// Forgets what was recorded after `step`. False if there was nothing.
     pub fn abandon(&mut self, step: Step) -> bool {
-        self.0.validated_through = self.0.validated_through.min(step);
-        !std::mem::take(&mut self.0.losses).is_empty()
+        let was_ahead = self.frontier() > step;
+        self.recorded.validated_through = self.recorded.validated_through.min(step);
+        self.recorded.losses.truncate(self.since_base(step));
+        was_ahead
     }
 }

@@ -2,27 +2,33 @@
 
 use std::{
     io,
+    sync::Arc,
     thread::{self, JoinHandle},
     time::Instant,
 };
 
-use shoal_protocol::{CheckpointInfo, Event, RunState, Step};
-use shoal_store::{Record, write_atomically};
+use shoal_protocol::{CheckpointInfo, Event, RunState, Step, Ticket};
+use shoal_store::{Checkpoint, Record, write_atomically};
 use tokio::{runtime::Handle, sync::oneshot};
 
 use super::driver::{Driver, Input};
 use crate::Error;
 
 type Outcome = Result<CheckpointInfo, String>;
+type State = Result<Arc<Checkpoint>, Error>;
 
 pub struct Checkpoints {
     /// The steps of those that count, oldest first.
     kept: Vec<Step>,
     /// When the latest attempt began, and at which step.
     attempted: (Instant, Option<Step>),
+    /// The state that is coming from the parameter servers, and its step.
+    gathering: Option<(Ticket, Step)>,
     writing: Option<(Step, JoinHandle<io::Result<u64>>)>,
     /// Each is answered by the first checkpoint at or past its step.
     requests: Vec<(Step, oneshot::Sender<Outcome>)>,
+    /// Who waits for the weights of which step.
+    downloads: Vec<(Ticket, Step, oneshot::Sender<State>)>,
     /// Removes pruned files. No file is written meanwhile, since it would be taken for one of them.
     pruning: Option<tokio::task::JoinHandle<()>>,
 }
@@ -32,6 +38,8 @@ impl Checkpoints {
         Self {
             attempted: (now, kept.last().copied()),
             kept,
+            gathering: None,
+            downloads: Vec::new(),
             writing: None,
             requests: Vec::new(),
             pruning: None,
@@ -39,13 +47,24 @@ impl Checkpoints {
     }
 
     fn is_busy(&self) -> bool {
-        self.writing.is_some() || self.pruning.is_some()
+        self.gathering.is_some() || self.writing.is_some() || self.pruning.is_some()
     }
 }
 
 impl Driver<'_> {
     fn has_unsaved_steps(&self) -> bool {
-        self.engine.position().step > self.checkpoints.kept.last().copied().unwrap_or_default()
+        self.is_past_kept(self.engine.position().step)
+    }
+
+    fn is_past_kept(&self, step: Step) -> bool {
+        step > self.checkpoints.kept.last().copied().unwrap_or_default()
+    }
+
+    /// The whole state, as of the history's last step.
+    pub fn request_state(&mut self) -> oneshot::Receiver<State> {
+        let (reply, state) = oneshot::channel();
+        self.checkpoints.downloads.push((self.engine.save(), self.engine.frontier(), reply));
+        state
     }
 
     pub fn request_checkpoint(&mut self) -> Result<oneshot::Receiver<Outcome>, Error> {
@@ -65,7 +84,7 @@ impl Driver<'_> {
             () if !self.checkpoints.requests.is_empty() => Some(self.now),
             () if !self.has_unsaved_steps() || self.low_disk.is_some() => None,
             () if idle => Some(self.now),
-            () => Some(began + self.control.settings.checkpoints.interval),
+            () => Some(began + self.blueprint.tuning.checkpoint_interval),
         }
     }
 
@@ -74,13 +93,35 @@ impl Driver<'_> {
             self.answer_requests_without_writing();
         }
         if self.checkpoint_due().is_some_and(|due| due <= self.now) {
+            let step = self.engine.position().step;
+            self.checkpoints.attempted = (self.now, Some(step));
+            self.checkpoints.gathering = Some((self.engine.save(), step));
+            self.drain_outputs();
+        }
+        if let Some((_, step)) =
+            self.checkpoints.gathering.take_if(|(ticket, _)| !self.engine.awaits(*ticket))
+            && self.engine.saved().position.step >= step
+        {
             self.start_checkpoint();
+        }
+        let saved = self.engine.saved();
+        for (_, step, reply) in
+            self.checkpoints.downloads.extract_if(.., |(ticket, ..)| !self.engine.awaits(*ticket))
+        {
+            let behind = || {
+                Error::Conflict(
+                    "the run is repeating its steps since the checkpoint; ask again soon".to_owned(),
+                )
+            };
+            reply.send((saved.position.step >= step).then(|| saved.clone()).ok_or_else(behind)).ok();
         }
     }
 
     fn answer_requests_without_writing(&mut self) {
         let step = self.engine.position().step;
-        if let Some(trouble) = self.control.store.journal.trouble() {
+        if self.checkpoints.requests.iter().any(|(asked_at, _)| *asked_at > step) {
+            self.answer_requests(Step(u64::MAX), &Err("a parameter server was lost; ask again".to_owned()));
+        } else if let Some(trouble) = self.control.store.journal.trouble() {
             self.answer_requests(step, &Err(format!("the history before it cannot be written ({trouble})")));
         } else if self.checkpoints.kept.last() == Some(&step) {
             // Never written again, since the new file would count before the events that it reflects.
@@ -93,7 +134,8 @@ impl Driver<'_> {
     }
 
     fn start_checkpoint(&mut self) {
-        let (checkpoint, folder, run) = (self.engine.checkpoint(), self.folder.clone(), self.handle.clone());
+        let (checkpoint, folder, run) =
+            (self.engine.saved().clone(), self.folder.clone(), self.handle.clone());
         let step = checkpoint.position.step;
         let writer = thread::spawn(move || {
             let written =
@@ -101,8 +143,7 @@ impl Driver<'_> {
             run.send(Input::Call(Box::new(|driver| driver.finish_checkpoint())));
             written
         });
-        (self.checkpoints.attempted, self.checkpoints.writing) =
-            ((self.now, Some(step)), Some((step, writer)));
+        self.checkpoints.writing = Some((step, writer));
     }
 
     /// Its event follows its steps through the journal, so it counts only once they are durable.
@@ -161,10 +202,10 @@ impl Driver<'_> {
         }
     }
 
-    /// Checkpoints the latest step, and waits for that.
+    /// Writes the saved state, and waits for that.
     pub fn checkpoint_now(&mut self) {
         self.settle_checkpoints();
-        if self.has_unsaved_steps() {
+        if self.is_past_kept(self.engine.saved().position.step) {
             self.start_checkpoint();
             self.settle_checkpoints();
         }

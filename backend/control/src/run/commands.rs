@@ -1,18 +1,22 @@
 //! What a user can ask of a live run.
 
-use std::sync::Arc;
-
 use shoal_coordinator::Refusal;
-use shoal_protocol::{Device, MANUAL, Step, Worker, WorkerId, WorkerState, check_pace};
-use shoal_wire::Buffer;
+use shoal_protocol::{Block, Device, MANUAL, Step, Ticket, Worker, WorkerId, WorkerState, check_pace};
+use tokio::sync::oneshot;
 
-use super::{Which, departures::Departure, driver::Driver, pools::PoolKey};
+use super::{departures::Departure, driver::Driver, pools::PoolKey};
 use crate::Error;
 
 impl Driver<'_> {
     pub fn save_intent(&mut self) {
         self.recorder.intent.pools = self.pools.sizes();
         self.recorder.save();
+    }
+
+    /// A user has stepped in, so whatever had been given up may be tried again.
+    fn step_in(&mut self) {
+        self.pools.forgive();
+        self.servers.pools.forgive();
     }
 
     pub fn pause(&mut self) -> Result<(), Error> {
@@ -29,7 +33,8 @@ impl Driver<'_> {
         }
         let intent = &mut self.recorder.intent;
         (intent.paused, intent.pause_at) = (false, until.or(intent.pause_at.filter(|ahead| *ahead > step)));
-        self.pools.forgive();
+        self.step_in();
+        self.engine.coordinator.accept_losses(self.now);
         Ok(())
     }
 
@@ -45,14 +50,12 @@ impl Driver<'_> {
         Ok(())
     }
 
-    pub fn weights(&self, which: Which) -> Result<Arc<Buffer>, Error> {
-        match which {
-            _ if self.engine.is_replaying() => Err(Error::Conflict(
-                "the run is repeating its steps since the checkpoint; ask again soon".to_owned(),
-            )),
-            Which::Last => Ok(self.engine.weights().clone()),
-            Which::Best => self.engine.best().map(|(_, weights)| weights.clone()).ok_or_else(Which::no_best),
-        }
+    pub fn request_blocks(&mut self) -> oneshot::Receiver<Vec<Block>> {
+        let ((reply, blocks), ticket) = (oneshot::channel(), Ticket(self.inquiries.0.0 + 1));
+        self.inquiries.0 = ticket;
+        self.inquiries.1.insert(ticket, reply);
+        self.engine.describe(ticket);
+        blocks
     }
 
     /// Raises a pool's count, if the group and the machine have room.
@@ -68,7 +71,11 @@ impl Driver<'_> {
         if self.headcount() + by > max {
             return Err(Refusal::Full(max).into());
         }
-        self.blueprint.check_memory_for_more(by)?;
+        let ((workers, demand), held) = (self.demand(by), self.demand(0).1.bytes);
+        self.blueprint.check_memory("workers", &self.recorder.run.spec, workers, held)?;
+        self.lease
+            .resize(demand)
+            .map_err(|shortage| Error::Conflict(format!("with {workers} workers, {shortage}")))?;
         self.pools.grow(pool, by);
         Ok(())
     }
@@ -83,7 +90,7 @@ impl Driver<'_> {
     pub fn add_worker(&mut self, provider: Option<String>, device: Device) -> Result<Worker, Error> {
         let pool = self.pool(provider, device);
         self.grow(&pool, 1)?;
-        self.pools.forgive();
+        self.step_in();
         Ok(self.launch(&pool)?)
     }
 
@@ -129,7 +136,8 @@ impl Driver<'_> {
             }
             self.drain_outputs();
         }
-        self.pools.forgive();
+        self.step_in();
+        self.engine.coordinator.accept_losses(self.now);
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::{driver::Driver, roster::Entry};
 use crate::Stop;
 
 /// A member that lasts this long has proved its pool, even if it was given no work.
-const PROBATION: Duration = Duration::from_secs(10);
+pub const PROBATION: Duration = Duration::from_secs(10);
 
 pub enum Departure {
     /// After a drain, whose reason it shows already.
@@ -77,7 +77,7 @@ impl Driver<'_> {
             self.count_failure(&entry, &reason);
         }
         (entry.view.state, entry.view.reason) = (state, Some(reason));
-        (entry.view.partition, entry.view.ended_at) = (None, Some(Time::now()));
+        (entry.view.partition, entry.seat, entry.view.ended_at) = (None, None, Some(Time::now()));
         entry.end_unexplained = matches!(how, Departure::Disconnected);
         self.recorder.event(entry.sample());
         self.recorder.event(Event::Worker(entry.view.clone()));
@@ -92,7 +92,7 @@ impl Driver<'_> {
         self.pools.explain_failure(&pool, reason);
         match entry.unproven.filter(|_| entry.admitted.is_none_or(|since| self.now - since < PROBATION)) {
             Some(generation) if self.pools.failed(&pool, generation, self.now) => {
-                self.pools.given_up().into_iter().for_each(|why| self.recorder.warn(why));
+                self.pools.given_up("workers").into_iter().for_each(|why| self.recorder.warn(why));
             }
             Some(_) => {}
             None => self.pools.proved(&pool),

@@ -1,7 +1,7 @@
 //! The loop of a run's thread: take an input, let the engine answer, and say what state that leaves.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError},
@@ -9,34 +9,62 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_coordinator::{Activity, Config};
+use shoal_coordinator::Config;
 use shoal_model::Optimizer;
-use shoal_protocol::{Event, Position, RunState, Spec, Step, WorkerId};
+use shoal_param_server::Setup;
+use shoal_protocol::{
+    Block, Event, FromServer, FromWorker, OnLoss, Position, Role, RunState, ServerId, Spec, Step, Ticket,
+    WorkerId,
+};
 use shoal_store::{Checkpoint, RunFolder};
-use shoal_wire::{Expander, Up};
+use shoal_wire::{Frame, Pool, Report, Up};
+use tokio::sync::oneshot;
 
 use super::{
-    Recorder, RunHandle, advice::Adviser, checkpoints::Checkpoints, departures::Departure, ending::Ending,
-    pools::Pools, roster::Entry,
+    Recorder, RunHandle,
+    advice::Adviser,
+    checkpoints::Checkpoints,
+    departures::Departure,
+    ending::Ending,
+    pools::Pools,
+    roster::Entry,
+    servers::{End, Servers},
 };
 use crate::{
     Control, Error,
     blueprint::Blueprint,
-    engine::{Engine, Output},
+    budget::{Lease, Shortage},
+    engine::{Engine, Output, Start},
     recovery::Past,
 };
 
-/// Between two samples of statistics, and two looks at the disk.
+/// Between two looks at the disk, and two saves of the view.
 const TICK: Duration = Duration::from_secs(1);
 
 pub enum Input {
     Frame(WorkerId, Up),
-    Heartbeat(WorkerId),
-    Disconnected(WorkerId),
+    Report(ServerId, Report),
+    Heartbeat(Role),
+    Disconnected(Role),
     Log(WorkerId, String),
-    /// A provider's worker is gone, and this is how it ended.
-    Exited(WorkerId, String),
+    /// What a provider started is gone, and this is how it ended.
+    Exited(Role, String),
     Call(Box<dyn FnOnce(&mut Driver) + Send>),
+}
+
+impl Input {
+    /// It is one of the many that make up a step, and changes nothing else unless it ends one.
+    fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::Frame(_, Frame { message: FromWorker::Push { .. } | FromWorker::Answer(_), .. })
+                | Self::Report(
+                    _,
+                    Frame { message: FromServer::Received { .. } | FromServer::Ready { .. }, .. }
+                )
+                | Self::Heartbeat(_)
+        )
+    }
 }
 
 pub struct Driver<'a> {
@@ -53,19 +81,27 @@ pub struct Driver<'a> {
     pub last_worker: WorkerId,
     pub pools: Pools,
     pub adviser: Adviser,
-    pub expander: Expander,
+    pub servers: Servers,
+    pub serverless_since: Option<Instant>,
+    /// The latest ticket for a description of the blocks, and who waits for each.
+    pub inquiries: (Ticket, HashMap<Ticket, oneshot::Sender<Vec<Block>>>),
+    pub pool: Pool,
+    pub lease: Lease,
+    pub shortage: Option<Shortage>,
     pub checkpoints: Checkpoints,
-    pub ending: Option<Ending>,
+    /// With the save that it waits for.
+    pub ending: Option<(Ending, Ticket)>,
     pub stopping: bool,
     /// Since the last tick.
     pub tried_to_complete: bool,
     /// Why the disk or the database holds the run.
     pub low_disk: Option<String>,
-    history_full: Option<String>,
+    pub history_full: Option<String>,
     /// The step that the current replay began at.
-    replay_from: Step,
+    pub replay_from: Step,
     pub now: Instant,
     next_tick: Instant,
+    next_sample: Instant,
 }
 
 fn initial(blueprint: &Blueprint, spec: &Spec) -> Checkpoint {
@@ -108,17 +144,40 @@ impl<'a> Driver<'a> {
             server_optimizer: spec.server_optimizer(),
             min_workers: spec.workers.min,
             max_workers: spec.workers.max,
-            timers: control.settings.timeouts.timers(),
+            timers: blueprint.tuning.timers,
+            balances: spec.parallel.optimization.load_balancing,
+            steals: spec.parallel.optimization.work_stealing,
+            waits_for_lost: spec.parallel.fault_tolerance.on_worker_loss == OnLoss::Wait,
         };
-        let start = past.checkpoint.unwrap_or_else(|| initial(&blueprint, spec));
-        let engine = Engine::new(config, past.version, start, past.recorded, recorder.run.reproducible, now);
+        let layout = blueprint.network.layout();
+        let pool = Pool::new(&layout, blueprint.tuning.buffer_pool_bytes);
+        let start = Start {
+            config,
+            version: past.version,
+            slices: Setup {
+                layout,
+                optimizer: config.server_optimizer,
+                codec: spec.compression.codec,
+                pool: pool.clone(),
+            },
+            servers: spec.param_servers.count,
+            checkpoint: past.checkpoint.unwrap_or_else(|| initial(&blueprint, spec)),
+            recorded: past.recorded,
+            reproducible: recorder.run.reproducible,
+        };
+        let engine = Engine::new(start, now);
         Self {
             folder: control.store.folder.run(handle.key()),
             roster: BTreeMap::new(),
             exiting: BTreeMap::new(),
             last_worker: past.last_worker,
-            pools: Pools::new(&recorder.intent.pools),
-            expander: Expander::new(recorder.run.spec.compression.codec, blueprint.network.parameters()),
+            pools: Pools::new(&recorder.intent.pools, spec.parallel.fault_tolerance.retries),
+            servers: Servers::new(spec, past.last_server, now),
+            serverless_since: None,
+            inquiries: Default::default(),
+            pool,
+            lease: Lease::new(control.budget.clone(), handle.key()),
+            shortage: None,
             checkpoints: Checkpoints::new(past.checkpoints, now),
             adviser: Adviser::default(),
             ending: None,
@@ -129,6 +188,7 @@ impl<'a> Driver<'a> {
             replay_from: engine.position().step,
             now,
             next_tick: now,
+            next_sample: now,
             control,
             handle,
             recorder,
@@ -141,27 +201,29 @@ impl<'a> Driver<'a> {
         self.tick();
         self.settle();
         let ending = loop {
-            if let Some(ending) = self.ending.take() {
+            if let Some((ending, _)) = self.ending.take_if(|(_, ticket)| !self.engine.awaits(*ticket)) {
                 break ending;
             }
-            if self.control.closing.is_cancelled() {
-                break Ending::Suspended;
-            }
             // An input that is waiting comes before a deadline, since it may be the answer that was due.
-            let input = inbox.recv_timeout(self.deadline().saturating_duration_since(Instant::now()));
+            let deadline = self.deadline();
+            let input = inbox.recv_timeout(deadline.saturating_duration_since(Instant::now()));
             self.pass_time();
+            let (before, mut is_routine) = ((self.engine.position(), self.recorder.seq()), false);
             match input {
-                Ok(input) => self.take(input),
+                Ok(input) => {
+                    is_routine = input.is_routine() && self.now < deadline;
+                    self.take(input);
+                }
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
                     self.engine.coordinator.tick(self.now)
                 }
             }
-            self.settle();
+            self.drain_outputs();
             // Inputs that never pause must not put the deadlines off for good.
-            if self.ending.is_none()
-                && self.now >= self.engine.coordinator.deadline() + Duration::from_millis(20)
-            {
+            if self.now >= self.engine.coordinator.deadline() + Duration::from_millis(20) {
                 self.engine.coordinator.tick(self.now);
+            }
+            if !is_routine || before != (self.engine.position(), self.recorder.seq()) {
                 self.settle();
             }
         };
@@ -170,14 +232,28 @@ impl<'a> Driver<'a> {
     }
 
     fn deadline(&self) -> Instant {
-        let others = [self.pools.next_retry(self.now), self.checkpoint_due()].into_iter().flatten();
-        others.fold(self.engine.coordinator.deadline().min(self.next_tick), Instant::min)
+        let retries = [self.pools.next_retry(self.now), self.servers.pools.next_retry(self.now)];
+        let others =
+            retries.into_iter().chain([self.checkpoint_due().filter(|_| self.ending.is_none())]).flatten();
+        let regular = [self.next_tick, self.next_sample, self.servers.next_check];
+        others.chain(regular).fold(self.engine.coordinator.deadline(), Instant::min)
     }
 
     fn pass_time(&mut self) {
         let before = std::mem::replace(&mut self.now, Instant::now());
-        if self.recorder.run.state == RunState::Running {
+        let running = self.recorder.run.state == RunState::Running;
+        if running {
             self.recorder.run.training_seconds += (self.now - before).as_secs_f64();
+        }
+        if self.now >= self.next_sample {
+            let interval = self.recorder.run.spec.parallel.optimization.monitoring_interval_seconds;
+            self.next_sample = self.now + Duration::from_secs_f64(interval);
+            if running {
+                self.sample_stats();
+            }
+        }
+        if self.now >= self.servers.next_check {
+            self.check_servers();
         }
         if self.now >= self.next_tick {
             self.tick();
@@ -192,7 +268,6 @@ impl<'a> Driver<'a> {
             format!("free disk space is below the reserve of {reserve}; the run goes on when space is freed")
         });
         if self.recorder.run.state == RunState::Running {
-            self.sample_stats();
             self.recorder.save();
         }
         self.show_overdue();
@@ -202,10 +277,14 @@ impl<'a> Driver<'a> {
     fn take(&mut self, input: Input) {
         match input {
             Input::Frame(worker, frame) => self.hear(worker, frame),
-            Input::Heartbeat(worker) => self.engine.coordinator.heartbeat(worker),
-            Input::Disconnected(worker) => self.lose(worker, Departure::Disconnected),
+            Input::Report(server, report) => self.hear_server(server, report),
+            Input::Heartbeat(Role::Worker(worker)) => self.engine.coordinator.heartbeat(worker),
+            Input::Heartbeat(Role::Server(server)) => self.servers.heartbeat(server),
+            Input::Disconnected(Role::Worker(worker)) => self.lose(worker, Departure::Disconnected),
+            Input::Disconnected(Role::Server(server)) => self.end_server(server, End::Disconnected),
             Input::Log(worker, line) => self.log(worker, line),
-            Input::Exited(worker, how) => self.exited(worker, how),
+            Input::Exited(Role::Worker(worker), how) => self.exited(worker, how),
+            Input::Exited(Role::Server(server), how) => self.server_exited(server, how),
             Input::Call(call) => call(self),
         }
     }
@@ -213,15 +292,17 @@ impl<'a> Driver<'a> {
     /// Carries out all that the latest input has led to.
     pub fn settle(&mut self) {
         self.drain_outputs();
-        if self.ending.is_some() {
-            return;
+        if self.control.closing.is_cancelled() {
+            self.conclude(Ending::Suspended);
         }
         if self.stopping {
             self.try_to_stop();
         }
-        self.staff();
-        self.steer_engine();
-        self.drain_outputs();
+        if self.ending.is_none() {
+            self.staff();
+            self.steer_engine();
+            self.drain_outputs();
+        }
         if self.ending.is_none() {
             self.show_state();
         }
@@ -229,14 +310,14 @@ impl<'a> Driver<'a> {
             self.tend_checkpoints();
             self.recorder.publish();
         }
+        self.drain_outputs();
     }
 
     pub fn drain_outputs(&mut self) {
-        while self.ending.is_none()
-            && let Some(output) = self.engine.poll(self.now)
-        {
+        while let Some(output) = self.engine.poll(self.now) {
             match output {
                 Output::Send(worker, frame) => self.tell(worker, frame),
+                Output::Order(slot, order) => self.servers.order(slot, order),
                 Output::Step(report) => {
                     self.recorder.run.loss = Some(report.loss);
                     self.recorder.event(Event::Step(report));
@@ -248,83 +329,26 @@ impl<'a> Driver<'a> {
                 Output::Snapshot(snapshot) => self.regroup(snapshot),
                 Output::Released(worker) => self.part(worker, Departure::Released),
                 Output::Evicted(worker, why) => self.part(worker, Departure::Evicted(why)),
+                Output::Proved(worker) => self.proved(worker),
+                Output::Malformed(worker) => {
+                    self.lose(
+                        worker,
+                        Departure::Failed(
+                            "it sent an unusable answer: its pieces do not match its shards".to_owned(),
+                        ),
+                    );
+                }
+                Output::Blocks(ticket, blocks) => {
+                    drop(self.inquiries.1.remove(&ticket).map(|reply| reply.send(blocks)))
+                }
                 Output::Rewound(rewound) => {
                     self.recorder.run.loss = None;
                     self.recorder.irreproducible(&rewound.reason);
                     self.recorder.event(Event::Rewound(rewound));
                 }
-                Output::Failed(reason) => self.ending = Some(Ending::Failed(reason)),
+                Output::Failed(reason) => self.conclude(Ending::Failed(reason)),
             }
         }
         self.show_progress();
-    }
-
-    pub fn show_progress(&mut self) {
-        // A replay shows the history's end, so that the step never goes back.
-        if !self.engine.is_replaying() {
-            let (run, position) = (&mut self.recorder.run, self.engine.position());
-            (run.step, run.epoch, run.samples_seen) = (position.step, position.epoch, position.samples_seen);
-            (run.validation, run.best_validation) =
-                (self.engine.latest(), self.engine.best().map(|(best, _)| *best));
-        }
-    }
-
-    /// Why the run may take no new step, apart from `pause_at`.
-    fn hold(&self) -> Option<&str> {
-        let requested = self.recorder.intent.paused.then_some("it was paused on request");
-        self.low_disk.as_deref().or(self.history_full.as_deref()).or(requested)
-    }
-
-    fn steer_engine(&mut self) {
-        let (journal, limit) = (&self.control.store.journal, self.control.settings.limits.history_queue);
-        match journal.backlog() {
-            backlog if backlog >= limit && self.history_full.is_none() => {
-                let cause = journal.trouble().unwrap_or_else(|| "the database is slow or locked".to_owned());
-                self.history_full =
-                    Some(format!("history cannot be written ({cause}); the run goes on when it can"));
-            }
-            backlog if backlog < limit / 2 => self.history_full = None,
-            _ => {}
-        }
-        // Neither a hold nor the pace slows a replay, whose steps count already.
-        let frontier = self.engine.frontier();
-        let hold_at =
-            self.hold().map(|_| frontier).or(self.recorder.intent.pause_at.map(|step| step.max(frontier)));
-        let pace = self.recorder.run.max_steps_per_second.filter(|_| !self.engine.is_replaying());
-        self.engine.coordinator.hold_at(hold_at, self.now);
-        self.engine.coordinator.pace(pace, self.now);
-    }
-
-    fn show_state(&mut self) {
-        let frontier = self.engine.frontier();
-        let (state, mut reason) = match (self.engine.coordinator.activity(), self.hold()) {
-            (Activity::Finished, _) => return self.try_to_complete(),
-            (_, Some(why)) => (RunState::Paused, Some(why.to_owned())),
-            (Activity::Held, None) => {
-                (RunState::Paused, Some(format!("it was asked to pause at step {frontier}")))
-            }
-            (Activity::Waiting(wait), None) => {
-                (RunState::Waiting, Some(format!("{wait}; {}", self.staffing_outlook())))
-            }
-            (Activity::Running, None) if self.engine.coordinator.is_stalled() => (
-                RunState::Waiting,
-                Some("no member has answered in time; add a worker, or wait for their eviction".to_owned()),
-            ),
-            (Activity::Running, None) => (RunState::Running, None),
-        };
-        if self.engine.is_replaying() {
-            let replay =
-                format!("repeating steps {} to {frontier} from a checkpoint", self.replay_from.next());
-            reason = Some(match reason {
-                Some(reason) => format!("{reason}; its model has every step only after {replay}"),
-                None => replay,
-            });
-        }
-        if state == RunState::Running && self.recorder.run.state != state {
-            // A paced run's first step does not wait, but it would be no faster if it did.
-            let interval = self.recorder.run.max_steps_per_second.map_or(0.0, f64::recip);
-            self.engine.resumed(self.now.checked_sub(Duration::from_secs_f64(interval)).unwrap_or(self.now));
-        }
-        self.recorder.set_state(state, reason);
     }
 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use shoal_protocol::{RunState, Time};
 use shoal_store::write_atomically;
 
-use super::{departures::Departure, driver::Driver};
+use super::{departures::Departure, driver::Driver, servers::End};
 
 pub enum Ending {
     Completed,
@@ -17,24 +17,34 @@ pub enum Ending {
 }
 
 impl Driver<'_> {
+    /// Takes no more steps. The run ends once its state has come from the parameter servers.
+    pub fn conclude(&mut self, ending: Ending) {
+        if self.ending.is_none() {
+            self.engine.coordinator.halt();
+            self.ending = Some((ending, self.engine.save()));
+        }
+    }
+
     /// A replay is finished first if there are workers for it, so that the model has every step.
     pub fn try_to_stop(&mut self) {
-        let staffed =
-            self.headcount() >= self.recorder.run.spec.workers.min.max(1) && self.pools.given_up().is_none();
+        let staffed = self.headcount() >= self.recorder.run.spec.workers.min.max(1)
+            && self.pools.given_up("workers").is_none()
+            && self.servers.are_coming()
+            && self.lease.is_granted();
         if !(self.engine.is_replaying() && staffed) {
-            self.engine.rewind("it was stopped with no workers to repeat its steps since the checkpoint");
-            self.drain_outputs();
-            self.ending = Some(Ending::Stopped);
+            self.conclude(Ending::Stopped);
         }
     }
 
     /// The run completes only once its model is stored. Until then it can still be stopped or downloaded.
     pub fn try_to_complete(&mut self) {
-        if std::mem::replace(&mut self.tried_to_complete, true) {
+        let ticket = self.engine.save();
+        self.drain_outputs();
+        if self.engine.awaits(ticket) || std::mem::replace(&mut self.tried_to_complete, true) {
             return;
         }
         match self.store_models() {
-            Ok(()) => self.ending = Some(Ending::Completed),
+            Ok(()) => self.conclude(Ending::Completed),
             Err(error) => {
                 let reason =
                     format!("its model cannot be stored ({}); it completes when it can", error.kind());
@@ -47,12 +57,21 @@ impl Driver<'_> {
         let (state, reason, farewell) = match ending {
             Ending::Completed => (RunState::Completed, None, "the run has completed"),
             Ending::Stopped => {
+                self.engine.rewind("it was stopped before it could repeat its steps since the checkpoint");
+                self.drain_outputs();
                 (RunState::Stopped, Some("it was stopped on request".to_owned()), "the run was stopped")
             }
-            Ending::Failed(reason) => (RunState::Failed, Some(reason), "the run has failed"),
+            Ending::Failed(mut reason) => {
+                let step = self.engine.saved().position.step;
+                if step < self.engine.frontier() {
+                    reason += &format!("; its model is that of step {step}");
+                }
+                (RunState::Failed, Some(reason), "the run has failed")
+            }
             Ending::Suspended => return self.suspend(),
         };
         self.let_go(|| Departure::RunEnded(farewell.to_owned()));
+        self.end_servers(|| End::RunEnded(farewell.to_owned()));
         self.settle_checkpoints();
         if state != RunState::Completed
             && let Err(error) = self.store_models()
@@ -67,6 +86,7 @@ impl Driver<'_> {
     fn suspend(mut self) {
         self.checkpoint_now();
         self.let_go(|| Departure::ServerClosing);
+        self.end_servers(|| End::ServerClosing);
         if self.recorder.run.state != RunState::Paused {
             self.recorder.set_state(RunState::Waiting, Some("the server has shut down".to_owned()));
         }
@@ -80,11 +100,12 @@ impl Driver<'_> {
     }
 
     fn store_models(&mut self) -> io::Result<()> {
-        if let Some((_, best)) = self.engine.best() {
+        let saved = self.engine.saved();
+        if let Some((_, best)) = &saved.best {
             self.store_model(&self.folder.best_model(), best)?;
         }
-        self.recorder.run.weights_sha256 =
-            Some(self.store_model(&self.folder.last_model(), self.engine.weights())?);
+        self.recorder.run.weights_sha256 = Some(self.store_model(&self.folder.last_model(), &saved.weights)?);
+        self.recorder.run.best_validation = saved.best.as_ref().map(|(best, _)| *best);
         Ok(())
     }
 

@@ -3,10 +3,9 @@
 use std::sync::{Arc, mpsc};
 
 use shoal_protocol::{
-    CheckpointInfo, Device, HeartbeatHello, Hello, Incarnation, Run, RunId, Step, Welcome, Worker, WorkerId,
+    Block, CheckpointInfo, Device, Incarnation, ParamServer, Run, RunId, ServerId, Step, Worker, WorkerId,
 };
 use shoal_store::RunKey;
-use shoal_wire::{Link, Outlet, Pool, WorkerLink};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -34,39 +33,6 @@ pub enum Which {
 impl Which {
     pub(crate) fn no_best() -> Error {
         Error::Conflict("at: the run has no best weights, since it has not been validated".to_owned())
-    }
-}
-
-/// A worker's end of its link. Dropping the link tells the run that the worker is gone.
-pub struct Connection {
-    pub welcome: Welcome,
-    pub link: WorkerLink,
-    /// For gradients that arrive on a socket.
-    pub pool: Pool,
-}
-
-/// The server's end of a heartbeat link.
-pub struct Pulse {
-    run: RunHandle,
-    worker: WorkerId,
-    /// Cancelled when the worker is no longer part of the run.
-    pub ended: CancellationToken,
-}
-
-impl Pulse {
-    pub fn beat(&self) {
-        self.run.send(Input::Heartbeat(self.worker));
-    }
-}
-
-struct Uplink {
-    run: RunHandle,
-    worker: WorkerId,
-}
-
-impl Drop for Uplink {
-    fn drop(&mut self) {
-        self.run.send(Input::Disconnected(self.worker));
     }
 }
 
@@ -118,7 +84,7 @@ impl RunHandle {
     }
 
     /// Runs `command` on the run's thread. The view shows its effect by the time this returns.
-    async fn call<T: Send + 'static>(
+    pub(super) async fn call<T: Send + 'static>(
         &self,
         command: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
@@ -192,33 +158,27 @@ impl RunHandle {
     }
 
     pub(crate) async fn model(&self, which: Which) -> Result<Vec<u8>, Error> {
-        let (network, weights) =
-            self.call(move |driver| Ok((driver.blueprint.network.clone(), driver.weights(which)?))).await?;
-        blocking(move || Ok(network.to_safetensors(&weights))).await
-    }
-
-    /// Lets a worker in. Only a thread is trusted without heartbeats.
-    pub async fn connect(&self, hello: Hello, sends_heartbeats: bool) -> Result<Connection, Error> {
-        let run = self.clone();
-        self.call(move |driver| {
-            let (welcome, inlet) = driver.connect(hello, sends_heartbeats)?;
-            let uplink = Uplink { run, worker: welcome.worker };
-            let outlet = Outlet::from_fn(move |frame| uplink.run.send(Input::Frame(uplink.worker, frame)));
-            Ok(Connection { welcome, link: Link { outlet, inlet }, pool: driver.expander.compressed.clone() })
+        let (network, saved) =
+            self.call(|driver| Ok((driver.blueprint.network.clone(), driver.request_state()))).await?;
+        let saved = saved.await.map_err(|_| self.gone())??;
+        blocking(move || match which {
+            Which::Last => Ok(network.to_safetensors(&saved.weights)),
+            Which::Best => Ok(network.to_safetensors(&saved.best.as_ref().ok_or_else(Which::no_best)?.1)),
         })
         .await
     }
 
-    pub async fn pulse(
-        &self,
-        HeartbeatHello { worker, incarnation }: HeartbeatHello,
-    ) -> Result<Pulse, Error> {
-        let current = incarnation == self.0.incarnation;
-        let ended = self.call(move |driver| {
-            let link = driver.roster.get(&worker).and_then(|entry| entry.link.as_ref()).filter(|_| current);
-            link.map(|(_, closed)| closed.clone()).ok_or_else(|| Error::not_found("connected worker", worker))
-        });
-        Ok(Pulse { run: self.clone(), worker, ended: ended.await? })
+    /// Those that have not ended.
+    pub(crate) async fn servers(&self) -> Result<Vec<ParamServer>, Error> {
+        self.call(|driver| Ok(driver.server_views())).await
+    }
+
+    pub async fn remove_server(&self, server: ServerId, force: bool) -> Result<(), Error> {
+        self.call(move |driver| driver.remove_server(server, force)).await
+    }
+
+    pub(crate) async fn blocks(&self) -> Result<Vec<Block>, Error> {
+        self.call(|driver| Ok(driver.request_blocks())).await?.await.map_err(|_| self.gone())
     }
 
     /// Adds a line of a worker's output to its log.

@@ -7,10 +7,13 @@ mod departures;
 mod driver;
 mod ending;
 mod handle;
+mod links;
 mod pools;
 mod recorder;
 mod roster;
+mod servers;
 mod staffing;
+mod state;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -18,7 +21,8 @@ use std::{
     thread,
 };
 
-pub use handle::{Connection, Pulse, RunHandle, Which};
+pub use handle::{RunHandle, Which};
+pub use links::{Connection, Pulse};
 pub(crate) use recorder::Recorder;
 use shoal_protocol::{RunState, Time};
 use shoal_store::StoredRun;

@@ -8,10 +8,9 @@ use std::{
 use shoal_protocol::Device;
 use shoal_store::PoolSize;
 
-/// After this many failures in a row, a pool starts no more workers until a user steps in.
-pub const MOST_FAILURES: u32 = 6;
-/// The wait after a first failure. It doubles with each further one.
+/// The wait after a first failure. It doubles with each further one, this many times at most.
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const DOUBLINGS: u32 = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolKey {
@@ -29,11 +28,15 @@ struct Pool {
 }
 
 #[derive(Debug)]
-pub struct Pools(BTreeMap<PoolKey, Pool>);
+pub struct Pools {
+    all: BTreeMap<PoolKey, Pool>,
+    /// With more failures in a row than this, a pool starts nothing more until a user steps in.
+    retries: u32,
+}
 
 impl Pools {
-    pub fn new(sizes: &[PoolSize]) -> Self {
-        let mut pools = Self(BTreeMap::new());
+    pub fn new(sizes: &[PoolSize], retries: u32) -> Self {
+        let mut pools = Self { all: BTreeMap::new(), retries };
         for PoolSize { provider, device, count } in sizes {
             pools.grow(&PoolKey { provider: provider.clone(), device: *device }, *count);
         }
@@ -50,68 +53,70 @@ impl Pools {
     }
 
     pub fn desired(&self) -> impl Iterator<Item = (&PoolKey, u32)> {
-        self.0.iter().map(|(key, pool)| (key, pool.desired))
+        self.all.iter().map(|(key, pool)| (key, pool.desired))
     }
 
     pub fn grow(&mut self, key: &PoolKey, by: u32) {
-        self.0.entry(key.clone()).or_default().desired += by;
+        self.all.entry(key.clone()).or_default().desired += by;
     }
 
     /// A worker started by hand is in no pool.
     pub fn shrink(&mut self, key: &PoolKey) {
-        if let Some(pool) = self.0.get_mut(key) {
+        if let Some(pool) = self.all.get_mut(key) {
             pool.desired = pool.desired.saturating_sub(1);
         }
     }
 
     pub fn may_launch(&self, key: &PoolKey, now: Instant) -> bool {
-        self.0
+        self.all
             .get(key)
-            .is_some_and(|pool| pool.failures < MOST_FAILURES && pool.retry_at.is_none_or(|at| at <= now))
+            .is_some_and(|pool| pool.failures <= self.retries && pool.retry_at.is_none_or(|at| at <= now))
     }
 
     pub fn next_retry(&self, now: Instant) -> Option<Instant> {
-        self.0.values().filter_map(|pool| pool.retry_at).filter(|at| *at > now).min()
+        self.all.values().filter_map(|pool| pool.retry_at).filter(|at| *at > now).min()
     }
 
     /// What a worker that starts now must give to `failed`.
     pub fn generation(&self, key: &PoolKey) -> u32 {
-        self.0.get(key).map_or(0, |pool| pool.failures)
+        self.all.get(key).map_or(0, |pool| pool.failures)
     }
 
     /// Workers that started together and fail together count once. True if the pool now gives up.
     pub fn failed(&mut self, key: &PoolKey, generation: u32, now: Instant) -> bool {
-        let Some(pool) = self.0.get_mut(key).filter(|pool| pool.failures <= generation) else { return false };
-        pool.retry_at = Some(now + FIRST_BACKOFF * (1 << pool.failures.min(MOST_FAILURES)));
+        let Some(pool) = self.all.get_mut(key).filter(|pool| pool.failures <= generation) else {
+            return false;
+        };
+        pool.retry_at = Some(now + FIRST_BACKOFF * (1 << pool.failures.min(DOUBLINGS)));
         pool.failures += 1;
-        pool.failures == MOST_FAILURES
+        pool.failures == self.retries + 1
     }
 
     pub fn explain_failure(&mut self, key: &PoolKey, reason: &str) {
-        if let Some(pool) = self.0.get_mut(key) {
+        if let Some(pool) = self.all.get_mut(key) {
             reason.clone_into(&mut pool.last_failure);
         }
     }
 
     pub fn proved(&mut self, key: &PoolKey) {
-        if let Some(pool) = self.0.get_mut(key) {
+        if let Some(pool) = self.all.get_mut(key) {
             (pool.failures, pool.retry_at) = (0, None);
         }
     }
 
     /// A user has stepped in, so every pool may try again at once.
     pub fn forgive(&mut self) {
-        self.0.values_mut().for_each(|pool| (pool.failures, pool.retry_at) = (0, None));
+        self.all.values_mut().for_each(|pool| (pool.failures, pool.retry_at) = (0, None));
     }
 
-    /// Why a pool has stopped starting workers, if one has.
-    pub fn given_up(&self) -> Option<String> {
+    /// Why a pool has stopped starting `what`, if one has.
+    pub fn given_up(&self, what: &str) -> Option<String> {
         let (key, pool) =
-            self.0.iter().find(|(_, pool)| pool.failures >= MOST_FAILURES && pool.desired > 0)?;
+            self.all.iter().find(|(_, pool)| pool.failures > self.retries && pool.desired > 0)?;
         Some(format!(
-            "{} workers failed {MOST_FAILURES} times in a row, so no more are started until you resume, scale or add a \
-             worker; the last: {}",
-            key.provider, pool.last_failure
+            "{} {what} failed {} times in a row, so no more are started until you resume, scale or add a worker; the \
+             last: {}",
+            key.provider, pool.failures, pool.last_failure
         ))
     }
 }
@@ -122,7 +127,7 @@ mod tests {
 
     fn pools() -> (Pools, PoolKey) {
         let (mut pools, key) =
-            (Pools::new(&[]), PoolKey { provider: "process".to_owned(), device: Device::Cpu });
+            (Pools::new(&[], 5), PoolKey { provider: "process".to_owned(), device: Device::Cpu });
         pools.grow(&key, 8);
         (pools, key)
     }
@@ -130,15 +135,17 @@ mod tests {
     #[test]
     fn failures_back_off_by_doubling_and_then_give_up_until_forgiven() {
         let ((mut pools, key), mut now) = (pools(), Instant::now());
-        for failure in 1..MOST_FAILURES {
+        for failure in 1..=5 {
             assert!(!pools.failed(&key, pools.generation(&key), now) && !pools.may_launch(&key, now));
             now += FIRST_BACKOFF * (1 << (failure - 1));
             assert!(pools.may_launch(&key, now));
         }
         assert!(pools.failed(&key, pools.generation(&key), now));
-        assert!(!pools.may_launch(&key, now + Duration::from_secs(3600)) && pools.given_up().is_some());
+        assert!(
+            !pools.may_launch(&key, now + Duration::from_secs(3600)) && pools.given_up("workers").is_some()
+        );
         pools.forgive();
-        assert!(pools.may_launch(&key, now) && pools.given_up().is_none());
+        assert!(pools.may_launch(&key, now) && pools.given_up("workers").is_none());
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use std::{collections::VecDeque, time::Instant};
 
 use shoal_protocol::{
-    Cause, EpochSnapshot, Event, ShardRange, StatsSample, Time, Worker, WorkerId, WorkerState, WorkerStats,
+    Answer, Cause, EpochSnapshot, Event, ShardRange, StatsSample, Time, Worker, WorkerId, WorkerState,
+    WorkerStats,
 };
 use shoal_store::Record;
 use shoal_wire::{Down, Outlet};
@@ -11,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{driver::Driver, pools::PoolKey};
-use crate::Stop;
+use crate::{Stop, seats::Seat};
 
 const LOG_LINES: usize = 200;
 const LINE_BYTES: usize = 1000;
@@ -25,6 +26,7 @@ pub struct Entry {
     /// Its pool's generation, until it has done some good.
     pub unproven: Option<u32>,
     pub admitted: Option<Instant>,
+    pub seat: Option<Seat>,
     /// All that is known of its end is that its link closed.
     pub end_unexplained: bool,
     log: VecDeque<String>,
@@ -41,6 +43,7 @@ impl Entry {
             host: None,
             pid: None,
             device: pool.device,
+            threads: None,
             partition: None,
             parameter_version: None,
             stats: WorkerStats::default(),
@@ -53,6 +56,7 @@ impl Entry {
             stop,
             unproven: Some(generation),
             admitted: None,
+            seat: None,
             end_unexplained: false,
             log: VecDeque::new(),
             log_unsaved: false,
@@ -109,6 +113,13 @@ impl Driver<'_> {
         }
         if let Some(joiner) = joiner {
             self.show(joiner, WorkerState::Active, None);
+        }
+    }
+
+    /// Notes how far a worker has come.
+    pub fn note(&mut self, worker: WorkerId, answer: &Answer) {
+        if let Some(Entry { view, .. }) = self.roster.get_mut(&worker) {
+            (view.stats, view.parameter_version) = (answer.stats, Some(answer.task.plan.version));
         }
     }
 

@@ -1,8 +1,7 @@
 //! Starting workers, letting them in, and hearing what they say.
 
 use shoal_coordinator::Refusal;
-use shoal_param_server::PushError;
-use shoal_protocol::{Event, FromWorker, Hello, MANUAL, Welcome, Worker, WorkerId, WorkerState};
+use shoal_protocol::{Event, FromWorker, Hello, MANUAL, Role, Welcome, Worker, WorkerId, WorkerState};
 use shoal_wire::{Down, Frame, Inlet, Up, channel};
 use tokio::sync::oneshot;
 
@@ -12,7 +11,7 @@ use super::{
     pools::PoolKey,
     roster::{Entry, clipped},
 };
-use crate::{Error, Launch, Stop};
+use crate::{Error, Launch, Stop, budget::Demand};
 
 impl Driver<'_> {
     pub fn staying(&self) -> impl Iterator<Item = &Entry> {
@@ -42,15 +41,26 @@ impl Driver<'_> {
     /// What a run that lacks workers can hope for.
     pub fn staffing_outlook(&self) -> String {
         let coming = || self.roster.values().any(|entry| entry.view.state == WorkerState::Pending);
-        match self.pools.given_up() {
+        match self.pools.given_up("workers") {
             Some(why) => why,
             None if coming() || !self.vacancies().is_empty() => "more are starting".to_owned(),
             None => format!("add a worker, or start one with `{}`", self.join_command()),
         }
     }
 
-    /// Fills the vacancies, as far as each pool's backoff allows.
+    /// With this many more workers on the server's machine.
+    pub fn demand(&self, more: u32) -> (u32, Demand) {
+        let workers = self.pools.desired().map(|(_, count)| count).sum::<u32>() + more;
+        (workers, self.blueprint.demand(&self.recorder.run.spec, workers))
+    }
+
+    /// Fills the vacancies, as far as the server's bounds and each pool's backoff allow.
     pub fn staff(&mut self) {
+        self.shortage = self.lease.resize(self.demand(0).1).err();
+        if !self.lease.is_granted() {
+            return;
+        }
+        self.staff_servers();
         for pool in self.vacancies() {
             if self.pools.may_launch(&pool, self.now) {
                 self.launch(&pool).ok();
@@ -71,18 +81,22 @@ impl Driver<'_> {
         Ok(id)
     }
 
-    pub fn launch(&mut self, pool: &PoolKey) -> Result<Worker, Refusal> {
-        let (stopper, stop) = oneshot::channel();
-        let worker = self.enrol(pool, Some(stopper))?;
-        let (run, provider) = (self.handle.clone(), self.control.providers.get(&pool.provider));
-        let running = provider.map(|provider| provider.run(Launch { run: run.clone(), worker, stop }));
+    pub fn start(&self, provider: &str, role: Role, stop: oneshot::Receiver<Stop>) {
+        let (run, provider) = (self.handle.clone(), self.control.providers.get(provider));
+        let running = provider.map(|provider| provider.run(Launch { run: run.clone(), role, stop }));
         self.control.tasks.spawn(async move {
             let how = match running {
                 Some(running) => running.await,
                 None => "this server has no such provider".to_owned(),
             };
-            run.send(Input::Exited(worker, how));
+            run.send(Input::Exited(role, how));
         });
+    }
+
+    pub fn launch(&mut self, pool: &PoolKey) -> Result<Worker, Refusal> {
+        let (stopper, stop) = oneshot::channel();
+        let worker = self.enrol(pool, Some(stopper))?;
+        self.start(&pool.provider, Role::Worker(worker), stop);
         let view = self.roster[&worker].view.clone();
         self.recorder.event(Event::Worker(view.clone()));
         Ok(view)
@@ -101,19 +115,23 @@ impl Driver<'_> {
         let (outlet, inlet) = channel();
         entry.link = Some((outlet, inlet.closed()));
         (entry.view.host, entry.view.pid) = (Some(clipped(hello.host)), hello.pid);
-        self.show(worker, WorkerState::Pending, Some("it is fetching the data and warming up"));
-
-        let timeouts = &self.control.settings.timeouts;
+        let (spec, tuning) = (self.recorder.run.spec.clone(), &self.blueprint.tuning);
+        let (places, count) = tuning.places(spec.parallel.optimization.pinning, spec.workers.threads);
+        entry.seat = hello.worker.map(|_| self.control.seats.take(places, count));
         let welcome = Welcome {
             worker,
             incarnation: self.handle.incarnation(),
-            spec: self.recorder.run.spec.clone(),
-            parameters: self.blueprint.network.parameters(),
+            spec,
+            layout: self.blueprint.network.layout(),
+            buffer_pool_bytes: tuning.buffer_pool_bytes,
+            cpus: entry.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default(),
             training: self.blueprint.training.clone(),
             validation: self.blueprint.validation.clone(),
-            heartbeat: timeouts.heartbeat,
-            eviction: timeouts.eviction,
+            heartbeat: tuning.timers.heartbeat,
+            eviction: tuning.timers.eviction,
         };
+        self.show(worker, WorkerState::Pending, Some("it is fetching the data and warming up"));
+        self.engine.introduce(worker);
         Ok((welcome, inlet))
     }
 
@@ -121,19 +139,13 @@ impl Driver<'_> {
     pub fn hear(&mut self, worker: WorkerId, Frame { message, tensors }: Up) {
         let Some(entry) = self.roster.get_mut(&worker) else { return };
         match message {
-            FromWorker::Answer(answer) => {
-                (entry.view.stats, entry.view.parameter_version) =
-                    (answer.stats, Some(answer.task.plan.version));
-                let gradients = tensors.into_iter().map(|tensor| self.expander.expand(tensor)).collect();
-                match self.engine.answer(worker, &answer, gradients, self.now) {
-                    Ok(()) if entry.unproven.take().is_some() => self.pools.proved(&entry.pool()),
-                    Ok(()) | Err(PushError::NonFinite) => {}
-                    Err(error) => {
-                        self.lose(worker, Departure::Failed(format!("it sent an unusable answer: {error}")))
-                    }
-                }
+            FromWorker::Push { .. } => self.engine.hear(worker, Frame { message, tensors }),
+            FromWorker::Answer(ref answer) => {
+                self.note(worker, answer);
+                self.engine.hear(worker, message.into());
             }
-            FromWorker::Ready { fingerprint, warm_up } => {
+            FromWorker::Ready { fingerprint, warm_up, threads } => {
+                entry.view.threads = Some(threads);
                 if fingerprint != self.recorder.intent.fingerprint {
                     self.recorder.irreproducible(&format!(
                         "the arithmetic of worker {worker} differs from the server's"
@@ -144,6 +156,14 @@ impl Driver<'_> {
             FromWorker::Drain => self.drain(worker, "it was told to stop by a signal"),
             FromWorker::Log(line) => self.log(worker, line),
             FromWorker::Failed(reason) => self.lose(worker, Departure::Failed(clipped(reason))),
+        }
+    }
+
+    pub fn proved(&mut self, worker: WorkerId) {
+        if let Some(entry) = self.roster.get_mut(&worker)
+            && entry.unproven.take().is_some()
+        {
+            self.pools.proved(&entry.pool());
         }
     }
 }

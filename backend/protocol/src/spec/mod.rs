@@ -2,8 +2,10 @@
 
 mod model;
 mod optimizer;
+mod parallel;
 mod scaling;
 mod schedule;
+mod servers;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -17,12 +19,14 @@ use std::{
 
 pub use model::*;
 pub use optimizer::*;
+pub use parallel::*;
 pub use scaling::*;
 pub use schedule::*;
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+pub use servers::*;
 pub use sync::*;
 use utoipa::ToSchema;
 pub use workers::*;
@@ -93,6 +97,10 @@ pub struct Spec {
     pub sync: SyncSpec,
     #[serde(default)]
     pub compression: CompressionSpec,
+    #[serde(default)]
+    pub param_servers: ServersSpec,
+    #[serde(default)]
+    pub parallel: ParallelSpec,
     /// End after this many steps, if the epochs last longer.
     pub max_steps: Option<Step>,
     pub pause_at_step: Option<Step>,
@@ -192,6 +200,8 @@ impl Spec {
         }
         self.model.check()?;
         self.optimizer.check()?;
+        self.param_servers.check()?;
+        self.parallel.check(self)?;
         self.workers.check()
     }
 }

@@ -16,9 +16,12 @@ fn defaults_are_filled_in_and_read_back_unchanged() {
         filled["optimizer"],
         json!({"type": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.01, "clip_norm": null, "schedule": null})
     );
-    assert_eq!(filled["workers"], json!({"count": 1, "min": 1, "max": 1, "provider": "thread"}));
+    assert_eq!(
+        filled["workers"],
+        json!({"count": 1, "min": 1, "max": 1, "provider": "thread", "device": "cpu", "threads": 1})
+    );
     assert_eq!((spec.batch_size, spec.shards, spec.epochs, spec.reproducible), (128, 8, 10, true));
-    assert_eq!(parse(filled).unwrap(), spec);
+    assert_eq!(serde_json::to_value(parse(filled.clone()).unwrap()).unwrap(), filled);
 }
 
 #[test]
@@ -73,6 +76,28 @@ fn every_refusal_names_its_field() {
             json!({"sync": {"type": "bounded"}, "scaling": {"type": "linear"}}),
             "scaling.type: `linear` needs sync.type",
         ),
+        (
+            json!({"param_servers": {"provider": "manual"}}),
+            "param_servers.provider: has no effect while param_servers.count",
+        ),
+        (json!({"param_servers": {"count": 1000}}), "param_servers.count"),
+        (json!({"parallel": {"strategy": "fastest"}}), "parallel.strategy"),
+        (json!({"parallel": {"hardware": {"cores": 0}}}), "parallel.hardware.cores"),
+        (json!({"parallel": {"hardware": {"numa_nodes": [[]]}}}), "parallel.hardware.numa_nodes"),
+        (json!({"parallel": {"memory": {"limit": 1}}}), "parallel.memory.limit"),
+        (
+            json!({"parallel": {"fault_tolerance": {"checkpoint_interval_seconds": 0}}}),
+            "checkpoint_interval_seconds",
+        ),
+        (
+            json!({"parallel": {"optimization": {"load_balancing": true}}, "sync": {"type": "async"}}),
+            "load_balancing: cannot go with this sync.type",
+        ),
+        (
+            json!({"parallel": {"optimization": {"load_balancing": true}}, "scaling": {"type": "linear"}}),
+            "load_balancing: cannot go with scaling.type",
+        ),
+        (json!({"workers": {"threads": 0}}), "workers.threads"),
         (json!({"workers": {"count": 9, "max": 4}}), "workers.count"),
         (json!({"workers": {"min": 9, "max": 4}}), "workers.min"),
     ];

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Invalid, within};
-use crate::MANUAL;
+use crate::{Device, MANUAL};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(from = "Keys")]
 pub struct WorkersSpec {
-    /// How many to start with: 2 by default, or the nearest that `min` and `max` allow.
+    /// How many to start with. `parallel.strategy` chooses this, `provider` and `threads` if they are omitted.
     #[serde(default)]
     pub count: u32,
     /// With fewer, the run waits.
@@ -20,11 +20,29 @@ pub struct WorkersSpec {
     /// `thread`, `process`, or `manual` if you start them.
     #[serde(default)]
     pub provider: String,
+    #[serde(default)]
+    pub device: Device,
+    /// Within each worker. The bits do not depend on it.
+    #[serde(default)]
+    pub threads: u32,
+    #[serde(skip)]
+    pub omitted: Omitted,
+}
+
+/// The keys that hold a stand-in until the strategy has chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Omitted {
+    pub count: bool,
+    pub provider: bool,
+    pub threads: bool,
 }
 
 impl WorkersSpec {
+    pub const MOST_THREADS: u32 = 1024;
+
     pub(super) fn check(&self) -> Result<(), Invalid> {
         within("workers.max", self.max, 1..=1024)?;
+        within("workers.threads", self.threads, 1..=Self::MOST_THREADS)?;
         let beyond =
             |field, value, side, bound| Err(Invalid::new(field, format!("{value} is {side} ({bound})")));
         if self.min > self.max {
@@ -52,12 +70,25 @@ struct Keys {
     min: Option<u32>,
     max: Option<u32>,
     provider: Option<String>,
+    device: Option<Device>,
+    threads: Option<u32>,
 }
 
 impl From<Keys> for WorkersSpec {
     fn from(keys: Keys) -> Self {
         let (min, max) = (keys.min.unwrap_or(1), keys.max.unwrap_or(64));
-        let count = keys.count.unwrap_or(min.max(2).min(max));
-        Self { count, min, max, provider: keys.provider.unwrap_or_else(|| "thread".to_owned()) }
+        Self {
+            omitted: Omitted {
+                count: keys.count.is_none(),
+                provider: keys.provider.is_none(),
+                threads: keys.threads.is_none(),
+            },
+            count: keys.count.unwrap_or(min.max(1).min(max)),
+            min,
+            max,
+            provider: keys.provider.unwrap_or_else(|| "thread".to_owned()),
+            device: keys.device.unwrap_or_default(),
+            threads: keys.threads.unwrap_or(1),
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use shoal_coordinator::Group;
 use shoal_protocol::{Cause, Step, WorkerId};
+use shoal_store::Checkpoint;
 
 use super::world::{Happening, MILLISECOND, World, boot};
 use crate::engine::Output;
@@ -21,14 +22,33 @@ enum Fault {
     Hold,
     Checkpoint,
     Restart,
+    ServerCrash,
+    ServerDrain,
 }
 
 /// Repeated by how often each should come.
-const FAULTS: [Fault; 17] = {
+const FAULTS: [Fault; 19] = {
     use Fault::*;
     [
-        Join, Join, Join, Join, Drain, Crash, Crash, Freeze, Delay, Duplicate, Duplicate, Duplicate, Nan,
-        Hold, Checkpoint, Checkpoint, Restart,
+        Join,
+        Join,
+        Join,
+        Join,
+        Drain,
+        Crash,
+        Crash,
+        Freeze,
+        Delay,
+        Duplicate,
+        Duplicate,
+        Duplicate,
+        Nan,
+        Hold,
+        Checkpoint,
+        Checkpoint,
+        Restart,
+        ServerCrash,
+        ServerDrain,
     ]
 };
 
@@ -36,11 +56,12 @@ impl World {
     pub fn fault(&mut self) {
         let fault = FAULTS[self.rng.usize(..FAULTS.len())];
         let worker = self.rng.choice(self.machines.keys()).copied().unwrap_or_default();
+        let server = self.rng.choice(self.servers.keys()).copied().unwrap_or_default();
         // From far below the stealing deadline to far above eviction.
         let scale = [5, 500, 12_000][self.rng.usize(..3)];
         let later = self.now + self.up_to(scale * MILLISECOND);
         if self.verbose {
-            println!("    {fault:?}, worker {worker}, for {:?}", later - self.now);
+            println!("    {fault:?}, worker {worker}, server {server}, for {:?}", later - self.now);
         }
         match (fault, self.machines.get_mut(&worker)) {
             (Fault::Join, _) => self.start_worker(),
@@ -60,7 +81,17 @@ impl World {
                 self.hold(Some(step));
                 self.schedule(later, Happening::HoldEnds);
             }
-            (Fault::Checkpoint, _) => self.checkpoints.push(self.engine.checkpoint()),
+            (Fault::Checkpoint, _) => {
+                self.engine.save();
+                self.settle();
+                self.checkpoints.push(Checkpoint::clone(self.engine.saved()));
+            }
+            (Fault::ServerCrash, _) => self.end_server(server),
+            (Fault::ServerDrain, _) => {
+                if let Some(leaver) = self.servers.get_mut(&server) {
+                    leaver.leaves_after = Some(self.engine.server_leaves(leaver.slot, self.now));
+                }
+            }
             (Fault::Restart, _) => self.restart(),
         }
         self.promises.disturbed(self.now);
@@ -84,7 +115,7 @@ impl World {
         let fitting =
             self.echoes.iter().filter(|reply| round.is_none_or(|round| reply.task.plan.stamp.round == round));
         if let Some(reply) = self.rng.choice(fitting.collect::<Vec<_>>()).cloned() {
-            self.deliver(&reply);
+            self.deliver(&reply, true);
         }
     }
 
@@ -98,10 +129,11 @@ impl World {
         let recorded = self.promises.crash(start.position.step, durable);
 
         self.promises.observe(&Output::Snapshot(Group::restarted(self.promises.version, durable)), self.now);
-        self.config.incarnation = self.config.incarnation.next();
-        self.engine = boot(self.config, self.promises.version, start, recorded, self.now);
+        self.config.incarnation = self.engine.incarnation().next();
+        self.engine = boot(self.job, self.config, self.promises.version, start, recorded, self.now);
         self.machines.clear();
-        self.settle();
+        self.servers.clear();
+        self.start_servers();
         (0..self.rng.u32(..4)).for_each(|_| self.start_worker());
     }
 }

@@ -1,10 +1,12 @@
-//! A deterministic simulation of the real engine among unreliable workers, in simulated time.
+//! A deterministic simulation of the real engine and parameter servers among unreliable workers, in simulated time.
 //!
 //! One seed draws a run and its faults. `SHOAL_SCHEDULES` sets how many seeds are tried, and
 //! `SHOAL_SEED` replays one and prints each of its events.
 
 mod faults;
+mod machine;
 mod promises;
+mod servers;
 mod task;
 mod world;
 

@@ -74,8 +74,8 @@ impl Promises {
                 self.truncate(*step);
             }
             Output::Send(worker, frame) => {
+                let ToWorker::Task { task: Task { plan, .. }, .. } = frame.message else { return };
                 assert!(self.members.contains(worker), "only members get shards");
-                let ToWorker::Task(Task { plan, .. }) = frame.message else { return };
                 if self.round.is_none_or(|(stamp, _)| stamp != plan.stamp) {
                     let previous = self.round.replace((plan.stamp, now));
                     self.longest =
@@ -86,7 +86,8 @@ impl Promises {
             Output::Evicted(worker, why) => {
                 assert!(!matches!(why, Eviction::NeverConnected(_)), "worker {worker} did connect");
             }
-            Output::Released(_) => {}
+            Output::Malformed(worker) => panic!("the pieces of worker {worker} were refused"),
+            Output::Released(_) | Output::Order(..) | Output::Proved(_) | Output::Blocks(..) => {}
             Output::Failed(reason) => panic!("the run failed: {reason}"),
         }
     }
@@ -115,7 +116,8 @@ impl Promises {
         );
         let mut edge = 0;
         for ((index, share), member) in (0..).zip(&snapshot.shard_assignment).zip(&snapshot.members) {
-            let end = edge + shards / size + u32::from(index < shards % size);
+            let even = edge + shards / size + u32::from(index < shards % size);
+            let end = if self.config.balances { share.end.max(edge) } else { even };
             assert_eq!(*share, Assignment { worker_id: *member, start: edge, end });
             edge = end;
         }
@@ -123,13 +125,19 @@ impl Promises {
         (self.version, self.members) = (snapshot.version, snapshot.members.clone());
     }
 
-    pub fn check_state(&mut self, engine: &Engine, sick: &[WorkerId], now: Instant) {
-        let step = engine.position().step.0 as usize;
+    /// No update is half applied, or applied twice.
+    pub fn check_weights(&self, version: Step, weights: &[f32]) {
         let in_order = self.config.schedule.sync.staleness().is_none();
         assert!(
-            !in_order || engine.weights()[..] == self.calm[step].weights,
+            !in_order || weights == self.calm[version.0 as usize].weights,
             "membership does not change the model"
         );
+    }
+
+    pub fn check_state(&mut self, engine: &Engine, sick: &[WorkerId], now: Instant) {
+        let saved = engine.saved();
+        self.check_weights(saved.position.step, &saved.weights);
+        saved.best.iter().for_each(|(best, weights)| self.check_weights(best.step, weights));
         assert_eq!(engine.frontier(), Step(self.steps), "no committed step is lost");
         let activity = engine.coordinator.activity();
         if let Activity::Waiting(Wait::TooFew { have, need }) = activity {
@@ -181,10 +189,14 @@ impl Promises {
             engine.position().samples_seen,
             self.batches.iter().map(|batch| self.calm[*batch].rows).sum::<u64>()
         );
+        assert_eq!(engine.saved().position, engine.position());
         let due = (0..=self.steps)
             .zip(&self.calm)
             .filter_map(|(step, state)| Some((Step(step), state.validation_loss?)));
         assert!(due.clone().map(|(step, _)| step).eq(self.validated.iter().copied()));
-        assert_eq!(engine.best().map(|(best, _)| best.loss), due.map(|(_, loss)| loss).reduce(f64::min));
+        assert_eq!(
+            engine.saved().best.as_ref().map(|(best, _)| best.loss),
+            due.map(|(_, loss)| loss).reduce(f64::min)
+        );
     }
 }

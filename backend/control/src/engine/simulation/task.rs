@@ -2,12 +2,13 @@
 
 use fastrand::Rng;
 use shoal_coordinator::Schedule;
-use shoal_kernels::Update;
+use shoal_kernels::{Update, squared_norm};
 use shoal_model::Optimizer;
 use shoal_protocol::*;
 
+/// Each is a block of its own.
 pub const PARAMETERS: usize = 2;
-pub const OPTIMIZER: OptimizerSpec = OptimizerSpec {
+const OPTIMIZER: OptimizerSpec = OptimizerSpec {
     rule: UpdateRule::Sgd(SgdSpec {
         lr: 1e-5,
         momentum: 0.5,
@@ -25,6 +26,9 @@ pub type Vector = [f32; PARAMETERS];
 pub struct Job {
     pub schedule: Schedule,
     pub summation: Summation,
+    pub optimizer: OptimizerSpec,
+    /// 0 for the embedded one.
+    pub servers: u32,
 }
 
 /// The state after a step.
@@ -55,6 +59,8 @@ impl Job {
         };
         Self {
             schedule,
+            optimizer: OptimizerSpec { clip_norm: rng.bool().then_some(300.0), ..OPTIMIZER },
+            servers: [0, 0, 1, 2, 3][rng.usize(..5)],
             summation: Summation {
                 shards: rng.u32(1..12),
                 along_tree: sync == SyncSpec::Sync && rng.u8(..5) > 0,
@@ -112,8 +118,13 @@ impl Job {
         for (step, (epoch, plan)) in (1..=total_steps.0 + rows).zip(plans) {
             let (old, mut weights) = (states[states.len() - 1].weights, [0.0; 2]);
             let (loss, gradient) = self.piece(&plan, root, &old);
-            let update =
-                Update { gradient: &gradient, scale: 1.0 / plan.rows as f32, old: &old, new: &mut weights };
+            let clip = self.optimizer.clip(|| gradient.chunks(1).map(squared_norm).sum(), plan.rows);
+            let update = Update {
+                gradient: &gradient,
+                scale: clip as f32 / plan.rows as f32,
+                old: &old,
+                new: &mut weights,
+            };
             assert!(optimizer.apply(Step(step), OPTIMIZER.lr(), update));
 
             let validates =

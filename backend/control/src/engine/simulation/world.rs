@@ -7,15 +7,18 @@ use std::{
 
 use fastrand::Rng;
 use shoal_coordinator::{Activity, Config, Timers};
+use shoal_param_server::Setup;
 use shoal_protocol::*;
 use shoal_store::Checkpoint;
-use shoal_wire::{Down, Pool};
+use shoal_wire::Pool;
 
 use super::{
+    machine::{Machine, Reply},
     promises::Promises,
-    task::{Job, OPTIMIZER, PARAMETERS, Vector},
+    servers::{Cargo, Server},
+    task::{Job, PARAMETERS},
 };
-use crate::engine::{Engine, Output, Recorded};
+use crate::engine::{Engine, Output, Recorded, Start};
 
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 pub const TIMERS: Timers = Timers {
@@ -28,30 +31,16 @@ pub const TIMERS: Timers = Timers {
     first_step: Duration::from_secs(2),
 };
 
-#[derive(Clone, Debug)]
-pub struct Reply {
-    pub from: WorkerId,
-    pub task: Task,
-    pub pieces: Vec<(f64, Vector)>,
-}
-
 #[derive(Debug)]
 pub enum Happening {
     Prepared(WorkerId),
     Arrives(Reply),
+    Carries(ServerId, Cargo),
+    /// A new parameter server for this slot, unless `shoal serve` has restarted since.
+    Replaces(usize, Incarnation),
     Thaws(WorkerId),
     HoldEnds,
     Fault,
-}
-
-#[derive(Default)]
-pub struct Machine {
-    cached: Option<(Step, Vec<f32>)>,
-    /// When its latest reply arrives. Replies on one link keep their order.
-    pub busy_until: Option<Instant>,
-    /// While it is frozen, what it would have sent.
-    pub frozen: Option<Vec<Happening>>,
-    pub sends_nan: bool,
 }
 
 pub struct World {
@@ -62,6 +51,9 @@ pub struct World {
     pub engine: Engine,
     pub machines: BTreeMap<WorkerId, Machine>,
     pub last_worker: WorkerId,
+    pub servers: BTreeMap<ServerId, Server>,
+    pub last_server: ServerId,
+    pub setup: Setup,
     /// Every reply so far, for the network to deliver again.
     pub echoes: Vec<Reply>,
     pub checkpoints: Vec<Checkpoint>,
@@ -70,18 +62,27 @@ pub struct World {
     pub nan_left: bool,
     agenda: BTreeMap<(Instant, u64), Happening>,
     scheduled: u64,
-    pool: Pool,
     pub verbose: bool,
 }
 
 pub fn boot(
+    job: Job,
     config: Config,
     version: GroupVersion,
-    start: &Checkpoint,
+    checkpoint: &Checkpoint,
     recorded: Recorded,
     now: Instant,
 ) -> Engine {
-    Engine::new(config, version, start.clone(), recorded, config.summation.along_tree, now)
+    let (slices, checkpoint, reproducible) = (setup(job), checkpoint.clone(), config.summation.along_tree);
+    Engine::new(
+        Start { config, version, slices, servers: job.servers, checkpoint, recorded, reproducible },
+        now,
+    )
+}
+
+fn setup(job: Job) -> Setup {
+    let layout = vec![Layer { name: String::new(), values: 1 }; PARAMETERS].into();
+    Setup { layout, optimizer: job.optimizer, codec: Codec::None, pool: Pool::with_capacity(1, 1 << 10) }
 }
 
 impl World {
@@ -93,11 +94,14 @@ impl World {
             incarnation: Incarnation(0),
             schedule,
             summation,
-            optimizer: OPTIMIZER,
-            server_optimizer: OPTIMIZER,
+            optimizer: job.optimizer,
+            server_optimizer: job.optimizer,
             min_workers,
             max_workers,
             timers: TIMERS,
+            balances: schedule.sync.staleness().is_none() && rng.u8(..4) == 0,
+            steals: true,
+            waits_for_lost: false,
         };
         let zeros = vec![0.0; PARAMETERS];
         let start = Checkpoint {
@@ -109,7 +113,7 @@ impl World {
             best: None,
         };
         Self {
-            engine: boot(config, GroupVersion(0), &start, Recorded::default(), now),
+            engine: boot(job, config, GroupVersion(0), &start, Recorded::default(), now),
             machines: BTreeMap::new(),
             last_worker: WorkerId(0),
             echoes: Vec::new(),
@@ -119,7 +123,9 @@ impl World {
             nan_left: true,
             agenda: BTreeMap::new(),
             scheduled: 0,
-            pool: Pool::new(PARAMETERS),
+            servers: BTreeMap::new(),
+            last_server: ServerId(0),
+            setup: setup(job),
             rng,
             now,
             job,
@@ -135,7 +141,8 @@ impl World {
         self.engine.coordinator.expect(first, self.now);
         (0..first).for_each(|_| self.start_worker());
         self.schedule(self.now, Happening::Fault);
-        while self.engine.coordinator.activity() != Activity::Finished {
+        self.start_servers();
+        while !self.is_complete() {
             let deadline = self.engine.coordinator.deadline();
             let next = self
                 .agenda
@@ -162,6 +169,19 @@ impl World {
         faults - self.faults_left
     }
 
+    fn is_complete(&mut self) -> bool {
+        self.engine.coordinator.activity() == Activity::Finished && {
+            let ticket = self.engine.save();
+            self.settle();
+            !self.engine.awaits(ticket)
+        }
+    }
+
+    pub fn start_servers(&mut self) {
+        (0..self.job.servers.max(1) as usize).for_each(|slot| self.start_server(slot));
+        self.settle();
+    }
+
     pub fn schedule(&mut self, at: Instant, happening: Happening) {
         self.scheduled += 1;
         self.agenda.insert((at, self.scheduled), happening);
@@ -175,6 +195,7 @@ impl World {
         let worker = self.last_worker.next();
         if self.engine.coordinator.enrol(worker).is_ok() {
             self.engine.coordinator.connected(worker, true).unwrap();
+            self.engine.introduce(worker);
             self.machines.insert(worker, Machine::default());
             let ready = self.now + self.up_to(5 * MILLISECOND);
             self.schedule(ready, Happening::Prepared(worker));
@@ -200,7 +221,13 @@ impl World {
         }
         match happening {
             Happening::Prepared(worker) => self.engine.coordinator.prepared(worker, MILLISECOND, self.now),
-            Happening::Arrives(reply) => self.deliver(&reply),
+            Happening::Arrives(reply) => {
+                let whole = self.machines.contains_key(&reply.from) || self.rng.bool();
+                self.deliver(&reply, whole);
+            }
+            Happening::Carries(server, cargo) => self.carry(server, cargo),
+            Happening::Replaces(slot, since) if since == self.config.incarnation => self.start_server(slot),
+            Happening::Replaces(..) => {}
             Happening::Thaws(worker) => {
                 let held = self.machines.get_mut(&worker).and_then(|machine| machine.frozen.take());
                 held.into_iter().flatten().for_each(|happening| self.schedule(self.now, happening));
@@ -215,20 +242,12 @@ impl World {
         self.engine.coordinator.hold_at(at, self.now);
     }
 
-    pub fn deliver(&mut self, Reply { from, task, pieces }: &Reply) {
-        let scores = pieces.iter().map(|(loss, _)| Score { loss: *loss, correct: 0 }).collect();
-        let gradients =
-            pieces.iter().filter(|_| task.plan.pass != Pass::Validate).map(|(_, sum)| self.pool.copy(sum));
-        let answer = Answer { task: *task, scores, stats: WorkerStats::default() };
-        let outcome = self.engine.answer(*from, &answer, gradients.collect(), self.now);
-        assert_ne!(outcome, Err(shoal_param_server::PushError::Malformed));
-    }
-
     pub fn settle(&mut self) {
         while let Some(output) = self.engine.poll(self.now) {
             self.promises.observe(&output, self.now);
             match output {
-                Output::Send(worker, frame) => self.compute(worker, frame),
+                Output::Send(worker, frame) => self.tell(worker, frame),
+                Output::Order(slot, order) => self.order(slot, order),
                 Output::Released(worker) | Output::Evicted(worker, _) => {
                     // What it was holding back comes in all the same, too late.
                     self.happen(Happening::Thaws(worker));
@@ -236,6 +255,13 @@ impl World {
                 }
                 _ => {}
             }
+        }
+        let saved = |server: &Server| server.leaves_after.is_some_and(|ticket| !self.engine.awaits(ticket));
+        if let Some((&leaver, _)) = self.servers.iter().find(|(_, server)| saved(server)) {
+            let position = self.engine.position();
+            self.end_server(leaver);
+            assert_eq!(self.engine.position(), position, "a server that is stopped costs no step");
+            return self.settle();
         }
         let slow =
             |machine: &Machine| machine.busy_until.is_some_and(|until| until > self.now + 20 * MILLISECOND);
@@ -245,27 +271,5 @@ impl World {
             &sick.map(|(worker, _)| *worker).collect::<Vec<_>>(),
             self.now,
         );
-    }
-
-    fn compute(&mut self, worker: WorkerId, frame: Down) {
-        let (ToWorker::Task(task), latency) = (frame.message, self.up_to(2 * MILLISECOND)) else { return };
-        let Some(machine) = self.machines.get_mut(&worker) else { return };
-        if let Some(weights) = frame.tensors.first() {
-            machine.cached = Some((task.plan.version, weights.to_vec()));
-        }
-        let (version, weights) = machine.cached.as_ref().expect("a first task brings the weights");
-        assert_eq!(*version, task.plan.version, "worker {worker} has other weights than its task needs");
-
-        let pieces =
-            task.plan.summation.pieces(task.shards).map(|piece| self.job.piece(&task.plan, piece, weights));
-        let mut reply = Reply { from: worker, task, pieces: pieces.collect() };
-        if std::mem::take(&mut machine.sends_nan) {
-            reply.pieces[0].0 = f64::NAN;
-        } else {
-            self.echoes.push(reply.clone());
-        }
-        let arrival = machine.busy_until.map_or(self.now, |until| until.max(self.now)) + latency;
-        machine.busy_until = Some(arrival);
-        self.schedule(arrival, Happening::Arrives(reply));
     }
 }

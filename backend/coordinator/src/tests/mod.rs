@@ -1,3 +1,6 @@
+mod balance;
+mod scale;
+
 use std::time::{Duration, Instant};
 
 use shoal_protocol::*;
@@ -44,6 +47,9 @@ impl Rig {
             min_workers: 1,
             max_workers: 4,
             timers: TIMERS,
+            balances: false,
+            steals: true,
+            waits_for_lost: false,
         };
         adjust(&mut config);
         let now = Instant::now();
@@ -78,7 +84,7 @@ impl Rig {
     }
 
     fn finish(&mut self, tasks: &[(WorkerId, Task)]) -> Vec<(WorkerId, Task)> {
-        tasks.iter().for_each(|(worker, task)| self.it.answered(*worker, *task, self.now));
+        tasks.iter().for_each(|(worker, task)| self.it.answered(*worker, *task, Duration::ZERO, self.now));
         self.it.summed(tasks[0].1.plan.stamp, 0.0, self.now);
         self.tasks()
     }
@@ -206,13 +212,13 @@ fn batches_never_cross_an_epoch_and_validation_follows_each_and_the_end() {
 fn a_late_member_gets_no_shards_until_it_answers() {
     let mut rig = Rig::new(|_| ()).with(&[1, 2]);
     let first = rig.tasks();
-    rig.it.answered(WorkerId(1), first[0].1, rig.now);
+    rig.it.answered(WorkerId(1), first[0].1, Duration::ZERO, rig.now);
     rig.wait(TIMERS.steal, &[]);
     let stolen = rig.tasks();
     assert_eq!(shares(&stolen), [(1, 4, 8)]);
     let second = rig.finish(&stolen);
     assert_eq!(shares(&second), [(1, 0, 8)]);
-    rig.it.answered(WorkerId(2), first[1].1, rig.now);
+    rig.it.answered(WorkerId(2), first[1].1, Duration::ZERO, rig.now);
     assert_eq!(shares(&rig.finish(&second)), [(1, 0, 4), (2, 4, 8)]);
 }
 
@@ -272,13 +278,13 @@ fn a_non_finite_piece_evicts_its_sender_unless_it_repeats() {
         rig.it.rejected(WorkerId(2), bad, rig.now);
         rig.it.rejected(WorkerId(2), bad, rig.now);
         let again = rig.tasks();
-        assert_eq!(shares(&again), [(1, 4, 8)]);
+        assert!(shares(&again) == [(1, 0, 8)] && rig.saw(Action::Close(bad.plan.stamp)));
         if repeats {
             rig.it.rejected(WorkerId(1), again[0].1, rig.now);
         } else {
             rig.finish(&again);
         }
-        assert_eq!(rig.saw(Action::Diverged(bad.plan, bad.shards)), repeats);
+        assert_eq!(rig.saw(Action::Diverged(again[0].1.plan, again[0].1.shards)), repeats);
         assert_eq!(rig.saw(Action::Evicted(WorkerId(2), Eviction::NonFinite(bad.shards))), !repeats);
     }
 }
@@ -310,15 +316,30 @@ fn a_pace_spaces_the_steps_until_it_is_lifted() {
 }
 
 #[test]
-fn a_step_takes_one_message_for_each_of_up_to_a_thousand_members() {
-    for size in [10, 100, 1000] {
-        let workers: Vec<u32> = (1..=size).collect();
-        let mut rig =
-            Rig::new(|config| (config.max_workers, config.summation.shards) = (size, 1024)).with(&workers);
-        let (first, before) = (rig.tasks(), rig.seen.len());
-        rig.finish(&first);
-        // With the commit, and the next round's opening.
-        assert_eq!(rig.seen.len() - before, size as usize + 2);
+fn without_stealing_a_step_waits_for_a_late_member_until_its_eviction() {
+    let mut rig = Rig::new(|config| config.steals = false).with(&[1, 2]);
+    let first = rig.tasks();
+    rig.it.answered(WorkerId(1), first[0].1, Duration::ZERO, rig.now);
+    rig.wait(TIMERS.eviction, &[1]);
+    assert!(rig.tasks().is_empty() && rig.it.is_stalled());
+    rig.wait(SECOND, &[1]);
+    assert_eq!(shares(&rig.tasks()), [(1, 4, 8)]);
+}
+
+#[test]
+fn a_run_that_waits_for_the_lost_waits_after_a_failure_but_not_after_a_leave() {
+    let mut rig = Rig::new(|config| config.waits_for_lost = true).with(&[1, 2, 3]);
+    rig.it.lost(WorkerId(1), Cause::Leave, rig.now);
+    assert_eq!(rig.it.activity(), Activity::Running);
+    for (lost, replaced) in [(2, true), (3, false)] {
+        rig.it.lost(WorkerId(lost), Cause::Failure, rig.now);
+        assert_eq!(rig.it.activity(), Activity::Waiting(Wait::Replacement { have: 1, had: 2 }));
+        if replaced {
+            rig.join(4)
+        } else {
+            rig.it.accept_losses(rig.now)
+        }
+        assert_eq!(rig.it.activity(), Activity::Running);
     }
 }
 

@@ -1,0 +1,141 @@
+//! A round as the engine sees it: tasks and weights go out, every server reports, and the commit goes to all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Instant,
+};
+
+use shoal_coordinator::Commit;
+use shoal_protocol::{
+    Answer, Pass, Position, Score, ShardRange, Stamp, Step, StepReport, SyncSpec, Task, ToServer, ToWorker,
+    Validation, WorkerId,
+};
+
+use super::{Engine, Output};
+
+/// What has passed between one worker and the servers, in this incarnation.
+#[derive(Default)]
+pub struct Ledger {
+    /// The weights that it was last sent: their version, whether they were the forecast, and their stamp.
+    sent: Option<((Step, bool), Stamp)>,
+    /// The slots that have each answer that some server still lacks.
+    received: HashMap<(Stamp, ShardRange), BTreeSet<usize>>,
+    proved: bool,
+}
+
+/// Of an open round: by slot, the score and the blocks' squared norms.
+pub type Sums = BTreeMap<usize, (Score, Vec<f64>)>;
+
+impl Engine {
+    pub(super) fn assign(&mut self, worker: WorkerId, task: Task) {
+        let Some(ledger) = self.ledgers.get_mut(&worker) else { return };
+        let forecast = self.forecasts && task.plan.pass != Pass::Validate;
+        let edition = (task.plan.version, forecast);
+        let cached = ledger.sent.filter(|(sent, _)| *sent == edition).map(|(_, stamp)| stamp);
+        let weights = cached.unwrap_or(task.plan.stamp);
+        ledger.sent = Some((edition, weights));
+        self.outputs.push_back(Output::Send(worker, ToWorker::Task { task, weights }.into()));
+        if cached.is_none() {
+            self.order_all(ToServer::Send { worker, stamp: weights, forecast });
+        }
+    }
+
+    /// A task is answered only once every server has all of it, so a death in mid-push leaves it owed.
+    pub(super) fn received(
+        &mut self,
+        slot: usize,
+        worker: WorkerId,
+        answer: &Answer,
+        counted: bool,
+        now: Instant,
+    ) {
+        let Answer { task, busy, .. } = *answer;
+        let current = task.plan.stamp.incarnation == self.config.incarnation;
+        let Some(ledger) = self.ledgers.get_mut(&worker).filter(|_| current) else { return };
+        if counted && !std::mem::replace(&mut ledger.proved, true) {
+            self.outputs.push_back(Output::Proved(worker));
+        }
+        let key = (task.plan.stamp, task.shards);
+        let slots = ledger.received.entry(key).or_default();
+        slots.insert(slot);
+        if slots.len() == self.servers.slots() {
+            ledger.received.remove(&key);
+            self.coordinator.answered(worker, task, busy, now);
+        }
+    }
+
+    pub(super) fn ready(
+        &mut self,
+        slot: usize,
+        stamp: Stamp,
+        score: Score,
+        squared_norms: Vec<f64>,
+        now: Instant,
+    ) {
+        let Some(sums) = self.sums.get_mut(&stamp) else { return };
+        sums.insert(slot, (score, squared_norms));
+        if sums.len() == self.servers.slots() {
+            // In the blocks' order, so that the sum does not depend on the number of servers.
+            self.coordinator.summed(stamp, sums.values().flat_map(|(_, norms)| norms).sum(), now);
+        }
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        Commit { plan, staleness, ahead, clip, world_size, position }: Commit,
+        now: Instant,
+    ) {
+        let (score, _) = self.sums.remove(&plan.stamp).expect("only a ready round is committed")[&0];
+        let lr =
+            if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { plan.lr };
+        let (step, rows) = (position.step, u64::from(plan.rows));
+        if !self.order_all(ToServer::Commit { stamp: plan.stamp, step, lr, clip, ahead }) {
+            return self.diverged(format!("the update of step {step}"));
+        }
+        self.forecasts = ahead > 0 && plan.pass != Pass::Validate;
+        if plan.pass == Pass::Validate {
+            self.position = position;
+            self.tally += score;
+            if !position.validation_due {
+                self.validated(plan.offset + rows);
+            }
+            return;
+        }
+
+        let loss = score.loss / rows as f64;
+        if let Some(recorded) =
+            self.replay.recorded_loss(self.position.step).filter(|recorded| *recorded != loss)
+        {
+            self.rewind(&format!("step {step} gave the loss {loss} when replayed, and {recorded} before"));
+        }
+        let seconds = (now - std::mem::replace(&mut self.since, now)).as_secs_f64().max(1e-6);
+        self.position = position;
+        if step > self.frontier() {
+            self.replay.record(loss);
+            let samples_per_second = rows as f64 / seconds;
+            let report =
+                StepReport { step, loss, lr: plan.lr, rows, world_size, staleness, samples_per_second };
+            self.outputs.push_back(Output::Step(report));
+        }
+    }
+
+    fn validated(&mut self, rows: u64) {
+        let (Score { loss, correct }, Position { step, epoch, .. }) =
+            (std::mem::take(&mut self.tally), self.position);
+        let validation = Validation {
+            step,
+            epoch,
+            rows,
+            loss: loss / rows as f64,
+            accuracy: correct as f64 / rows as f64,
+        };
+        self.latest = Some(validation);
+        if self.best.is_none_or(|best| validation.beats(&best)) {
+            self.best = Some(validation);
+            self.save();
+        }
+        if self.replay.record_validation(step) {
+            self.outputs.push_back(Output::Validation(validation));
+        }
+    }
+}

@@ -1,0 +1,358 @@
+//! A run's parameter servers: starting them, watching them, and replacing those that end.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use shoal_coordinator::Eviction;
+use shoal_protocol::{
+    Device, EMBEDDED, Event, FromServer, MANUAL, ParamServer, Role, ServerAddress, ServerHello, ServerId,
+    ServerStats, ServerWelcome, Slice, Spec, Step, Ticket, Time, ToServer, WorkerState,
+};
+use shoal_store::Record;
+use shoal_wire::{Inlet, Order, Outlet, Report, channel};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    departures::{Departure, PROBATION},
+    driver::Driver,
+    pools::{PoolKey, Pools},
+    roster::clipped,
+};
+use crate::{Error, Stop};
+
+pub struct Servers {
+    slots: Vec<Option<Post>>,
+    /// Those whose link has closed, until their provider has said why.
+    exiting: HashMap<ServerId, ParamServer>,
+    last: ServerId,
+    key: PoolKey,
+    pub pools: Pools,
+    pub next_check: Instant,
+}
+
+struct Post {
+    view: ParamServer,
+    /// With a token that is cancelled when the link is dropped.
+    link: Option<(Outlet<Order>, CancellationToken)>,
+    /// Some while a provider runs it.
+    stop: Option<oneshot::Sender<Stop>>,
+    /// When it was started: the time, the history's last step, and its pool's generation.
+    started: (Instant, Step, u32),
+    /// Counted in checks, as a worker's is.
+    silent_for: Duration,
+    /// The save that it waits for before it leaves.
+    leaves_after: Option<Ticket>,
+}
+
+pub enum End {
+    /// With the reason that it shows already.
+    Released,
+    Killed,
+    Disconnected,
+    Failed(String),
+    RunEnded(String),
+    ServerClosing,
+}
+
+impl Servers {
+    pub fn new(spec: &Spec, last: ServerId, now: Instant) -> Self {
+        let (count, mut pools) =
+            (spec.param_servers.count, Pools::new(&[], spec.parallel.fault_tolerance.retries));
+        let provider = if count == 0 { EMBEDDED } else { &spec.param_servers.provider };
+        let key = PoolKey { provider: provider.to_owned(), device: Device::Cpu };
+        pools.grow(&key, count);
+        let slots = (0..count.max(1)).map(|_| None).collect();
+        Self { slots, exiting: HashMap::new(), last, key, pools, next_check: now }
+    }
+
+    fn slot_of(&self, server: ServerId) -> Option<usize> {
+        self.slots.iter().position(|post| post.as_ref().is_some_and(|post| post.view.id == server))
+    }
+
+    fn post(&mut self, server: ServerId) -> Option<(usize, &mut Post)> {
+        self.slot_of(server).and_then(|slot| Some((slot, self.slots[slot].as_mut()?)))
+    }
+
+    pub fn closing_of(&mut self, server: ServerId) -> Option<CancellationToken> {
+        self.post(server)?.1.link.as_ref().map(|(_, closed)| closed.clone())
+    }
+
+    pub fn heartbeat(&mut self, server: ServerId) {
+        if let Some((_, post)) = self.post(server) {
+            post.silent_for = Duration::ZERO;
+        }
+    }
+
+    pub fn order(&self, slot: usize, order: Order) {
+        if let Some(Post { link: Some((outlet, _)), .. }) = &self.slots[slot] {
+            outlet.send(order);
+        }
+    }
+
+    pub fn given_up(&self) -> Option<String> {
+        self.pools.given_up("parameter servers")
+    }
+
+    /// Every slot is filled, or will be without a user's help.
+    pub fn are_coming(&self) -> bool {
+        self.slots.iter().all(Option::is_some) || (self.key.provider != MANUAL && self.given_up().is_none())
+    }
+
+    /// One that has missed two heartbeats.
+    pub fn silent(&self, heartbeat: Duration) -> Option<ServerId> {
+        let mut linked = self.slots.iter().flatten().filter(|post| post.link.is_some());
+        linked.find(|post| post.silent_for > 2 * heartbeat).map(|post| post.view.id)
+    }
+}
+
+impl Driver<'_> {
+    pub fn server_views(&self) -> Vec<ParamServer> {
+        let view = |(slot, post): (usize, &Option<Post>)| {
+            Some(ParamServer { stats: self.engine.server_stats(slot), ..post.as_ref()?.view.clone() })
+        };
+        self.servers.slots.iter().enumerate().filter_map(view).collect()
+    }
+
+    /// What a run that lacks servers can hope for.
+    pub fn server_outlook(&self) -> String {
+        let (run, patience) = (&self.recorder.run.id, self.control.settings.timeouts.param_server);
+        let outlook = match self.servers.given_up() {
+            Some(why) => why,
+            None if self.servers.key.provider == MANUAL => {
+                format!("start each with `shoal param-server --join URL --run {run}`")
+            }
+            None => "more are starting".to_owned(),
+        };
+        format!("{outlook}; the run fails after {patience:?} without them (timeouts.param_server)")
+    }
+
+    pub fn staff_servers(&mut self) {
+        for slot in 0..self.servers.slots.len() {
+            let Servers { slots, key, pools, .. } = &self.servers;
+            match &slots[slot] {
+                Some(Post { leaves_after: Some(ticket), view, .. }) if !self.engine.awaits(*ticket) => {
+                    self.end_server(view.id, End::Released);
+                }
+                Some(_) => continue,
+                None if key.provider == EMBEDDED => {
+                    let post = self.post_server(slot, ServerId(0), None);
+                    (post.view.host, post.view.pid) =
+                        (Some(shoal_hardware::host_name()), Some(std::process::id()));
+                    return self.activate(slot);
+                }
+                None if key.provider == MANUAL || !pools.may_launch(key, self.now) => continue,
+                None => {}
+            }
+            if self.servers.key.provider != MANUAL {
+                self.launch_server(slot);
+            }
+        }
+    }
+
+    fn launch_server(&mut self, slot: usize) {
+        let ((stopper, stop), id) = (oneshot::channel(), self.servers.last.next());
+        let view = self.post_server(slot, id, Some(stopper)).view.clone();
+        self.start(&view.provider, Role::Server(id), stop);
+        self.recorder.event(Event::ParamServer(view));
+    }
+
+    fn post_server(&mut self, slot: usize, id: ServerId, stop: Option<oneshot::Sender<Stop>>) -> &mut Post {
+        let (Servers { slots, key, pools, last, .. }, layout) =
+            (&mut self.servers, self.blueprint.network.layout());
+        let values =
+            Some(layout.span(layout.slices(slots.len())[slot].clone())).filter(|values| !values.is_empty());
+        let view = ParamServer {
+            id,
+            state: WorkerState::Pending,
+            reason: Some("it is starting".to_owned()),
+            provider: key.provider.clone(),
+            host: None,
+            pid: None,
+            url: None,
+            slices: values.map(|values| Slice { start: values.start, end: values.end }).into_iter().collect(),
+            stats: ServerStats::default(),
+            created_at: Time::now(),
+            ended_at: None,
+        };
+        *last = id;
+        let started = (self.now, self.engine.frontier(), pools.generation(key));
+        slots[slot].insert(Post {
+            view,
+            link: None,
+            stop,
+            started,
+            silent_for: Duration::ZERO,
+            leaves_after: None,
+        })
+    }
+
+    fn activate(&mut self, slot: usize) {
+        let Some(Post { view, .. }) = &mut self.servers.slots[slot] else { return };
+        (view.state, view.reason) = (WorkerState::Active, None);
+        self.recorder.event(Event::ParamServer(view.clone()));
+        self.engine.server_joined(
+            slot,
+            ServerAddress { id: view.id, url: view.url.clone().unwrap_or_default() },
+            self.now,
+        );
+    }
+
+    pub fn connect_server(&mut self, hello: ServerHello) -> Result<(ServerWelcome, Inlet<Order>), Error> {
+        let (spec, vacancy) =
+            (self.recorder.run.spec.clone(), self.servers.slots.iter().position(Option::is_none));
+        let server = match (hello.server, vacancy) {
+            (Some(server), _) => server,
+            (None, Some(slot)) if spec.param_servers.count > 0 => {
+                self.post_server(slot, self.servers.last.next(), None).view.id
+            }
+            (None, _) => {
+                let count = spec.param_servers.count;
+                return Err(Error::Conflict(format!(
+                    "the run has all of its parameter servers (param_servers.count is {count})"
+                )));
+            }
+        };
+        let post = self.servers.post(server).filter(|(_, post)| post.view.state == WorkerState::Pending);
+        let (slot, post) = post.ok_or_else(|| Error::not_found("starting parameter server", server))?;
+        let (outlet, inlet) = channel();
+        (post.link, post.silent_for) = (Some((outlet, inlet.closed())), Duration::ZERO);
+        (post.view.host, post.view.pid, post.view.url) =
+            (Some(clipped(hello.host)), Some(hello.pid), Some(hello.url));
+        if hello.server.is_none() {
+            post.view.provider = MANUAL.to_owned();
+        }
+        self.activate(slot);
+        let tuning = &self.blueprint.tuning;
+        let welcome = ServerWelcome {
+            server,
+            incarnation: self.handle.incarnation(),
+            spec,
+            layout: self.blueprint.network.layout(),
+            buffer_pool_bytes: tuning.buffer_pool_bytes,
+            heartbeat: tuning.timers.heartbeat,
+            eviction: tuning.timers.eviction,
+        };
+        Ok((welcome, inlet))
+    }
+
+    /// A report from a server that has ended is dropped.
+    pub fn hear_server(&mut self, server: ServerId, report: Report) {
+        let Some(slot) = self.servers.slot_of(server) else { return };
+        match &report.message {
+            FromServer::Drain => return self.drain_server(server, "it was told to stop by a signal"),
+            FromServer::Unlinked(worker) => return self.lose(*worker, Departure::Disconnected),
+            FromServer::Received { worker, answer, .. } if slot == 0 => self.note(*worker, answer),
+            _ => {}
+        }
+        self.engine.report(slot, report, self.now);
+    }
+
+    pub fn remove_server(&mut self, server: ServerId, force: bool) -> Result<(), Error> {
+        let existed = (ServerId(1)..=self.servers.last).contains(&server);
+        match self.servers.post(server) {
+            Some((_, post)) if post.view.provider == EMBEDDED => {
+                return Err(Error::Conflict(
+                    "the embedded parameter server ends only with its run".to_owned(),
+                ));
+            }
+            Some((_, post)) if force || post.link.is_none() => self.end_server(server, End::Killed),
+            Some(_) => self.drain_server(server, "it was stopped on request"),
+            // Removing one that has ended is safe to repeat.
+            None if existed => {}
+            None => return Err(Error::not_found("parameter server", server)),
+        }
+        Ok(())
+    }
+
+    fn drain_server(&mut self, server: ServerId, reason: &str) {
+        if let Some((slot, post)) =
+            self.servers.post(server).filter(|(_, post)| post.view.state == WorkerState::Active)
+        {
+            (post.view.state, post.view.reason) = (WorkerState::Leaving, Some(reason.to_owned()));
+            post.leaves_after = Some(self.engine.server_leaves(slot, self.now));
+            self.recorder.event(Event::ParamServer(post.view.clone()));
+        }
+    }
+
+    pub fn check_servers(&mut self) {
+        let timers = self.blueprint.tuning.timers;
+        self.servers.next_check = self.now + timers.heartbeat;
+        let remote = self.servers.slots.iter_mut().flatten().filter(|post| post.view.provider != EMBEDDED);
+        let verdicts = remote.filter_map(|post| {
+            // Compared first, since the check before this one may have come just after the last sign of life.
+            let why = match post.link {
+                Some(_) => (post.silent_for >= timers.eviction).then_some(Eviction::Silent(timers.eviction)),
+                None => (post.silent_for >= timers.launch).then_some(Eviction::NeverConnected(timers.launch)),
+            };
+            post.silent_for += timers.heartbeat;
+            Some((post.view.id, why?))
+        });
+        for (server, why) in verdicts.collect::<Vec<_>>() {
+            self.end_server(server, End::Failed(format!("evicted: {why}")));
+        }
+    }
+
+    pub fn end_servers(&mut self, how: impl Fn() -> End) {
+        self.server_views().into_iter().for_each(|server| self.retire(server.id, how()).map_or((), drop));
+    }
+
+    /// The run goes back to its latest saved state.
+    pub fn end_server(&mut self, server: ServerId, how: End) {
+        let Some(slot) = self.retire(server, how) else { return };
+        self.engine.reproducible = self.recorder.run.reproducible;
+        self.engine.server_lost(slot, self.now);
+        self.recorder.record(Record::Incarnation(self.engine.incarnation()));
+        self.replay_from = self.engine.position().step;
+        self.adviser.forget();
+    }
+
+    /// Gives the slot that it leaves empty.
+    fn retire(&mut self, server: ServerId, how: End) -> Option<usize> {
+        let slot = self.servers.slot_of(server)?;
+        let Post { mut view, link, stop, started: (since, step, generation), .. } =
+            self.servers.slots[slot].take()?;
+        let (state, reason, next) = match &how {
+            End::Released => (WorkerState::Removed, view.reason.take().unwrap_or_default(), Stop::Expect),
+            End::Killed => (WorkerState::Removed, "it was killed on request".to_owned(), Stop::Kill),
+            End::RunEnded(reason) => (WorkerState::Removed, reason.clone(), Stop::Expect),
+            End::ServerClosing => (WorkerState::Removed, "the server shut down".to_owned(), Stop::Expect),
+            End::Disconnected => (WorkerState::Failed, "its connection closed".to_owned(), Stop::Expect),
+            End::Failed(reason) => (WorkerState::Failed, reason.clone(), Stop::Kill),
+        };
+        // One that is started by hand and told nothing tries to join again.
+        let rejoins = state == WorkerState::Failed || matches!((&how, &stop), (End::ServerClosing, None));
+        if let Some((outlet, _)) = link.as_ref().filter(|_| !rejoins) {
+            outlet.send(ToServer::Goodbye { reason: reason.clone() }.into());
+        }
+        let launched = stop.map(|stop| stop.send(if link.is_some() { next } else { Stop::Kill })).is_some();
+
+        let Servers { key, pools, exiting, .. } = &mut self.servers;
+        if self.engine.frontier() > step || self.now - since >= PROBATION {
+            pools.proved(key);
+        } else if state == WorkerState::Failed && launched {
+            pools.explain_failure(key, &reason);
+            if pools.failed(key, generation, self.now) {
+                pools.given_up("parameter servers").into_iter().for_each(|why| self.recorder.warn(why));
+            }
+        }
+        (view.state, view.reason, view.ended_at) = (state, Some(reason), Some(Time::now()));
+        view.stats = self.engine.server_stats(slot);
+        self.recorder.event(Event::ParamServer(view.clone()));
+        if launched && matches!(how, End::Disconnected) {
+            exiting.insert(server, view);
+        }
+        Some(slot)
+    }
+
+    /// The provider knows more than the link did: an exit status, or a signal.
+    pub fn server_exited(&mut self, server: ServerId, how: String) {
+        self.end_server(server, End::Failed(how.clone()));
+        if let Some(view) = self.servers.exiting.remove(&server) {
+            self.servers.pools.explain_failure(&self.servers.key, &how);
+            self.recorder.event(Event::ParamServer(ParamServer { reason: Some(how), ..view }));
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What a server keeps of each of its blocks: the weights, their forecast, and the optimizer's state.
+
+use std::sync::Arc;
+
+use shoal_kernels::{Update, extrapolate};
+use shoal_model::Optimizer;
+use shoal_protocol::{Step, UpdateRule};
+use shoal_wire::{Buffer, Pool};
+
+pub struct Kept {
+    /// Never changed, only replaced, so that a straggler cannot read a half-made update.
+    pub weights: Arc<Buffer>,
+    /// Where the weights will be when a batch that is handed out now comes back, if others land first.
+    pub forecast: Arc<Buffer>,
+    optimizer: Optimizer,
+}
+
+impl Kept {
+    /// From the tensors that `state` gave.
+    pub fn new(rule: UpdateRule, mut tensors: Vec<Buffer>) -> Self {
+        let weights = Arc::new(tensors.remove(0));
+        let optimizer = Optimizer::restore(rule, tensors.iter().map(|vector| vector.to_vec()).collect());
+        Self { forecast: weights.clone(), weights, optimizer }
+    }
+
+    pub fn state(&self, pool: &Pool) -> Vec<Buffer> {
+        let vectors = [&self.weights[..]].into_iter().chain(self.optimizer.state().iter().map(Vec::as_slice));
+        vectors.map(|vector| pool.copy(vector)).collect()
+    }
+
+    /// The weights of `step`, to `adopt`. None if they are not finite, and the optimizer's state is then spoilt.
+    pub fn update(
+        &mut self,
+        step: Step,
+        lr: f64,
+        gradient: &[f32],
+        scale: f32,
+        pool: &Pool,
+    ) -> Option<Buffer> {
+        let mut new = pool.take(self.weights.len());
+        self.optimizer
+            .apply(step, lr, Update { gradient, scale, old: &self.weights, new: &mut new })
+            .then_some(new)
+    }
+
+    /// The forecast repeats this update `ahead` times, as far as momentum makes it.
+    pub fn adopt(&mut self, new: Buffer, ahead: u64, pool: &Pool) {
+        let before = std::mem::replace(&mut self.weights, Arc::new(new));
+        self.forecast = self.weights.clone();
+        if ahead > 0 {
+            let (momentum, mut forecast) = (self.optimizer.momentum(), pool.take(before.len()));
+            let reach: f64 = (1..=ahead as i32).map(|step| momentum.powi(step)).sum();
+            extrapolate(&before, &self.weights, reach as f32, &mut forecast);
+            self.forecast = Arc::new(forecast);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! One server's slice, as a state machine: orders and pushes go in, and weights and reports come out.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
+
+use shoal_kernels::squared_norm;
+use shoal_protocol::{
+    Block, Codec, FromServer, FromWorker, Layout, OptimizerSpec, Pass, Plan, ServerStats, Stamp, Step, Task,
+    ToServer, ToWorker, WorkerId,
+};
+use shoal_wire::{Down, Frame, Order, Pool, Report, Up, expand};
+
+use crate::{
+    block::Kept,
+    round::{Refusal, Round},
+};
+
+#[derive(Clone)]
+pub struct Setup {
+    pub layout: Layout,
+    pub optimizer: OptimizerSpec,
+    pub codec: Codec,
+    pub pool: Pool,
+}
+
+pub enum Output {
+    Send(WorkerId, Down),
+    Report(Report),
+}
+
+/// The update of this step is not finite. The old weights are kept, but the optimizer's state is spoilt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Diverged(pub Step);
+
+pub struct Slice {
+    setup: Setup,
+    blocks: Range<usize>,
+    kept: Vec<Kept>,
+    step: Step,
+    rounds: BTreeMap<Stamp, Round>,
+    /// The latest round to be opened. Frames for a later one have overtaken its plan, and wait in `early`.
+    latest: Stamp,
+    early: Vec<(WorkerId, Up)>,
+    stats: ServerStats,
+    outputs: VecDeque<Output>,
+}
+
+impl Slice {
+    /// It holds nothing until it is told to load.
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            blocks: 0..0,
+            kept: Vec::new(),
+            step: Step(0),
+            rounds: BTreeMap::new(),
+            latest: Stamp::default(),
+            early: Vec::new(),
+            stats: ServerStats::default(),
+            outputs: VecDeque::new(),
+        }
+    }
+
+    pub fn poll(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    fn report(&mut self, report: impl Into<Report>) {
+        self.outputs.push_back(Output::Report(report.into()));
+    }
+
+    pub fn obey(&mut self, Frame { message, tensors }: Order) -> Result<(), Diverged> {
+        match message {
+            ToServer::Load { incarnation, blocks, step } => {
+                (self.blocks, self.step, self.latest) = (blocks, step, Stamp { incarnation, round: 0 });
+                self.kept.clear();
+                self.rounds.clear();
+            }
+            ToServer::State => self.kept.push(Kept::new(self.setup.optimizer.rule, tensors)),
+            ToServer::Open(plan) => self.open(plan),
+            ToServer::Close(stamp) => drop(self.rounds.remove(&stamp)),
+            ToServer::Commit { stamp, step, lr, clip, ahead } => {
+                return self.commit(stamp, step, lr, clip, ahead);
+            }
+            ToServer::Send { worker, stamp, forecast } => {
+                for (block, kept) in self.blocks.clone().zip(&self.kept) {
+                    let weights = if forecast { &kept.forecast } else { &kept.weights };
+                    self.stats.bytes_sent += weights.bytes();
+                    let frame =
+                        Frame { message: ToWorker::Weights { stamp, block }, tensors: vec![weights.clone()] };
+                    self.outputs.push_back(Output::Send(worker, frame));
+                }
+            }
+            ToServer::Forget(worker) => self.early.retain(|(sender, _)| *sender != worker),
+            ToServer::Save(ticket) => {
+                for (place, block) in self.blocks.clone().enumerate() {
+                    let tensors = self.kept[place].state(&self.setup.pool);
+                    self.report(Frame { message: FromServer::State { ticket, block }, tensors });
+                }
+            }
+            ToServer::Describe(ticket) => self.report(FromServer::Blocks { ticket, blocks: self.describe() }),
+            ToServer::Goodbye { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, plan: Plan) {
+        self.latest = plan.stamp;
+        self.rounds.insert(plan.stamp, Round::new(plan, self.blocks.len()));
+        std::mem::take(&mut self.early).into_iter().for_each(|(worker, frame)| self.hear(worker, frame));
+    }
+
+    /// Takes a `Push` or an `Answer`.
+    pub fn hear(&mut self, worker: WorkerId, frame: Up) {
+        let (stamp, shards) = match &frame.message {
+            FromWorker::Push { stamp, shards, .. } => (*stamp, *shards),
+            FromWorker::Answer(answer) => (answer.task.plan.stamp, answer.task.shards),
+            _ => return self.report(FromServer::Malformed(worker)),
+        };
+        if stamp > self.latest {
+            return self.early.push((worker, frame));
+        }
+        self.stats.bytes_received += frame.tensors.iter().map(|tensor| tensor.bytes()).sum::<u64>();
+        let Setup { layout, codec, pool, .. } = &self.setup;
+        // A round that was reported ready may be committed already, so nothing that comes later may touch it.
+        let outcome =
+            self.rounds.get_mut(&stamp).filter(|round| !round.reported).map(|round| match &frame.message {
+                FromWorker::Answer(answer) => round.answer(shards, &answer.scores),
+                FromWorker::Push { block, .. } if self.blocks.contains(block) => {
+                    let values = layout.values(*block).len();
+                    let gradients =
+                        frame.tensors.into_iter().map(|tensor| expand(*codec, tensor, values, pool));
+                    let gradients = gradients.collect::<Option<_>>().ok_or(Refusal::Malformed)?;
+                    round.push(shards, block - self.blocks.start, gradients)
+                }
+                _ => Err(Refusal::Malformed),
+            });
+        match outcome {
+            Some(Err(Refusal::Malformed)) => return self.report(FromServer::Malformed(worker)),
+            Some(Err(Refusal::NonFinite)) => {
+                let plan = self.rounds.remove(&stamp).expect("it refused").plan;
+                self.report(FromServer::NonFinite { worker, task: Task { plan, shards } });
+            }
+            Some(Ok(())) | None => {}
+        }
+        if let FromWorker::Answer(answer) = frame.message {
+            self.report(FromServer::Received { worker, answer, counted: outcome == Some(Ok(())) });
+        }
+        self.report_if_ready(stamp);
+    }
+
+    fn report_if_ready(&mut self, stamp: Stamp) {
+        let Some(round) = self.rounds.get_mut(&stamp).filter(|round| !round.reported) else { return };
+        let Some((score, gradients)) = round.total() else { return };
+        let clips = self.setup.optimizer.clip_norm.is_some();
+        let squared_norms = gradients.filter(|_| clips).map(|gradient| squared_norm(gradient)).collect();
+        round.reported = true;
+        let stats = ServerStats { pool_bytes: self.setup.pool.idle_bytes(), ..self.stats };
+        self.report(FromServer::Ready { stamp, score, squared_norms, stats });
+    }
+
+    /// A round that is not ready, or was committed already, changes nothing.
+    fn commit(&mut self, stamp: Stamp, step: Step, lr: f64, clip: f64, ahead: u64) -> Result<(), Diverged> {
+        let Some(round) = self.rounds.remove(&stamp).filter(|round| round.plan.pass != Pass::Validate) else {
+            return Ok(());
+        };
+        let Some((_, gradients)) = round.total() else { return Ok(()) };
+        let (scale, pool) = (clip as f32 / round.plan.rows as f32, &self.setup.pool);
+        let updates = self
+            .kept
+            .iter_mut()
+            .zip(gradients)
+            .map(|(kept, gradient)| kept.update(step, lr, gradient, scale, pool));
+        let updates: Vec<_> = updates.collect::<Option<_>>().ok_or(Diverged(step))?;
+        self.kept.iter_mut().zip(updates).for_each(|(kept, new)| kept.adopt(new, ahead, pool));
+        self.step = step;
+        Ok(())
+    }
+
+    fn describe(&self) -> Vec<Block> {
+        let oldest = self.rounds.values().find(|round| round.plan.pass != Pass::Validate);
+        let describe = |(place, block): (usize, usize)| Block {
+            expected: oldest.map_or(0, |round| round.plan.summation.shards),
+            received: oldest.map_or(0, |round| round.blocks[place].received()),
+            ..self.setup.layout.describe(block, self.step)
+        };
+        self.blocks.clone().enumerate().map(describe).collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! Requests to `shoal serve` or to a parameter server.
+
+use std::{io, path::PathBuf, time::Duration};
+
+use reqwest::{Client, RequestBuilder, Response, header};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use shoal_protocol::{DatasetId, RunId};
+use tokio::time::timeout;
+use url::{Host, Url};
+
+use super::Error;
+use crate::{Buffer, Frame, Pool, UPGRADE, tls};
+
+/// For a connection, for an answer's head, and for each part of a download.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub type Socket = reqwest::Upgraded;
+
+#[derive(Clone)]
+pub struct Endpoint {
+    url: Url,
+    token: String,
+    ca: Option<PathBuf>,
+    client: Client,
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    detail: String,
+}
+
+impl Endpoint {
+    /// Over HTTPS, trusts the certificates in the file `ca`, or else the system's.
+    pub fn new(url: Url, token: String, ca: Option<PathBuf>) -> Result<Self, tls::Error> {
+        let tls = if url.scheme() == "https" { tls::client(ca.as_deref())? } else { tls::trusting_nobody() };
+        let client = Client::builder().no_proxy().pool_max_idle_per_host(0).read_timeout(PATIENCE);
+        let client = client
+            .tls_backend_preconfigured(tls)
+            .build()
+            .expect("these settings need nothing from the system");
+        Ok(Self { url, token, ca, client })
+    }
+
+    /// A parameter server, with the same token and trust. The host 0.0.0.0 stands for this endpoint's.
+    pub fn neighbour(&self, address: &str) -> Result<Self, Error> {
+        let fault = |cause: String| Error::Unreachable { address: address.to_owned(), cause };
+        let mut url = Url::parse(address).map_err(|error| fault(error.to_string()))?;
+        if matches!(url.host(), Some(Host::Ipv4(host)) if host.is_unspecified()) {
+            url.set_host(self.url.host_str()).map_err(|error| fault(error.to_string()))?;
+        }
+        Self::new(url, self.token.clone(), self.ca.clone()).map_err(|error| fault(error.to_string()))
+    }
+
+    pub fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Error::Unreachable { address: self.base(), cause: root.to_string() }
+    }
+
+    /// Without the fragment, since the dashboard's link holds the token there.
+    fn base(&self) -> String {
+        self.url[..url::Position::AfterPath].trim_end_matches('/').to_owned()
+    }
+
+    fn get(&self, path: &str) -> RequestBuilder {
+        self.client.get(format!("{}/api/v1/{path}", self.base())).bearer_auth(&self.token)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
+        if status.is_success() || status.is_informational() {
+            return Ok(response);
+        }
+        let detail = response.json().await.map(|problem: Problem| problem.detail);
+        let detail = detail.unwrap_or_else(|_| format!("{} does not answer as a Shoal server", self.base()));
+        Err(Error::Refused { status: status.as_u16(), detail })
+    }
+
+    /// Opens one of a run's routes as a raw socket.
+    pub async fn upgrade(&self, run: &RunId, route: &str, query: &impl Serialize) -> Result<Socket, Error> {
+        let request = self.get(&format!("runs/{run}/{route}")).query(query);
+        let request = request.header(header::CONNECTION, "upgrade").header(header::UPGRADE, UPGRADE);
+        self.send(request).await?.upgrade().await.map_err(|error| self.unreachable(&error))
+    }
+
+    /// Opens a link, and reads the welcome that comes first on it.
+    pub async fn join<Welcome: DeserializeOwned>(
+        &self,
+        run: &RunId,
+        route: &str,
+        hello: &impl Serialize,
+    ) -> Result<(Welcome, Socket), Error> {
+        let (mut socket, no_tensors) = (self.upgrade(run, route, hello).await?, Pool::with_capacity(0, 0));
+        let first = timeout(PATIENCE, Frame::<Welcome, Buffer>::read(&mut socket, &no_tensors)).await;
+        let first = first.map_err(io::Error::from).flatten().map_err(|error| self.unreachable(&error))?;
+        Ok((first.message, socket))
+    }
+
+    pub async fn download(&self, dataset: &DatasetId) -> Result<Response, Error> {
+        self.send(self.get(&format!("datasets/{dataset}/file"))).await
+    }
+}

@@ -1,0 +1,210 @@
+"""Parameter servers in processes of their own: their slices, their loss, and their ports."""
+
+import os
+import signal
+import socket
+
+import httpx
+import numpy as np
+import pytest
+from safetensors.numpy import load
+
+from conftest import PARAMETERS, QUICK_EVICTION, ROWS, outcome
+from harness.forwarder import Forwarder
+from harness.server import is_alive
+from harness.waiting import until
+
+MANUAL = {"count": 1, "provider": "manual"}
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_the_model_is_the_same_on_0_1_and_3_servers_with_clipping_and_a_split_layer(lab):
+    spec = {"model": {"hidden": [300, 200]}, "optimizer": {"type": "adam", "clip_norm": 0.05}, "epochs": 3}
+    runs = [lab.train(3, param_servers={"count": count}, **spec) for count in (0, 1, 3)]
+    embedded, one, three = map(outcome, runs)
+    assert embedded == one == three != outcome(lab.train(3, **spec | {"optimizer": {"type": "adam"}}))
+
+    total = 13 * 300 + 301 * 200 + 201 * 3
+    assert [(each["id"], each["pid"], each["slices"]) for each in runs[0].servers()] == [
+        (0, lab.process.pid, [{"start": 0, "end": total}])
+    ]
+    slices = [server["slices"][0] for server in runs[2].servers("removed")]
+    assert [0, *(each["end"] for each in slices)] == [*(each["start"] for each in slices), total]
+    assert all(abs(each["end"] - each["start"] - total / 3) < 16_384 for each in slices)
+    assert all(server["stats"]["bytes_sent"] and server["stats"]["bytes_received"] for server in runs[2].servers())
+    until(lambda: not lab.children(), "the servers to exit")
+
+
+def test_more_servers_than_blocks_leaves_some_without_a_slice(lab, calm):
+    run = lab.train(param_servers={"count": 4})
+    assert outcome(run) == calm and [len(server["slices"]) for server in run.servers()] == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("provider", ["thread", "process"])
+def test_killing_each_server_and_worker_in_turn_changes_nothing_and_the_workers_stay(lab, calm, provider):
+    run = lab.train(2, provider, param_servers={"count": 3}, pause_at_step=10)
+    for newest in range(3, 7):
+        oldest = run.until_servers(3, newest)[0]
+        run.advance(60, lambda pid=oldest["pid"]: os.kill(pid, signal.SIGKILL))
+        until(lambda id=oldest["id"]: "SIGKILL" in (run.call("GET", f"param-servers/{id}")["reason"] or ""), "its end")
+    assert [worker["state"] for worker in run.workers()] == ["active"] * 2
+    run.advance(60, lambda: run.call("DELETE", "workers/1", force=True))
+    lab.stop(signal.SIGKILL)
+    lab.start()
+    assert outcome(run) == calm and run.items("events", types="rewound") == []
+    assert not run.servers("active")
+
+
+def test_a_server_killed_between_two_blocks_of_a_push_applies_nothing_twice_or_by_half(lab, calm):
+    run, address, pushes = lab.train(2, param_servers=MANUAL | {"count": 2}), free_address(), []
+
+    def kill_in_mid_push(message, _):
+        # Its slice is the last two layers, and their blocks come one after the other.
+        if "Push" in message and message["Push"]["stamp"]["round"] == 80:
+            pushes.append(message["Push"]["shards"])
+            if pushes.count(pushes[-1]) == 2:
+                victim.kill()
+                victim.wait()
+
+    lab.param_server(run)
+    run.until_servers(1)
+    with Forwarder(address, kill_in_mid_push) as forwarder:
+        victim = lab.param_server(run, "--listen", address, "--advertise", forwarder.url)
+        until(lambda: run.servers("failed"), "the kill")
+    view = run.until_state("waiting")
+    assert "1 of its 2 parameter servers" in view["reason"] and "shoal param-server --join" in view["reason"]
+    replacement = lab.param_server(run)
+    assert outcome(run) == calm and replacement.wait() == 0 and len(run.workers()) == 2
+
+
+def test_a_frozen_server_is_named_and_then_replaced(serve, calm):
+    run = serve(QUICK_EVICTION).train(param_servers={"count": 2}, pause_at_step=10)
+    run.until_state("paused")
+    os.kill(run.servers()[1]["pid"], signal.SIGSTOP)
+    assert outcome(run) == calm and len(run.workers()) == 2
+    assert "no heartbeat for 3s" in run.servers("failed")[0]["reason"]
+    assert any(
+        "parameter server 2 is silent" in (event["reason"] or "") for event in run.items("events", types="state")
+    )
+
+
+@pytest.mark.parametrize("sync", [{"type": "async"}, {"type": "local", "steps": 2}], ids=lambda sync: sync["type"])
+def test_in_a_relaxed_mode_a_stopped_server_costs_no_step_and_a_killed_one_a_rewind(serve, sync):
+    lab = serve('[checkpoints]\ninterval = "1h"')
+    run = lab.train(3, param_servers={"count": 2}, sync=sync, validation=None, max_steps_per_second=20)
+    run.until_step(5)
+    assert run.call("DELETE", "param-servers/1")["state"] in ("leaving", "removed")
+    os.kill(run.until_servers(2, 3)[0]["pid"], signal.SIGTERM)
+    run.until_servers(2, 4)
+    assert [server["reason"] for server in run.servers("removed")] == [
+        "it was stopped on request",
+        "it was told to stop by a signal",
+    ]
+    step = run.until_step(run.view()["step"] + 5)["step"]
+    assert run.items("events", types="rewound") == []
+    run.call("DELETE", "param-servers/3", force=True)
+    assert run.finish()["samples_seen"] == 80 * ROWS
+    (rewound,) = run.items("events", types="rewound")
+    assert 5 <= rewound["step"] < step
+
+
+def test_a_missing_server_is_waited_for_with_a_reason_and_a_timeout(serve):
+    run = serve('[timeouts]\nparam_server = "2s"').train(param_servers=MANUAL)
+    view = run.view(wait=60)
+    assert view["state"] == "failed" and "0 of its 1 parameter servers after waiting 2s" in view["reason"]
+    assert any("fails after 2s" in (event["reason"] or "") for event in run.items("events", types="state"))
+
+
+def test_a_server_started_by_hand_outlives_a_restart_and_one_too_many_is_refused(lab, calm):
+    run = lab.train(param_servers=MANUAL, pause_at_step=30)
+    server = lab.param_server(run)
+    run.until_state("paused")
+    for other, count in ((run, 1), (lab.train(pause_at_step=0), 0)):
+        other.until_state("paused")
+        other.until_servers(1)
+        surplus = lab.param_server(other)
+        assert f"param_servers.count is {count}" in surplus.communicate()[0] and surplus.returncode == 1
+    assert lab.http.delete(f"{other.path}/param-servers/0").status_code == 409
+    assert lab.http.delete(f"{run.path}/param-servers/9").status_code == 404
+    assert lab.stop() == 0
+    lab.start()
+    assert outcome(run) == calm and server.wait() == 0
+    assert [each["pid"] for each in run.servers()] == [server.pid] * 2
+
+
+def test_sigterm_to_every_process_at_once_loses_no_step(serve):
+    lab = serve('[checkpoints]\ninterval = "1h"')
+    run = lab.train(2, "process", param_servers={"count": 2}, reproducible=False, max_steps_per_second=20)
+    run.until_step(5)
+    children = lab.children()
+    for child in children:
+        child.terminate()
+    assert lab.stop() == 0 and not any(map(is_alive, children))
+    lab.start()
+    run.finish()
+    assert run.items("events", types="rewound") == []
+
+
+def test_a_worker_that_cannot_reach_a_server_names_its_address(serve):
+    lab, nowhere = serve(QUICK_EVICTION), f"http://{free_address()}"
+    run = lab.train(1, param_servers=MANUAL)
+    lab.param_server(run, "--advertise", nowhere)
+    reason = run.until_worker(1, "failed")["reason"]
+    assert nowhere in reason and "--advertise" in reason
+
+
+def test_a_servers_port_needs_the_token_and_its_own_origin(lab):
+    run = lab.train(param_servers={"count": 1}, pause_at_step=1)
+    port = httpx.URL(run.until_servers(1)[0]["url"]).port
+    url = f"http://127.0.0.1:{port}/api/v1{run.path}/slice?server=1&worker=9"
+    attempts = [{}, {"Authorization": "Bearer wrong"}, lab.headers | {"Origin": "http://evil.test"}, lab.headers]
+    assert [httpx.get(url, headers=headers, trust_env=False).status_code for headers in attempts] == [
+        401,
+        401,
+        403,
+        426,
+    ]
+
+
+@pytest.mark.parametrize("servers", [0, 2])
+def test_each_block_shows_its_step_its_priority_and_what_it_awaits(serve, servers):
+    lab = serve('[timeouts]\nsteal = "1m"')
+    run = lab.train(1, param_servers={"count": servers}, pause_at_step=10)
+    run.until_state("paused")
+    idle = run.items("blocks")
+    assert [(block["name"], block["priority"], block["step"], block["expected"]) for block in idle] == [
+        (f"{2 * layer}/0", layer, 10, 0) for layer in range(3)
+    ]
+    assert sum(block["size"] for block in idle) == PARAMETERS
+    assert run.call("GET", "blocks", after=2, limit=1, order="newest") == {"items": [idle[1]], "next": 1}
+
+    sleeper = lab.worker(run)
+    run.until_size(2)
+    sleeper.send_signal(signal.SIGSTOP)
+    run.call("POST", "resume")
+    until(
+        lambda: all((block["expected"], block["received"]) == (8, 4) for block in run.items("blocks")), "half of each"
+    )
+    sleeper.send_signal(signal.SIGCONT)
+    last = run.finish()["step"]
+    assert run.items("blocks") == [block | {"step": last} for block in idle]
+
+
+@pytest.mark.parametrize("optimizer", [{"type": "sgd", "lr": 1e12}, {"type": "sgd", "lr": 1e38, "weight_decay": 100}])
+def test_a_rate_far_too_high_fails_the_run_on_servers_and_keeps_finite_weights(lab, optimizer):
+    run = lab.train(3, optimizer=optimizer, param_servers={"count": 2})
+    view = run.view(wait=60)
+    assert view["state"] == "failed" and "diverged" in view["reason"]
+    assert all(np.isfinite(tensor).all() for tensor in load(run.model()).values())
+
+
+def test_a_live_run_on_servers_gives_its_model_and_a_checkpoint(lab):
+    runs = [lab.train(param_servers={"count": count}, pause_at_step=30) for count in (0, 2)]
+    for run in runs:
+        assert run.until_step(30) and run.call("POST", "checkpoints")["step"] == 30
+    assert runs[0].model() == runs[1].model() and runs[0].model(at="best") == runs[1].model(at="best")
+    assert len({run.call("POST", "stop")["weights_sha256"] for run in runs}) == 1
