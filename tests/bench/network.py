@@ -16,10 +16,12 @@ SECONDS = 3
 # A change to the spec, the rows of a step, and a gradient's size against the weights'.
 SETTINGS: dict[str, tuple[Json, int, float]] = {
     "`sync`": ({}, 128, 1),
+    "`load_balancing`": ({"parallel": {"optimization": {"load_balancing": True}}}, 128, 1),
     "`bf16`": ({"compression": {"type": "bf16"}}, 128, 1 / 2),
     "`two_bit`": ({"compression": {"type": "two_bit"}}, 128, 17 / 256),
     "`sync`, batch 6,000": ({"batch_size": 6000}, 6000, 1),
     "`local`, 50 steps": ({"sync": {"type": "local", "steps": 50}}, 6000, 1),
+    "`local`, 118 steps": ({"sync": {"type": "local", "steps": 118}}, 15_000, 1),
     "`local`, 235 steps": ({"sync": {"type": "local", "steps": 235}}, 30_000, 1),
     "`async`": ({"sync": {"type": "async"}}, 128, 1),
 }
@@ -35,7 +37,7 @@ def speed(run: Run) -> float:
 
 
 def alone_and_joined(server: Server, spec: Json, link: Forwarder) -> tuple[float, float]:
-    run = server.create(spec | {"epochs": 10_000, "workers": {"count": 1}})
+    run = server.create(spec | {"epochs": 10_000, "workers": {"count": 1, "threads": 1}})
     alone = speed(run)
     server.worker(run, url=link.url)
     run.until_size(2)
@@ -48,7 +50,9 @@ def predicted(name: str, alone: float, bytes_a_second: float) -> float:
     """The ratio of two workers' speed to one's."""
     _, rows, gradient = SETTINGS[name]
     compute, transfer = rows / alone, WEIGHT_BYTES * (1 + gradient) / bytes_a_second
-    return 1 + compute / (compute + transfer) if name == "`async`" else compute / (compute / 2 + transfer)
+    if name == "`async`":
+        return 1 + compute / (compute + transfer)
+    return max(compute / (compute / 2 + transfer), 1 if name == "`load_balancing`" else 0)
 
 
 def main() -> None:

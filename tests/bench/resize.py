@@ -5,6 +5,7 @@ Both train the `mlp` workload on one worker process, which a second joins and th
 
 import argparse
 import json
+import os
 import signal
 import statistics
 import subprocess
@@ -25,6 +26,7 @@ from harness.waiting import until
 SETTLED_STEPS = 100
 # Shoal's event, and the one of torchft's that it is held against.
 AGAINST = {"nothing": None, "join": "join", "drain": "join", "SIGKILL": "SIGKILL", "SIGSTOP": "SIGKILL"}
+SERVER = "SIGKILL of a parameter server"
 
 
 def stall(run: Run, event: Callable[[], object], size: int) -> float:
@@ -61,6 +63,22 @@ def shoal(server: Server, spec: Json) -> dict[str, float]:
     return stalls
 
 
+def lose_a_server(server: Server, spec: Json) -> float:
+    """One of two. A checkpoint comes just before, so that there are few steps to repeat."""
+    run = server.create(spec | {"epochs": 1000, "workers": {"count": 1}, "param_servers": {"count": 2}})
+    run.until_step(SETTLED_STEPS)
+    victim = run.servers()[0]["pid"]
+
+    def kill() -> None:
+        run.call("POST", "checkpoints")
+        os.kill(victim, signal.SIGKILL)
+
+    gap = stall(run, kill, 1)
+    assert len(run.servers("failed")) == 1
+    run.call("POST", "stop")
+    return gap
+
+
 def torchft() -> dict[str, float]:
     script = 'ip link set lo up && hostname localhost && exec "$0" -m bench.torchft_peer'
     private = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c", script, sys.executable]
@@ -73,9 +91,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), program=binary("release")) as server:
         spec = fashion_spec(server)
-        rounds = [(shoal(server, spec), torchft()) for _ in range(parser.parse_args().rounds)]
+        rounds = [
+            (shoal(server, spec) | {SERVER: lose_a_server(server, spec)}, torchft())
+            for _ in range(parser.parse_args().rounds)
+        ]
     print("| event | Shoal, median | range | torchft, median | ratio |\n|---|---|---|---|---|")
-    for event, other in AGAINST.items():
+    for event, other in (AGAINST | {SERVER: None}).items():
         ours = [1000 * stalls[event] for stalls, _ in rounds]
         row = f"| {event} | {statistics.median(ours):.1f} ms | {min(ours):.1f} to {max(ours):.1f} ms |"
         if other:
