@@ -1,6 +1,6 @@
 // One function for each route that the dashboard uses.
 import { json, openSocket, request } from "./transport";
-import type { Bucket, LogEntry, Page, Run, Snapshot, Validation, Worker } from "./types";
+import type { Block, Bucket, LogEntry, Page, ParamServer, Run, Snapshot, Validation, Worker } from "./types";
 
 const LARGEST_PAGE = 10_000;
 const DOWNLOAD_DEADLINE_MS = 30 * 60_000;
@@ -41,6 +41,14 @@ export const addWorker = (id: string, provider: string) =>
 
 export const removeWorker = (id: string, worker: number, { force }: { force: boolean }) =>
   request("DELETE", `${runPath(id)}/workers/${worker}`, { query: force ? { force: "true" } : {} });
+
+export const listParamServers = (id: string) => everyItem<ParamServer>(`${runPath(id)}/param-servers`);
+
+export const removeParamServer = (id: string, server: number, { force }: { force: boolean }) =>
+  request("DELETE", `${runPath(id)}/param-servers/${server}`, { query: force ? { force: "true" } : {} });
+
+export const countParameters = async (id: string) =>
+  (await everyItem<Block>(`${runPath(id)}/blocks`)).reduce((sum, { size }) => sum + size, 0);
 
 export const listSnapshots = (id: string) => everyItem<Snapshot & { time: string }>(`${runPath(id)}/snapshots`);
 

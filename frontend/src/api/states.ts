@@ -1,4 +1,4 @@
-// Which states of runs and workers are final.
+// Which states of runs, workers and parameter servers are final.
 import type { RunState, WorkerState } from "./types";
 
 export function hasEnded({ state }: { state: RunState | WorkerState }): boolean {

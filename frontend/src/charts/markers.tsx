@@ -12,6 +12,7 @@ const SHAPES: Record<Cause, string> = {
   leave: "M6 10.5l5-9H1z",
   failure: "M2.5.9L6 4.4 9.5.9l1.6 1.6L7.6 6l3.5 3.5-1.6 1.6L6 7.6l-3.5 3.5L.9 9.5 4.4 6 .9 2.5z",
   restart: "M6 .5L11.5 6 6 11.5.5 6z",
+  rebalance: "M1 2h10v3H1zM1 7h6v3H1z",
 };
 
 export function CauseMark({ cause }: { cause: Cause }) {

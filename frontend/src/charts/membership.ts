@@ -1,12 +1,16 @@
 // Membership changes, put into words and grouped for a chart.
 import type { Cause, Snapshot } from "../api/types";
 
-const VERBS: Record<Exclude<Cause, "restart">, string> = { join: "joined", leave: "left", failure: "failed" };
-
 export function describeChange({ cause, worker_id, killed }: Snapshot & { killed?: boolean }): string {
-  return cause === "restart"
-    ? "Server restarted"
-    : `Worker ${worker_id ?? "?"} ${killed ? "was killed" : VERBS[cause]}`;
+  const worker = `Worker ${worker_id ?? "?"}`;
+  const words: Record<Cause, string> = {
+    join: `${worker} joined`,
+    leave: `${worker} ${killed ? "was killed" : "left"}`,
+    failure: `${worker} failed`,
+    restart: "Server restarted",
+    rebalance: "Shards rebalanced",
+  };
+  return words[cause];
 }
 
 export interface Marker {

@@ -71,6 +71,7 @@ export function applyEntry(history: History, entry: LogEntry): History {
       };
     }
     case "checkpoint":
+    case "param_server":
     case "state":
     case "warning":
       return history;

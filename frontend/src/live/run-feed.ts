@@ -1,7 +1,7 @@
 // One run, kept up to date: its stored history first, then its stream.
 import * as api from "../api/routes";
 import { hasEnded } from "../api/states";
-import type { LogEntry, Run } from "../api/types";
+import type { LogEntry, ParamServer, Run } from "../api/types";
 import { Observable } from "../observable";
 import { type Connection, follow, poll, stayConnected } from "./connection";
 import { Curve, MOST_POINTS } from "./curve";
@@ -14,6 +14,7 @@ const POLL_MS = 1_000;
 export interface RunView {
   connection: Connection;
   run?: Run;
+  servers?: readonly ParamServer[];
   history?: History;
 }
 
@@ -33,13 +34,13 @@ export class RunFeed extends Observable<RunView> {
     );
   }
 
-  /** Fetches the run's own fields, most of which no event carries. */
+  /** Fetches the run and its parameter servers. No event carries most of its fields, or their traffic as it grows. */
   async refresh(): Promise<void> {
     const turn = ++this.#asked;
-    const run = await api.getRun(this.id);
+    const [run, servers] = await Promise.all([api.getRun(this.id), api.listParamServers(this.id)]);
     if (turn < this.#answered) return;
     this.#answered = turn;
-    this.set({ ...this.value, run });
+    this.set({ ...this.value, run, servers });
   }
 
   /** A reconnection loads afresh too: that costs the same after a second and after a night, and a replay does not. */
@@ -64,8 +65,10 @@ export class RunFeed extends Observable<RunView> {
     // A type that this build does not know falls through `applyEntry`.
     const changed = history && (applyEntry(history, entry) as History | undefined);
     if (changed) this.set({ ...this.value, history: changed });
+    // Hundreds of servers may start at once, so their events add no request to one under way. The poll brings the rest.
+    const serverChanged = entry.type === "param_server" && this.#asked === this.#answered;
     // If this fails, so will the poll, which reconnects.
-    if (entry.type === "state" || entry.type === "rewound") this.refresh().catch(() => undefined);
+    if (entry.type === "state" || entry.type === "rewound" || serverChanged) this.refresh().catch(() => undefined);
   }
 }
 

@@ -1,4 +1,4 @@
-// The state of a run or a worker, in its colour.
+// The state of a run, a worker or a parameter server, in its colour.
 import type { RunState, WorkerState } from "../api/types";
 
 export const TONES: Record<RunState | WorkerState, "good" | "warn" | "bad" | "done" | "idle"> = {

@@ -7,13 +7,16 @@ export function runPage(page: Page) {
     const description = await chart(title).getByRole("img").getAttribute("aria-label");
     return Number(/step ([\d,]+)/.exec(description ?? "")?.[1]?.replaceAll(",", "") ?? 0);
   };
+  const row = (name: string) =>
+    page.getByRole("row").filter({ has: page.getByRole("rowheader", { name, exact: true }) });
   return {
     state: page.getByRole("status", { name: "State" }),
     connection: page.getByRole("status", { name: "Connection" }),
     snapshots: page.getByRole("group", { name: "Snapshot history" }).getByRole("listitem"),
     button: (name: string) => page.getByRole("button", { name, exact: true }),
-    worker: (id: number) =>
-      page.getByRole("row").filter({ has: page.getByRole("rowheader", { name: `Worker ${id}`, exact: true }) }),
+    worker: (id: number) => row(`Worker ${id}`),
+    paramServer: (id: number) => row(`Parameter server ${id}`),
+    paramServers: page.getByRole("region", { name: "Parameter servers" }),
     markers: (cause: string) => chart("Loss").locator(`.marker[data-cause=${cause}]`),
     chartedStep,
 

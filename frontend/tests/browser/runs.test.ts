@@ -52,7 +52,8 @@ test("both pages fit a phone, and ask nothing of another host", async ({ page, s
   page.on("request", (request) => origins.add(new URL(request.url()).origin));
   const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
   await page.setViewportSize({ width: 390, height: 800 });
-  await page.goto(server.linkTo(await server.createRun({ name: "long".repeat(50), tags: ["tag".repeat(60)] })));
+  const spec = { name: "long".repeat(50), tags: ["tag".repeat(60)], param_servers: { count: 1 } };
+  await page.goto(server.linkTo(await server.createRun(spec)));
   await runPage(page).expectGrowth();
   expect(await overflow()).toBeLessThanOrEqual(0);
   await page.getByRole("link", { name: "Runs" }).click();

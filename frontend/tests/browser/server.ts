@@ -20,6 +20,7 @@ export class Server {
   /** The address that it printed, which has no token when `SHOAL_TOKEN` is set. */
   #printed: URL | undefined;
   #process: ChildProcess | undefined;
+  readonly #joined: ChildProcess[] = [];
 
   constructor(private readonly stateDir: string) {}
 
@@ -54,9 +55,15 @@ export class Server {
     });
   }
 
+  /** Runs a `shoal` command as a person would, until `stop`. */
+  runByHand(command: string): void {
+    const env = { ...process.env, SHOAL_TOKEN: TOKEN };
+    this.#joined.push(spawn(BINARY, command.split(" ").slice(1), { env, stdio: "ignore" }));
+  }
+
   async stop(): Promise<void> {
-    const child = this.#process;
-    if (child?.exitCode === null && child.signalCode === null && child.kill("SIGTERM")) await once(child, "exit");
+    await end(this.#process, "SIGTERM");
+    await Promise.all(this.#joined.splice(0).map((child) => end(child, "SIGKILL")));
   }
 
   async call<Answer>(method: string, path: string, body?: FormData | object | string): Promise<Answer> {
@@ -78,7 +85,7 @@ export class Server {
     return (await this.call<{ id: string }>("POST", "/datasets", form)).id;
   }
 
-  /** By default the run is paced and far too long to end during a test. */
+  /** By default the run has two workers, is paced, and is far too long to end during a test. */
   async createRun(spec: Partial<Spec> = {}): Promise<Run> {
     const id = await this.uploadPoints();
     return this.call<Run>("POST", "/runs", {
@@ -86,6 +93,7 @@ export class Server {
       validation: { dataset: id },
       model: { type: "mlp", hidden: [8] },
       batch_size: 32,
+      workers: { count: 2 },
       epochs: 100_000,
       max_steps_per_second: 20,
       ...spec,
@@ -95,6 +103,10 @@ export class Server {
   linkTo({ id }: Pick<Run, "id">): string {
     return `${this.origin}/#/runs/${id}?token=${encodeURIComponent(TOKEN)}`;
   }
+}
+
+async function end(child: ChildProcess | undefined, signal: NodeJS.Signals): Promise<void> {
+  if (child?.exitCode === null && child.signalCode === null && child.kill(signal)) await once(child, "exit");
 }
 
 export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({

@@ -3,6 +3,7 @@ import { expect } from "@playwright/test";
 import type { Page as List, Worker } from "../../src/api/types";
 import { runPage } from "./run-page";
 import { test } from "./server";
+import { slowLink } from "./slow-link";
 
 test("the table, the shards and the chart follow a worker that is added and one that is removed", async ({
   page,
@@ -32,7 +33,7 @@ test("the table, the shards and the chart follow a worker that is added and one 
 
 test("a worker is killed from the page, and training goes on", async ({ page, server }) => {
   const view = runPage(page);
-  await page.goto(server.linkTo(await server.createRun({ workers: { provider: "process" } })));
+  await page.goto(server.linkTo(await server.createRun({ workers: { count: 2, provider: "process" } })));
   await view.expectGrowth();
   await view.button("Kill worker 2").click();
   await expect(page.getByRole("table", { name: "Workers" })).toContainText("killed");
@@ -45,7 +46,7 @@ test("a worker is killed from the page, and training goes on", async ({ page, se
 
 test("a worker that dies is marked as a failure, and its replacement takes over", async ({ page, server }) => {
   const view = runPage(page);
-  const run = await server.createRun({ workers: { provider: "process" } });
+  const run = await server.createRun({ workers: { count: 2, provider: "process" } });
   await page.goto(server.linkTo(run));
   await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
   await view.expectGrowth();
@@ -62,7 +63,29 @@ test("a worker beyond the number of shards is shown as a spare", async ({ page, 
   await page.goto(server.linkTo(await server.createRun({ shards: 2, workers: { count: 3 } })));
   await view.expectShards("Worker 1: shard 0", "Worker 2: shard 1");
   await expect(view.worker(3)).toContainText("spare");
-  await expect(page.getByText("1 spare")).toContainText("Worker 3");
+  await expect(page.getByText("1 spare, with no shard to own")).toContainText("Worker 3");
+});
+
+test("a slow worker loses its shards to a rebalance, which is marked and explained", async ({ page, server }) => {
+  const view = runPage(page);
+  const run = await server.createRun({
+    workers: { count: 2, provider: "manual" },
+    parallel: { optimization: { load_balancing: true, work_stealing: false } },
+    pause_at_step: 0,
+  });
+  await page.goto(server.linkTo(run));
+  server.runByHand(`shoal worker --join ${server.origin} --run ${run.id}`);
+  await view.expectShards("Worker 1: shards 0–7");
+  server.runByHand(`shoal worker --join ${await slowLink(server.origin)} --run ${run.id}`);
+  await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
+
+  await view.button("Resume").click();
+  await view.expectShards("Worker 1: shards 0–7");
+  await expect(view.snapshots.first()).toContainText(/Shards rebalanced.*2 workers/);
+  await expect(view.markers("rebalance")).not.toHaveCount(0);
+  await expect(view.worker(2)).toContainText(/active.*spare/);
+  await expect(page.getByText("1 spare, with no shard until that would shorten the step")).toContainText("Worker 2");
+  await expect(page.getByRole("region", { name: "Model" })).toContainText("Load balancingonWork stealingoff");
 });
 
 test("the server's refusal to go below the minimum is shown", async ({ page, server }) => {

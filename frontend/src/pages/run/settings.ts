@@ -2,7 +2,9 @@
 import type { Spec } from "../../api/types";
 import * as format from "../../format";
 
-export function unusualSettings({ optimizer, scaling, sync, compression }: Spec): { label: string; value: string }[] {
+export function unusualSettings(spec: Spec): { label: string; value: string }[] {
+  const { optimizer, scaling, sync, compression, parallel } = spec;
+  const { strategy, optimization, fault_tolerance, memory } = parallel ?? {};
   return Object.entries({
     Schedule: describeSchedule(optimizer?.schedule),
     Clipping: optimizer?.clip_norm != null && `to norm ${optimizer.clip_norm}`,
@@ -11,6 +13,13 @@ export function unusualSettings({ optimizer, scaling, sync, compression }: Spec)
       `linear from ${format.plural(scaling.reference_workers ?? 1, "worker")}${warmup(scaling.warmup_steps)}`,
     Mode: describeMode(sync),
     Compression: compression?.type !== "none" && compression?.type,
+    Strategy: strategy !== "adaptive" && strategy,
+    "Load balancing": optimization?.load_balancing && "on",
+    "Work stealing": optimization?.work_stealing === false && "off",
+    Pinning: optimization?.pinning !== "none" && optimization?.pinning,
+    "On a worker’s loss": fault_tolerance?.on_worker_loss === "wait" && "wait",
+    Data: memory?.data === "resident" && "resident in memory",
+    "Memory limit": memory?.limit_bytes != null && format.bytes(memory.limit_bytes),
   }).flatMap(([label, value]) => (value ? [{ label, value }] : []));
 }
 

@@ -12,6 +12,8 @@ export function ShardMap({ snapshot }: { snapshot: Snapshot | undefined }) {
   const spares = assignments.filter(({ start, end }) => end <= start);
   const shards = owners.at(-1)?.end;
   if (shards === undefined) return <p class="shard-map vacant">No worker holds any shards</p>;
+  // Only load balancing keeps a member idle while another holds several shards.
+  const why = owners.length < shards ? "with no shard until that would shorten the step" : "with no shard to own";
   return (
     <div class="shard-map">
       <ol aria-label="Shards by worker">
@@ -42,7 +44,7 @@ export function ShardMap({ snapshot }: { snapshot: Snapshot | undefined }) {
       </ol>
       {spares.length > 0 && (
         <p class="spares">
-          {format.plural(spares.length, "spare")}, with no shard to own:
+          {format.plural(spares.length, "spare")}, {why}:
           {spares.map(({ worker_id }) => (
             <WorkerMark key={worker_id} id={worker_id} />
           ))}

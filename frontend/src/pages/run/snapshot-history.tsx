@@ -23,7 +23,7 @@ export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapsh
   return (
     <Card title="Snapshots" class="snapshots" aside={<MarkerKey />}>
       <div class="scroller" tabIndex={0} role="group" aria-label="Snapshot history">
-        {rows.length === 0 ? <p class="soft">Each join, leave or failure will add one.</p> : <ol>{rows}</ol>}
+        {rows.length === 0 ? <p class="soft">Each join, leave, failure or rebalance will add one.</p> : <ol>{rows}</ol>}
         {snapshots.length > limit && (
           <button class="quiet centred" onClick={() => setLimit(limit + PAGE)}>
             Show older

@@ -1,11 +1,10 @@
-// The command that joins a worker by hand.
+// The command that joins a process to a run by hand, and what it needs.
 import { serverUrl } from "../../api/transport";
-import { Card } from "../../ui/card";
 import { Command } from "../../ui/command";
 
-export function JoinCard({ id }: { id: string }) {
+export function JoinCommand({ id, as }: { id: string; as: "worker" | "param-server" }) {
   return (
-    <Card title="Join by hand">
+    <>
       <p class="soft">
         Run this wherever the address can be reached, with <code>SHOAL_TOKEN</code> set to the server’s token.
       </p>
@@ -15,7 +14,7 @@ export function JoinCard({ id }: { id: string }) {
           its authority’s, in PEM.
         </p>
       )}
-      <Command text={`shoal worker --join ${serverUrl()} --run ${id}`} />
-    </Card>
+      <Command text={`shoal ${as} --join ${serverUrl()} --run ${id}`} />
+    </>
   );
 }

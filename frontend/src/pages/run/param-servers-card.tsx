@@ -1,0 +1,90 @@
+// A run's parameter servers: the slice that each holds, the buttons that end it, and how to start a missing one.
+import { useEffect, useState } from "preact/hooks";
+import * as api from "../../api/routes";
+import { hasEnded } from "../../api/states";
+import type { ParamServer, Run } from "../../api/types";
+import * as format from "../../format";
+import { ActionButton } from "../../ui/action-button";
+import { Card } from "../../ui/card";
+import { JoinCommand } from "./join-command";
+import { Roster } from "./roster";
+
+const EMBEDDED_ID = 0;
+
+export function ParamServersCard({ run, servers }: { run: Run; servers: readonly ParamServer[] }) {
+  // The slices stop short of the vector's end only while its last server has yet to come, so they serve meanwhile.
+  const [counted, setCounted] = useState(0);
+  useEffect(() => void api.countParameters(run.id).then(setCounted, () => undefined), [run.id]);
+  const total = servers.flatMap(({ slices }) => slices).reduce((most, { end }) => Math.max(most, end), counted);
+  const { count = 0, provider } = run.spec.param_servers ?? {};
+  const missing = count - servers.filter((server) => !hasEnded(server)).length;
+  const size = total > 0 && <span class="soft">{format.plural(total, "parameter")}</span>;
+  return (
+    <Card title="Parameter servers" class="group" aside={size}>
+      {provider === "manual" && missing > 0 && !hasEnded(run) && (
+        <div class="missing">
+          <strong>
+            Start {missing} more of {format.plural(count, "parameter server")}
+          </strong>
+          <JoinCommand id={run.id} as="param-server" />
+        </div>
+      )}
+      <Roster
+        label="Parameter servers"
+        noun="server"
+        members={servers}
+        name={({ id }) => (
+          <>
+            <span class="unseen">Parameter server </span>
+            {id}
+          </>
+        )}
+        columns={[{ label: "Slice", class: "slice", cell: ({ slices }) => <SliceBar slices={slices} total={total} /> }]}
+        actions={(server) => server.id !== EMBEDDED_ID && <Actions runId={run.id} server={server} />}
+      />
+    </Card>
+  );
+}
+
+function SliceBar({ slices, total }: { slices: ParamServer["slices"]; total: number }) {
+  const held = slices.reduce((sum, { start, end }) => sum + end - start, 0);
+  if (held === 0) return <span class="soft">none, since there are more servers than blocks</span>;
+  const ranges = slices.map(({ start, end }) => `${format.count(start)}–${format.count(end - 1)}`).join(", ");
+  return (
+    <>
+      <div class="vector" role="img" aria-label={`Parameters ${ranges} of ${format.count(total)}`}>
+        {slices.map(({ start, end }) => (
+          <span key={start} style={{ left: `${(start / total) * 100}%`, width: `${((end - start) / total) * 100}%` }} />
+        ))}
+      </div>
+      <small>
+        {ranges} · {format.percent(held / total, 0)}
+      </small>
+    </>
+  );
+}
+
+function Actions({ runId, server: { id, state } }: { runId: string; server: ParamServer }) {
+  return (
+    <>
+      {state !== "leaving" && (
+        <ActionButton
+          class="small"
+          label={`Stop parameter server ${id}`}
+          title="Save its slice, then end it. Its replacement repeats no step"
+          action={() => api.removeParamServer(runId, id, { force: false })}
+        >
+          Stop
+        </ActionButton>
+      )}
+      <ActionButton
+        class="small quiet risky"
+        label={`Kill parameter server ${id}`}
+        title="End it at once. The run goes back to its latest saved state"
+        action={() => api.removeParamServer(runId, id, { force: true })}
+      >
+        Kill
+      </ActionButton>
+    </>
+  );
+}
