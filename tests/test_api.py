@@ -32,7 +32,7 @@ def test_an_upload_is_described_listed_and_deleted(lab):
     response = lab.http.post("/datasets", files=files)
     dataset = response.json()
     assert response.status_code == 201
-    assert (dataset["name"], dataset["rows"], dataset["features"]) == ("images.gz", 4, 6)
+    assert (dataset["name"], dataset["rows"], dataset["reading"]["format"]) == ("images.gz", 4, "idx")
     assert (dataset["task"], dataset["classes"], dataset["warnings"]) == ("classification", ["0", "1"], [])
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", dataset["created_at"])
     path = f"/datasets/{dataset['id']}"
@@ -45,7 +45,7 @@ def test_an_upload_is_described_listed_and_deleted(lab):
     assert lab.http.delete(path).status_code == 204
     assert run.model() and lab.http.delete(run.path).status_code == 204
     assert (lab.http.get(path).status_code, lab.http.get(run.path).status_code) == (404, 404)
-    assert len(list((lab.state / "datasets").iterdir())) == 2 and not list((lab.state / "runs").iterdir())
+    assert len(list((lab.state / "datasets").iterdir())) == 4 and not list((lab.state / "runs").iterdir())
 
 
 def test_a_bad_upload_is_refused_and_leaves_nothing(serve):
@@ -55,7 +55,7 @@ def test_a_bad_upload_is_refused_and_leaves_nothing(serve):
         ({"file": ("t.csv", b"a,y\n1,0\n2\n")}, 422, "t.csv: line 3"),
         ({"file": ("t.idx", IMAGES[:-1]), "labels": ("l", LABELS)}, 422, "t.idx: the file is truncated"),
         ({"file": ("t.csv", b"a,y\n1,0\n2,1\n"), "target": (None, "z")}, 422, "`target`"),
-        ({"file": ("t.csv", b"a,y\n1,0\n2,1\n"), "delimiter": (None, ";")}, 422, "delimiter"),
+        ({"file": ("t.csv", b"a,y\n1,0\n2,1\n"), "separator": (None, ";")}, 422, "separator"),
         ({"file": (None, "/etc/passwd")}, 422, "file=@PATH"),
         ({"labels": ("l", LABELS)}, 422, "file:"),
         ({"file": ("t.csv", b"1" * 1_100_000)}, 413, "limits.upload"),

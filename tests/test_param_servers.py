@@ -112,6 +112,20 @@ def test_in_a_relaxed_mode_a_stopped_server_costs_no_step_and_a_killed_one_a_rew
     assert 5 <= rewound["step"] < step
 
 
+@pytest.mark.parametrize("command", ["stop", "pause"])
+def test_a_stop_or_a_pause_keeps_every_step_although_a_server_is_lost_while_it_is_saved(serve, command):
+    lab = serve('[timeouts]\nheartbeat = "200ms"\neviction = "3s"\n[checkpoints]\ninterval = "1h"')
+    run = lab.train(param_servers={"count": 2}, validation=None, max_steps_per_second=20)
+    run.until_step(5)
+    os.kill(run.servers()[0]["pid"], signal.SIGSTOP)
+    step = run.call("POST", command)["step"]
+    if command == "pause":
+        assert until(lambda: run.items("checkpoints"), "a checkpoint")[0]["step"] == step
+        run.call("POST", "stop")
+    undisturbed = lab.train(validation=None, max_steps=step).finish()
+    assert step >= 5 and run.view(wait=60)["weights_sha256"] == undisturbed["weights_sha256"]
+
+
 def test_a_missing_server_is_waited_for_with_a_reason_and_a_timeout(serve):
     run = serve('[timeouts]\nparam_server = "2s"').train(param_servers=MANUAL)
     view = run.view(wait=60)
@@ -151,9 +165,9 @@ def test_sigterm_to_every_process_at_once_loses_no_step(serve):
 
 def test_a_worker_that_cannot_reach_a_server_names_its_address(serve):
     lab, nowhere = serve(QUICK_EVICTION), f"http://{free_address()}"
-    run = lab.train(1, param_servers=MANUAL)
+    run = lab.train(1, param_servers=MANUAL, parallel={"fault_tolerance": {"retries": 0}})
     lab.param_server(run, "--advertise", nowhere)
-    reason = run.until_worker(1, "failed")["reason"]
+    reason = run.until(lambda view: "in a row" in view["reason"] if view["reason"] else None, "giving up")["reason"]
     assert nowhere in reason and "--advertise" in reason
 
 

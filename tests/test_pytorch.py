@@ -1,9 +1,17 @@
 """Fashion-MNIST at full size, checked in PyTorch."""
 
+import csv
+import hashlib
+import io
+import os
+import re
+import signal
+
+import numpy as np
 import pytest
 
-from harness.data import fashion_arrays, fashion_files, fashion_spec
-from harness.server import Server
+from harness.data import blobs, fashion_arrays, fashion_files, fashion_spec, npy, stripes
+from harness.server import ROOT, Server
 
 pytestmark = pytest.mark.pytorch
 
@@ -28,3 +36,55 @@ def test_fashion_mnist_reaches_088_and_pytorch_agrees(tmp_path):
             logits = model(images)
         assert (logits.argmax(1) == labels).sum().item() == round(view[key]["accuracy"] * 10_000)
         assert torch.nn.functional.cross_entropy(logits, labels).item() == pytest.approx(view[key]["loss"], rel=1e-4)
+
+
+def in_pytorch(run, folder, monkeypatch):
+    """Runs the manual's lines on the run's folder, and gives the names that they define."""
+    run.folder().extractall(folder / "model")
+    monkeypatch.chdir(folder)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)[1], names := {})
+    return names
+
+
+def shares(run, **files):
+    answers = run.server.http.post(f"{run.path}/predict", files=files).raise_for_status().text
+    return np.array([row[1:] for row in csv.reader(io.StringIO(answers))][1:], dtype=float)
+
+
+def test_the_cnn_reaches_090_in_five_epochs_under_churn_and_pytorch_agrees(tmp_path, monkeypatch):
+    import torch
+
+    with Server(tmp_path) as server:
+        spec = {"model": {"type": "cnn"}, "validation": {"dataset": server.upload(*fashion_files("t10k"))}}
+        spec = fashion_spec(server) | spec | {"epochs": 5, "workers": {"count": 2, "provider": "process"}}
+        calm = server.create(spec | {"max_steps": 60, "validation": None, "workers": {"count": 1}}).finish()
+        run = server.create(spec | {"pause_at_step": 10})
+        victim = run.until_size(2)[0]
+        run.advance(50, lambda: os.kill(victim["pid"], signal.SIGKILL))
+        assert hashlib.sha256(run.model()).hexdigest() == calm["weights_sha256"]
+        assert run.finish(patience=1800)["best_validation"]["accuracy"] >= 0.90
+        ours, model = shares(run, file=fashion_files("t10k")[0]), in_pytorch(run, tmp_path, monkeypatch)["model"]
+    with torch.no_grad():
+        theirs = torch.cat([model(part) for part in torch.from_numpy(fashion_arrays("t10k")[0]).split(500)]).softmax(1)
+    assert np.abs(ours - theirs.numpy()).max() < 1e-4
+
+
+def test_the_manuals_lines_load_a_colour_cnn_and_a_table_model_with_dropout(lab, tmp_path, monkeypatch):
+    import torch
+
+    images, labels = stripes(100)
+    model = {"type": "cnn", "conv": [5, 7], "hidden": [9], "dropout": 0.3}
+    cnn = lab.train(dataset=lab.upload(npy(images), npy(labels)), model=model, validation=None, epochs=20)
+    table = lab.train(model={"hidden": [9, 8], "dropout": 0.3}, epochs=5)
+    cnn.finish(), table.finish()
+    pixels = torch.from_numpy(images).permute(0, 3, 1, 2).flatten(1) / 255
+    theirs = in_pytorch(cnn, tmp_path, monkeypatch)["model"](pixels).softmax(1).detach().numpy()
+    assert np.abs(shares(cnn, file=npy(images)) - theirs).max() < 1e-5
+
+    names, features = in_pytorch(table, tmp_path, monkeypatch), blobs(20)[0]
+    scaled = (features - [each["mean"] for each in names["encoder"]["inputs"]]) / [
+        each["deviation"] for each in names["encoder"]["inputs"]
+    ]
+    rows = [{f"x{column}": value for column, value in enumerate(row)} for row in features]
+    ours = [[row[f"p_{each}"] for each in range(3)] for row in table.call("POST", "predict", {"rows": rows})["rows"]]
+    assert np.abs(ours - names["model"](torch.tensor(scaled).float()).softmax(1).detach().numpy()).max() < 1e-5

@@ -1,6 +1,7 @@
 """The README's examples, run as they are written, and the demo."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import httpx
 from safetensors.numpy import load_file
 
+from harness.data import customers
 from harness.server import ROOT, binary
 
 
@@ -23,10 +25,18 @@ def test_the_curl_and_websocket_examples_work(lab, tmp_path):
 
     (tmp_path / "backend").symlink_to(ROOT / "backend")
     assert '"state":"completed"' in run("bash", "-e", script=example("sh", "curl"))
-    assert load_file(tmp_path / "model.safetensors")["0.weight"].shape == (256, 64)
+    assert load_file(tmp_path / "model.safetensors")["0.weight"].shape[0] == 128
 
     events = [json.loads(line) for line in run(sys.executable, script=example("python", "websockets")).splitlines()]
     assert max(event.get("world_size", 0) for event in events) == 3 and events[-1]["state"] == "completed"
+
+
+def test_the_train_and_predict_example_works(tmp_path):
+    (tmp_path / "sales.csv").write_bytes(customers(300))
+    (tmp_path / "new.csv").write_bytes(customers(5, seed=1))
+    env = os.environ | {"PATH": f"{binary().parent}:{os.environ['PATH']}"}
+    output = subprocess.check_output(["bash", "-ec", example("sh", "shoal train")], env=env, cwd=tmp_path, text=True)
+    assert output.splitlines()[-6] == "customer id,prediction,p_leaves,p_stays"
 
 
 def test_the_demo_lasts_three_minutes_learns_and_picks_up_where_it_was(tmp_path):

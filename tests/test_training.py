@@ -13,8 +13,9 @@ from conftest import ROWS, VALIDATION_ROWS, outcome
 from harness.data import CENTRES, blobs, blobs_csv
 
 
-def logits(model, x):
-    tensors = load(model)
+def logits(run, x, at="last"):
+    tensors, inputs = load(run.model(at=at)), run.card()["encoder"]["inputs"]
+    x = (x - [each["mean"] for each in inputs]) / [each["deviation"] for each in inputs]
     for place in range(0, len(tensors), 2):
         x = (np.maximum(x, 0) if place else x) @ tensors[f"{place}.weight"].T + tensors[f"{place}.bias"]
     return x
@@ -82,7 +83,7 @@ def test_adding_removing_and_killing_workers_throughout_changes_nothing(lab, cal
 def test_the_loss_of_rows_sorted_by_label_is_the_whole_batchs_mean(lab):
     run = lab.train(3, batch_size=ROWS, epochs=2, pause_at_step=0)
     features, labels = blobs(ROWS)
-    expected = mean_loss(logits(run.model(), features), labels)
+    expected = mean_loss(logits(run, features), labels)
     run.finish()
     assert run.items("steps")[0]["loss"] == pytest.approx(expected, rel=1e-5)
 
@@ -97,7 +98,7 @@ def test_downloaded_weights_give_the_reported_validation(lab, model, optimizer):
     nearest_centre = np.linalg.norm(features[:, None] - CENTRES, axis=2).argmin(1)
     assert view["best_validation"]["accuracy"] > np.mean(nearest_centre == labels) - 0.03
     for at, validation in (("last", view["validation"]), ("best", view["best_validation"])):
-        scores = logits(run.model(at=at), features)
+        scores = logits(run, features, at)
         assert np.mean(scores.argmax(1) == labels) == pytest.approx(validation["accuracy"])
         assert mean_loss(scores, labels) == pytest.approx(validation["loss"], rel=1e-4)
 

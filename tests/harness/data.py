@@ -27,6 +27,37 @@ def blobs_csv(rows: int, seed: int = 0) -> bytes:
     return file.getvalue()
 
 
+def customers(rows: int, seed: int = 0) -> bytes:
+    """An id, a date, a category, a boolean and numbers with gaps, which decide `spend` and `churn`."""
+    rng, lines = np.random.default_rng(seed), ["customer id,joined,plan,autopay,income,visits,spend,churn"]
+    for row in range(rows):
+        day, plan, autopay, visits = rng.integers(700), rng.integers(3), rng.random() < 0.5, rng.integers(30)
+        income = rng.normal(50_000, 15_000)
+        spend = 1000 + income / 100 + 200 * plan + day / 2 + rng.normal(0, 20)
+        churn = "leaves" if visits + 10 * autopay - 5 * plan < 14 else "stays"
+        joined, shown = np.datetime64("2022-01-01") + day, "NA" if row % 50 == 7 else f"{income:.2f}"
+        name = ("basic", "plus", "pro, yearly")[plan]
+        lines.append(f'C{seed}-{row:05},{joined},"{name}",{autopay},{shown},{visits},{spend:.2f},{churn}')
+    return "\n".join([*lines, ""]).encode()
+
+
+def stripes(rows: int, seed: int = 0) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """Noisy colour images of 9 by 11, with a bright line that is level (0) or upright (1) anywhere."""
+    rng = np.random.default_rng(seed)
+    images, labels = (
+        rng.integers(120, size=(rows, 9, 11, 3), dtype=np.uint8),
+        rng.integers(2, size=rows, dtype=np.uint8),
+    )
+    for image, label in zip(images, labels, strict=True):
+        (image.swapaxes(0, 1) if label else image)[rng.integers(8)] += 130
+    return images, labels
+
+
+def npy(array: NDArray[np.generic]) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
 def fashion_files(split: str) -> tuple[bytes, bytes]:
     """The gzipped images and labels of "train" or "t10k"."""
     images, labels = ((FASHION / f"{split}-{kind}-ubyte.gz").read_bytes() for kind in ("images-idx3", "labels-idx1"))

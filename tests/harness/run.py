@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import io
+import json
+import zipfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -92,3 +95,10 @@ class Run:
 
     def model(self, **params: str) -> bytes:
         return self.server.http.get(f"{self.path}/model.safetensors", params=params).raise_for_status().content
+
+    def folder(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(io.BytesIO(self.server.http.get(f"{self.path}/model.zip").raise_for_status().content))
+
+    def card(self) -> Json:
+        card: Json = json.loads(self.folder().read("model.json"))
+        return card

@@ -104,9 +104,9 @@ class Server:
                 return found
             params["after"] = page["next"]
 
-    def upload(self, file: bytes, labels: bytes | None = None) -> str:
+    def upload(self, file: bytes, labels: bytes | None = None, **options: str) -> str:
         files = {"file": ("data", file)} | ({"labels": ("labels", labels)} if labels else {})
-        response = self.http.post("/datasets", files=files)
+        response = self.http.post("/datasets", files=files, data=options)
         assert response.status_code == 201, response.text
         return str(response.json()["id"])
 

@@ -44,6 +44,18 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+pub struct Raw(pub Bytes);
+
+impl<S: Sync + Send> FromRequest<S> for Raw {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let bytes = Bytes::from_request(request, state).await;
+        let bytes = bytes.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
+        Ok(Self(if bytes.is_empty() { Bytes::from_static(b"{}") } else { bytes }))
+    }
+}
+
 /// A JSON object, whatever the content type, since `curl -d` sends a form's. No body is an empty object.
 pub struct Body<T>(pub T);
 
@@ -51,9 +63,7 @@ impl<T: DeserializeOwned, S: Sync + Send> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let bytes = Bytes::from_request(request, state).await;
-        let bytes = bytes.map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
-        Ok(Self(parse_json(if bytes.is_empty() { b"{}" } else { &bytes })?))
+        Ok(Self(parse_json(&Raw::from_request(request, state).await?.0)?))
     }
 }
 

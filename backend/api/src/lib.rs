@@ -3,6 +3,7 @@
 mod auth;
 mod dashboard;
 mod extract;
+mod form;
 mod list;
 mod problem;
 mod routes;

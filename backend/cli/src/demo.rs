@@ -3,7 +3,8 @@
 use std::{fs, sync::Arc};
 
 use serde_json::json;
-use shoal_control::{Control, Created, Source, Upload};
+use shoal_control::{Control, Created, Upload};
+use shoal_ingest::{Purpose, Request, Source};
 use shoal_protocol::{DatasetId, Run, Spec};
 use shoal_store::Paging;
 
@@ -40,8 +41,7 @@ async fn demo_run(control: &Arc<Control>) -> anyhow::Result<Run> {
     });
     let spec = Spec::parse(spec.to_string().as_bytes())?;
     let runs = control.runs(Paging::ALL).await?.items;
-    if let Some(run) = runs.into_iter().rfind(|run| Control::same_spec(&spec, run) && !run.state.has_ended())
-    {
+    if let Some(run) = runs.into_iter().rfind(|run| spec.made(run) && !run.state.has_ended()) {
         return Ok(run);
     }
     let (Created::New(run) | Created::Before(run)) = control.create_run(spec).await?;
@@ -51,10 +51,12 @@ async fn demo_run(control: &Arc<Control>) -> anyhow::Result<Run> {
 /// Stores the file, unless an earlier demo has.
 async fn dataset(control: &Arc<Control>, name: &str, contents: &[u8]) -> anyhow::Result<DatasetId> {
     let (earlier, folder) = (control.store.datasets(Paging::ALL).await?.items, control.upload_folder()?);
-    let file = Source { path: folder.path().join(name), name: name.to_owned() };
+    let file = Source { path: folder.path().join("file"), name: name.to_owned() };
     fs::write(&file.path, contents)?;
-    let new = control.add_dataset(Upload { file, labels: None, target: None }, folder).await?;
-    let Some(same) = earlier.into_iter().find(|dataset| dataset.sha256 == new.sha256) else {
+    let request = Request { file, labels: None, options: Default::default(), purpose: Purpose::Upload };
+    let new = control.add_dataset(Upload { request, folder }).finish().await?;
+    let Some(same) = earlier.into_iter().find(|dataset| dataset.description.sha256 == new.description.sha256)
+    else {
         return Ok(new.id);
     };
     control.delete_dataset(new.id).await?;

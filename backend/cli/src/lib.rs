@@ -1,14 +1,21 @@
 //! The `shoal` command, and the wiring of everything below it.
 
 mod demo;
+mod files;
 mod joining;
 mod listener;
 mod param_server;
+mod reading;
 mod serve;
 mod signals;
+mod train;
 mod worker;
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
 
 use clap::{Parser, Subcommand};
 use tracing::Level;
@@ -23,6 +30,14 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Train a model on a file, to its end. Run again, it resumes
+    Train(Box<train::Options>),
+    /// Show what a file holds, with every guess that is made about it
+    Inspect(files::Inspect),
+    /// Write a model's predictions for a file, as CSV
+    Predict(files::Predict),
+    /// Measure a model on a file that has the right answers, as JSON
+    Evaluate(files::Evaluate),
     /// Serve, start a run on built-in handwritten digits, and print the dashboard's link
     Demo(serve::Options),
     /// Run the server: the API, the dashboard, and the runs that it has not finished
@@ -35,11 +50,20 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    let log =
-        tracing_subscriber::fmt().with_max_level(Level::INFO).with_target(false).log_internal_errors(false);
-    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    // `train` shows a run's warnings itself, around its progress bar.
+    let level = if let Command::Train(_) = command { Level::ERROR } else { Level::INFO };
+    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+    log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output has had enough, as `head` does.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -56,6 +80,10 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Train(options) => train::run(*options).await,
+            Command::Inspect(options) => files::inspect(options).await,
+            Command::Predict(options) => files::predict(options).await,
+            Command::Evaluate(options) => files::evaluate(options).await,
             Command::Demo(options) => demo::run(options).await,
             Command::Serve(options) => serve::run(options).await,
             Command::Worker(options) => worker::run(options).await,

@@ -37,7 +37,7 @@ pub enum IfTaken {
     PickAnother,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Tls {
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]

@@ -45,6 +45,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let advertises_http =
         options.advertise.as_ref().is_none_or(|url| ["http", "https"].contains(&url.scheme()));
     ensure!(advertises_http, "--advertise must start with http:// or https://");
+    ensure!(
+        join.scheme() == "http" || options.tls.files().is_some() || options.advertise.is_some(),
+        "the run is served over TLS, so give --tls-cert and --tls-key, or --advertise the URL that workers should dial"
+    );
     let wanted = match options.listen {
         Some(address) => address,
         None => SocketAddr::new(towards(join)?, 0).to_string(),

@@ -23,25 +23,25 @@ use crate::{
 /// How long a shutdown may take to checkpoint the runs and write their history.
 const SHUTDOWN: Duration = Duration::from_secs(25);
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Options {
     /// The address to serve on; port 0 picks a free one [default: 127.0.0.1:7420]
     #[arg(long, value_name = "ADDRESS")]
-    listen: Option<String>,
+    pub listen: Option<String>,
     /// Where data sets, runs and the token are kept [default: `shoal` in the user's data folder]
     #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
     /// A TOML file of timeouts and limits
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     #[command(flatten)]
-    tls: Tls,
+    pub tls: Tls,
 }
 
 pub struct Server {
     pub control: Arc<Control>,
     pub url: String,
-    token: String,
+    pub token: String,
     signals: StopSignals,
 }
 
@@ -105,6 +105,10 @@ impl Server {
     pub async fn serve_until_stopped(mut self) -> anyhow::Result<()> {
         self.signals.any().await;
         tracing::info!("shutting down; runs that have not ended go on at the next start");
+        self.shut_down().await
+    }
+
+    pub async fn shut_down(mut self) -> anyhow::Result<()> {
         let closing = async {
             self.control.shut_down().await;
             self.control.store.close().await;

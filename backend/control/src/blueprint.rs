@@ -1,17 +1,24 @@
-//! What a spec comes to on its data: the network, the schedule, and the memory that they need.
+//! What a spec comes to on its data: the model's card, the network and the schedule.
 
-use bytesize::ByteSize;
+use std::{fs, sync::Arc};
+
 use shoal_coordinator::Schedule;
-use shoal_dataset::{Encoder, Table};
+use shoal_dataset::{Batches, Encoder, Table};
 use shoal_hardware::Hardware;
-use shoal_model::{Network, Optimizer, Workspace};
-use shoal_protocol::{DataFile, DataPlacement, DatasetId, Invalid, Spec};
+use shoal_model::{Card, Network, parts};
+use shoal_protocol::{
+    Choice, ClassWeights, DataFile, DatasetId, DatasetTask, Description, Init, Invalid, RunId, Spec, Split,
+};
+use shoal_store::{RunFolder, write_atomically};
 
-use crate::{Control, Error, budget::Demand, tuning::Tuning};
+use crate::{Control, Error, Trained, blocking, defaults, tuning::Tuning};
 
 #[derive(Clone)]
 pub struct Blueprint {
+    pub card: Arc<Card>,
     pub network: Network,
+    /// The weights of `init`, until the run has taken them.
+    pub first_weights: Option<Vec<f32>>,
     pub schedule: Schedule,
     pub tuning: Tuning,
     pub largest_batch: u64,
@@ -19,75 +26,188 @@ pub struct Blueprint {
     pub validation: Option<DataFile>,
 }
 
+struct Opened {
+    file: DataFile,
+    description: Description,
+    table: Table,
+}
+
+/// Where a run's card and first weights come from.
+enum Origin {
+    New(RunId, Option<Trained>),
+    Stored(Card, Option<Vec<u8>>),
+}
+
 impl Control {
-    pub(crate) async fn blueprint(&self, spec: &Spec) -> Result<Blueprint, Error> {
-        let (training, table) = self.open_dataset("dataset", &spec.dataset).await?;
-        let (encoder, rows) = (Encoder::fit(table.schema()), table.schema().rows);
-        let (mut validation, mut validation_rows) = (None, 0);
-        if let Some(wanted) = &spec.validation {
-            let (file, table) = self.open_dataset("validation.dataset", &wanted.dataset).await?;
-            validation_rows =
-                encoder.bind(table).map_err(|error| Invalid::new("validation.dataset", error))?.rows();
-            validation = Some(file);
-        }
-        let network = Network::new(&spec.model, encoder.features(), encoder.classes().len());
-        Ok(Blueprint {
-            network,
-            tuning: Tuning::new(&spec.parallel, &Hardware::detect(), &self.settings),
-            largest_batch: rows.max(validation_rows).min(spec.largest_batch().into()),
-            schedule: Schedule::new(spec, rows, validation_rows),
-            training,
-            validation,
-        })
+    /// For a new run. It fills in what the spec leaves to the data.
+    pub(crate) async fn design(
+        &self,
+        id: &RunId,
+        spec: &mut Spec,
+    ) -> Result<(Blueprint, Vec<Choice>), Error> {
+        let training = self.open_dataset("dataset", &spec.dataset).await?;
+        let start = match &spec.init {
+            Some(Init { run, at }) => {
+                Some(self.trained(run, *at).await.map_err(|error| Invalid::new("init", error))?)
+            }
+            None => None,
+        };
+        let choices =
+            defaults::choose(spec, training.table.schema(), start.as_ref().map(|start| &start.card.model));
+        check_task(spec, &training.description)?;
+        Ok((self.draw(spec, training, Origin::New(id.clone(), start)).await?, choices))
     }
 
-    async fn open_dataset(&self, field: &str, id: &DatasetId) -> Result<(DataFile, Table), Error> {
-        let unknown = || Invalid::new(field, Error::not_found("data set", id));
-        let dataset = self.store.dataset(id).await?.ok_or_else(unknown)?;
-        let table = Table::open(&self.store.folder.dataset(id))?;
-        Ok((DataFile { id: dataset.id, sha256: dataset.sha256, bytes: dataset.bytes }, table))
+    /// For a run that goes on after a restart.
+    pub(crate) async fn blueprint(
+        &self,
+        id: &RunId,
+        spec: &Spec,
+        folder: &RunFolder,
+    ) -> Result<Blueprint, Error> {
+        // The card is written last, so without it a crash cut the run's creation short.
+        if !folder.card().exists() {
+            let (blueprint, _) = self.design(id, &mut spec.clone()).await?;
+            return blueprint.store(folder).map(|()| blueprint);
+        }
+        let card = Card::parse(&fs::read(folder.card())?);
+        let card =
+            card.map_err(|why| Error::Conflict(format!("cannot use {}: {why}", folder.card().display())))?;
+        let weights = spec.init.as_ref().map(|_| fs::read(folder.first_model())).transpose()?;
+        self.draw(spec, self.open_dataset("dataset", &spec.dataset).await?, Origin::Stored(card, weights))
+            .await
+    }
+
+    async fn open_dataset(&self, field: &str, id: &DatasetId) -> Result<Opened, Error> {
+        let unknown = || match self.conversions.get(id) {
+            Some(Ok(_)) => Invalid::new(field, format!("the data set {id} is still being converted")),
+            _ => Invalid::new(field, Error::not_found("data set", id)),
+        };
+        let description = self.store.dataset(id).await?.ok_or_else(unknown)?.description;
+        let file = DataFile { id: id.clone(), sha256: description.sha256.clone(), bytes: description.bytes };
+        Ok(Opened { file, description, table: Table::open(&self.store.folder.dataset(id))? })
+    }
+
+    async fn draw(&self, spec: &Spec, training: Opened, origin: Origin) -> Result<Blueprint, Error> {
+        let (validation, other) = match spec.validation_dataset() {
+            Some(id) => self
+                .open_dataset("validation.dataset", id)
+                .await
+                .map(|opened| Some((opened.file, opened.table)))?
+                .unzip(),
+            None => (None, None),
+        };
+        let (spec, tuning) = (spec.clone(), Tuning::new(&spec.parallel, &Hardware::detect(), &self.settings));
+        blocking(move || {
+            let Opened { file, description: Description { columns, reading, .. }, table } = training;
+            let ((table, rows), held_out) = parts(&spec, table, other);
+            let is_new = matches!(origin, Origin::New(..));
+            let (mut card, weights) = match origin {
+                Origin::Stored(card, weights) => (card, weights),
+                Origin::New(run, Some(Trained { card, weights })) => {
+                    (Card { run, model: spec.model.clone(), ..Card::clone(&card) }, Some(weights))
+                }
+                Origin::New(run, None) => {
+                    let (model, encoder) = (spec.model.clone(), Encoder::fit(&table, &rows));
+                    (
+                        Card {
+                            format: Card::FORMAT,
+                            run,
+                            model,
+                            encoder,
+                            class_weights: Vec::new(),
+                            columns,
+                            reading,
+                        },
+                        None,
+                    )
+                }
+            };
+            if card.encoder.features() == 0 {
+                return Err(
+                    Invalid::new("dataset", "it has no column to learn from; see its warnings").into()
+                );
+            }
+            let bind = |field, (table, rows)| {
+                card.encoder.bind(table, rows).map_err(|error| Invalid::new(field, error))
+            };
+            let training = bind("dataset", (table, rows))?;
+            let validation_rows =
+                held_out.map_or(Ok(0), |part| bind("validation.dataset", part).map(|part| part.rows()))?;
+            if is_new {
+                card.class_weights = class_weights(&spec, card.encoder.target.classes(), &training)?;
+            }
+            let network = card.network()?;
+            let first_weights = weights.map(|file| network.read_safetensors(&file)).transpose();
+            Ok(Blueprint {
+                first_weights: first_weights
+                    .map_err(|why| Invalid::new("init", format!("its model is not `model`: {why}")))?,
+                card: Arc::new(card),
+                network,
+                tuning,
+                largest_batch: training.rows().max(validation_rows).min(spec.largest_batch().into()),
+                schedule: Schedule::new(&spec, training.rows(), validation_rows),
+                training: file,
+                validation,
+            })
+        })
+        .await
+    }
+}
+
+fn check_task(spec: &Spec, data: &Description) -> Result<(), Invalid> {
+    let (split, is_regression) = (
+        spec.validation.as_ref().and_then(|validation| validation.split),
+        data.task == DatasetTask::Regression,
+    );
+    let (field, problem) = match () {
+        () if is_regression && spec.class_weights.is_some() => {
+            ("class_weights", "needs classes, and the data set's task is `regression`")
+        }
+        () if is_regression && split == Some(Split::Stratified) => {
+            ("validation.split", "`stratified` needs classes, and the data set's task is `regression`")
+        }
+        () if !is_regression && data.classes.len() < 2 && spec.init.is_none() => (
+            "dataset",
+            "every row has the same class, and a classifier needs two or more; check its `target`",
+        ),
+        () if split.is_some() && data.rows < 2 => ("validation", "one row cannot be split"),
+        () => return Ok(()),
+    };
+    Err(Invalid::new(field, problem))
+}
+
+fn class_weights(spec: &Spec, classes: &[String], training: &Batches) -> Result<Vec<f32>, Invalid> {
+    match &spec.class_weights {
+        None => Ok(Vec::new()),
+        Some(ClassWeights::ByName(weights)) => match weights.keys().find(|class| !classes.contains(class)) {
+            Some(class) => Err(Invalid::new("class_weights", format!("the data set has no class {class:?}"))),
+            None => Ok(classes
+                .iter()
+                .map(|class| weights.get(class).map_or(1.0, |weight| *weight as f32))
+                .collect()),
+        },
+        Some(ClassWeights::Rule(_)) => {
+            let mut counts = vec![0_u64; classes.len()];
+            (0..training.rows()).for_each(|row| counts[training.target(row) as usize] += 1);
+            Ok(counts
+                .iter()
+                .map(|count| (training.rows() as f64 / classes.len() as f64 / (*count).max(1) as f64) as f32)
+                .collect())
+        }
     }
 }
 
 impl Blueprint {
-    /// With this many workers on the server's machine. Their buffers are all allocated before the first step.
-    pub fn demand(&self, spec: &Spec, workers: u32) -> Demand {
-        // The old, new, forecast and best weights, and the state on the servers, as saved, and being saved.
-        let vectors = 7 + 3 * Optimizer::vectors(&spec.server_optimizer().rule) as u64;
-        let files = [&self.training].into_iter().chain(&self.validation);
-        let resident =
-            files.filter(|_| spec.parallel.memory.data == DataPlacement::Resident).map(|file| file.bytes);
-        let shared = vectors * 4 * self.network.parameters() as u64 + resident.sum::<u64>();
-        let worker =
-            Workspace::worker_bytes(&self.network, self.largest_batch as usize, spec.workers.threads);
-        Demand {
-            threads: u64::from(workers) * u64::from(spec.workers.threads),
-            bytes: worker.saturating_mul(workers.into()).saturating_add(shared),
+    /// Keeps what could not be made again once the data or another run is gone.
+    pub fn store(&self, folder: &RunFolder) -> Result<(), Error> {
+        if let Some(weights) = &self.first_weights {
+            write_atomically(&folder.scratch, &folder.first_model(), |out| {
+                out.write_all(&self.network.to_safetensors(weights))
+            })?;
         }
-    }
-
-    /// Refuses `workers` that would pass the run's limit, or the machine's memory beyond the `held` bytes.
-    pub fn check_memory(&self, field: &str, spec: &Spec, workers: u32, held: u64) -> Result<(), Invalid> {
-        let needed = ByteSize(self.demand(spec, workers).bytes);
-        let available = ByteSize(shoal_hardware::available_memory().saturating_add(held));
-        let room = match ByteSize(self.tuning.memory_limit) {
-            limit if needed > limit && limit < available => {
-                format!("parallel.memory.limit_bytes allows {limit}")
-            }
-            _ if needed > available => format!("{available} is available"),
-            _ => return Ok(()),
-        };
-        let parameters = self.network.parameters();
-        let data = match spec.parallel.memory.data {
-            DataPlacement::Resident => ", `mapped` for parallel.memory.data",
-            DataPlacement::Mapped => "",
-        };
-        Err(Invalid::new(
-            field,
-            format!(
-                "{parameters} parameters on {workers} workers need about {needed} of memory, and {room}; use narrower \
-                 layers (model.hidden), a smaller batch_size{data} or fewer workers"
-            ),
-        ))
+        Ok(write_atomically(&folder.scratch, &folder.card(), |out| {
+            out.write_all(self.card.to_json().as_bytes())
+        })?)
     }
 }

@@ -55,6 +55,16 @@ impl fmt::Display for Shortage {
     }
 }
 
+impl Shortage {
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Threads { needed, bound, .. } if needed > bound => "raise the limit, or scale the run down",
+            Self::Memory { needed, bound, .. } if needed > bound => "raise the limit, or scale the run down",
+            _ => "it starts when other runs end or shrink",
+        }
+    }
+}
+
 impl Budget {
     /// By default, all the memory, and 256 threads or four a core, whichever is more.
     pub fn new(limits: &Limits, machine: &Hardware) -> Self {

@@ -46,3 +46,13 @@ impl Error {
         Self::NotFound { kind, id: id.to_string() }
     }
 }
+
+impl From<shoal_ingest::Error> for Error {
+    fn from(error: shoal_ingest::Error) -> Self {
+        match error {
+            shoal_ingest::Error::Write(error) => Self::Io(error),
+            shoal_ingest::Error::Aborted => Self::Conflict("the conversion was aborted".to_owned()),
+            unreadable => Self::Unreadable(unreadable.to_string()),
+        }
+    }
+}

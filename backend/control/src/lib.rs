@@ -3,34 +3,44 @@
 
 mod blueprint;
 mod budget;
+mod conversions;
 mod datasets;
+mod defaults;
 mod engine;
 mod error;
+mod footprint;
+mod models;
 mod provider;
 mod recovery;
 mod run;
 mod runs;
+mod scoring;
 mod seats;
 mod servers;
 mod settings;
 mod strategy;
 mod tuning;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
 use budget::Budget;
 use bytesize::ByteSize;
+use conversions::Conversions;
+pub use datasets::{Converting, Upload};
 pub use error::Error;
+pub use models::{Trained, WEIGHTS_FILE};
 use parking_lot::Mutex;
 pub use provider::{Launch, Provider, Providers, Stop};
-pub use run::{Connection, Pulse, RunHandle, Which};
+pub use run::{Connection, Pulse, RunHandle};
 pub use runs::Created;
+pub use scoring::Scorer;
 use seats::Seats;
 pub use settings::Settings;
 use shoal_hardware::Hardware;
-pub use shoal_ingest::{Request as Upload, Source};
+use shoal_ingest::{Progress, Workplace};
 use shoal_protocol::RunId;
 use shoal_store::Store;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// The server's state, less its HTTP.
@@ -44,6 +54,8 @@ pub struct Control {
     providers: Providers,
     budget: Arc<Budget>,
     seats: Seats,
+    conversions: Conversions,
+    scoring: Semaphore,
     live: Mutex<HashMap<RunId, RunHandle>>,
     /// Held while a run is created or anything is deleted, so that neither sees the other half done.
     changes: tokio::sync::Mutex<()>,
@@ -59,6 +71,8 @@ impl Control {
             disk_reserve: settings.limits.disk_reserve.unwrap_or(tenth.min(ByteSize::mib(256))),
             budget: Arc::new(Budget::new(&settings.limits, &Hardware::detect())),
             seats: Seats::default(),
+            scoring: Semaphore::new(settings.limits.conversions),
+            conversions: Conversions::new(settings.limits.conversions),
             store,
             settings,
             closing: CancellationToken::new(),
@@ -77,6 +91,7 @@ impl Control {
     /// Checkpoints every run and stops its workers. The runs go on at the next start.
     pub async fn shut_down(&self) {
         self.closing.cancel();
+        self.conversions.abort_all();
         {
             let _no_new_runs = self.changes.lock().await;
             self.live.lock().values().for_each(RunHandle::wake);
@@ -90,6 +105,28 @@ impl Control {
         self.providers.keys().map(String::as_str)
     }
 
+    /// Predictions queue as conversions do, but apart from them.
+    pub async fn scoring_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.scoring.acquire().await.ok()
+    }
+
+    /// Tells a conversion where and how much it may write.
+    pub fn workplace<T>(
+        &self,
+        progress: &Progress,
+        work: impl FnOnce(&Workplace) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (scratch, most_bytes) = (self.store.folder.scratch(), self.settings.limits.decompressed.as_u64());
+        work(&Workplace { scratch: &scratch, room: self.disk_room()?, most_bytes, progress }).map_err(
+            |error| match error {
+                Error::Io(error) if error.kind() == io::ErrorKind::StorageFull => {
+                    Error::LowDisk { free: None, reserve: self.disk_reserve }
+                }
+                other => other,
+            },
+        )
+    }
+
     /// The bytes that may still be written before the reserve of free disk is touched.
     pub fn disk_room(&self) -> Result<u64, Error> {
         let (free, reserve) = (shoal_hardware::free_disk(self.store.folder.root())?, self.disk_reserve);
@@ -101,11 +138,11 @@ impl Control {
 async fn uninterrupted<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::spawn(work).await.map_err(std::io::Error::from)?
+    tokio::spawn(work).await.map_err(io::Error::from)?
 }
 
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
 }

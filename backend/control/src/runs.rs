@@ -6,11 +6,11 @@ use shoal_protocol::{Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, 
 use shoal_store::{Intent, Page, Paging, PoolSize, RunKey};
 
 use crate::{
-    Control, Error, RunHandle, Which, blocking, budget::Demand, recovery::Past, run, strategy, uninterrupted,
+    Control, Error, RunHandle, blocking, budget::Demand, recovery::Past, run, strategy, uninterrupted,
 };
 
 /// How long `stop` waits for the model to be stored, before it answers with the run as it is.
-const STOPPING: Duration = Duration::from_secs(10);
+pub const STOPPING: Duration = Duration::from_secs(10);
 
 pub enum Created {
     New(Run),
@@ -19,13 +19,7 @@ pub enum Created {
 }
 
 impl Control {
-    /// Whether `run` was created from `spec`, in which its strategy may have filled gaps.
-    pub fn same_spec(spec: &Spec, run: &Run) -> bool {
-        run.spec == strategy::as_chosen(spec, run)
-    }
-
     pub async fn create_run(self: &Arc<Self>, spec: Spec) -> Result<Created, Error> {
-        spec.check()?;
         let control = self.clone();
         uninterrupted(async move { control.create(spec).await }).await
     }
@@ -34,13 +28,14 @@ impl Control {
         let _alone = self.changes.lock().await;
         let id = spec.id.clone().unwrap_or_else(RunId::random);
         match self.find(&id).await {
-            Ok((_, run)) if Self::same_spec(&spec, &run) => return Ok(Created::Before(run)),
+            Ok((_, run)) if spec.made(&run) => return Ok(Created::Before(run)),
             Ok(_) => return Err(Error::Conflict(format!("id: the run {id} exists, with a different spec"))),
             Err(Error::NotFound { .. }) => {}
             Err(error) => return Err(error),
         }
-        let blueprint = self.blueprint(&spec).await?;
-        let choices = [strategy::resolve(&mut spec, &blueprint), blueprint.tuning.choices.clone()].concat();
+        let (blueprint, from_data) = self.design(&id, &mut spec).await?;
+        let choices =
+            [from_data, strategy::resolve(&mut spec, &blueprint), blueprint.tuning.choices.clone()].concat();
         blueprint.tuning.check_pinning(spec.parallel.optimization.pinning)?;
         self.check_server_provider(&spec.param_servers.provider)?;
         let mut pools = Vec::new();
@@ -67,11 +62,20 @@ impl Control {
 
         let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
         let layout = blueprint.network.layout();
-        let intent = Intent { pools, paused: false, pause_at: spec.pause_at_step, fingerprint, layout };
+        let intent = Intent {
+            pools,
+            paused: false,
+            stopping: false,
+            pause_at: spec.pause_at_step,
+            fingerprint,
+            layout,
+        };
         let run = Run { choices, ..unstarted(id, spec, blueprint.schedule.total_steps()) };
         let stored = self.store.add_run(run, intent).await?;
         let key = stored.key;
-        match run::spawn(&self, stored, blueprint, Past::default()) {
+        let folder = self.store.folder.run(key);
+        let blueprint = blocking(move || blueprint.store(&folder).map(|()| blueprint)).await;
+        match blueprint.and_then(|blueprint| run::spawn(&self, stored, blueprint, Past::default())) {
             Ok(handle) => Ok(Created::New(handle.view())),
             Err(error) => self.store.delete_run(key).await.map_err(Error::from).and(Err(error)),
         }
@@ -175,25 +179,6 @@ impl Control {
         let paging = Paging { after: u64::from(worker.0).checked_sub(1), limit: 1, newest_first: false };
         let found = self.workers(id, paging).await?.items.pop().filter(|found| found.id == worker);
         found.ok_or_else(|| Error::not_found("worker", worker))
-    }
-
-    /// The bytes of a safetensors file.
-    pub async fn model(&self, id: &RunId, which: Which) -> Result<Vec<u8>, Error> {
-        match async { self.live(id).await?.model(which).await }.await {
-            Err(Error::Ended(_)) => self.wait(id, STOPPING).await?,
-            outcome => return outcome,
-        };
-        let (key, run) = self.find(id).await?;
-        let folder = self.store.folder.run(key);
-        let path = match which {
-            _ if run.weights_sha256.is_none() => {
-                return Err(Error::Conflict("the run has stored no model".to_owned()));
-            }
-            Which::Best if run.best_validation.is_none() => return Err(Which::no_best()),
-            Which::Best => folder.best_model(),
-            Which::Last => folder.last_model(),
-        };
-        Ok(tokio::fs::read(path).await?)
     }
 
     pub async fn delete_run(self: &Arc<Self>, id: RunId) -> Result<(), Error> {

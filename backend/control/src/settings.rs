@@ -56,6 +56,10 @@ pub struct Limits {
     /// See `Control::disk_reserve` for the default.
     pub disk_reserve: Option<ByteSize>,
     pub upload: ByteSize,
+    /// An upload's size once it is decompressed.
+    pub decompressed: ByteSize,
+    /// Uploads that are converted at one time. The others queue.
+    pub conversions: usize,
     /// Records that may wait for the database before runs pause.
     pub history_queue: u64,
     pub live_runs: usize,
@@ -91,6 +95,8 @@ impl Default for Limits {
         Self {
             disk_reserve: None,
             upload: ByteSize::gib(64),
+            decompressed: ByteSize::tib(1),
+            conversions: 2,
             history_queue: 200_000,
             live_runs: 256,
             threads: None,
@@ -132,6 +138,8 @@ impl Settings {
             ("checkpoints.keep", checkpoints.keep > 0, "must be 1 or more"),
             ("limits.history_queue", limits.history_queue >= 100, "must be 100 or more"),
             ("limits.threads", limits.threads != Some(0), "must be 1 or more"),
+            ("limits.memory", limits.memory != Some(ByteSize(0)), "must be above 0"),
+            ("limits.conversions", limits.conversions > 0, "must be 1 or more"),
             ("limits.live_runs", limits.live_runs > 0, "must be 1 or more"),
         ];
         let broken = rules.into_iter().chain(others).find(|(_, holds, _)| !holds);

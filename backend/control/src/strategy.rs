@@ -40,7 +40,7 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
             ),
             _ => (
                 (cores / workers.threads).min(shards),
-                format!("enough for {cores} cores, and no more than `shards`"),
+                format!("as many as the cores ({cores}) and `shards` allow"),
             ),
         };
         workers.count = count.max(workers.min.max(1)).min(workers.max);
@@ -55,7 +55,7 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
         let why = match strategy {
             Strategy::CpuOptimal => {
                 workers.threads = (cores / workers.count.max(1)).clamp(1, WorkersSpec::MOST_THREADS);
-                format!("{cores} cores, shared among {} workers", workers.count)
+                format!("the cores ({cores}), shared among the workers ({})", workers.count)
             }
             _ => "this strategy gives each worker one".to_owned(),
         };
@@ -88,26 +88,9 @@ fn adapt(spec: &Spec, omitted: Omitted, blueprint: &Blueprint) -> (Strategy, u32
         () => (Strategy::CpuSimd, String::new()),
     };
     let work = format!(
-        "a step is {:.1} MFLOP, enough for {cores} of the {} cores",
-        flops as f64 / 1e6,
+        "a step is {} MFLOP, enough for {cores} of the {} cores",
+        flops.div_ceil(1_000_000),
         tuning.cores
     );
     (strategy, cores, work + &because)
-}
-
-/// `sent` as it would be with the choices that were made for `run`, so that the two specs can be compared.
-pub fn as_chosen(sent: &Spec, run: &shoal_protocol::Run) -> Spec {
-    let (mut spec, chosen) = (sent.clone(), &run.spec.workers);
-    let (omitted, was_chosen) =
-        (std::mem::take(&mut spec.workers.omitted), |key| run.choices.iter().any(|choice| choice.key == key));
-    if omitted.count && was_chosen("workers.count") {
-        spec.workers.count = chosen.count;
-    }
-    if omitted.provider && was_chosen("workers.provider") {
-        spec.workers.provider.clone_from(&chosen.provider);
-    }
-    if omitted.threads && was_chosen("workers.threads") {
-        spec.workers.threads = chosen.threads;
-    }
-    spec
 }

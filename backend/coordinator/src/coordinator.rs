@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_protocol::{GroupVersion, Incarnation, OptimizerSpec, Position, Stamp, Step, Summation, WorkerId};
+use shoal_protocol::{
+    GroupVersion, Incarnation, OptimizerSpec, Plateau, Position, Stamp, Step, Summation, WorkerId,
+};
 
 use crate::{
     Action, Activity, Group, Schedule, Timers, Wait, peer::Peer, relaxed::Relaxed, roll::Roll, round::Round,
@@ -137,6 +139,12 @@ impl Coordinator {
         self.abandon_work();
         (self.stamp, self.position, self.validated) = (Stamp { incarnation, round: 0 }, position, 0);
         self.relaxed = Relaxed::new(&self.config.schedule, position.offset, unfinished);
+    }
+
+    /// What the validation that was just committed came to. It may end the run.
+    pub fn validated(&mut self, plateau: Plateau, now: Instant) {
+        self.position.plateau = plateau;
+        self.advance(now);
     }
 
     /// Takes no more steps, and keeps `unfinished` true.

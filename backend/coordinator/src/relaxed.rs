@@ -145,7 +145,7 @@ impl Coordinator {
     }
 
     /// Commits the batch with this stamp, unless its gradient is too old.
-    pub(crate) fn land(&mut self, stamp: Stamp, squared_norm: f64, now: Instant) {
+    pub(crate) fn land(&mut self, stamp: Stamp, norm: f64, now: Instant) {
         let landed = self.relaxed.flights.iter().find(|(_, flight)| flight.plan.stamp == stamp);
         let Some((worker, &Flight { plan, opened, .. })) = landed else { return };
         self.step_times.stepped(now - opened);
@@ -153,7 +153,7 @@ impl Coordinator {
             return self.recall(worker);
         }
         self.relaxed.flights.remove(worker);
-        self.commit(plan, squared_norm);
+        self.commit(plan, norm);
         self.recall_where(|other| other.offset == plan.offset);
         self.relaxed.returned.remove(&plan.offset);
         if self.position.offset == 0 {

@@ -51,24 +51,24 @@ impl Coordinator {
     }
 
     /// The parameter servers hold the sum over all shards of this round.
-    /// The gradient's `squared_norm` matters only to a run that clips.
-    pub fn summed(&mut self, stamp: Stamp, squared_norm: f64, now: Instant) {
+    /// The mean gradient's `norm` matters only to a run that clips.
+    pub fn summed(&mut self, stamp: Stamp, norm: f64, now: Instant) {
         match self.round.take_if(|round| round.plan.stamp == stamp) {
             Some(Round { plan, opened, suspects, .. }) => {
                 if plan.pass != Pass::Validate {
                     self.step_times.stepped(now - opened);
                 }
-                self.commit(plan, squared_norm);
+                self.commit(plan, norm);
                 suspects
                     .into_iter()
                     .for_each(|(worker, shards)| self.evict(worker, Eviction::NonFinite(shards)));
             }
-            None => self.land(stamp, squared_norm, now),
+            None => self.land(stamp, norm, now),
         }
         self.advance(now);
     }
 
-    pub(crate) fn commit(&mut self, plan: Plan, squared_norm: f64) {
+    pub(crate) fn commit(&mut self, plan: Plan, norm: f64) {
         let (schedule, staleness) = (self.config.schedule, self.position.step.0 - plan.version.0);
         let others = u64::from(self.group.size().min(self.group.shards()).saturating_sub(1));
         let ahead = schedule.sync.staleness().map_or(0, |bound| bound.min(others));
@@ -79,8 +79,7 @@ impl Coordinator {
             let ramp = rates::ramp(schedule.scaling, self.position, plan.summation.shards);
             self.position = schedule.after_step(self.position, plan.rows, ramp);
         }
-        let (clip, world_size) =
-            (self.config.server_optimizer.clip(|| squared_norm, plan.rows), self.group.size());
+        let (clip, world_size) = (self.config.server_optimizer.clip(|| norm), self.group.size());
         self.actions.push_back(Action::Commit(Commit {
             plan,
             staleness,

@@ -12,12 +12,18 @@ pub struct Schedule {
     pub sync: SyncSpec,
     pub epochs: u32,
     pub max_steps: Option<Step>,
+    /// Steps between two validations, in place of an epoch.
+    pub validate_every: Option<u64>,
+    /// The length of plateau that ends the run.
+    pub patience: Option<u32>,
 }
 
 impl Schedule {
     pub fn new(spec: &Spec, rows: u64, validation_rows: u64) -> Self {
         let Spec { batch_size, scaling, sync, epochs, max_steps, .. } = *spec;
-        Self { rows, validation_rows, batch_size, scaling, sync, epochs, max_steps }
+        let validate_every = spec.validation.as_ref().and_then(|validation| validation.every_steps);
+        let patience = spec.early_stopping.map(|rule| rule.patience);
+        Self { rows, validation_rows, batch_size, scaling, sync, epochs, max_steps, validate_every, patience }
     }
 
     fn step_rows(&self) -> u32 {
@@ -31,7 +37,11 @@ impl Schedule {
     }
 
     pub(crate) fn is_over(&self, at: Position) -> bool {
-        at.epoch >= self.epochs || self.max_steps.is_some_and(|most| at.step >= most)
+        at.epoch >= self.epochs || self.max_steps.is_some_and(|most| at.step >= most) || self.stops_early(at)
+    }
+
+    pub fn stops_early(&self, at: Position) -> bool {
+        self.patience.is_some_and(|patience| at.plateau.length >= patience)
     }
 
     /// The steps done and the steps in all, for a rate's schedule. Where the number of steps is unknown,
@@ -65,7 +75,9 @@ impl Schedule {
             samples_seen: before.samples_seen + u64::from(rows),
             validation_due: false,
             ramp: Some(ramp),
+            plateau: before.plateau,
         };
-        Position { validation_due: self.validation_rows > 0 && (offset == 0 || self.is_over(after)), ..after }
+        let is_time = self.validate_every.map_or(offset == 0, |every| after.step.0.is_multiple_of(every));
+        Position { validation_due: self.validation_rows > 0 && (is_time || self.is_over(after)), ..after }
     }
 }

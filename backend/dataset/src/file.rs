@@ -1,63 +1,25 @@
 //! The stored form: raw typed columns that never change, read through a memory map.
 //!
-//! A file is the magic and the format's version, the rows one after another, the schema as JSON, and
-//! the schema's length. The schema comes last so that rows can be written as they are read.
+//! A file is the magic and the format's version, the rows one after another, the entries of sparse cells,
+//! the schema as JSON, and the schema's length. The schema comes last so that rows can be written as they are read.
 
 use std::{
     fs::File,
-    io::{self, BufWriter, Write},
+    io::{self, BufRead, BufReader, BufWriter, Seek, Write},
     path::{Path, PathBuf},
 };
 
 use memmap2::Mmap;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::{Kind, Schema};
+
 const MAGIC: &[u8; 8] = b"SHOALSET";
-const FORMAT_VERSION: u32 = 1;
+/// Format 1 had only numbers, categories and pixels, and reads as this one does.
+const FORMAT_VERSION: u32 = 2;
 const HEADER: usize = MAGIC.len() + 4;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Schema {
-    pub rows: u64,
-    /// In the order of a row's cells.
-    pub columns: Vec<Column>,
-    /// The index of the column to predict.
-    pub target: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    #[serde(flatten)]
-    pub kind: Kind,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Kind {
-    /// A little-endian f32.
-    Number,
-    /// A little-endian u32, which indexes the dictionary.
-    Category { dictionary: Vec<String> },
-    /// One byte a pixel.
-    Pixels { shape: Vec<usize> },
-}
-
-impl Kind {
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Number | Self::Category { .. } => 4,
-            Self::Pixels { shape } => shape.iter().product(),
-        }
-    }
-}
-
-impl Schema {
-    fn row_bytes(&self) -> usize {
-        self.columns.iter().map(|column| column.kind.bytes()).sum()
-    }
-}
+const ENTRY: usize = 8;
 
 /// What a finished file amounts to.
 #[derive(Debug)]
@@ -72,13 +34,16 @@ pub struct Writer<W: Write> {
     hash: Sha256,
     bytes: u64,
     room: u64,
+    /// Sparse entries wait here until the last row, with their count.
+    entries: (BufWriter<File>, u64),
 }
 
 impl<W: Write> Writer<W> {
     /// Writing more than `room` bytes fails as a full disk does.
-    pub fn new(out: W, room: u64) -> io::Result<Self> {
-        let mut writer =
-            Self { out: BufWriter::with_capacity(1 << 16, out), hash: Sha256::new(), bytes: 0, room };
+    pub fn new(out: W, scratch: &Path, room: u64) -> io::Result<Self> {
+        let (out, entries) =
+            (BufWriter::with_capacity(1 << 18, out), BufWriter::new(tempfile::tempfile_in(scratch)?));
+        let mut writer = Self { out, hash: Sha256::new(), bytes: 0, room, entries: (entries, 0) };
         writer.cells(MAGIC)?;
         writer.cells(&FORMAT_VERSION.to_le_bytes())?;
         Ok(writer)
@@ -94,12 +59,30 @@ impl<W: Write> Writer<W> {
         self.out.write_all(bytes)
     }
 
+    /// Appends a sparse cell.
+    pub fn sparse(&mut self, entries: &[(u32, f32)]) -> io::Result<()> {
+        self.room = self.room.saturating_sub((ENTRY * entries.len()) as u64);
+        self.cells(&self.entries.1.to_le_bytes())?;
+        self.cells(&(entries.len() as u32).to_le_bytes())?;
+        self.entries.1 += entries.len() as u64;
+        entries.iter().try_for_each(|(index, value)| {
+            self.entries.0.write_all([index.to_le_bytes(), value.to_le_bytes()].as_flattened())
+        })
+    }
+
     pub fn finish(mut self, schema: Schema) -> io::Result<Stored> {
         assert_eq!(
             self.bytes,
             HEADER as u64 + schema.rows * schema.row_bytes() as u64,
             "rows follow the schema"
         );
+        self.entries.0.rewind()?;
+        let mut entries = BufReader::with_capacity(1 << 18, self.entries.0.get_ref().try_clone()?);
+        while let chunk @ [_, ..] = entries.fill_buf()? {
+            let length = chunk.len();
+            self.cells(chunk)?;
+            entries.consume(length);
+        }
         let json = serde_json::to_vec(&schema)?;
         self.cells(&json)?;
         self.cells(&(json.len() as u64).to_le_bytes())?;
@@ -114,7 +97,7 @@ pub enum OpenError {
     Io(PathBuf, io::Error),
     #[error("the data set {0} is damaged")]
     Damaged(PathBuf),
-    #[error("the data set {0} has format {1}, and this Shoal reads format {FORMAT_VERSION}")]
+    #[error("the data set {0} has format {1}, and this Shoal reads up to format {FORMAT_VERSION}")]
     Version(PathBuf, u32),
 }
 
@@ -142,7 +125,7 @@ impl Table {
         let damaged = || OpenError::Damaged(path.into());
         let (version, body) =
             map.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;
-        if u32::from_le_bytes(*version) != FORMAT_VERSION {
+        if !(1..=FORMAT_VERSION).contains(&u32::from_le_bytes(*version)) {
             return Err(OpenError::Version(path.into(), u32::from_le_bytes(*version)));
         }
         let schema = read_schema(body).ok_or_else(damaged)?;
@@ -163,12 +146,26 @@ impl Table {
     pub fn row(&self, index: u64) -> &[u8] {
         &self.map[HEADER + index as usize * self.row_bytes..][..self.row_bytes]
     }
+
+    /// Of the sparse cell at the start of `cell`.
+    pub fn entries(&self, cell: &[u8]) -> impl Iterator<Item = (u32, f32)> {
+        let (first, count) =
+            (u64::from_le_bytes(head(cell)) as usize, u32::from_le_bytes(head(&cell[8..])) as usize);
+        let all = &self.map[HEADER + self.schema.rows as usize * self.row_bytes..];
+        let entries = all[first * ENTRY..][..count * ENTRY].chunks_exact(ENTRY);
+        entries.map(|entry| (u32::from_le_bytes(head(entry)), f32::from_le_bytes(head(&entry[4..]))))
+    }
+}
+
+pub(crate) fn head<const N: usize>(cells: &[u8]) -> [u8; N] {
+    *cells.first_chunk().expect("a row holds its cells")
 }
 
 fn read_schema(body: &[u8]) -> Option<Schema> {
     let (body, length) = body.split_last_chunk()?;
     let (rows, json) = body.split_at(body.len().checked_sub(u64::from_le_bytes(*length) as usize)?);
     let schema: Schema = serde_json::from_slice(json).ok()?;
-    let whole = schema.rows.checked_mul(schema.row_bytes() as u64)? == rows.len() as u64;
-    (whole && schema.target < schema.columns.len()).then_some(schema)
+    let entries = (rows.len() as u64).checked_sub(schema.rows.checked_mul(schema.row_bytes() as u64)?)?;
+    let whole = entries == 0 || schema.columns.iter().any(|column| column.kind == Kind::Sparse);
+    (whole && schema.target < Some(schema.columns.len())).then_some(schema)
 }

@@ -1,11 +1,18 @@
 //! Stored data sets, and their encoding into batches.
 
+mod batches;
 mod encoder;
 mod file;
+mod fit;
 mod order;
+mod schema;
+mod split;
 #[cfg(test)]
 mod tests;
 
-pub use encoder::{Batches, Encoder, Mismatch};
-pub use file::{Column, Kind, OpenError, Schema, Stored, Table, Writer};
-pub use order::RowOrder;
+pub use batches::{Batches, Mismatch};
+pub use encoder::{Encoder, Encoding, Input, Scale, Target};
+pub use file::{OpenError, Stored, Table, Writer};
+pub use order::{RowOrder, mix};
+pub use schema::{Column, Kind, NO_CODE, Schema};
+pub use split::{Method, Rows};

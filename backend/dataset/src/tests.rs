@@ -1,56 +1,149 @@
-use std::fs;
+use std::{env, fs, sync::Arc};
 
 use tempfile::NamedTempFile;
 
 use crate::*;
 
-/// Two rows. Each number column holds its name's first byte, plus 0.5 in the second row.
-fn store(names: &[&str], classes: [&str; 2]) -> NamedTempFile {
+#[derive(Clone)]
+enum Cells {
+    Numbers(Vec<f32>),
+    Dates(Vec<f64>),
+    /// An empty word is missing.
+    Words(Vec<&'static str>),
+    Sparse(Vec<Vec<(u32, f32)>>),
+}
+use Cells::*;
+
+/// The first column is the target.
+fn store(rows: usize, columns: &[(&str, Cells)]) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
-    let mut writer = Writer::new(&file, u64::MAX).unwrap();
-    for row in 0..2u32 {
-        writer.cells(&row.to_le_bytes()).unwrap();
-        for name in names {
-            writer.cells(&(f32::from(name.as_bytes()[0]) + row as f32 / 2.0).to_le_bytes()).unwrap();
+    let mut writer = Writer::new(&file, &env::temp_dir(), u64::MAX).unwrap();
+    let dictionary = |words: &[&str]| {
+        let firsts =
+            words.iter().enumerate().filter(|(row, word)| !word.is_empty() && !words[..*row].contains(word));
+        firsts.map(|(_, word)| word.to_string()).collect::<Vec<_>>()
+    };
+    for (row, (_, cells)) in (0..rows).flat_map(|row| columns.iter().map(move |column| (row, column))) {
+        match cells {
+            Numbers(values) => writer.cells(&values[row].to_le_bytes()),
+            Dates(values) => writer.cells(&values[row].to_le_bytes()),
+            Words(words) => {
+                let code = dictionary(words).iter().position(|word| word == words[row]);
+                writer.cells(&code.map_or(NO_CODE, |code| code as u32).to_le_bytes())
+            }
+            Sparse(entries) => writer.sparse(&entries[row]),
         }
+        .unwrap();
     }
-    let target =
-        Column { name: "y".into(), kind: Kind::Category { dictionary: classes.map(String::from).into() } };
-    let numbers = names.iter().map(|name| Column { name: name.to_string(), kind: Kind::Number });
+    let columns = columns.iter().map(|(name, cells)| {
+        let kind = match cells {
+            Numbers(_) => Kind::Number,
+            Dates(_) => Kind::Date,
+            Words(words) => Kind::Category { dictionary: dictionary(words) },
+            Sparse(_) => Kind::Sparse,
+        };
+        Column { name: name.to_string(), kind, ignored: *name == "ignored" }
+    });
     writer
-        .finish(Schema { rows: 2, columns: [target].into_iter().chain(numbers).collect(), target: 0 })
+        .finish(Schema { rows: rows as u64, columns: columns.collect(), target: Some(0), shape: None })
         .unwrap();
     file
 }
 
-fn table(names: &[&str], classes: [&str; 2]) -> Table {
-    Table::open(store(names, classes).path()).unwrap()
+fn table(rows: usize, columns: &[(&str, Cells)]) -> Arc<Table> {
+    Arc::new(Table::open(store(rows, columns).path()).unwrap())
+}
+
+fn encode(encoder: &Encoder, table: Arc<Table>) -> Result<(Vec<f32>, Vec<f32>), Mismatch> {
+    let rows = table.schema().rows;
+    let (mut features, mut targets) =
+        (vec![f32::NAN; rows as usize * encoder.features()], vec![f32::NAN; rows as usize]);
+    encoder.bind(table, Rows::All(rows))?.gather(&mut (0..rows), &mut features, &mut targets);
+    Ok((features, targets))
 }
 
 #[test]
-fn columns_and_classes_are_matched_by_name() {
-    let encoder = Encoder::fit(table(&["a", "b"], ["10", "9"]).schema());
-    assert_eq!(encoder.classes(), ["9", "10"]);
-    let batches = encoder.bind(table(&["b", "extra", "a"], ["9", "10"])).unwrap();
-    let (mut features, mut labels) = ([0.0; 4], [9; 2]);
-    batches.gather(&mut [1, 0].into_iter(), &mut features, &mut labels);
-    assert_eq!((features, labels), ([97.5, 98.5, 97.0, 98.0], [1, 0]));
+fn an_encoder_is_fitted_on_the_training_rows_alone_and_matches_other_files_by_name() {
+    let training = table(
+        6,
+        &[
+            ("y", Words(vec!["10", "9", "9", "9", "9", "9"])),
+            ("size", Numbers(vec![1.0, 1.0, 5.0, 5.0, f32::NAN, 1e9])),
+            ("ignored", Numbers(vec![1.0; 6])),
+            ("kind", Words(vec!["7", "7", "b", "b", "rare", ""])),
+        ],
+    );
+    let encoder = Encoder::fit(&training, &Rows::split(&training, 1, Method::Tail, 0).0);
+    assert_eq!(encoder.target.classes(), ["9", "10"]);
+    assert_eq!(serde_json::from_str::<Encoder>(&serde_json::to_string(&encoder).unwrap()).unwrap(), encoder);
 
-    assert_eq!(encoder.bind(table(&["a"], ["9", "10"])).err(), Some(Mismatch::Missing("b".into())));
-    assert_eq!(encoder.bind(table(&["a", "b"], ["9", "7"])).err(), Some(Mismatch::UnknownClass("7".into())));
+    let (y, size) = (("y", Words(vec!["9", "10"])), ("size", Numbers(vec![7.0, f32::NAN])));
+    let other = |kind| encode(&encoder, table(2, &[y.clone(), ("kind", kind), size.clone()]));
+    let expected = [[2.0, 0.0, 1.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0, 1.0]].concat();
+    for kind in
+        [Words(vec!["7", "rare"]), Words(vec!["7", "unseen"]), Words(vec!["7", ""]), Numbers(vec![7.0, 8.0])]
+    {
+        assert_eq!(other(kind), Ok((expected.clone(), vec![0.0, 1.0])));
+    }
+    assert!(matches!(other(Dates(vec![0.0; 2])), Err(Mismatch::Unlike(name, _)) if name == "kind"));
+    assert_eq!(encode(&encoder, table(2, &[y, size.clone()])), Err(Mismatch::Missing("kind".into())));
+    assert_eq!(
+        encode(&encoder, table(2, &[("y", Words(vec!["9", "7"])), size])),
+        Err(Mismatch::UnknownClass("7".into()))
+    );
+}
+
+#[test]
+fn dates_sparse_cells_and_a_quantity_are_scaled() {
+    let day = 86_400.0;
+    let training = table(
+        2,
+        &[
+            ("y", Numbers(vec![1e6, 1e6 + 2.0])),
+            ("when", Dates(vec![0.0, 7.0 * day])),
+            ("terms", Sparse(vec![vec![(3, -4.0), (900_000, 1.0)], vec![(3, 2.0)]])),
+        ],
+    );
+    let encoder = Encoder::fit(&training, &Rows::All(2));
+    let (features, targets) = encode(&encoder, training).unwrap();
+    assert_eq!((&features[..7], targets), (&[-1.0, 0.0, 1.0, 0.0, 1.0, -1.0, 1.0][..], vec![-1.0, 1.0]));
+    assert_eq!((features[7], &features[10..]), (1.0, &[0.0, 1.0, 0.5, 0.0][..]));
+}
+
+#[test]
+fn every_split_puts_each_row_on_one_side_and_a_stratified_one_keeps_the_classes_shares() {
+    let sorted = table(100, &[("y", Words([vec!["a"; 70], vec!["b"; 25], vec!["c"; 5]].concat()))]);
+    let held_out = |count, method, seed| {
+        let (training, validation) = Rows::split(&sorted, count, method, seed);
+        let mut all: Vec<u64> = training.iter().chain(validation.iter()).collect();
+        all.sort();
+        assert!(all.into_iter().eq(0..100) && validation.count() == count);
+        validation.iter().collect::<Vec<_>>()
+    };
+    for (count, method) in
+        (0..100).zip([Method::Random, Method::Stratified, Method::Tail].into_iter().cycle())
+    {
+        held_out(count, method, count);
+    }
+    assert_eq!(held_out(3, Method::Tail, 0), [97, 98, 99]);
+    for method in [Method::Random, Method::Stratified] {
+        assert_ne!(held_out(20, method, 0), held_out(20, method, 1));
+    }
+    let rows = held_out(20, Method::Stratified, 5);
+    assert_eq!([70, 95].map(|edge| rows.partition_point(|row| *row < edge)), [14, 19]);
 }
 
 #[test]
 fn a_file_cut_anywhere_or_of_a_later_format_is_refused() {
-    let file = store(&["a"], ["x", "y"]);
+    let file = store(2, &[("y", Words(vec!["x", "y"]))]);
     let mut whole = fs::read(&file).unwrap();
     for length in 0..whole.len() {
         fs::write(&file, &whole[..length]).unwrap();
         assert!(matches!(Table::open(file.path()), Err(OpenError::Damaged(_))), "{length}");
     }
-    whole[8] = 2;
+    whole[8] = 9;
     fs::write(&file, whole).unwrap();
-    assert!(matches!(Table::open(file.path()), Err(OpenError::Version(_, 2))));
+    assert!(matches!(Table::open(file.path()), Err(OpenError::Version(_, 9))));
 }
 
 fn shuffled(rows: u64, seed: u64, epoch: u32) -> Vec<u64> {

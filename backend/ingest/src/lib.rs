@@ -1,54 +1,40 @@
 //! Reads users' files into stored data sets, a row at a time.
+//!
+//! Every format in `formats` is opened as a table of cells. `table` guesses what its columns hold, with the
+//! parsers in `cell`, and stores them.
 
-mod classes;
-mod delimited;
-mod idx;
+mod bundle;
+mod cell;
+mod formats;
+mod limits;
+mod request;
 mod source;
+mod spreadsheet;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, Write};
+use std::{io, path::Path};
 
-use shoal_dataset::{Stored, Writer};
+pub use request::{Ingested, Precedent, Progress, Purpose, Request, Workplace};
 pub use source::Source;
-
-const MOST_FEATURES: usize = 1 << 20;
-
-pub struct Request {
-    pub file: Source,
-    /// The labels of an IDX file.
-    pub labels: Option<Source>,
-    /// A column's name, or its position from 1. The last column by default.
-    pub target: Option<String>,
-}
-
-#[derive(Debug)]
-pub struct Ingested {
-    pub stored: Stored,
-    pub warnings: Vec<String>,
-}
+pub use spreadsheet::spreadsheet_safe;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The fault is in the user's file.
+    /// The fault is in the user's file, or in the options that it was read with.
     #[error("{file}: {problem}")]
     Unreadable { file: String, problem: String },
     #[error("cannot store the data set: {0}")]
     Write(#[from] io::Error),
+    #[error("the conversion was aborted")]
+    Aborted,
 }
 
-/// Converts IDX or CSV, gzipped or not, writing at most `room` bytes to `out`.
-pub fn ingest(request: &Request, out: impl Write, room: u64) -> Result<Ingested, Error> {
-    let Request { file, labels, target } = request;
-    let mut writer = Writer::new(out, room)?;
-    let (schema, warnings) = match (idx::is_idx(file)?, labels, target) {
-        (true, Some(labels), None) => (idx::convert(file, labels, &mut writer)?, Vec::new()),
-        (true, None, _) => return Err(file.fault("IDX images need their labels: send that file as `labels`")),
-        (true, _, Some(_)) => return Err(file.fault("`target` names a column, and an IDX file has none")),
-        (false, None, _) => delimited::convert(file, target.as_deref(), &mut writer)?,
-        (false, Some(_), _) => {
-            return Err(file.fault("`labels` goes with IDX images, and this is not an IDX file"));
-        }
-    };
-    Ok(Ingested { stored: writer.finish(schema)?, warnings })
+/// Converts a file to a data set at `destination`, which the caller syncs, or deletes after an error.
+pub fn ingest(request: &Request, destination: &Path, place: &Workplace) -> Result<Ingested, Error> {
+    let outcome =
+        formats::open(request, place).and_then(|table| table::convert(&table, request, destination, place));
+    // An abort surfaces inside other crates' readers as a failure to read.
+    outcome.map_err(|error| place.progress.check().err().unwrap_or(error))
 }

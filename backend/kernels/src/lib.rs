@@ -7,17 +7,18 @@
 
 mod denormals;
 mod elementwise;
+pub mod image;
+mod loss;
 mod matmul;
 #[cfg(test)]
 mod plain;
-mod softmax;
 #[cfg(test)]
 mod tests;
 mod tile;
 
 pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, extrapolate, sgd, squared_norm};
+pub use loss::{RowScore, cross_entropy, squared_error};
 pub use matmul::{Finish, Scratch, Team, matmul};
-pub use softmax::{RowScore, cross_entropy};
 
 /// Runs `op` with the widest vectors that this CPU has, and with denormals flushed.
 #[inline(always)]

@@ -183,8 +183,8 @@ fn a_moment_that_overflows_is_reported_although_the_weight_stays_finite() {
 #[test]
 fn cross_entropy_survives_huge_logits() {
     let (mut logits, mut scores) = ([1000.0, 0.0, 0.0, 0.0], [RowScore::default(); 2]);
-    cross_entropy(&mut logits, 2, &[1, 0], &mut scores);
+    cross_entropy(&mut logits, 2, &[1.0, 0.0], &mut scores);
     assert_eq!(logits, [1.0, -1.0, -0.5, 0.5]);
-    assert_eq!(scores[0], RowScore { loss: 1000.0, correct: false });
-    assert_eq!(scores[1], RowScore { loss: std::f32::consts::LN_2, correct: true });
+    assert_eq!(scores[0], RowScore { loss: 1000.0, answer: 0.0 });
+    assert_eq!(scores[1], RowScore { loss: std::f32::consts::LN_2, answer: 0.0 });
 }

@@ -1,15 +1,24 @@
-//! Classifiers, their gradients and their optimizers, all on one flat buffer of parameters.
+//! Models, their gradients, their optimizers and their predictions, all on one flat buffer of parameters.
 
+mod card;
+mod convolution;
 mod export;
 mod fingerprint;
+mod holdout;
 mod network;
 mod optimizer;
+mod predictor;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod workspace;
 
+pub use card::Card;
 pub use fingerprint::fingerprint;
-pub use network::Network;
+pub use holdout::{Part, parts};
+pub use network::{Ends, Network};
 pub use optimizer::Optimizer;
+pub use predictor::{Prediction, Predictor};
 pub use shoal_kernels::{Update, squared_norm};
-pub use workspace::Workspace;
+pub use tally::Tally;
+pub use workspace::{Training, Workspace};

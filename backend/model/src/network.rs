@@ -3,86 +3,153 @@
 use std::ops::Range;
 
 use ndarray::ArrayView2;
-use shoal_protocol::{Layer, Layout, ModelSpec};
+use shoal_dataset::Encoder;
+use shoal_kernels::image::Shape;
+use shoal_protocol::{Invalid, Layout, ModelSpec};
 
-/// Dense layers, with a ReLU after all but the last.
-#[derive(Clone, Debug)]
-pub struct Network {
-    pub(crate) layers: Vec<Dense>,
+/// What a network reads and answers.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub features: usize,
+    /// Height, width and channels, if the features are an image.
+    pub shape: Option<[usize; 3]>,
+    /// 0 for a regression.
+    pub classes: usize,
 }
 
-/// Its weights are stored (inputs, outputs), the transpose of PyTorch's, and its biases follow them.
+impl From<&Encoder> for Ends {
+    fn from(encoder: &Encoder) -> Self {
+        Self { features: encoder.features(), shape: encoder.shape, classes: encoder.target.classes().len() }
+    }
+}
+
+/// Convolutions, and then dense layers with a ReLU and the dropout after all but the last.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub(crate) layers: Vec<Layer>,
+    pub(crate) dropout: f32,
+    pub(crate) classes: usize,
+}
+
+/// Its weights are stored (fan_in, units), and its biases follow them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Dense {
-    pub inputs: usize,
-    pub outputs: usize,
+pub(crate) struct Layer {
+    /// A convolution's input. Its weights' rows are (y, x, channel).
+    pub image: Option<Shape>,
+    pub fan_in: usize,
+    pub units: usize,
+    /// Its index in PyTorch's `nn.Sequential`.
+    pub place: usize,
     offset: usize,
 }
 
-impl Dense {
+impl Layer {
+    /// The values that it reads of a row.
+    pub fn inputs(&self) -> usize {
+        self.image.map_or(self.fan_in, Shape::values)
+    }
+
+    /// A convolution's output, before it is pooled.
+    pub fn convolved(&self) -> Option<Shape> {
+        self.image.map(|image| Shape { channels: self.units, ..image })
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.convolved().map_or(self.units, |image| image.pooled().values())
+    }
+
     pub fn weight_range(&self) -> Range<usize> {
-        self.offset..self.offset + self.inputs * self.outputs
+        self.offset..self.offset + self.fan_in * self.units
     }
 
     pub fn bias_range(&self) -> Range<usize> {
-        self.weight_range().end..self.weight_range().end + self.outputs
+        self.weight_range().end..self.weight_range().end + self.units
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.offset..self.bias_range().end
     }
 
     pub fn weights<'a>(&self, flat: &'a [f32]) -> ArrayView2<'a, f32> {
-        ArrayView2::from_shape((self.inputs, self.outputs), &flat[self.weight_range()])
+        ArrayView2::from_shape((self.fan_in, self.units), &flat[self.weight_range()])
             .expect("cut to that shape")
     }
 }
 
 impl Network {
     /// Allocates nothing for the parameters, so it can describe a model that is too large.
-    pub fn new(spec: &ModelSpec, features: usize, classes: usize) -> Self {
-        let (mut inputs, mut offset) = (features, 0);
-        let widths = spec.hidden().iter().map(|width| *width as usize).chain([classes]);
-        let layers = widths.map(|outputs| {
-            let layer = Dense { inputs, outputs, offset };
-            (inputs, offset) = (outputs, layer.bias_range().end);
-            layer
-        });
-        Self { layers: layers.collect() }
+    pub fn new(spec: &ModelSpec, Ends { features, shape, classes }: Ends) -> Result<Self, Invalid> {
+        let (mut layers, mut width, mut place, mut offset) = (Vec::new(), features, 0, 0);
+        if !spec.conv().is_empty() {
+            let needs_images = || {
+                Invalid::new(
+                    "model.type",
+                    "`cnn` needs images; if each row's numbers are one, read the file with a `shape`",
+                )
+            };
+            let [height, wide, channels] = shape.ok_or_else(needs_images)?;
+            if height.min(wide).checked_shr(spec.conv().len() as u32).unwrap_or(0) == 0 {
+                let most = height.min(wide).ilog2();
+                return Err(Invalid::new(
+                    "model.conv",
+                    format!("each layer halves the image, so {height}×{wide} allows {most}"),
+                ));
+            }
+            let mut image = Shape { height, width: wide, channels };
+            for units in spec.conv().iter().map(|units| *units as usize) {
+                // After an `Unflatten`, each is followed by a `ReLU` and a `MaxPool2d`, and the last by a `Flatten`.
+                let layer =
+                    Layer { image: Some(image), fan_in: 9 * image.channels, units, place: place + 1, offset };
+                (image, place, offset) =
+                    (Shape { channels: units, ..image.pooled() }, place + 3, layer.range().end);
+                layers.push(layer);
+            }
+            (width, place) = (image.values(), place + 2);
+        }
+        for units in spec.hidden().iter().map(|units| *units as usize).chain([classes.max(1)]) {
+            let layer = Layer { image: None, fan_in: width, units, place, offset };
+            (width, place, offset) =
+                (units, place + 2 + usize::from(spec.dropout() > 0.0), layer.range().end);
+            layers.push(layer);
+        }
+        Ok(Self { layers, dropout: spec.dropout() as f32, classes })
     }
 
     pub fn parameters(&self) -> usize {
-        self.last().bias_range().end
+        self.layers.last().map_or(0, |last| last.range().end)
     }
 
     /// Its layers are named as in the exported model.
     pub fn layout(&self) -> Layout {
-        let layer = |(index, layer): (usize, &Dense)| Layer {
-            name: (2 * index).to_string(),
-            values: layer.bias_range().end - layer.offset,
+        let layer = |layer: &Layer| shoal_protocol::Layer {
+            name: layer.place.to_string(),
+            values: layer.range().len(),
         };
-        self.layers.iter().enumerate().map(layer).collect::<Vec<_>>().into()
+        self.layers.iter().map(layer).collect::<Vec<_>>().into()
     }
 
     /// Of one row's forward and backward pass.
     pub fn flops(&self) -> u64 {
-        6 * self.parameters() as u64
+        let uses = |layer: &Layer| {
+            (layer.range().len() as u64).saturating_mul(layer.image.map_or(1, Shape::pixels) as u64)
+        };
+        self.layers.iter().map(uses).fold(0, u64::saturating_add).saturating_mul(6)
     }
 
     pub fn features(&self) -> usize {
-        self.layers[0].inputs
+        self.layers[0].inputs()
     }
 
-    pub fn classes(&self) -> usize {
-        self.last().outputs
+    pub fn outputs(&self) -> usize {
+        self.classes.max(1)
     }
 
-    fn last(&self) -> &Dense {
-        self.layers.last().expect("there is always an output layer")
-    }
-
-    /// Draws weights and biases uniformly within ±1/√inputs, as PyTorch's `nn.Linear` does.
+    /// Draws weights and biases uniformly within ±1/√fan_in, as PyTorch's `nn.Linear` and `nn.Conv2d` do.
     pub fn initialise(&self, seed: u64, flat: &mut [f32]) {
         let mut rng = fastrand::Rng::with_seed(seed);
         for layer in &self.layers {
-            let bound = (layer.inputs as f32).sqrt().recip();
-            flat[layer.offset..layer.bias_range().end].fill_with(|| (rng.f32() * 2.0 - 1.0) * bound);
+            let bound = (layer.fan_in as f32).sqrt().recip();
+            flat[layer.range()].fill_with(|| (rng.f32() * 2.0 - 1.0) * bound);
         }
     }
 }

@@ -9,28 +9,47 @@ struct Problem {
     network: Network,
     weights: Vec<f32>,
     features: Vec<f32>,
-    labels: Vec<u32>,
+    labels: Vec<f32>,
+    class_weights: Vec<f32>,
+}
+
+fn dense(hidden: &[u32], features: usize, classes: usize) -> Network {
+    Network::new(&ModelSpec::mlp(hidden), Ends { features, shape: None, classes }).unwrap()
+}
+
+/// With odd sides, two channels, dropout and class weights.
+fn cnn(rows: usize) -> Problem {
+    let spec = ModelSpec::Cnn { conv: vec![3, 4], hidden: vec![9], dropout: 0.3 };
+    let network = Network::new(&spec, Ends { features: 90, shape: Some([5, 9, 2]), classes: 3 }).unwrap();
+    Problem { class_weights: vec![0.5, 1.0, 3.0], ..Problem::on(network, rows) }
 }
 
 impl Problem {
     fn random(hidden: &[u32], rows: usize) -> Self {
-        let network = Network::new(&ModelSpec::Mlp { hidden: hidden.to_vec() }, 7, 3);
+        Self::on(dense(hidden, 7, 3), rows)
+    }
+
+    fn on(network: Network, rows: usize) -> Self {
         // With this seed no ReLU is within a finite difference of its kink, where there is no slope.
         let (mut rng, mut weights) = (fastrand::Rng::with_seed(6), vec![0.0; network.parameters()]);
         network.initialise(5, &mut weights);
-        let features = (0..rows * 7).map(|_| rng.f32() * 4.0 - 2.0).collect();
-        Self { network, weights, features, labels: (0..rows).map(|_| rng.u32(0..3)).collect() }
+        let features = (0..rows * network.features()).map(|_| rng.f32() * 4.0 - 2.0).collect();
+        let labels = (0..rows).map(|_| rng.u32(0..3) as f32).collect();
+        Self { network, weights, features, labels, class_weights: Vec::new() }
     }
 
     fn pieces(&self, summation: Summation, shards: ShardRange) -> Vec<(Score, Vec<f32>)> {
         let mut workspace = Workspace::new(self.network.clone(), summation, self.labels.len());
+        (workspace.training, workspace.class_weights) =
+            (Some(Training { key: 7, offset: 100 }), self.class_weights.clone());
         let width = self.network.features();
         workspace.load(summation, self.labels.len(), shards, |rows, features, labels| {
             features.copy_from_slice(&self.features[rows.start * width..rows.end * width]);
             labels.copy_from_slice(&self.labels[rows]);
         });
         let mut scores = Vec::new();
-        workspace.forward(&self.weights, &mut scores);
+        workspace.forward(&self.weights);
+        workspace.judge(&mut scores);
         let mut gradients = vec![vec![f32::NAN; self.weights.len()]; scores.len()];
         workspace.backward(&self.weights, &mut gradients);
         scores.into_iter().zip(gradients).collect()
@@ -44,8 +63,10 @@ impl Problem {
 
 #[test]
 fn gradients_agree_with_finite_differences() {
-    for (hidden, along_tree) in [(&[][..], true), (&[9, 5], true), (&[9, 5], false)] {
-        let mut problem = Problem::random(hidden, 6);
+    let mlps = [(&[][..], true), (&[9, 5], true), (&[9, 5], false)]
+        .map(|(hidden, along_tree)| (Problem::random(hidden, 6), along_tree));
+    let others = [(Problem::on(dense(&[9], 7, 0), 3), true), (cnn(2), true), (cnn(2), false)];
+    for (mut problem, along_tree) in mlps.into_iter().chain(others) {
         let (_, gradient) = problem.whole(along_tree);
         assert!(gradient.iter().filter(|slope| slope.abs() > 0.01).count() > 20);
         for (index, slope) in gradient.into_iter().enumerate() {
@@ -78,7 +99,8 @@ fn a_piece_is_the_tree_sum_of_its_shards_computed_alone() {
 
     // The last has more shards than rows.
     for (rows, shards) in [(39, 8), (50, 7), (26, 13), (3, 8)] {
-        let (problem, summation) = (Problem::random(&[20, 11], rows), Summation { shards, along_tree: true });
+        let problem = if shards == 8 { cnn(rows) } else { Problem::random(&[20, 11], rows) };
+        let summation = Summation { shards, along_tree: true };
         for range in (0..shards).flat_map(|a| (a + 1..=shards).map(move |b| ShardRange::new(a, b))) {
             let expected = summation.pieces(range).map(|node| from_single_shards(&problem, summation, node));
             assert_eq!(problem.pieces(summation, range), expected.collect::<Vec<_>>(), "{range} of {shards}");
@@ -88,7 +110,7 @@ fn a_piece_is_the_tree_sum_of_its_shards_computed_alone() {
 
 #[test]
 fn weights_start_uniform_within_pytorchs_bound() {
-    let network = Network::new(&ModelSpec::Linear, 400, 50);
+    let network = dense(&[], 400, 50);
     let mut weights = vec![f32::NAN; network.parameters()];
     network.initialise(0, &mut weights);
     assert!(weights.iter().all(|weight| weight.abs() <= 0.05));
@@ -98,19 +120,47 @@ fn weights_start_uniform_within_pytorchs_bound() {
 
 #[test]
 fn a_step_allocates_nothing() {
-    let (problem, summation) = (Problem::random(&[20, 11], 39), Summation { shards: 8, along_tree: true });
+    let (problem, summation) = (cnn(39), Summation { shards: 8, along_tree: true });
     let mut workspace = Workspace::new(problem.network.clone(), summation, 39);
     let mut optimizer = Optimizer::new(Default::default(), problem.weights.len());
     let (mut gradients, mut new) = (vec![problem.weights.clone(); 2], problem.weights.clone());
     let mut scores = Vec::with_capacity(2);
     let allocations = allocation_counter::measure(|| {
         workspace.load(summation, 39, ShardRange::new(3, 6), |_, features, _| features.fill(1.0));
-        workspace.forward(&problem.weights, &mut scores);
+        workspace.forward(&problem.weights);
+        workspace.judge(&mut scores);
         workspace.backward(&problem.weights, &mut gradients);
         let update = Update { gradient: &gradients[0], scale: 1.0, old: &problem.weights, new: &mut new };
         assert!(optimizer.apply(Step(1), 0.1, update));
     });
     assert_eq!(allocations.count_total, 0);
+}
+
+#[test]
+fn exported_weights_read_back_and_another_models_are_refused() {
+    let Problem { network, weights, .. } = cnn(0);
+    let file = network.to_safetensors(&weights);
+    assert_eq!(network.read_safetensors(&file), Ok(weights));
+    assert!(dense(&[9], 90, 3).read_safetensors(&file).unwrap_err().contains("\"0.weight\""));
+    assert!((0..file.len()).all(|length| network.read_safetensors(&file[..length]).is_err()));
+}
+
+#[test]
+fn dropout_keeps_its_share_and_the_mean_and_follows_the_place() {
+    let spec = ModelSpec::Mlp { hidden: vec![4000], dropout: 0.25 };
+    let network = Network::new(&spec, Ends { features: 1, shape: None, classes: 0 }).unwrap();
+    let (weights, whole) = (vec![1.0; network.parameters()], Summation { shards: 1, along_tree: true });
+    let mut workspace = Workspace::new(network, whole, 2);
+    let mut outputs = |training| {
+        workspace.training = training;
+        workspace.load(whole, 2, whole.root(), |_, features, _| features.fill(0.0));
+        workspace.forward(&weights).to_vec()
+    };
+    assert_eq!(outputs(None), [4001.0; 2]);
+    let [first, later, other] =
+        [(1, 0), (1, 1), (2, 0)].map(|(key, offset)| outputs(Some(Training { key, offset })));
+    assert!(first[0] != first[1] && first[1] == later[0] && first != other);
+    assert!(first.iter().all(|output| (output - 4001.0).abs() < 150.0));
 }
 
 fn floats(value: &Value) -> Vec<f32> {
@@ -124,7 +174,8 @@ fn ten_steps_of_each_optimizer_agree_with_pytorch() {
     for case in reference["cases"].as_array().unwrap() {
         let spec: shoal_protocol::OptimizerSpec = serde_json::from_value(case["optimizer"].clone()).unwrap();
         let mut problem = Problem {
-            network: Network::new(&ModelSpec::Mlp { hidden: vec![5, 4] }, 4, 3),
+            network: dense(&[5, 4], 4, 3),
+            class_weights: Vec::new(),
             weights: floats(&reference["initial"]),
             features: floats(&reference["features"]),
             labels: serde_json::from_value(reference["labels"].clone()).unwrap(),

@@ -166,8 +166,8 @@ impl Slice {
         let Some(round) = self.rounds.remove(&stamp).filter(|round| round.plan.pass != Pass::Validate) else {
             return Ok(());
         };
-        let Some((_, gradients)) = round.total() else { return Ok(()) };
-        let (scale, pool) = (clip as f32 / round.plan.rows as f32, &self.setup.pool);
+        let Some((score, gradients)) = round.total() else { return Ok(()) };
+        let (scale, pool) = (clip as f32 / score.weight as f32, &self.setup.pool);
         let updates = self
             .kept
             .iter_mut()

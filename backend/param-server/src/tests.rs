@@ -62,10 +62,16 @@ impl Rig {
     }
 
     fn answer(&mut self, shards: ShardRange) {
-        let score = |piece: ShardRange| Score { loss: 1.0, correct: piece.len().into() };
+        let score = |piece: ShardRange| Score { loss: 1.0, weight: piece.len().into() };
         let (task, scores) =
             (Task { plan: self.plan, shards }, self.plan.summation.pieces(shards).map(score).collect());
-        let answer = Answer { task, scores, busy: Duration::ZERO, stats: WorkerStats::default() };
+        let answer = Answer {
+            task,
+            scores,
+            outcomes: Vec::new(),
+            busy: Duration::ZERO,
+            stats: WorkerStats::default(),
+        };
         self.slice.hear(WORKER, FromWorker::Answer(answer).into());
     }
 
@@ -117,7 +123,7 @@ fn any_order_of_overlapping_and_broken_off_pushes_gives_the_tree_sum() {
             }
         };
         rig.commit(1.0, 0).unwrap();
-        assert_eq!((score.correct, norms), (count.into(), vec![f64::from(tree(&values)).powi(2); 2]));
+        assert_eq!((score.weight, norms), (count.into(), vec![f64::from(tree(&values)).powi(2); 2]));
         assert_eq!(rig.weights(false), [-tree(&values); 2]);
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{DatasetId, Time};
+use crate::{DatasetId, ReadingOptions, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Dataset {
@@ -11,19 +11,29 @@ pub struct Dataset {
     /// The name of the uploaded file.
     pub name: String,
     pub created_at: Time,
+    #[serde(flatten)]
+    pub description: Description,
+}
+
+/// What a file was found to hold, with every guess that was made about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Description {
     /// Its size as stored.
     pub bytes: u64,
     /// The SHA-256 of its stored form, by which workers cache it.
     pub sha256: String,
     pub rows: u64,
-    /// The width of the model's input.
-    pub features: u64,
     pub task: DatasetTask,
-    /// The column that holds the classes.
+    /// The column to predict.
     pub target: String,
-    /// The model's outputs, in order.
+    /// A classifier's outputs, in order. Empty for a regression.
     pub classes: Vec<String>,
+    /// In the file's order, with the target and those that are ignored.
     pub columns: Vec<Column>,
+    /// The options that would read the file this way, whether they were given or guessed.
+    #[serde(default)]
+    #[schema(required)]
+    pub reading: ReadingOptions,
     pub warnings: Vec<String>,
 }
 
@@ -31,6 +41,7 @@ pub struct Dataset {
 #[serde(rename_all = "snake_case")]
 pub enum DatasetTask {
     Classification,
+    Regression,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -39,11 +50,43 @@ pub struct Column {
     pub kind: ColumnKind,
     /// How many rows have no value here.
     pub missing: u64,
+    /// Why it is ignored, or what else was noticed about it.
+    #[schema(required)]
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnKind {
+    /// Also an image's pixels, and a sparse vector.
     Number,
+    /// Also a boolean.
     Category,
+    Date,
+    Ignored,
+}
+
+/// A file's first rows, as it spells them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Preview {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+/// An upload that is not a data set yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Conversion {
+    /// The id that the data set will have.
+    pub id: DatasetId,
+    pub name: String,
+    pub state: ConversionState,
+    /// The share of the file that has been read, from 0 to 1.
+    pub progress: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ConversionState {
+    Queued,
+    Converting,
 }

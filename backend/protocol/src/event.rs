@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{GroupVersion, ParamServer, RunId, RunState, Seq, Step, Time, Worker, WorkerId, WorkerStats};
+use crate::{
+    GroupVersion, ParamServer, RunId, RunState, Seq, Step, Time, Validation, Worker, WorkerId, WorkerStats,
+};
 
 /// An event with its place in the log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -57,22 +59,6 @@ pub struct StepReport {
     pub staleness: u64,
     /// Its rows over the time since the step before.
     pub samples_per_second: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Validation {
-    pub step: Step,
-    /// Whole epochs done.
-    pub epoch: u32,
-    pub rows: u64,
-    pub loss: f64,
-    pub accuracy: f64,
-}
-
-impl Validation {
-    pub fn beats(&self, other: &Self) -> bool {
-        (self.accuracy, -self.loss) > (other.accuracy, -other.loss)
-    }
 }
 
 /// The group after an accepted join, leave or failure, or a new balance.

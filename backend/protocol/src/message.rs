@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Raised with any change to a message or to the framing. Both ends of a link must agree on it.
-pub const PROTOCOL_VERSION: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 
 /// A joiner's introduction: the query of its upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub struct Welcome {
     pub worker: WorkerId,
     pub incarnation: Incarnation,
     pub spec: Spec,
+    /// The run's `model.json`.
+    pub card: String,
     pub layout: Layout,
     pub buffer_pool_bytes: u64,
     /// The CPUs that it should keep to. Empty for any.
@@ -109,15 +111,19 @@ impl Task {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Score {
     pub loss: f64,
-    pub correct: u64,
+    /// What the loss and the gradient are divided by: the rows, or in training their classes' weights.
+    pub weight: f64,
 }
 
 impl AddAssign for Score {
     fn add_assign(&mut self, other: Self) {
         self.loss += other.loss;
-        self.correct += other.correct;
+        self.weight += other.weight;
     }
 }
+
+/// A row's target, and the model's answer: a class's index, or a standardised quantity.
+pub type Outcome = [f32; 2];
 
 /// Follows a task's last block to every parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,6 +131,8 @@ pub struct Answer {
     pub task: Task,
     /// One for each piece of the task's shards.
     pub scores: Vec<Score>,
+    /// In validation, one for each of its rows.
+    pub outcomes: Vec<Outcome>,
     /// Its time on the task, less its waits for weights.
     pub busy: Duration,
     pub stats: WorkerStats,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{RunId, Spec, Step, Time, Validation};
+use crate::{Plateau, RunId, Spec, Step, Time, Validation};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -11,7 +11,7 @@ pub struct Run {
     #[schema(required)]
     pub name: Option<String>,
     pub state: RunState,
-    /// Why it is waiting, paused, stopped or failed, or is catching up after a restart.
+    /// Why it is waiting, paused, stopped or failed, is catching up after a restart, or completed early.
     #[schema(required)]
     pub reason: Option<String>,
     /// The latest warnings. The log has them all.
@@ -29,7 +29,7 @@ pub struct Run {
     #[schema(required)]
     pub choices: Vec<Choice>,
     pub step: Step,
-    /// Null under linear scaling, where it depends on the membership.
+    /// Null under linear scaling, where it depends on the membership. Early stopping lowers it at the end.
     #[schema(required)]
     pub total_steps: Option<Step>,
     /// Whole epochs done.
@@ -51,7 +51,7 @@ pub struct Run {
     /// The latest validation.
     #[schema(required)]
     pub validation: Option<Validation>,
-    /// The validation with the highest accuracy.
+    /// The validation with the highest accuracy, or in a regression the lowest loss.
     #[schema(required)]
     pub best_validation: Option<Validation>,
 }
@@ -100,6 +100,8 @@ pub struct Position {
     pub validation_due: bool,
     /// Of the latest step.
     pub ramp: Option<Ramp>,
+    #[serde(default)]
+    pub plateau: Plateau,
 }
 
 /// The way from the rate that was in force at a resize to the new group's, both as multiples of `lr`.

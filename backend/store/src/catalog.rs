@@ -17,6 +17,8 @@ pub struct RunKey(pub(crate) i64);
 pub struct Intent {
     pub pools: Vec<PoolSize>,
     pub paused: bool,
+    #[serde(default)]
+    pub stopping: bool,
     pub pause_at: Option<Step>,
     /// The arithmetic that the run began with.
     pub fingerprint: u32,
@@ -71,7 +73,8 @@ impl Store {
     pub async fn delete_dataset(&self, id: &DatasetId) -> Result<(), Error> {
         self.folder.make_room();
         query("DELETE FROM datasets WHERE id = ?").bind(id.as_str()).execute(&self.writer).await?;
-        let path = self.folder.dataset(id);
+        let (path, originals) = (self.folder.dataset(id), self.folder.originals(id));
+        gone(fs::remove_dir_all(&originals)).map_err(|error| Error::File(originals, error))?;
         gone(fs::remove_file(&path)).map_err(|error| Error::File(path, error))
     }
 

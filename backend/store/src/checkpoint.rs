@@ -63,8 +63,8 @@ impl Checkpoint {
             unfinished: self.unfinished.clone(),
             parameters: self.weights.len(),
             optimizer_vectors: self.optimizer.len(),
-            latest: self.latest,
-            best: self.best.as_ref().map(|(validation, _)| *validation),
+            latest: self.latest.clone(),
+            best: self.best.as_ref().map(|(validation, _)| validation.clone()),
         })?;
         let words = [FORMAT_VERSION, header.len() as u32].map(u32::to_le_bytes);
         let vectors =
@@ -114,25 +114,28 @@ impl Checkpoint {
 
 #[cfg(test)]
 mod tests {
-    use shoal_protocol::Step;
+    use shoal_protocol::{Figures, Step};
 
     use super::*;
 
     fn example() -> (Checkpoint, Vec<u8>) {
-        let validation = Validation { step: Step(3), epoch: 1, rows: 5, loss: 0.1 + 0.2, accuracy: 0.4 };
+        let validation = Validation {
+            step: Step(3),
+            epoch: 1,
+            figures: Figures { rows: 5, loss: 0.1 + 0.2, accuracy: Some(0.4), ..Figures::default() },
+        };
         let checkpoint = Checkpoint {
             position: Position {
                 step: Step(4),
                 epoch: 1,
                 offset: 39,
                 samples_seen: 139,
-                validation_due: false,
-                ramp: None,
+                ..Position::default()
             },
             unfinished: vec![0],
             weights: vec![1.0, -2.0],
             optimizer: vec![vec![3.0, 4.0], vec![5.0, 6.0]],
-            latest: Some(validation),
+            latest: Some(validation.clone()),
             best: Some((validation, vec![7.0, 8.0])),
         };
         let mut file = Vec::new();

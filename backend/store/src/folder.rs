@@ -87,6 +87,11 @@ impl Folder {
         self.datasets().join(id.file_name())
     }
 
+    /// Holds the files that a data set was made from, and its preview.
+    pub fn originals(&self, id: &DatasetId) -> PathBuf {
+        self.dataset(id).with_extension("upload")
+    }
+
     pub fn run(&self, key: RunKey) -> RunFolder {
         RunFolder { path: self.root.join("runs").join(key.0.to_string()), scratch: self.scratch() }
     }
@@ -101,6 +106,15 @@ pub struct RunFolder {
 impl RunFolder {
     pub fn last_model(&self) -> PathBuf {
         self.path.join("last.safetensors")
+    }
+
+    pub fn card(&self) -> PathBuf {
+        self.path.join("model.json")
+    }
+
+    /// Of a run that starts from another's weights.
+    pub fn first_model(&self) -> PathBuf {
+        self.path.join("first.safetensors")
     }
 
     pub fn best_model(&self) -> PathBuf {

@@ -10,7 +10,7 @@ use tokio_util::bytes::Buf;
 use crate::{Buffer, Pool};
 
 const HEAD: usize = 12;
-const LONGEST_MESSAGE: u32 = 16 << 20;
+const LONGEST_MESSAGE: u32 = 256 << 20;
 /// A range of the largest tree has at most two pieces on each of its ten levels.
 const MOST_TENSORS: u32 = 20;
 

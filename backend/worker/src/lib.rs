@@ -1,7 +1,7 @@
 //! A worker: one loop that serves threads, child processes and other machines.
 
+mod builtin;
 mod cache;
-mod classifier;
 mod local;
 mod relay;
 mod remote;
@@ -11,8 +11,8 @@ mod work;
 
 use std::io;
 
+pub use builtin::DataFiles;
 pub use cache::Cache;
-pub use classifier::DataFiles;
 pub use remote::{Data, Remote};
 use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, ServerId, WorkerId};
 use shoal_wire::dial;

@@ -46,7 +46,7 @@ impl<Source> LocalSteps<Source> {
 }
 
 impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
-    /// The one "gradient" is the way back to `weights`, times the rows, so that the server's mean weighs it by them.
+    /// The one "gradient" is the way back to `weights`, times the rows' weight, so that the server's mean weighs it by them.
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         if task.plan.pass == Pass::Validate {
             return self.source.compute(task, exchange);
@@ -58,17 +58,14 @@ impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
         let (mut score, mut rows, mut passes) = (Score::default(), 0, 0);
         for batch in batches {
             let computed = self.source.compute(batch, &mut Private { weights: own, gradients })?;
+            let weight: f64 = computed.scores.iter().map(|part| part.weight).sum();
             computed.scores.into_iter().for_each(|part| score += part);
             (rows, passes, self.updates) =
                 (rows + computed.rows, passes + computed.passes, self.updates.next());
 
-            let clip = self.spec.clip(|| squared_norm(&gradients[0]), computed.rows as u32);
-            let update = Update {
-                gradient: &gradients[0],
-                scale: clip as f32 / computed.rows as f32,
-                old: own,
-                new: next,
-            };
+            let clip = self.spec.clip(|| squared_norm(&gradients[0]).sqrt() / weight);
+            let update =
+                Update { gradient: &gradients[0], scale: clip as f32 / weight as f32, old: own, new: next };
             if !self.optimizer.apply(self.updates, task.plan.lr, update) {
                 // The server refuses this round, and the spoilt state must not spoil its second attempt.
                 (self.optimizer, self.updates) = (Optimizer::new(self.spec.rule, weights.len()), Step(0));
@@ -78,9 +75,9 @@ impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
             std::mem::swap(own, next);
         }
         for (change, (before, after)) in gradients[0].iter_mut().zip(weights.iter().zip(&*own)) {
-            *change = (before - after) * rows as f32;
+            *change = (before - after) * score.weight as f32;
         }
         (0..self.layers).for_each(|layer| exchange.push(layer));
-        Ok(Computed { scores: vec![score], rows, passes })
+        Ok(Computed { scores: vec![score], outcomes: Vec::new(), rows, passes })
     }
 }

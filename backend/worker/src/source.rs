@@ -1,6 +1,6 @@
 //! What the worker loop needs of a model, and what it offers one.
 
-use shoal_protocol::{Score, Task};
+use shoal_protocol::{Outcome, Score, Task};
 
 pub trait GradientSource {
     /// In training, overwrites the exchange's gradients, and pushes each layer as soon as it is finished.
@@ -22,6 +22,8 @@ pub struct Interrupted;
 pub struct Computed {
     /// One for each piece.
     pub scores: Vec<Score>,
+    /// In validation, one for each row.
+    pub outcomes: Vec<Outcome>,
     pub rows: u64,
     /// How many times the model was run.
     pub passes: u64,

@@ -99,7 +99,7 @@ impl Station {
         self.gradients.resize_with(pieces.max(self.gradients.len()), || vec![0.0; self.layout.parameters()]);
 
         let mut turn = Turn { station: self, task, pieces, waited: Duration::ZERO };
-        let Computed { scores, rows, passes } = source.compute(task, &mut turn)?;
+        let Computed { scores, outcomes, rows, passes } = source.compute(task, &mut turn)?;
         let busy = started.elapsed().saturating_sub(turn.waited);
         if trains {
             self.stats.samples_processed += rows;
@@ -107,7 +107,9 @@ impl Station {
         }
         self.stats.compute_time_ms += busy.as_secs_f64() * 1e3;
         self.stats.communication_rounds += 1;
-        self.link.outlet.send(FromWorker::Answer(Answer { task, scores, busy, stats: self.stats }).into());
+        self.link
+            .outlet
+            .send(FromWorker::Answer(Answer { task, scores, outcomes, busy, stats: self.stats }).into());
         Ok(())
     }
 }
@@ -178,7 +180,7 @@ mod tests {
             exchange.push(1);
             self.gate.recv().unwrap();
             exchange.push(0);
-            Ok(Computed { scores: vec![Score::default()], rows: 1, passes: 1 })
+            Ok(Computed { scores: vec![Score::default()], outcomes: Vec::new(), rows: 1, passes: 1 })
         }
     }
 

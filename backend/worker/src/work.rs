@@ -9,7 +9,7 @@ use shoal_wire::{
 };
 use tokio::sync::oneshot;
 
-use crate::{DataFiles, Error, classifier::Classifier, local::LocalSteps, relay::relay, station::Station};
+use crate::{DataFiles, Error, builtin::Builtin, local::LocalSteps, relay::relay, station::Station};
 
 pub struct Job {
     /// For reaching the run's parameter servers.
@@ -54,15 +54,16 @@ impl Job {
     }
 
     fn prepare_and_serve(self, link: WorkerLink) -> Result<Ending, Error> {
-        let Self { welcome: Welcome { spec, layout, buffer_pool_bytes, cpus, .. }, files, threads, .. } =
-            self;
+        let Self {
+            welcome: Welcome { spec, card, layout, buffer_pool_bytes, cpus, .. }, files, threads, ..
+        } = self;
         let log = |line: String| link.outlet.send(FromWorker::Log(line).into());
         // First, so that its memory is touched from the node that will use it.
         if !cpus.is_empty() {
             shoal_hardware::pin(&cpus).map_err(|error| Error::Pin(cpus.clone(), error))?;
             log(format!("pinned to the CPUs {cpus:?}"));
         }
-        let mut source = Classifier::open(&spec, &files, threads, log)?;
+        let mut source = Builtin::open(&spec, &card, &files, threads, log)?;
         let warm_up = source.warm_up(layout.parameters());
         log(format!("warmed up on one batch in {warm_up:.1?}"));
         link.outlet

@@ -3,6 +3,7 @@
 mod datasets;
 mod history;
 pub mod links;
+mod models;
 mod runs;
 mod servers;
 mod streams;
@@ -15,7 +16,8 @@ use shoal_control::{Control, Settings};
 use utoipa::{
     OpenApi,
     openapi::{
-        ContentBuilder, Ref, ResponseBuilder,
+        ContentBuilder, Ref, Required, ResponseBuilder,
+        path::{ParameterBuilder, ParameterIn},
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
@@ -38,16 +40,20 @@ pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
     let largest_upload = usize::try_from(settings.limits.upload.as_u64()).unwrap_or(usize::MAX);
     let mut router = OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(datasets::upload, datasets::list))
+        .routes(routes!(models::predict))
         .layer(DefaultBodyLimit::max(largest_upload))
         .routes(routes!(datasets::show, datasets::delete))
         .routes(routes!(datasets::file))
+        .routes(routes!(datasets::preview))
+        .routes(routes!(datasets::reread))
         .routes(routes!(runs::create, runs::list))
         .routes(routes!(runs::show, runs::delete))
         .routes(routes!(runs::pause))
         .routes(routes!(runs::resume))
         .routes(routes!(runs::stop))
         .routes(routes!(runs::pace))
-        .routes(routes!(runs::model))
+        .routes(routes!(models::weights))
+        .routes(routes!(models::folder))
         .routes(routes!(workers::providers))
         .routes(routes!(workers::hardware))
         .routes(routes!(workers::scale))
@@ -81,7 +87,24 @@ fn describe_what_all_share(description: &mut utoipa::openapi::OpenApi) {
     let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
     let refusal =
         ResponseBuilder::new().description("A refusal").content("application/problem+json", problem).build();
-    for path in description.paths.paths.values_mut() {
+    for (template, path) in &mut description.paths.paths {
+        let names = template.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let parameter = |name: &str| {
+            let schema = Ref::from_schema_name(match name {
+                "worker" => "WorkerId",
+                "server" => "ServerId",
+                _ if template.starts_with("/datasets") => "DatasetId",
+                _ => "RunId",
+            });
+            ParameterBuilder::new()
+                .name(name)
+                .parameter_in(ParameterIn::Path)
+                .required(Required::True)
+                .schema(Some(schema))
+                .build()
+        };
+        path.parameters = Some(names.map(parameter).map(Into::into).collect::<Vec<_>>())
+            .filter(|parameters| !parameters.is_empty());
         for operation in
             [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
         {

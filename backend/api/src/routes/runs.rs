@@ -1,31 +1,23 @@
 //! Creating, showing and steering runs.
 
-use axum::{
-    Json,
-    extract::State,
-    http::{StatusCode, header},
-    response::IntoResponse,
-};
+use axum::{Json, extract::State, http::StatusCode};
 use serde::Deserialize;
-use shoal_control::{Created, Which};
+use shoal_control::Created;
 use shoal_protocol::{Run, RunId, Spec, Step};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Reply;
 use crate::{
     Problem, Shared,
-    extract::{Body, Path, Query, seconds},
+    extract::{Body, Path, Query, Raw, seconds},
     list::{List, ListQuery},
 };
 
 /// Start a run
 #[utoipa::path(post, path = "/runs", operation_id = "create_run", request_body = Spec,
     responses((status = 201, body = Run), (status = 200, body = Run, description = "The same spec and id were sent before")))]
-pub async fn create(
-    State(control): Shared,
-    Body(spec): Body<Spec>,
-) -> Result<(StatusCode, Json<Run>), Problem> {
-    Ok(match control.create_run(spec).await? {
+pub async fn create(State(control): Shared, Raw(spec): Raw) -> Result<(StatusCode, Json<Run>), Problem> {
+    Ok(match control.create_run(Spec::parse(&spec)?).await? {
         Created::New(run) => (StatusCode::CREATED, Json(run)),
         Created::Before(run) => (StatusCode::OK, Json(run)),
     })
@@ -100,32 +92,4 @@ pub struct Pace {
 #[utoipa::path(put, path = "/runs/{id}/pace", request_body = Pace, responses((status = 200, body = Run)))]
 pub async fn pace(State(control): Shared, Path(id): Path<RunId>, Body(body): Body<Pace>) -> Reply<Run> {
     Ok(Json(control.live(&id).await?.pace(body.max_steps_per_second).await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ModelQuery {
-    /// The latest weights, by default, or those of the best validation.
-    #[param(inline)]
-    at: Option<At>,
-}
-
-#[derive(PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum At {
-    Last,
-    Best,
-}
-
-/// Download the weights, named and laid out as PyTorch's `nn.Sequential` would
-#[utoipa::path(get, path = "/runs/{id}/model.safetensors", params(ModelQuery),
-    responses((status = 200, content_type = "application/octet-stream")))]
-pub async fn model(
-    State(control): Shared,
-    Path(id): Path<RunId>,
-    Query(query): Query<ModelQuery>,
-) -> Result<impl IntoResponse, Problem> {
-    let file = control.model(&id, if query.at == Some(At::Best) { Which::Best } else { Which::Last }).await?;
-    Ok(([(header::CONTENT_DISPOSITION, "attachment; filename=\"model.safetensors\"")], file))
 }

@@ -19,10 +19,11 @@ use replay::Replay;
 use saving::Save;
 use servers::Servers;
 use shoal_coordinator::{Action, Config, Coordinator, Eviction};
+use shoal_model::Tally;
 use shoal_param_server::Setup;
 use shoal_protocol::{
-    Block, Cause, EpochSnapshot, GroupVersion, Pass, Position, Rewound, Score, Stamp, Step, StepReport,
-    Ticket, ToServer, Validation, WorkerId,
+    Block, Cause, EpochSnapshot, GroupVersion, Pass, Position, Rewound, Stamp, Step, StepReport, Ticket,
+    ToServer, Validation, WorkerId,
 };
 use shoal_store::Checkpoint;
 use shoal_wire::{Down, Order};
@@ -55,6 +56,7 @@ pub struct Start {
     pub checkpoint: Checkpoint,
     pub recorded: Recorded,
     pub reproducible: bool,
+    pub tally: Tally,
 }
 
 pub struct Engine {
@@ -74,7 +76,7 @@ pub struct Engine {
     ledgers: HashMap<WorkerId, Ledger>,
     sums: HashMap<Stamp, Sums>,
     /// Of the validation under way.
-    tally: Score,
+    tally: Tally,
     latest: Option<Validation>,
     best: Option<Validation>,
     replay: Replay,
@@ -100,7 +102,7 @@ impl Engine {
             forecasts: false,
             ledgers: HashMap::new(),
             sums: HashMap::new(),
-            tally: Score::default(),
+            tally: start.tally,
             latest: None,
             best: None,
             since: now,
@@ -125,11 +127,11 @@ impl Engine {
     }
 
     pub fn latest(&self) -> Option<Validation> {
-        self.latest
+        self.latest.clone()
     }
 
     pub fn best(&self) -> Option<Validation> {
-        self.best
+        self.best.clone()
     }
 
     /// Keeps time spent paused or waiting out of the next step's speed.

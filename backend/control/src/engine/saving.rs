@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use shoal_protocol::{Score, Ticket, ToServer, Validation};
+use shoal_protocol::{Ticket, ToServer, Validation};
 use shoal_store::Checkpoint;
 use shoal_wire::Buffer;
 
@@ -32,11 +32,11 @@ impl Engine {
                 unfinished: self.coordinator.unfinished(),
                 weights: zeros(),
                 optimizer: self.saved.optimizer.iter().map(|_| zeros()).collect(),
-                latest: self.latest,
+                latest: self.latest.clone(),
                 best: None,
             };
             let missing = self.servers.layout().blocks();
-            self.saves.push_back(Save { ticket, checkpoint, best: self.best, missing });
+            self.saves.push_back(Save { ticket, checkpoint, best: self.best.clone(), missing });
             self.ticket = ticket;
             self.order_all(ToServer::Save(ticket));
         }
@@ -56,7 +56,7 @@ impl Engine {
         save.missing -= 1;
         if let Some(Save { mut checkpoint, best, .. }) = self.saves.pop_front_if(|save| save.missing == 0) {
             // Each new best validation starts a save, so its weights are these or were saved before.
-            let earlier = self.saved.best.clone().filter(|(earlier, _)| Some(*earlier) == best);
+            let earlier = self.saved.best.clone().filter(|(earlier, _)| Some(earlier) == best.as_ref());
             checkpoint.best = earlier.or_else(|| Some((best?, checkpoint.weights.clone())));
             self.replay.trim(checkpoint.position.step);
             self.saved = Arc::new(checkpoint);
@@ -66,8 +66,10 @@ impl Engine {
     /// A reproducible run computes the steps since the saved state again, in silence. Any other is rewound.
     pub(super) fn restore(&mut self, now: Instant) {
         let Checkpoint { position, unfinished, latest, best, .. } = &*self.saved;
-        (self.position, self.latest, self.best) = (*position, *latest, best.as_ref().map(|(best, _)| *best));
-        (self.forecasts, self.tally) = (false, Score::default());
+        (self.position, self.latest, self.best) =
+            (*position, latest.clone(), best.as_ref().map(|(best, _)| best.clone()));
+        self.forecasts = false;
+        self.tally.clear();
         self.coordinator.restore(self.config.incarnation, *position, unfinished);
         self.saves.clear();
         self.sums.clear();

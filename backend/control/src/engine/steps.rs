@@ -7,8 +7,8 @@ use std::{
 
 use shoal_coordinator::Commit;
 use shoal_protocol::{
-    Answer, Pass, Position, Score, ShardRange, Stamp, Step, StepReport, SyncSpec, Task, ToServer, ToWorker,
-    Validation, WorkerId,
+    Answer, Outcome, Pass, Position, Score, ShardRange, Stamp, Step, StepReport, SyncSpec, Task, ToServer,
+    ToWorker, Validation, WorkerId,
 };
 
 use super::{Engine, Output};
@@ -23,8 +23,14 @@ pub struct Ledger {
     proved: bool,
 }
 
-/// Of an open round: by slot, the score and the blocks' squared norms.
-pub type Sums = BTreeMap<usize, (Score, Vec<f64>)>;
+/// What has come of an open round.
+#[derive(Default)]
+pub struct Sums {
+    /// By slot: the score, and the blocks' squared norms.
+    ready: BTreeMap<usize, (Score, Vec<f64>)>,
+    /// By row. A row that is computed twice counts once.
+    outcomes: BTreeMap<usize, Outcome>,
+}
 
 impl Engine {
     pub(super) fn assign(&mut self, worker: WorkerId, task: Task) {
@@ -50,6 +56,10 @@ impl Engine {
         now: Instant,
     ) {
         let Answer { task, busy, .. } = *answer;
+        if let Some(sums) = self.sums.get_mut(&task.plan.stamp).filter(|_| counted && slot == 0) {
+            let rows = task.plan.summation.rows(task.plan.rows as usize, task.shards);
+            sums.outcomes.extend(rows.zip(answer.outcomes.iter().copied()));
+        }
         let current = task.plan.stamp.incarnation == self.config.incarnation;
         let Some(ledger) = self.ledgers.get_mut(&worker).filter(|_| current) else { return };
         if counted && !std::mem::replace(&mut ledger.proved, true) {
@@ -72,11 +82,12 @@ impl Engine {
         squared_norms: Vec<f64>,
         now: Instant,
     ) {
-        let Some(sums) = self.sums.get_mut(&stamp) else { return };
+        let Some(Sums { ready: sums, .. }) = self.sums.get_mut(&stamp) else { return };
         sums.insert(slot, (score, squared_norms));
         if sums.len() == self.servers.slots() {
             // In the blocks' order, so that the sum does not depend on the number of servers.
-            self.coordinator.summed(stamp, sums.values().flat_map(|(_, norms)| norms).sum(), now);
+            let squared_norm: f64 = sums.values().flat_map(|(_, norms)| norms).sum();
+            self.coordinator.summed(stamp, squared_norm.sqrt() / sums[&0].0.weight, now);
         }
     }
 
@@ -85,7 +96,9 @@ impl Engine {
         Commit { plan, staleness, ahead, clip, world_size, position }: Commit,
         now: Instant,
     ) {
-        let (score, _) = self.sums.remove(&plan.stamp).expect("only a ready round is committed")[&0];
+        let Sums { ready, outcomes } =
+            self.sums.remove(&plan.stamp).expect("only a ready round is committed");
+        let (score, _) = ready[&0];
         let lr =
             if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { plan.lr };
         let (step, rows) = (position.step, u64::from(plan.rows));
@@ -95,14 +108,14 @@ impl Engine {
         self.forecasts = ahead > 0 && plan.pass != Pass::Validate;
         if plan.pass == Pass::Validate {
             self.position = position;
-            self.tally += score;
+            self.tally.add(score.loss, outcomes.into_values());
             if !position.validation_due {
-                self.validated(plan.offset + rows);
+                self.validated(now);
             }
             return;
         }
 
-        let loss = score.loss / rows as f64;
+        let loss = score.loss / score.weight;
         if let Some(recorded) =
             self.replay.recorded_loss(self.position.step).filter(|recorded| *recorded != loss)
         {
@@ -119,19 +132,16 @@ impl Engine {
         }
     }
 
-    fn validated(&mut self, rows: u64) {
-        let (Score { loss, correct }, Position { step, epoch, .. }) =
-            (std::mem::take(&mut self.tally), self.position);
-        let validation = Validation {
-            step,
-            epoch,
-            rows,
-            loss: loss / rows as f64,
-            accuracy: correct as f64 / rows as f64,
-        };
-        self.latest = Some(validation);
-        if self.best.is_none_or(|best| validation.beats(&best)) {
-            self.best = Some(validation);
+    fn validated(&mut self, now: Instant) {
+        let Position { step, epoch, plateau, .. } = self.position;
+        let validation = Validation { step, epoch, figures: self.tally.figures() };
+        let is_best = self.best.as_ref().is_none_or(|best| validation.beats(best));
+        self.tally.clear();
+        (self.latest, self.position.plateau) =
+            (Some(validation.clone()), plateau.after(validation.figures.loss, is_best));
+        self.coordinator.validated(self.position.plateau, now);
+        if is_best {
+            self.best = Some(validation.clone());
             self.save();
         }
         if self.replay.record_validation(step) {

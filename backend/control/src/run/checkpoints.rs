@@ -100,9 +100,11 @@ impl Driver<'_> {
         }
         if let Some((_, step)) =
             self.checkpoints.gathering.take_if(|(ticket, _)| !self.engine.awaits(*ticket))
-            && self.engine.saved().position.step >= step
         {
-            self.start_checkpoint();
+            match self.engine.saved().position.step >= step {
+                true => self.start_checkpoint(),
+                false => self.checkpoints.attempted.1 = None,
+            }
         }
         let saved = self.engine.saved();
         for (_, step, reply) in
@@ -110,7 +112,8 @@ impl Driver<'_> {
         {
             let behind = || {
                 Error::Conflict(
-                    "the run is repeating its steps since the checkpoint; ask again soon".to_owned(),
+                    "the run has yet to repeat its steps since the checkpoint; ask again after that"
+                        .to_owned(),
                 )
             };
             reply.send((saved.position.step >= step).then(|| saved.clone()).ok_or_else(behind)).ok();

@@ -46,7 +46,8 @@ impl Driver<'_> {
     }
 
     pub fn stop(&mut self) -> Result<(), Error> {
-        (self.stopping, self.recorder.intent.paused) = (true, true);
+        self.recorder.intent.stopping = true;
+        self.engine.coordinator.accept_losses(self.now);
         Ok(())
     }
 

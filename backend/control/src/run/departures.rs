@@ -74,7 +74,7 @@ impl Driver<'_> {
             self.recorder.warn(format!("worker {worker} was evicted: {why}"));
         }
         if state == WorkerState::Failed {
-            self.count_failure(&entry, &reason);
+            self.count_failure(&entry, &reason, matches!(how, Departure::Failed(_)));
         }
         (entry.view.state, entry.view.reason) = (state, Some(reason));
         (entry.view.partition, entry.seat, entry.view.ended_at) = (None, None, Some(Time::now()));
@@ -87,10 +87,14 @@ impl Driver<'_> {
         }
     }
 
-    fn count_failure(&mut self, entry: &Entry, reason: &str) {
+    /// One that `gave_up` by itself without doing any good counts, however long that took it.
+    fn count_failure(&mut self, entry: &Entry, reason: &str, gave_up: bool) {
         let pool = entry.pool();
         self.pools.explain_failure(&pool, reason);
-        match entry.unproven.filter(|_| entry.admitted.is_none_or(|since| self.now - since < PROBATION)) {
+        match entry
+            .unproven
+            .filter(|_| gave_up || entry.admitted.is_none_or(|since| self.now - since < PROBATION))
+        {
             Some(generation) if self.pools.failed(&pool, generation, self.now) => {
                 self.pools.given_up("workers").into_iter().for_each(|why| self.recorder.warn(why));
             }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use shoal_coordinator::Config;
-use shoal_model::Optimizer;
+use shoal_model::{Optimizer, Tally};
 use shoal_param_server::Setup;
 use shoal_protocol::{
     Block, Event, FromServer, FromWorker, OnLoss, Position, Role, RunState, ServerId, Spec, Step, Ticket,
@@ -89,9 +89,10 @@ pub struct Driver<'a> {
     pub lease: Lease,
     pub shortage: Option<Shortage>,
     pub checkpoints: Checkpoints,
-    /// With the save that it waits for.
-    pub ending: Option<(Ending, Ticket)>,
-    pub stopping: bool,
+    /// With the save that it waits for, and since when.
+    pub ending: Option<(Ending, Ticket, Instant)>,
+    /// The step that a run which is stopping has got to, and when.
+    pub stopping: Option<(Step, Instant)>,
     /// Since the last tick.
     pub tried_to_complete: bool,
     /// Why the disk or the database holds the run.
@@ -104,11 +105,14 @@ pub struct Driver<'a> {
     next_sample: Instant,
 }
 
-fn initial(blueprint: &Blueprint, spec: &Spec) -> Checkpoint {
+fn initial(blueprint: &mut Blueprint, spec: &Spec) -> Checkpoint {
     let zeros = vec![0.0; blueprint.network.parameters()];
     let (optimizer, mut weights) =
         (vec![zeros.clone(); Optimizer::vectors(&spec.server_optimizer().rule)], zeros);
-    blueprint.network.initialise(spec.seed, &mut weights);
+    match blueprint.first_weights.take() {
+        Some(first) => weights = first,
+        None => blueprint.network.initialise(spec.seed, &mut weights),
+    }
     Checkpoint {
         position: Position::default(),
         unfinished: Vec::new(),
@@ -124,7 +128,7 @@ impl<'a> Driver<'a> {
         control: Arc<Control>,
         handle: RunHandle,
         recorder: &'a mut Recorder,
-        blueprint: Blueprint,
+        mut blueprint: Blueprint,
         past: Past,
     ) -> Self {
         let fingerprint = shoal_model::fingerprint();
@@ -161,9 +165,10 @@ impl<'a> Driver<'a> {
                 pool: pool.clone(),
             },
             servers: spec.param_servers.count,
-            checkpoint: past.checkpoint.unwrap_or_else(|| initial(&blueprint, spec)),
+            checkpoint: past.checkpoint.unwrap_or_else(|| initial(&mut blueprint, spec)),
             recorded: past.recorded,
             reproducible: recorder.run.reproducible,
+            tally: Tally::new(blueprint.card.encoder.target.clone(), blueprint.schedule.validation_rows),
         };
         let engine = Engine::new(start, now);
         Self {
@@ -181,7 +186,7 @@ impl<'a> Driver<'a> {
             checkpoints: Checkpoints::new(past.checkpoints, now),
             adviser: Adviser::default(),
             ending: None,
-            stopping: false,
+            stopping: None,
             tried_to_complete: false,
             low_disk: None,
             history_full: None,
@@ -201,7 +206,7 @@ impl<'a> Driver<'a> {
         self.tick();
         self.settle();
         let ending = loop {
-            if let Some((ending, _)) = self.ending.take_if(|(_, ticket)| !self.engine.awaits(*ticket)) {
+            if let Some(ending) = self.take_ending() {
                 break ending;
             }
             // An input that is waiting comes before a deadline, since it may be the answer that was due.
@@ -295,7 +300,7 @@ impl<'a> Driver<'a> {
         if self.control.closing.is_cancelled() {
             self.conclude(Ending::Suspended);
         }
-        if self.stopping {
+        if self.recorder.intent.stopping && self.ending.is_none() {
             self.try_to_stop();
         }
         if self.ending.is_none() {

@@ -1,12 +1,15 @@
 //! A run's last acts: letting its workers go, and storing its model or a checkpoint.
 
-use std::{io, path::Path};
+use std::{io, path::Path, time::Duration};
 
 use sha2::{Digest, Sha256};
 use shoal_protocol::{RunState, Time};
 use shoal_store::write_atomically;
 
 use super::{departures::Departure, driver::Driver, servers::End};
+
+/// How long a run that has failed, or whose server is shutting down, waits for its state.
+const LAST_SAVE: Duration = Duration::from_secs(15);
 
 pub enum Ending {
     Completed,
@@ -21,26 +24,52 @@ impl Driver<'_> {
     pub fn conclude(&mut self, ending: Ending) {
         if self.ending.is_none() {
             self.engine.coordinator.halt();
-            self.ending = Some((ending, self.engine.save()));
+            self.ending = Some((ending, self.engine.save(), self.now));
         }
+    }
+
+    pub fn take_ending(&mut self) -> Option<Ending> {
+        let (_, ticket, since) = self.ending.as_ref()?;
+        if self.engine.awaits(*ticket) {
+            if self.now - *since < LAST_SAVE {
+                return None;
+            }
+            let step = self.engine.saved().position.step;
+            self.recorder.warn(format!(
+                "a parameter server did not hand its slice back in time, so the state is that of step {step}"
+            ));
+        }
+        self.ending.take().map(|(ending, ..)| ending)
     }
 
     /// A replay is finished first if there are workers for it, so that the model has every step.
     pub fn try_to_stop(&mut self) {
+        let (step, patience) = (self.engine.position().step, self.blueprint.tuning.timers.launch);
+        let (_, since) =
+            *self.stopping.insert(self.stopping.filter(|(at, _)| *at == step).unwrap_or((step, self.now)));
         let staffed = self.headcount() >= self.recorder.run.spec.workers.min.max(1)
             && self.pools.given_up("workers").is_none()
             && self.servers.are_coming()
             && self.lease.is_granted();
-        if !(self.engine.is_replaying() && staffed) {
+        let is_over = match self.engine.is_replaying() {
+            true => !staffed || self.now - since >= patience,
+            false => self.has_saved(),
+        };
+        if is_over {
             self.conclude(Ending::Stopped);
         }
     }
 
-    /// The run completes only once its model is stored. Until then it can still be stopped or downloaded.
-    pub fn try_to_complete(&mut self) {
+    /// Asks the parameter servers for the state, and says whether it has come.
+    fn has_saved(&mut self) -> bool {
         let ticket = self.engine.save();
         self.drain_outputs();
-        if self.engine.awaits(ticket) || std::mem::replace(&mut self.tried_to_complete, true) {
+        !self.engine.awaits(ticket)
+    }
+
+    /// The run completes only once its model is stored. Until then it can still be stopped or downloaded.
+    pub fn try_to_complete(&mut self) {
+        if !self.has_saved() || std::mem::replace(&mut self.tried_to_complete, true) {
             return;
         }
         match self.store_models() {
@@ -55,7 +84,17 @@ impl Driver<'_> {
 
     pub fn end(mut self, ending: Ending) {
         let (state, reason, farewell) = match ending {
-            Ending::Completed => (RunState::Completed, None, "the run has completed"),
+            Ending::Completed => {
+                let position = self.engine.position();
+                let early = self.blueprint.schedule.stops_early(position).then(|| {
+                    self.recorder.run.total_steps = Some(position.step);
+                    format!(
+                        "it stopped early, after {} validations without an improvement",
+                        position.plateau.length
+                    )
+                });
+                (RunState::Completed, early, "the run has completed")
+            }
             Ending::Stopped => {
                 self.engine.rewind("it was stopped before it could repeat its steps since the checkpoint");
                 self.drain_outputs();
@@ -105,7 +144,7 @@ impl Driver<'_> {
             self.store_model(&self.folder.best_model(), best)?;
         }
         self.recorder.run.weights_sha256 = Some(self.store_model(&self.folder.last_model(), &saved.weights)?);
-        self.recorder.run.best_validation = saved.best.as_ref().map(|(best, _)| *best);
+        self.recorder.run.best_validation = saved.best.as_ref().map(|(best, _)| best.clone());
         Ok(())
     }
 

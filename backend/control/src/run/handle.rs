@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, mpsc};
 
+use shoal_model::Card;
 use shoal_protocol::{
     Block, CheckpointInfo, Device, Incarnation, ParamServer, Run, RunId, ServerId, Step, Worker, WorkerId,
 };
-use shoal_store::RunKey;
+use shoal_store::{Checkpoint, RunKey};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::driver::{Driver, Input};
-use crate::{Error, blocking};
+use crate::Error;
 
 #[derive(Clone)]
 pub struct RunHandle(Arc<Shared>);
@@ -22,18 +23,6 @@ struct Shared {
     inbox: mpsc::Sender<Input>,
     view: watch::Receiver<Run>,
     closing: CancellationToken,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Which {
-    Last,
-    Best,
-}
-
-impl Which {
-    pub(crate) fn no_best() -> Error {
-        Error::Conflict("at: the run has no best weights, since it has not been validated".to_owned())
-    }
 }
 
 impl RunHandle {
@@ -137,7 +126,7 @@ impl RunHandle {
     }
 
     pub(crate) async fn stop(&self) -> Result<(), Error> {
-        self.call(|driver| driver.stop()).await
+        self.steer(|driver| driver.stop()).await
     }
 
     /// Those that have not ended, by id.
@@ -157,15 +146,11 @@ impl RunHandle {
         })
     }
 
-    pub(crate) async fn model(&self, which: Which) -> Result<Vec<u8>, Error> {
-        let (network, saved) =
-            self.call(|driver| Ok((driver.blueprint.network.clone(), driver.request_state()))).await?;
-        let saved = saved.await.map_err(|_| self.gone())??;
-        blocking(move || match which {
-            Which::Last => Ok(network.to_safetensors(&saved.weights)),
-            Which::Best => Ok(network.to_safetensors(&saved.best.as_ref().ok_or_else(Which::no_best)?.1)),
-        })
-        .await
+    /// The card, and the whole state as of the history's last step.
+    pub(crate) async fn state(&self) -> Result<(Arc<Card>, Arc<Checkpoint>), Error> {
+        let (card, saved) =
+            self.call(|driver| Ok((driver.blueprint.card.clone(), driver.request_state()))).await?;
+        Ok((card, saved.await.map_err(|_| self.gone())??))
     }
 
     /// Those that have not ended.

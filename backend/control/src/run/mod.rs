@@ -21,7 +21,7 @@ use std::{
     thread,
 };
 
-pub use handle::{RunHandle, Which};
+pub use handle::RunHandle;
 pub use links::{Connection, Pulse};
 pub(crate) use recorder::Recorder;
 use shoal_protocol::{RunState, Time};

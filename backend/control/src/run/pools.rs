@@ -98,6 +98,11 @@ impl Pools {
         }
     }
 
+    /// Of a pool that has not been proved since.
+    pub fn last_failure(&self) -> Option<&str> {
+        self.all.values().find(|pool| pool.failures > 0).map(|pool| pool.last_failure.as_str())
+    }
+
     pub fn proved(&mut self, key: &PoolKey) {
         if let Some(pool) = self.all.get_mut(key) {
             (pool.failures, pool.retry_at) = (0, None);

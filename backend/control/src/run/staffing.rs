@@ -122,6 +122,7 @@ impl Driver<'_> {
             worker,
             incarnation: self.handle.incarnation(),
             spec,
+            card: self.blueprint.card.to_json(),
             layout: self.blueprint.network.layout(),
             buffer_pool_bytes: tuning.buffer_pool_bytes,
             cpus: entry.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default(),

@@ -20,7 +20,8 @@ impl Driver<'_> {
     /// Why the run may take no new step, apart from `pause_at`.
     fn hold(&self) -> Option<&str> {
         let requested = self.recorder.intent.paused.then_some("it was paused on request");
-        self.low_disk.as_deref().or(self.history_full.as_deref()).or(requested)
+        let stopping = self.recorder.intent.stopping.then_some("it is stopping");
+        stopping.or(self.low_disk.as_deref()).or(self.history_full.as_deref()).or(requested)
     }
 
     pub fn steer_engine(&mut self) {
@@ -49,7 +50,8 @@ impl Driver<'_> {
             _ if !self.engine.coordinator.is_stalled() => return None,
             Some(server) => format!("parameter server {server} is silent, and is replaced after {:?} of that", timers.eviction),
             None if self.recorder.run.spec.parallel.optimization.work_stealing => {
-                "no member has answered in time; add a worker, or wait for their eviction".to_owned()
+                let last = self.pools.last_failure().map(|why| format!("; the last worker to fail: {why}")).unwrap_or_default();
+format!("no member has answered in time; add a worker, or wait for their eviction{last}")
             }
             None => "a member has not answered in time, and work_stealing is off; kill it, or wait for its eviction".to_owned(),
         };
@@ -65,9 +67,7 @@ impl Driver<'_> {
             (Activity::Held, ..) => {
                 (RunState::Paused, Some(format!("it was asked to pause at step {frontier}")))
             }
-            (_, _, Some(shortage)) => {
-                (RunState::Waiting, Some(format!("{shortage}; it starts when other runs end or shrink")))
-            }
+            (_, _, Some(shortage)) => (RunState::Waiting, Some(format!("{shortage}; {}", shortage.remedy()))),
             (Activity::Waiting(wait @ Wait::Servers { .. }), ..) => {
                 let (since, patience) = (
                     *self.serverless_since.insert(serverless_since),

@@ -37,6 +37,8 @@ impl Rig {
                 sync: SyncSpec::Sync,
                 epochs: 2,
                 max_steps: None,
+                validate_every: None,
+                patience: None,
             },
             summation: Summation { shards: 8, along_tree: true },
             optimizer: OptimizerSpec {

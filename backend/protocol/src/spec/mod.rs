@@ -9,6 +9,7 @@ mod servers;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod validation;
 mod workers;
 
 use std::{
@@ -29,9 +30,10 @@ use serde::{
 pub use servers::*;
 pub use sync::*;
 use utoipa::ToSchema;
+pub use validation::*;
 pub use workers::*;
 
-use crate::{DatasetId, RunId, Step, Summation};
+use crate::{Choice, DatasetId, Run, RunId, Step, Summation};
 
 /// A request that cannot be taken, with the field at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,6 +75,9 @@ pub struct Spec {
     pub dataset: DatasetId,
     /// What to validate on after each epoch and at the end.
     pub validation: Option<ValidationSpec>,
+    pub early_stopping: Option<EarlyStopping>,
+    pub init: Option<Init>,
+    pub class_weights: Option<ClassWeights>,
     #[serde(default)]
     pub model: ModelSpec,
     #[serde(default)]
@@ -105,12 +110,9 @@ pub struct Spec {
     pub max_steps: Option<Step>,
     pub pause_at_step: Option<Step>,
     pub max_steps_per_second: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ValidationSpec {
-    pub dataset: DatasetId,
+    /// The keys that were left out, and hold stand-ins until they have been chosen from the data.
+    #[serde(skip)]
+    pub omitted: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -142,9 +144,36 @@ impl Spec {
     pub const MOST_SHARDS: u32 = 1024;
 
     pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
-        let spec: Self = parse_json(json)?;
+        let (mut spec, given): (Self, HashMap<String, IgnoredAny>) = (parse_json(json)?, parse_json(json)?);
+        let chosen = ["model", "batch_size", "epochs", "validation", "early_stopping"];
+        spec.omitted = chosen.into_iter().filter(|key| !given.contains_key(*key)).collect();
+        spec.validation.iter_mut().for_each(ValidationSpec::fill);
         spec.check()?;
         Ok(spec)
+    }
+
+    /// Whether `run` was created from this spec, whatever was then chosen where it is silent.
+    pub fn made(&self, run: &Run) -> bool {
+        let Omitted { count, provider, threads } = self.workers.omitted;
+        let of_workers =
+            [("workers.count", count), ("workers.provider", provider), ("workers.threads", threads)];
+        let mut sent = serde_json::json!(self);
+        for Choice { key, value, .. } in &run.choices {
+            let is_open = self.omitted.contains(&key.as_str()) || of_workers.contains(&(key, true));
+            if let Some(place) = sent.pointer_mut(&format!("/{}", key.replace('.', "/"))).filter(|_| is_open)
+            {
+                place.clone_from(value);
+            }
+        }
+        sent == serde_json::json!(run.spec)
+    }
+
+    pub fn validation_dataset(&self) -> Option<&DatasetId> {
+        self.validation.as_ref()?.dataset.as_ref()
+    }
+
+    pub fn validates(&self) -> bool {
+        self.validation.as_ref().is_some_and(|validation| validation.fraction != Some(0.0))
     }
 
     pub fn summation(&self) -> Summation {
@@ -197,6 +226,18 @@ impl Spec {
         self.sync.check(self.batch_size)?;
         if self.sync != SyncSpec::Sync && self.scaling != ScalingSpec::Fixed {
             return Err(Invalid::new("scaling.type", "`linear` needs sync.type to be `sync`"));
+        }
+        self.validation.as_ref().map_or(Ok(()), ValidationSpec::check)?;
+        if let Some(EarlyStopping { patience }) = self.early_stopping {
+            within("early_stopping.patience", patience, 1..=1_000_000)?;
+            if !self.validates() && !self.omitted.contains(&"validation") {
+                return Err(Invalid::new("early_stopping", "needs `validation`"));
+            }
+        }
+        if let Some(ClassWeights::ByName(weights)) = &self.class_weights {
+            weights.iter().try_for_each(|(class, weight)| {
+                within(&format!("class_weights.{class}"), *weight, 1e-6..=1e6)
+            })?;
         }
         self.model.check()?;
         self.optimizer.check()?;

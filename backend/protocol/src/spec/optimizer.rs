@@ -71,8 +71,8 @@ impl OptimizerSpec {
     }
 
     /// What a gradient's sum over `rows`, of this squared norm, is multiplied by. As PyTorch's `clip_grad_norm_`.
-    pub fn clip(&self, squared_norm: impl FnOnce() -> f64, rows: u32) -> f64 {
-        self.clip_norm.map_or(1.0, |most| (most / (squared_norm().sqrt() / f64::from(rows) + 1e-6)).min(1.0))
+    pub fn clip(&self, norm: impl FnOnce() -> f64) -> f64 {
+        self.clip_norm.map_or(1.0, |most| (most / (norm() + 1e-6)).min(1.0))
     }
 
     pub(super) fn check(&self) -> Result<(), Invalid> {

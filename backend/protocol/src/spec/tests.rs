@@ -11,7 +11,7 @@ fn parse(mut keys: Value) -> Result<Spec, Invalid> {
 fn defaults_are_filled_in_and_read_back_unchanged() {
     let spec = parse(json!({"optimizer": {"type": "adamw"}, "workers": {"max": 1}})).unwrap();
     let filled = serde_json::to_value(&spec).unwrap();
-    assert_eq!(filled["model"], json!({"type": "mlp", "hidden": [256, 128, 100]}));
+    assert_eq!(filled["model"], json!({"type": "mlp", "hidden": [256, 128, 100], "dropout": 0.0}));
     assert_eq!(
         filled["optimizer"],
         json!({"type": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.01, "clip_norm": null, "schedule": null})
@@ -42,7 +42,19 @@ fn every_refusal_names_its_field() {
         (json!({"tags": ["a", 1]}), "tags[1]"),
         (json!({"max_steps": 0}), "max_steps"),
         (json!({"max_steps_per_second": 0}), "max_steps_per_second"),
-        (json!({"validation": {"fraction": 0.2}}), "validation.fraction"),
+        (json!({"validation": {"fraction": 1}}), "validation.fraction"),
+        (
+            json!({"validation": {"dataset": "d", "seed": 1}}),
+            "validation.seed: cannot go with validation.dataset",
+        ),
+        (json!({"validation": {"fraction": 0, "every_steps": 5}}), "validation.every_steps"),
+        (json!({"validation": null, "early_stopping": {}}), "early_stopping: needs `validation`"),
+        (json!({"class_weights": "even"}), "class_weights: must be \"balanced\""),
+        (json!({"class_weights": {"yes": 0}}), "class_weights.yes"),
+        (json!({"init": "other"}), "init"),
+        (json!({"model": {"type": "cnn", "conv": []}}), "model.conv"),
+        (json!({"model": {"conv": [8]}}), "`conv`"),
+        (json!({"model": {"dropout": 1}}), "model.dropout"),
         (json!({"model": {"type": "forest"}}), "model.type"),
         (json!({"model": {"hidden": [8, 0]}}), "model.hidden[1]"),
         (json!({"model": {"type": "linear", "hidden": [8]}}), "`hidden`"),

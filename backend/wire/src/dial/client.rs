@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
-use reqwest::{Client, RequestBuilder, Response, header};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use shoal_protocol::{DatasetId, RunId};
 use tokio::time::timeout;
@@ -32,13 +32,28 @@ struct Problem {
 impl Endpoint {
     /// Over HTTPS, trusts the certificates in the file `ca`, or else the system's.
     pub fn new(url: Url, token: String, ca: Option<PathBuf>) -> Result<Self, tls::Error> {
+        Self::build(Client::builder().read_timeout(PATIENCE), url, token, ca)
+    }
+
+    /// For requests that may rightly take long, such as a large upload. Only a peer that has vanished ends them.
+    pub fn patient(url: Url, token: String, ca: Option<PathBuf>) -> Result<Self, tls::Error> {
+        Self::build(Client::builder().connect_timeout(PATIENCE).tcp_keepalive(PATIENCE), url, token, ca)
+    }
+
+    fn build(
+        client: ClientBuilder,
+        url: Url,
+        token: String,
+        ca: Option<PathBuf>,
+    ) -> Result<Self, tls::Error> {
         let tls = if url.scheme() == "https" { tls::client(ca.as_deref())? } else { tls::trusting_nobody() };
-        let client = Client::builder().no_proxy().pool_max_idle_per_host(0).read_timeout(PATIENCE);
-        let client = client
-            .tls_backend_preconfigured(tls)
-            .build()
-            .expect("these settings need nothing from the system");
-        Ok(Self { url, token, ca, client })
+        let client = client.no_proxy().pool_max_idle_per_host(0).tls_backend_preconfigured(tls);
+        Ok(Self {
+            url,
+            token,
+            ca,
+            client: client.build().expect("these settings need nothing from the system"),
+        })
     }
 
     /// A parameter server, with the same token and trust. The host 0.0.0.0 stands for this endpoint's.
@@ -53,19 +68,28 @@ impl Endpoint {
 
     pub fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
         let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Error::Unreachable { address: self.base(), cause: root.to_string() }
+        let cause = root.to_string();
+        let hint =
+            if cause.contains("peer certificate") { "; give it, or its authority, as --ca" } else { "" };
+        Error::Unreachable { address: self.base(), cause: cause + hint }
     }
 
     /// Without the fragment, since the dashboard's link holds the token there.
-    fn base(&self) -> String {
+    pub fn base(&self) -> String {
         self.url[..url::Position::AfterPath].trim_end_matches('/').to_owned()
     }
 
-    fn get(&self, path: &str) -> RequestBuilder {
-        self.client.get(format!("{}/api/v1/{path}", self.base())).bearer_auth(&self.token)
+    /// For a route under `/api/v1`.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/api/v1/{path}", self.base())).bearer_auth(&self.token)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    /// A refusal is an error.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let status = response.status();
         if status.is_success() || status.is_informational() {

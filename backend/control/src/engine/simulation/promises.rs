@@ -61,7 +61,10 @@ impl Promises {
                 assert!(report.world_size >= self.config.min_workers.max(1), "workers.min holds");
             }
             Output::Validation(validation) => {
-                assert_eq!(Some(validation.loss), self.calm[validation.step.0 as usize].validation_loss);
+                assert_eq!(
+                    Some(validation.figures.loss),
+                    self.calm[validation.step.0 as usize].validation_loss
+                );
                 assert!(
                     self.validated.last() < Some(&validation.step),
                     "the history has each validation once"
@@ -195,7 +198,7 @@ impl Promises {
             .filter_map(|(step, state)| Some((Step(step), state.validation_loss?)));
         assert!(due.clone().map(|(step, _)| step).eq(self.validated.iter().copied()));
         assert_eq!(
-            engine.saved().best.as_ref().map(|(best, _)| best.loss),
+            engine.saved().best.as_ref().map(|(best, _)| best.figures.loss),
             due.map(|(_, loss)| loss).reduce(f64::min)
         );
     }

@@ -105,9 +105,17 @@ impl World {
         };
         let mut frames: Vec<Up> =
             blocks.rev().filter(|_| task.plan.pass != Pass::Validate).map(push).collect();
-        let scores = pieces.iter().map(|(loss, _)| Score { loss: *loss, correct: 0 }).collect();
-        let answer =
-            Answer { task: *task, scores, busy: Duration::from_micros(500), stats: WorkerStats::default() };
+        let weight = |piece| task.plan.summation.rows(task.plan.rows as usize, piece).len() as f64;
+        let scores = pieces.iter().zip(task.plan.summation.pieces(task.shards));
+        let scores = scores.map(|((loss, _), piece)| Score { loss: *loss, weight: weight(piece) }).collect();
+        let outcomes = vec![[0.0; 2]; task.rows()];
+        let answer = Answer {
+            task: *task,
+            scores,
+            outcomes,
+            busy: Duration::from_micros(500),
+            stats: WorkerStats::default(),
+        };
         match whole {
             true => frames.push(FromWorker::Answer(answer).into()),
             false => frames.truncate(self.rng.usize(..=frames.len())),

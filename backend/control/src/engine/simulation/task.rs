@@ -55,6 +55,8 @@ impl Job {
             batch_size: rng.u32(5..16),
             scaling: ScalingSpec::Fixed,
             epochs: 40,
+            validate_every: None,
+            patience: None,
             max_steps: Some(Step(rng.u64(15..40))),
         };
         Self {
@@ -118,7 +120,9 @@ impl Job {
         for (step, (epoch, plan)) in (1..=total_steps.0 + rows).zip(plans) {
             let (old, mut weights) = (states[states.len() - 1].weights, [0.0; 2]);
             let (loss, gradient) = self.piece(&plan, root, &old);
-            let clip = self.optimizer.clip(|| gradient.chunks(1).map(squared_norm).sum(), plan.rows);
+            let clip = self
+                .optimizer
+                .clip(|| gradient.chunks(1).map(squared_norm).sum::<f64>().sqrt() / f64::from(plan.rows));
             let update = Update {
                 gradient: &gradient,
                 scale: clip as f32 / plan.rows as f32,

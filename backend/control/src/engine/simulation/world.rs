@@ -7,6 +7,8 @@ use std::{
 
 use fastrand::Rng;
 use shoal_coordinator::{Activity, Config, Timers};
+use shoal_dataset::Target;
+use shoal_model::Tally;
 use shoal_param_server::Setup;
 use shoal_protocol::*;
 use shoal_store::Checkpoint;
@@ -74,8 +76,10 @@ pub fn boot(
     now: Instant,
 ) -> Engine {
     let (slices, checkpoint, reproducible) = (setup(job), checkpoint.clone(), config.summation.along_tree);
+    let target = Target::Classification { name: String::new(), classes: vec![String::new()] };
+    let tally = Tally::new(target, job.schedule.validation_rows);
     Engine::new(
-        Start { config, version, slices, servers: job.servers, checkpoint, recorded, reproducible },
+        Start { config, version, slices, servers: job.servers, checkpoint, recorded, reproducible, tally },
         now,
     )
 }

@@ -110,6 +110,9 @@ impl Driver<'_> {
     /// What a run that lacks servers can hope for.
     pub fn server_outlook(&self) -> String {
         let (run, patience) = (&self.recorder.run.id, self.control.settings.timeouts.param_server);
+        if let Some(server) = self.servers.silent(self.blueprint.tuning.timers.heartbeat) {
+            return format!("parameter server {server} is silent");
+        }
         let outlook = match self.servers.given_up() {
             Some(why) => why,
             None if self.servers.key.provider == MANUAL => {

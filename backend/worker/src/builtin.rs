@@ -6,8 +6,8 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use shoal_dataset::{Batches, Encoder, RowOrder, Table};
-use shoal_model::{Network, Workspace};
+use shoal_dataset::{Batches, RowOrder, Table, mix};
+use shoal_model::{Card, Training, Workspace, parts};
 use shoal_protocol::{DataFile, DataPlacement, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
 
 use crate::{Computed, Error, Exchange, GradientSource, Interrupted, source::Private};
@@ -25,7 +25,7 @@ impl DataFiles {
     }
 }
 
-pub struct Classifier {
+pub struct Builtin {
     training: Batches,
     validation: Option<Batches>,
     workspace: Workspace,
@@ -34,8 +34,14 @@ pub struct Classifier {
     rehearsal: Task,
 }
 
-impl Classifier {
-    pub fn open(spec: &Spec, files: &DataFiles, threads: u32, log: impl Fn(String)) -> Result<Self, Error> {
+impl Builtin {
+    pub fn open(
+        spec: &Spec,
+        card: &str,
+        files: &DataFiles,
+        threads: u32,
+        log: impl Fn(String),
+    ) -> Result<Self, Error> {
         let open = |path: &Path| {
             Table::open(path).inspect(|table| {
                 if spec.parallel.memory.data == DataPlacement::Resident
@@ -45,14 +51,13 @@ impl Classifier {
                 }
             })
         };
-        let table = open(&files.training)?;
-        let encoder = Encoder::fit(table.schema());
-        let training = encoder.bind(table)?;
-        let validation = match &files.validation {
-            Some(path) => Some(encoder.bind(open(path)?)?),
-            None => None,
-        };
-        let network = Network::new(&spec.model, encoder.features(), encoder.classes().len());
+        let card = Card::parse(card.as_bytes())
+            .map_err(|_| Error::Protocol("the model's description is unreadable"))?;
+        let network = card.network().map_err(|_| Error::Protocol("the model does not fit its data"))?;
+        let (training, validation) =
+            parts(spec, open(&files.training)?, files.validation.as_deref().map(open).transpose()?);
+        let bind = |(table, rows)| card.encoder.bind(table, rows);
+        let (training, validation) = (bind(training)?, validation.map(bind).transpose()?);
         let largest = u64::from(spec.largest_batch());
         let rows = largest.min(training.rows().max(validation.as_ref().map_or(0, Batches::rows))) as usize;
 
@@ -66,6 +71,7 @@ impl Classifier {
             .team
             .grow_to(threads as usize)
             .map_err(|error| Error::Threads(threads, error.to_string()))?;
+        workspace.class_weights = card.class_weights;
         let plan = Plan {
             stamp: Stamp::default(),
             version: Step(0),
@@ -93,9 +99,13 @@ impl Classifier {
     }
 }
 
-impl GradientSource for Classifier {
+impl GradientSource for Builtin {
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         let Plan { pass, offset, rows, summation, .. } = task.plan;
+        self.workspace.training = match pass {
+            Pass::Train { epoch } => Some(Training { key: mix(mix(!self.seed) ^ u64::from(epoch)), offset }),
+            Pass::Validate => None,
+        };
         self.workspace.load(summation, rows as usize, task.shards, |places, features, labels| {
             let mut places = places.map(|place| offset + place as u64);
             match pass {
@@ -119,6 +129,7 @@ impl GradientSource for Classifier {
             self.workspace.backward_through(layer, weights, gradients);
             exchange.push(layer);
         }
-        Ok(Computed { scores, rows: task.rows() as u64, passes: 1 })
+        let outcomes = self.workspace.outcomes().filter(|_| pass == Pass::Validate).collect();
+        Ok(Computed { scores, outcomes, rows: task.rows() as u64, passes: 1 })
     }
 }

@@ -1,16 +1,16 @@
-//! Softmax with cross-entropy. It uses the `libm` crate, whose bits do not depend on the system's C library.
+//! The losses. They use the `libm` crate, whose bits do not depend on the system's C library.
 
 use crate::denormals::flushed;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RowScore {
     pub loss: f32,
-    /// The first of the largest logits is the label's.
-    pub correct: bool,
+    /// The index of the first of the largest logits, or a regression's output.
+    pub answer: f32,
 }
 
 /// Scores each row of `logits` (rows, classes), and overwrites it with the gradient of its loss.
-pub fn cross_entropy(logits: &mut [f32], classes: usize, labels: &[u32], scores: &mut [RowScore]) {
+pub fn cross_entropy(logits: &mut [f32], classes: usize, labels: &[f32], scores: &mut [RowScore]) {
     assert_eq!((logits.len(), scores.len()), (labels.len() * classes, labels.len()), "cross_entropy: shapes");
     flushed(|| {
         for ((row, &label), score) in logits.chunks_exact_mut(classes).zip(labels).zip(scores) {
@@ -24,7 +24,18 @@ pub fn cross_entropy(logits: &mut [f32], classes: usize, labels: &[u32], scores:
             }
             row.iter_mut().for_each(|share| *share /= total);
             row[label] -= 1.0;
-            *score = RowScore { loss: libm::logf(total) + margin, correct: best == label };
+            *score = RowScore { loss: libm::logf(total) + margin, answer: best as f32 };
+        }
+    });
+}
+
+/// Scores each of `outputs`, and overwrites it with the gradient of its loss.
+pub fn squared_error(outputs: &mut [f32], targets: &[f32], scores: &mut [RowScore]) {
+    assert_eq!([outputs.len(), scores.len()], [targets.len(); 2], "squared_error: shapes");
+    flushed(|| {
+        for ((output, target), score) in outputs.iter_mut().zip(targets).zip(scores) {
+            let error = *output - target;
+            (*score, *output) = (RowScore { loss: error * error, answer: *output }, 2.0 * error);
         }
     });
 }

@@ -1,0 +1,109 @@
+//! The flags that override what is guessed about a file.
+
+use std::path::{Path, PathBuf};
+
+use shoal_ingest::Source;
+use shoal_protocol::ReadingOptions;
+
+/// How the file is spelt.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading options")]
+pub struct Dialect {
+    /// csv, tsv, parquet, libsvm, npy, idx or images
+    #[arg(long)]
+    format: Option<String>,
+    /// Whether the first row names the columns
+    #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
+    header: Option<String>,
+    /// Lines to skip before the header or the first row
+    #[arg(long, alias = "skip_rows", value_name = "N")]
+    skip_rows: Option<String>,
+    /// One character, `tab`, or `space` for runs of spaces
+    #[arg(long)]
+    delimiter: Option<String>,
+    /// `.` or `,`
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+    /// As in strftime, such as %d/%m/%Y
+    #[arg(long, alias = "date_format", value_name = "FORMAT")]
+    date_format: Option<String>,
+    /// What stands for a missing value, in place of the usual words
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    na: Option<String>,
+}
+
+/// What its columns are for.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading options")]
+pub struct Reading {
+    /// The column to predict: a name, or a position from 1 [default: the last]
+    #[arg(long, value_name = "COLUMN")]
+    target: Option<String>,
+    /// A second file that holds the targets
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
+    /// classification or regression
+    #[arg(long)]
+    task: Option<String>,
+    /// Columns to leave out, with commas between them
+    #[arg(long, value_name = "COLUMNS")]
+    ignore: Vec<String>,
+    /// Columns to read as categories
+    #[arg(long, value_name = "COLUMNS")]
+    categorical: Vec<String>,
+    /// Columns to read as numbers
+    #[arg(long, value_name = "COLUMNS")]
+    numeric: Vec<String>,
+    /// What images are resized to, or what a row's numbers are an image of, such as 28x28 or 32x32x3
+    #[arg(long)]
+    shape: Option<String>,
+    #[command(flatten)]
+    dialect: Dialect,
+}
+
+fn set<const N: usize>(
+    mut options: ReadingOptions,
+    flags: [(&str, Option<&String>); N],
+) -> anyhow::Result<ReadingOptions> {
+    for (name, text) in flags.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+        options
+            .set(name, text)
+            .map_err(|invalid| anyhow::anyhow!("--{}: {}", name.replace('_', "-"), invalid.problem))?;
+    }
+    Ok(options)
+}
+
+impl Dialect {
+    pub fn options(&self) -> anyhow::Result<ReadingOptions> {
+        let flags = [
+            ("format", &self.format),
+            ("header", &self.header),
+            ("skip_rows", &self.skip_rows),
+            ("delimiter", &self.delimiter),
+            ("decimal", &self.decimal),
+            ("date_format", &self.date_format),
+            ("na", &self.na),
+        ];
+        set(ReadingOptions::default(), flags.map(|(name, text)| (name, text.as_ref())))
+    }
+}
+
+impl Reading {
+    pub fn options(&self) -> anyhow::Result<ReadingOptions> {
+        let [ignore, categorical, numeric] =
+            [&self.ignore, &self.categorical, &self.numeric].map(|lists| lists.join(","));
+        let flags = [
+            ("target", self.target.as_ref()),
+            ("task", self.task.as_ref()),
+            ("ignore", Some(&ignore)),
+            ("categorical", Some(&categorical)),
+            ("numeric", Some(&numeric)),
+            ("shape", self.shape.as_ref()),
+        ];
+        set(self.dialect.options()?, flags)
+    }
+}
+
+pub fn source(path: &Path) -> Source {
+    Source { path: path.to_owned(), name: path.display().to_string() }
+}

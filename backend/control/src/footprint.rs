@@ -1,0 +1,56 @@
+//! The threads and the memory that a run needs on the server's machine.
+
+use bytesize::ByteSize;
+use shoal_model::{Optimizer, Workspace};
+use shoal_protocol::{DataPlacement, Invalid, Spec};
+
+use crate::{blueprint::Blueprint, budget::Demand};
+
+impl Blueprint {
+    /// With this many workers on the server's machine. Their buffers are all allocated before the first step.
+    pub fn demand(&self, spec: &Spec, workers: u32) -> Demand {
+        // The old, new, forecast and best weights, and the state on the servers, as saved, and being saved.
+        let vectors = 7 + 3 * Optimizer::vectors(&spec.server_optimizer().rule) as u64;
+        let files = [&self.training].into_iter().chain(&self.validation);
+        let resident =
+            files.filter(|_| spec.parallel.memory.data == DataPlacement::Resident).map(|file| file.bytes);
+        let shared = vectors * 4 * self.network.parameters() as u64 + resident.sum::<u64>();
+        let worker =
+            Workspace::worker_bytes(&self.network, self.largest_batch as usize, spec.workers.threads);
+        Demand {
+            threads: u64::from(workers) * u64::from(spec.workers.threads),
+            bytes: worker.saturating_mul(workers.into()).saturating_add(shared),
+        }
+    }
+
+    /// Refuses `workers` that would pass the run's limit, or the machine's memory beyond the `held` bytes.
+    pub fn check_memory(&self, field: &str, spec: &Spec, workers: u32, held: u64) -> Result<(), Invalid> {
+        let needed = ByteSize(self.demand(spec, workers).bytes);
+        let available = ByteSize(shoal_hardware::available_memory().saturating_add(held));
+        let room = match ByteSize(self.tuning.memory_limit) {
+            limit if needed > limit && limit < available => {
+                format!(
+                    "parallel.{} allows {limit}",
+                    spec.parallel
+                        .memory
+                        .limit_bytes
+                        .map_or("hardware.memory_bytes", |_| "memory.limit_bytes")
+                )
+            }
+            _ if needed > available => format!("{available} is available"),
+            _ => return Ok(()),
+        };
+        let parameters = self.network.parameters();
+        let data = match spec.parallel.memory.data {
+            DataPlacement::Resident => ", `mapped` for parallel.memory.data",
+            DataPlacement::Mapped => "",
+        };
+        Err(Invalid::new(
+            field,
+            format!(
+                "{parameters} parameters on {workers} workers need about {needed} of memory, and {room}; use narrower \
+                 layers (model.hidden), a smaller batch_size{data} or fewer workers"
+            ),
+        ))
+    }
+}

@@ -1,0 +1,83 @@
+//! What a stored row's cells are. Every number is little-endian.
+
+use serde::{Deserialize, Serialize};
+
+/// The code of a category that is missing.
+pub const NO_CODE: u32 = u32::MAX;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schema {
+    pub rows: u64,
+    /// In the order of a row's cells.
+    pub columns: Vec<Column>,
+    /// The index of the column to predict, which no row lacks: a number or a category. None in a file to predict.
+    pub target: Option<usize>,
+    /// The height, width and channels of the image that a row's other numbers make, if they make one.
+    #[serde(default)]
+    pub shape: Option<[usize; 3]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(flatten)]
+    pub kind: Kind,
+    /// A model that is trained on this data set does not read it. One that is validated on it may.
+    #[serde(default)]
+    pub ignored: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Kind {
+    /// An f32, or NaN if it is missing.
+    Number,
+    /// Seconds since 1970 as an f64, or NaN if it is missing.
+    Date,
+    /// A u32 that indexes the dictionary, or `NO_CODE`. A whole number is spelled as an i64 is, and a boolean
+    /// `false` or `true`.
+    Category { dictionary: Vec<String> },
+    /// One byte a value: (height, width), or (height, width, channels).
+    Pixels { shape: Vec<usize> },
+    /// The row's first entry as a u64, and its number of entries as a u32. An entry is a u32 index and an f32.
+    Sparse,
+    /// Four bytes that mean nothing, of a column that was given up while it was being stored.
+    Unused,
+}
+
+impl Kind {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Number | Self::Category { .. } | Self::Unused => 4,
+            Self::Date => 8,
+            Self::Sparse => 12,
+            Self::Pixels { shape } => shape.iter().product(),
+        }
+    }
+}
+
+impl Schema {
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.kind.bytes()).sum()
+    }
+
+    /// Each column, with where its cell starts in a row.
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (usize, &Column)> {
+        self.columns
+            .iter()
+            .scan(0, |end, column| Some((std::mem::replace(end, *end + column.kind.bytes()), column)))
+    }
+
+    /// Sorted by value if all are whole numbers, and otherwise as text. Empty for a regression.
+    pub fn classes(&self) -> Vec<String> {
+        let Some(Kind::Category { dictionary }) = self.target.map(|target| &self.columns[target].kind) else {
+            return Vec::new();
+        };
+        let mut classes = dictionary.clone();
+        classes.sort();
+        if classes.iter().all(|class| class.parse::<i64>().is_ok()) {
+            classes.sort_by_key(|class| class.parse::<i64>().ok());
+        }
+        classes
+    }
+}

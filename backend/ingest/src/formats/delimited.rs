@@ -1,0 +1,185 @@
+//! Opens CSV, TSV and their kin: finds the dialect, where the table starts, and its columns' names.
+
+use std::{collections::HashSet, io::BufRead};
+
+use shoal_protocol::Format;
+
+use super::{
+    Job,
+    delimited_rows::{Delimited, line_at},
+    dialect::{self, Row},
+    layout::Sample,
+    records::{Fault, explain, read_line},
+};
+use crate::{
+    Error, Precedent, Request,
+    bundle::Extracted,
+    cell::{NOT_UTF8, missing::Missing, quoted},
+    limits::MOST_COLUMNS,
+    source::Pace,
+    table::{
+        Field, Holds, Table,
+        names::{self, UNNAMED},
+    },
+};
+
+const SAMPLE_BYTES: usize = 1 << 17;
+const FEWEST_SAMPLE_LINES: usize = 5;
+
+/// The start of the text, in whole lines.
+#[derive(Default)]
+struct Top {
+    skipped_lines: u64,
+    skipped_bytes: u64,
+    /// From Excel's `sep=;` line.
+    delimiter: Option<u8>,
+    sample: Vec<u8>,
+}
+
+fn top(text: &mut dyn BufRead, skip: u64) -> Result<Top, Fault> {
+    let (mut top, mut line, mut lines) = (Top::default(), Vec::new(), 0);
+    while top.sample.len() < SAMPLE_BYTES || lines < FEWEST_SAMPLE_LINES {
+        line.clear();
+        if read_line(text, &mut line)? == 0 {
+            break;
+        }
+        let hint = match line.strip_prefix(b"\"").unwrap_or(&line) {
+            [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', mark, rest @ ..]
+                if rest.len() < 4 && mark.is_ascii() =>
+            {
+                Some(*mark)
+            }
+            _ => None,
+        };
+        let hint = hint.filter(|mark| top.skipped_bytes == 0 && lines == 0 && !b"\"\r\n".contains(mark));
+        top.delimiter = top.delimiter.or(hint);
+        if top.skipped_lines < skip || hint.is_some() || (lines == 0 && line.trim_ascii().is_empty()) {
+            top.skipped_lines += 1;
+            top.skipped_bytes += line.len() as u64;
+        } else {
+            top.sample.extend_from_slice(&line);
+            lines += 1;
+        }
+    }
+    Ok(top)
+}
+
+fn given_delimiter(request: &Request) -> Result<Option<u8>, String> {
+    match (request.options.delimiter.as_deref().map(str::as_bytes), request.options.format) {
+        (Some(b"tab" | b"\t"), _) | (None, Some(Format::Tsv)) => Ok(Some(b'\t')),
+        (Some(_), Some(Format::Tsv)) => Err("`format` is tsv, so `delimiter` can only be `tab`".to_owned()),
+        (Some(b"space"), _) => Ok(Some(b' ')),
+        (Some([mark]), _) if !b"\"\r\n".contains(mark) => Ok(Some(*mark)),
+        (Some(_), _) => Err("`delimiter` must be one ASCII character, `tab` or `space`".to_owned()),
+        (None, _) => Ok(None),
+    }
+}
+
+/// Each column's name, or an empty one. Without a header, columns at the end that are always empty have none.
+fn column_names(sample: &Sample, at: usize, header: bool, request: &Request) -> Result<Vec<String>, String> {
+    let (first, precedent) = (&sample.rows[at].cells, request.purpose.precedent());
+    if first.len() > MOST_COLUMNS {
+        return Err(format!("there are more than the limit of {MOST_COLUMNS} columns"));
+    } else if first.iter().any(|cell| cell.contains('\0') || (header && cell.contains('\u{fffd}'))) {
+        return Err(NOT_UTF8.to_owned());
+    }
+    let inputs_are_named =
+        |precedent: &Precedent| precedent.inputs().all(|column| first.contains(&column.name));
+    if header
+        && precedent
+            .is_none_or(|precedent| precedent.reading.header != Some(false) || inputs_are_named(precedent))
+    {
+        let mut names = first.clone();
+        // NumPy writes its header as a comment.
+        names[0] = names[0]
+            .strip_prefix("# ")
+            .filter(|name| !name.starts_with("of "))
+            .unwrap_or(&names[0])
+            .to_owned();
+        names.splice(..0, sample.has_row_names(at).then(String::new));
+        return Ok(names);
+    }
+    let used = |row: &Row| row.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+    let width = sample.rows[at..].iter().map(used).max().unwrap_or(0);
+    let width = width.max(names::expected(request).map_or(0, |names| names.len())).min(first.len());
+    let mut names = names::by_position(width, request)?;
+    names.resize(first.len(), String::new());
+    Ok(names)
+}
+
+fn field((name, position): (String, usize)) -> Field {
+    match name.as_str() {
+        "" => Field::new(format!("(column {position})"), Holds::Unusable(UNNAMED)),
+        "Unnamed: 0" => Field::new(name, Holds::Unusable("it is an index that pandas saved")),
+        _ => Field::new(name, Holds::Text),
+    }
+}
+
+pub fn open<'a>(file: Extracted, job @ Job { request, place }: Job<'a>) -> Result<Table<'a>, Error> {
+    let (source, mut reading, precedent) =
+        (file.source.clone(), job.reading(Format::Csv)?, request.purpose.precedent());
+    let top = top(&mut source.text(place, Pace::Hidden)?, reading.skip_rows.unwrap_or(0));
+    let top = top.map_err(|fault| explain(fault, || "near the top".to_owned(), &source, place))?;
+    let by_option =
+        reading.target.iter().chain(&reading.ignore).chain(&reading.categorical).chain(&reading.numeric);
+    let expected = by_option.map(String::as_str).chain(names::expected(request).unwrap_or_default());
+    let expected: HashSet<&str> = expected.filter(|name| !dialect::is_value(name)).collect();
+    let may_be_single =
+        request.labels.is_some() || precedent.is_some_and(|precedent| precedent.inputs().count() == 1);
+    let dialect = match given_delimiter(request).map_err(|problem| source.fault(problem))?.or(top.delimiter) {
+        Some(delimiter) => dialect::with_delimiter(&top.sample, delimiter),
+        None => dialect::guess(&top.sample, &expected, may_be_single),
+    };
+
+    let rows = dialect::rows(&top.sample, dialect);
+    if rows.is_empty() {
+        return Err(source.fault(match top.sample.contains(&b'"') {
+            true => format!("line {}: a quote is never closed", top.skipped_lines + 1),
+            false if reading.skip_rows > Some(0) => "nothing is left after `skip_rows`".to_owned(),
+            false => "the file is empty".to_owned(),
+        }));
+    }
+    if matches!(top.sample[..], [b'{', b'"' | b'\n' | b'\r', ..] | [b'[', b'{' | b'\n' | b'\r', ..])
+        && request.options.format.is_none()
+    {
+        return Err(source.fault("this looks like JSON; save the table as CSV or Parquet"));
+    }
+    let missing = Missing::new(
+        reading.na.as_deref().or(precedent.and_then(|precedent| precedent.reading.na.as_deref())),
+    );
+    let sample = Sample { rows: &rows, missing: &missing, expected: &expected };
+    let at = if reading.skip_rows.is_some() { 0 } else { sample.title_rows() };
+    let usually = precedent.is_none_or(|precedent| precedent.reading.header != Some(false));
+    let header = reading.header.unwrap_or_else(|| sample.is_header(at, usually));
+    let line = top.skipped_lines + line_at(&top.sample[..], rows[at].start);
+    let names = column_names(&sample, at, header, request)
+        .map_err(|problem| source.fault(format!("line {line}: {problem}")))?;
+
+    let mut warnings = Vec::new();
+    if at > 0 {
+        let title = quoted(rows[0].cells.join(" ").trim());
+        warnings.push(format!(
+            "lines above the table, such as {title}, were skipped (see `skip_rows`): {}",
+            line - 1
+        ));
+    }
+    if reading.header.is_none() && usually && !header {
+        warnings.push(format!("line {line} was taken for data, so columns go by position (see `header`)"));
+    } else if reading.header.is_none() && header && rows[at].cells.iter().any(|cell| dialect::is_value(cell))
+    {
+        warnings.push(format!("line {line} has numbers, and was taken for a header (see `header`)"));
+    }
+    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let widths = (named, names.len().max(dialect::usual_width(&rows[at..])));
+    reading.format =
+        request.options.format.or(Some(if dialect.delimiter == b'\t' { Format::Tsv } else { Format::Csv }));
+    (reading.header, reading.skip_rows) = (Some(header), Some(line - 1));
+    reading.delimiter = Some(match dialect.delimiter {
+        b'\t' => "tab".to_owned(),
+        b' ' => "space".to_owned(),
+        mark => char::from(mark).to_string(),
+    });
+    let start = top.skipped_bytes + rows[at].start;
+    let reader = Box::new(Delimited { file, place, dialect, start, header, fields: names.len(), widths });
+    Ok(Table { source, fields: names.into_iter().zip(1..).map(field).collect(), reading, warnings, reader })
+}

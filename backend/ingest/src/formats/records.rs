@@ -1,0 +1,189 @@
+//! Splits text into lines, and into records of cells.
+
+use std::io::{self, BufRead, Chain, Read, Take};
+
+use csv::ByteRecord;
+
+use crate::{Error, Source, Workplace, limits::LONGEST_ROW};
+
+/// The `csv` crate closes a quote that is open at the end of a file. With this line after the text, it shows.
+const LAST_LINE: &[u8] = b"\n\x1e\x03\x1e";
+const BUFFER: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Dialect {
+    /// A space stands for runs of spaces and tabs.
+    pub delimiter: u8,
+    /// Spaces follow each delimiter, even before a quote.
+    pub padded: bool,
+}
+
+pub enum Fault {
+    Io(io::Error),
+    OpenQuote,
+    TooLong,
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub fn explain(fault: Fault, line: impl FnOnce() -> String, source: &Source, place: &Workplace) -> Error {
+    match fault {
+        Fault::Io(error) => source.unread(error, place),
+        Fault::OpenQuote => {
+            source.fault(format!("{}: a quote is never closed; is the file truncated?", line()))
+        }
+        Fault::TooLong => source.fault(format!(
+            "{}: the row is longer than the limit of {} MiB; is a quote left open?",
+            line(),
+            LONGEST_ROW >> 20
+        )),
+    }
+}
+
+/// Appends a line, with its ending of LF, CRLF or CR. Appends nothing at the end of the text.
+pub fn read_line(text: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<usize, Fault> {
+    let before = line.len();
+    loop {
+        let buffer = text.fill_buf()?;
+        let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+        let length = end.map_or(buffer.len(), |end| end + 1);
+        line.extend_from_slice(&buffer[..length]);
+        text.consume(length);
+        if line.len() > LONGEST_ROW {
+            return Err(Fault::TooLong);
+        }
+        if end.is_some() && line.ends_with(b"\r") && text.fill_buf()?.starts_with(b"\n") {
+            line.push(b'\n');
+            text.consume(1);
+        }
+        if end.is_some() || length == 0 {
+            return Ok(line.len() - before);
+        }
+    }
+}
+
+type Text<'a> = Box<dyn BufRead + 'a>;
+
+pub enum Records<'a> {
+    Strict {
+        reader: Box<csv::Reader<Take<Chain<Text<'a>, &'static [u8]>>>>,
+        ended: bool,
+    },
+    /// For what the `csv` crate does not read: runs of spaces, and spaces before a quote.
+    Loose {
+        text: Text<'a>,
+        delimiter: u8,
+        line: Vec<u8>,
+        cell: Vec<u8>,
+        position: u64,
+    },
+}
+
+impl<'a> Records<'a> {
+    pub fn new(text: Text<'a>, Dialect { delimiter, padded }: Dialect) -> Self {
+        if padded || delimiter == b' ' {
+            return Self::Loose { text, delimiter, line: Vec::new(), cell: Vec::new(), position: 0 };
+        }
+        let mut builder = csv::ReaderBuilder::new();
+        builder.has_headers(false).flexible(true).delimiter(delimiter).buffer_capacity(BUFFER);
+        Self::Strict { reader: Box::new(builder.from_reader(text.chain(LAST_LINE).take(0))), ended: false }
+    }
+
+    /// The byte at which the search for the next record begins.
+    pub fn position(&self) -> u64 {
+        match self {
+            Self::Strict { reader, .. } => reader.position().byte(),
+            Self::Loose { position, .. } => *position,
+        }
+    }
+
+    /// Passes over blank lines.
+    pub fn next(&mut self, record: &mut ByteRecord) -> Result<bool, Fault> {
+        match self {
+            Self::Strict { ended: true, .. } => Ok(false),
+            Self::Strict { reader, ended } => {
+                reader.get_mut().set_limit((LONGEST_ROW + BUFFER) as u64);
+                let found = reader.read_byte_record(record).map_err(|error| match error.into_kind() {
+                    csv::ErrorKind::Io(error) => error,
+                    other => io::Error::other(format!("{other:?}")),
+                })?;
+                if reader.get_ref().limit() == 0 {
+                    return Err(Fault::TooLong);
+                }
+                *ended = !found
+                    || reader.get_ref().get_ref().get_ref().1.is_empty()
+                        && record.as_slice().ends_with(&LAST_LINE[1..]);
+                if *ended && record.as_slice().ends_with(LAST_LINE) {
+                    Err(Fault::OpenQuote)
+                } else {
+                    Ok(!*ended)
+                }
+            }
+            Self::Loose { text, delimiter, line, cell, position } => loop {
+                line.clear();
+                if read_line(text, line)? == 0 {
+                    return Ok(false);
+                }
+                let blank = line.trim_ascii().is_empty();
+                if !blank {
+                    split(text, line, *delimiter, cell, record)?;
+                }
+                *position += line.len() as u64;
+                if !blank {
+                    return Ok(true);
+                }
+            },
+        }
+    }
+}
+
+/// Splits `line`, and adds further lines to it while a quote is open.
+fn split(
+    text: &mut dyn BufRead,
+    line: &mut Vec<u8>,
+    delimiter: u8,
+    cell: &mut Vec<u8>,
+    record: &mut ByteRecord,
+) -> Result<(), Fault> {
+    let spaced = delimiter == b' ';
+    let is_padding = |byte: &&u8| **byte == b' ' || (spaced && **byte == b'\t');
+    let is_end = |byte: u8| byte == delimiter || matches!(byte, b'\n' | b'\r') || (spaced && byte == b'\t');
+    let mut at = 0;
+    record.clear();
+    loop {
+        at += line[at..].iter().take_while(is_padding).count();
+        if spaced && matches!(line.get(at), None | Some(b'\n' | b'\r')) {
+            return Ok(());
+        }
+        cell.clear();
+        // A doubled quote closes one quoted run and opens the next.
+        let opening = at;
+        while line.get(at) == Some(&b'"') {
+            cell.extend((at > opening).then_some(b'"'));
+            at += 1;
+            loop {
+                let run = line[at..].iter().take_while(|byte| **byte != b'"').count();
+                cell.extend_from_slice(&line[at..][..run]);
+                at += run;
+                if at < line.len() {
+                    break;
+                } else if read_line(text, line)? == 0 {
+                    return Err(Fault::OpenQuote);
+                }
+            }
+            at += 1;
+        }
+        let run = line[at..].iter().take_while(|byte| !is_end(**byte)).count();
+        cell.extend_from_slice(&line[at..][..run]);
+        record.push_field(cell);
+        at += run;
+        if matches!(line.get(at), None | Some(b'\n' | b'\r')) {
+            return Ok(());
+        }
+        at += 1;
+    }
+}

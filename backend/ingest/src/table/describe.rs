@@ -1,0 +1,181 @@
+//! What a finished pass amounts to: the schema, the columns as they are shown, and what the user should know.
+
+use shoal_dataset::{self as stored, Kind, Schema};
+use shoal_protocol::{self as shown, ColumnKind};
+
+use super::{
+    Holds, Table,
+    column::Column,
+    names::UNNAMED,
+    pass::Pass,
+    remarks::{doubt, uselessness},
+    roles::{Role, Roles, Sort},
+};
+use crate::{Purpose, Request, cell::quoted};
+
+fn kind(column: &Column) -> Kind {
+    match (column.plan.sort, &column.dictionary) {
+        (Sort::Number, _) => Kind::Number,
+        (Sort::Date, _) => Kind::Date,
+        (Sort::Category, Some(dictionary)) => Kind::Category { dictionary: dictionary.values() },
+        (Sort::Category, None) => Kind::Unused,
+    }
+}
+
+fn check_target(
+    column: &Column,
+    name: &str,
+    kind: &Kind,
+    purpose: &Purpose,
+) -> Result<Option<String>, String> {
+    let problem = match kind {
+        Kind::Unused => return Err(format!("column {}: {}", quoted(name), column.overflow())),
+        Kind::Category { dictionary } if dictionary.len() == 1 => format!(
+            "every row of {} has the class {}; a classifier needs two or more, so check `target`",
+            quoted(name),
+            quoted(&dictionary[0])
+        ),
+        Kind::Number if column.spread.is_constant() => {
+            format!(
+                "every row of {} has the same value, so there is nothing to learn; check `target`",
+                quoted(name)
+            )
+        }
+        _ => return Ok(None),
+    };
+    unfit_to_train(problem, purpose)
+}
+
+/// An error in a training file, and a warning in one that may be for validation.
+fn unfit_to_train(problem: String, purpose: &Purpose) -> Result<Option<String>, String> {
+    match purpose {
+        Purpose::Training => Err(problem),
+        Purpose::Upload => Ok(Some(problem)),
+        Purpose::Evaluation(_) | Purpose::Prediction { .. } => Ok(None),
+    }
+}
+
+/// One warning for each reason, however many columns share it.
+fn ignored_warnings(ignored: &[(&str, &str)]) -> Vec<String> {
+    let mut reasons: Vec<&str> = Vec::new();
+    for (_, reason) in ignored {
+        if !reasons.contains(reason) {
+            reasons.push(reason);
+        }
+    }
+    let warning = |reason: &str| {
+        let names: Vec<String> =
+            ignored.iter().filter(|(_, its)| *its == reason).map(|(name, _)| quoted(name)).collect();
+        match names.len() {
+            1 => format!("column {} is ignored: {reason}", names[0]),
+            ..=10 => format!("each of the columns {} is ignored: {reason}", names.join(", ")),
+            all => format!(
+                "each of the columns {} and {} more is ignored: {reason}",
+                names[..10].join(", "),
+                all - 10
+            ),
+        }
+    };
+    reasons.into_iter().map(warning).collect()
+}
+
+pub fn describe(
+    table: &Table,
+    roles: &Roles,
+    pass: &Pass,
+    request: &Request,
+) -> Result<(Schema, Vec<shown::Column>, Vec<String>), String> {
+    let target_name = quoted(roles.target.map_or("", |target| &table.fields[target].name));
+    match (pass.rows, pass.without_target) {
+        (0, 0) => return Err("the file has no rows".to_owned()),
+        (0, _) => {
+            return Err(format!("no row has a value for the target {target_name}; check `target` and `na`"));
+        }
+        _ => {}
+    }
+    let mut schema = Schema { rows: pass.rows, shape: roles.shape, ..Schema::default() };
+    let (mut described, mut warnings, mut ignored) = (Vec::new(), table.warnings.clone(), Vec::new());
+    let (mut columns, guessing) = (pass.columns.iter(), request.purpose.precedent().is_none());
+    for (index, (field, role)) in table.fields.iter().zip(&roles.each).enumerate() {
+        let name = field.name.as_str();
+        let mut shown = shown::Column {
+            name: name.to_owned(),
+            kind: ColumnKind::Ignored,
+            missing: pass.gaps[index],
+            note: None,
+        };
+        let kind = match (role, &field.holds) {
+            (_, Holds::Origin) => continue,
+            (_, Holds::Unusable(UNNAMED)) if shown.missing == pass.rows => continue,
+            (_, Holds::Unusable(UNNAMED))
+                if guessing
+                    && Some(index) > roles.target
+                    && request.options.target.is_none()
+                    && request.labels.is_none() =>
+            {
+                return Err(format!(
+                    "column {} has values but no name; name it, or give `target`",
+                    index + 1
+                ));
+            }
+            (Role::Skipped(reason), holds) => {
+                ignored.extend((guessing && *holds == Holds::Unusable(reason)).then_some((name, *reason)));
+                shown.note = Some((*reason).to_owned());
+                described.push(shown);
+                continue;
+            }
+            (Role::Whole, holds) => {
+                shown.kind = ColumnKind::Number;
+                if let Holds::Pixels(shape) = holds {
+                    Kind::Pixels { shape: shape.clone() }
+                } else {
+                    Kind::Sparse
+                }
+            }
+            (Role::Guessed | Role::Fixed(_), _) => {
+                let column = columns.next().expect("each such field has a column");
+                let kind = kind(column);
+                shown.missing = column.missing;
+                if column.is_target {
+                    warnings.extend(check_target(column, name, &kind, &request.purpose)?);
+                    (schema.target, shown.missing) = (Some(schema.columns.len()), pass.without_target);
+                }
+                if let Some(reason) = (column.is_guessed && !column.is_target)
+                    .then(|| uselessness(column, name, &kind))
+                    .flatten()
+                {
+                    ignored.push((name, reason));
+                    shown.note = Some(reason.to_owned());
+                } else {
+                    shown.note = doubt(column, name, &kind);
+                    warnings.extend(shown.note.iter().map(|note| format!("column {}: {note}", quoted(name))));
+                    shown.kind = match column.plan.sort {
+                        Sort::Number => ColumnKind::Number,
+                        Sort::Category => ColumnKind::Category,
+                        Sort::Date => ColumnKind::Date,
+                    };
+                }
+                kind
+            }
+        };
+        schema.columns.push(stored::Column {
+            name: name.to_owned(),
+            kind,
+            ignored: shown.kind == ColumnKind::Ignored,
+        });
+        described.push(shown);
+    }
+
+    let ignored = ignored_warnings(&ignored);
+    if schema.columns.iter().filter(|column| !column.ignored).count() < 2 {
+        let problem = format!("no column is left to learn from: {}", ignored.join("; "));
+        warnings.extend(unfit_to_train(problem, &request.purpose)?);
+    }
+    warnings.extend(ignored);
+    let dropped = format!("rows with no value for the target {target_name} were dropped");
+    let counts = [(dropped.as_str(), pass.without_target), ("empty rows were skipped", pass.empty)];
+    warnings.extend(
+        counts.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")),
+    );
+    Ok((schema, described, warnings))
+}

@@ -1,0 +1,92 @@
+//! A file of any format as rows of cells, and their conversion to stored columns.
+
+mod column;
+mod convert;
+mod describe;
+mod dictionary;
+mod evidence;
+mod guess;
+pub mod names;
+mod pass;
+mod relay;
+mod remarks;
+mod roles;
+mod spread;
+mod ways;
+
+use std::fmt::Display;
+
+pub use convert::convert;
+use csv::ByteRecord;
+use shoal_protocol::ReadingOptions;
+
+use crate::{Error, Source, cell::quoted};
+
+/// What a format knows of a column before any cell is read.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holds {
+    /// Text, which may spell anything.
+    Text,
+    /// Numbers that the reader spelt itself, so always with a decimal point.
+    Numbers,
+    /// The names of classes, none of which means "missing".
+    Classes,
+    /// One byte a value, in this shape.
+    Pixels(Vec<usize>),
+    /// Pairs of a u32 index and an f32, little-endian.
+    Sparse,
+    /// Nothing that a model can use, for this reason.
+    Unusable(&'static str),
+    /// Where a row came from, which is there only to be shown or kept.
+    Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub holds: Holds,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, holds: Holds) -> Self {
+        Self { name: name.into(), holds }
+    }
+}
+
+/// Where a row is, in whatever unit is cheap for its reader to give.
+pub type Mark = u64;
+
+pub trait Reader {
+    /// From the first row. A file is read again when a guess is overturned.
+    fn rows(&self) -> Result<Box<dyn Rows + '_>, Error>;
+
+    fn locate(&self, mark: Mark) -> String {
+        format!("row {}", mark + 1)
+    }
+}
+
+pub trait Rows {
+    /// Replaces `row` with the next, which has at least a cell for each field.
+    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<Mark>, Error>;
+
+    /// How many rows with nothing in them were passed over.
+    fn empty(&self) -> u64 {
+        0
+    }
+}
+
+pub struct Table<'a> {
+    pub source: Source,
+    pub fields: Vec<Field>,
+    /// The options, with what the format guessed filled in.
+    pub reading: ReadingOptions,
+    pub warnings: Vec<String>,
+    pub reader: Box<dyn Reader + 'a>,
+}
+
+impl Table<'_> {
+    fn fault_at(&self, mark: Mark, field: usize, problem: impl Display) -> Error {
+        let (place, name) = (self.reader.locate(mark), quoted(&self.fields[field].name));
+        self.source.fault(format!("{place}: column {name}: {problem}"))
+    }
+}

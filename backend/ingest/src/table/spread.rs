@@ -1,0 +1,78 @@
+//! Enough about a column's numbers to tell a constant or an id, whatever the order of the rows.
+
+use std::collections::BTreeMap;
+
+use shoal_dataset::mix;
+
+/// Fewer rows than this count up by chance.
+const FEWEST_COUNTED: u64 = 20;
+const FEWEST_IDS: u64 = 3;
+const SKETCH: usize = 1024;
+
+pub struct Spread {
+    least: f64,
+    most: f64,
+    count: u64,
+    whole: bool,
+    /// The sum of the values' hashes, which is the same in any order.
+    hashes: u64,
+    /// For a column that is named as an id: how often each of the smallest hashes came, which is a fair sample.
+    sketch: Option<BTreeMap<u64, u64>>,
+}
+
+impl Spread {
+    pub fn new(named_as_id: bool) -> Self {
+        let sketch = named_as_id.then(BTreeMap::new);
+        Self { least: f64::INFINITY, most: f64::NEG_INFINITY, count: 0, whole: true, hashes: 0, sketch }
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        if value < self.least {
+            self.least = value;
+        }
+        if value > self.most {
+            self.most = value;
+        }
+        if self.whole {
+            self.add_whole(value);
+        }
+    }
+
+    #[inline]
+    fn add_whole(&mut self, value: f64) {
+        let hash = mix(value as i64 as u64);
+        self.whole = value as i64 as f64 == value;
+        self.count += 1;
+        self.hashes = self.hashes.wrapping_add(hash);
+        if let Some(sketch) = &mut self.sketch
+            && (sketch.len() < SKETCH || sketch.last_key_value().is_some_and(|(largest, _)| hash <= *largest))
+        {
+            *sketch.entry(hash).or_default() += 1;
+            if sketch.len() > SKETCH {
+                sketch.pop_last();
+            }
+        }
+    }
+
+    pub fn is_constant(&self) -> bool {
+        self.least == self.most
+    }
+
+    /// Each whole number from 0 or 1 up comes once.
+    pub fn counts_rows(&self) -> bool {
+        let range = self.least as u64..=self.most as u64;
+        self.whole
+            && self.count >= FEWEST_COUNTED
+            && [0.0, 1.0].contains(&self.least)
+            && self.most - self.least + 1.0 == self.count as f64
+            && range.map(mix).fold(0, u64::wrapping_add) == self.hashes
+    }
+
+    /// It is named as an id, and its whole numbers hardly repeat.
+    pub fn is_id(&self) -> bool {
+        let is_unique =
+            |sketch: &BTreeMap<u64, u64>| sketch.len() as u64 * 10 >= sketch.values().sum::<u64>() * 9;
+        self.whole && self.count >= FEWEST_IDS && self.sketch.as_ref().is_some_and(is_unique)
+    }
+}

@@ -1,0 +1,184 @@
+//! Makes files of each binary format, and tests what all formats share.
+
+use std::{
+    io::{Cursor, Write},
+    sync::Arc,
+};
+
+use ::parquet::{
+    basic::Compression,
+    column::writer::ColumnWriter,
+    file::{properties::WriterProperties, writer::SerializedFileWriter},
+    schema::parser::parse_message_type,
+};
+use flate2::write::GzEncoder;
+use image::{DynamicImage, GrayImage, ImageFormat};
+
+use super::*;
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn zip(files: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let mut zip = ::zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (path, bytes) in files {
+        zip.start_file(*path, ::zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(bytes).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
+pub fn idx(code: u8, sizes: &[u32], values: &[u8]) -> Vec<u8> {
+    let header =
+        [0, 0, code, sizes.len() as u8].into_iter().chain(sizes.iter().flat_map(|size| size.to_be_bytes()));
+    header.chain(values.iter().copied()).collect()
+}
+
+pub fn npy(kind: &str, fortran: bool, sizes: &[usize], values: &[u8]) -> Vec<u8> {
+    let (shape, order): (String, _) =
+        (sizes.iter().map(|size| format!("{size},")).collect(), if fortran { "True" } else { "False" });
+    let header = format!("{{'descr': '{kind}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), values].concat()
+}
+
+pub fn encoded(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
+    let mut file = Cursor::new(Vec::new());
+    image.into().write_to(&mut file, format).unwrap();
+    file.into_inner()
+}
+
+pub fn grey_png(width: u32, height: u32, value: u8) -> Vec<u8> {
+    encoded(GrayImage::from_pixel(width, height, [value].into()), ImageFormat::Png)
+}
+
+/// `fields` is in Parquet's own schema language. Each column is its cells with `|` between them, empty for null.
+pub fn parquet(fields: &str, columns: &[&str], compression: Compression) -> Vec<u8> {
+    fn parsed<T: std::str::FromStr<Err: std::fmt::Debug>>(cells: &[&str]) -> Vec<T> {
+        cells.iter().map(|cell| cell.parse().unwrap()).collect()
+    }
+    let schema = Arc::new(parse_message_type(&format!("message table {{ {fields} }}")).unwrap());
+    let properties = Arc::new(WriterProperties::builder().set_compression(compression).build());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, properties).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    for column in columns {
+        let levels: Vec<i16> = column.split('|').map(|cell| i16::from(!cell.is_empty())).collect();
+        let (cells, starts): (Vec<&str>, _) =
+            (column.split('|').filter(|cell| !cell.is_empty()).collect(), vec![0; levels.len()]);
+        let (mut column, levels, starts) =
+            (group.next_column().unwrap().unwrap(), Some(&levels[..]), Some(&starts[..]));
+        match column.untyped() {
+            ColumnWriter::BoolColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
+            ColumnWriter::Int32ColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
+            ColumnWriter::Int64ColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
+            ColumnWriter::FloatColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
+            ColumnWriter::DoubleColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
+            ColumnWriter::ByteArrayColumnWriter(column) => column.write_batch(
+                &cells.iter().map(|cell| (*cell).into()).collect::<Vec<_>>(),
+                levels,
+                starts,
+            ),
+            _ => unreachable!("no test has such a column"),
+        }
+        .unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    writer.into_inner().unwrap()
+}
+
+/// A small file of each format, by name.
+pub fn one_of_each() -> Vec<(&'static str, Case)> {
+    let fields =
+        "optional double a; optional int32 day (DATE); repeated int32 list; optional binary y (UTF8);";
+    let part = |compression| parquet(fields, &["1.5||3", "1|2|3", "1|2|3", "p|q|p"], compression);
+    let jpeg = encoded(
+        image::RgbImage::from_fn(9, 8, |x, y| [x as u8 * 20, y as u8 * 20, 7].into()),
+        ImageFormat::Jpeg,
+    );
+    let images = [("a/1.png", grey_png(3, 2, 9)), ("b/2.jpg", jpeg)];
+    let table = "Report\n\nid;when;price;note;y\n1;13/02/2024 10:00;1.234,5 €;\"a;\"\"b\";TRUE\n2;01/03/2024;7,5 €;NA;FALSE\n";
+    let floats: Vec<u8> = [1f32, 2., 3., 4., 0., 1.].iter().flat_map(|value| value.to_le_bytes()).collect();
+    vec![
+        ("csv", file("a,b,c,y\n1,2.5,2024-01-31T10:00:00Z,0\n3,-4e2,2024-02-01,1\n5,,\"Feb 3, 2024\",1\n")),
+        ("csv", file(table)),
+        ("csv", file("1.5   2 \t\"a b\" x\r\n2.5   ? \t\"c\"\"\" y\r\n")),
+        ("csv", file("\"a\", \"y\"\n\"r1\", 5%, \"p\"\n\"r2\", 7%, \"q\"\n")),
+        ("csv", file("a\tb\n1\t2\n3\t5\n").labels("label\ncat\ndog\n")),
+        ("gzip", file(gzip(table))),
+        ("libsvm", file("+1 qid:1 1:0.5 7:-2 # note\n-1 2:1e3\n")),
+        ("idx", file(idx(8, &[2, 1, 2], &[1, 2, 3, 4])).labels(idx(8, &[2], &[7, 3]))),
+        ("npy", file(npy("<f4", true, &[2, 3], &floats))),
+        (
+            "npy",
+            file(npy("|u1", false, &[2, 1, 2, 3], &[5; 12])).labels(npy(
+                "<U1",
+                false,
+                &[2],
+                b"a\0\0\0b\0\0\0",
+            )),
+        ),
+        ("parquet", file(part(Compression::UNCOMPRESSED))),
+        (
+            "parquet",
+            folder(&[
+                ("k=1/0.parquet", part(Compression::SNAPPY)),
+                ("k=2/0.parquet", part(Compression::LZ4_RAW)),
+            ]),
+        ),
+        ("images", folder(&images)),
+        ("zip", file(zip(&images))),
+        ("zip", file(zip(&[("table.csv", table.into())]))),
+    ]
+}
+
+#[test]
+fn every_format_can_be_aborted_and_keeps_to_its_limits() {
+    for (_, case) in one_of_each() {
+        let read = case.read();
+        assert_eq!(read.preview.rows.len() as u64, read.description.rows);
+        Case { aborted: true, ..case.clone() }.refused("the conversion was aborted");
+        Case { most_bytes: 10, ..case.clone() }.refused("more than the limit of 10 bytes");
+        Case { room: 30, ..case }.refused("cannot store the data set");
+    }
+}
+
+#[test]
+fn the_limit_on_bytes_counts_them_after_decompression() {
+    let text = lines("a,y", 5000, |row| format!("{},{}", row % 3, row % 2));
+    for packed in [gzip(&text), zip(&[("a.csv", text.into())])] {
+        Case { most_bytes: 10_000, ..file(packed) }.refused("limit of 10000 bytes, after any decompression");
+    }
+}
+
+#[test]
+fn a_zip_of_one_table_is_that_table() {
+    let text = "a,y\n1,p\n2,q\n";
+    let zipped = zip(&[("data/a.csv", text.into()), ("__MACOSX/data/._a.csv", vec![0; 9])]);
+    assert_eq!(file(&zipped).read().description, file(text).read().description);
+    file(&zipped[..zipped.len() - 9]).refused("the zip is truncated");
+    file(zip(&[("a.csv", text.into()), ("b.csv", text.into())])).refused("send one table alone");
+    file(zip(&[("a.csv", "a,y\n1,p\n2\n".into())])).refused("file/a.csv: line 3");
+}
+
+#[test]
+fn a_format_that_is_not_read_is_named() {
+    file(zip(&[("[Content_Types].xml", vec![]), ("xl/media/a.png", vec![])]))
+        .refused("save the sheet as CSV");
+    file(b"\xd0\xcf\x11\xe0\xa1\xb1").refused("save the sheet as CSV");
+    file(b"\x28\xb5\x2f\xfd\x00").refused("decompress the file first");
+    file("{\"a\": 1, \"y\": 2}\n").refused("looks like JSON");
+    file("a,y\n1,p\n2,q\n").with("format=npy").refused("this is not a .npy file");
+}
+
+#[test]
+fn an_option_that_does_not_apply_is_refused_by_name() {
+    for (name, case) in one_of_each().into_iter().filter(|(name, _)| !["csv", "gzip", "zip"].contains(name)) {
+        case.clone().with("delimiter=;").refused("`delimiter` does not apply");
+        if name != "parquet" {
+            case.with("date_format=%d/%m/%Y").refused("`date_format` does not apply");
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Parquet files, and folders of parts.
+
+use ::parquet::basic::Compression;
+
+use super::{
+    files::{parquet, zip},
+    *,
+};
+
+#[test]
+fn a_table_is_stored_as_its_csv_is_under_every_compression() {
+    let csv = file("a,b,price,flag,day,at,y\n0.1,1.234,12.34,True,1970-01-02,1970-01-01 00:00:01.5,1\n,2,-0.05,False,,1969-12-31,0\n").read();
+    let fields = "optional double a; optional float b; optional int32 price (DECIMAL(6, 2)); optional boolean flag; \
+                  optional int32 day (DATE); optional int64 at (TIMESTAMP(MILLIS, true)); repeated int32 list; \
+                  optional int64 y; optional int64 __index_level_0__;";
+    let columns =
+        ["0.1|NaN", "1.234|2", "1234|-5", "true|false", "1|", "1500|-86400000", "1|2", "1|0", "7|9"];
+    let (gzip, zstd) = (Compression::GZIP(Default::default()), Compression::ZSTD(Default::default()));
+    for compression in [Compression::UNCOMPRESSED, Compression::SNAPPY, Compression::LZ4_RAW, gzip, zstd] {
+        let read = file(parquet(fields, &columns, compression)).read();
+        assert_eq!((&read.rows, &read.description.sha256), (&csv.rows, &csv.description.sha256));
+        read.warns("\"list\" is ignored: it is nested").warns("an index that pandas saved");
+    }
+}
+
+#[test]
+fn parts_are_matched_by_name_and_their_folders_are_columns() {
+    let one = parquet("optional int32 a; optional binary y;", &["1|2", "p|q"], Compression::SNAPPY);
+    let other = parquet("optional binary y; optional double a;", &["p", "2.5"], Compression::SNAPPY);
+    let files = [
+        ("out/city=New%20York/part-0.parquet", one.clone()),
+        ("out/city=__HIVE_DEFAULT_PARTITION__/part-0.parquet", other),
+        ("out/_SUCCESS", vec![]),
+        ("out/.part-0.parquet.crc", vec![1]),
+    ];
+    for case in [folder(&files), file(zip(&files))] {
+        assert_eq!(case.with("target=y").read().rows, ["1|p|New York", "2|q|New York", "2.5|p|_"]);
+    }
+    let with = |fields, columns| {
+        folder(&[("0.parquet", one.clone()), ("1.parquet", parquet(fields, columns, Compression::SNAPPY))])
+    };
+    with("optional int32 a;", &["1"])
+        .refused("file/1.parquet: it differs from 0.parquet in the column \"y\"");
+    with("optional double a; optional binary y;", &["1|inf", "p|p"])
+        .refused("1.parquet: row 2: column \"a\": \"inf\"");
+    file(&one[..one.len() - 3]).refused("is it truncated or damaged?");
+}

@@ -1,0 +1,50 @@
+//! `model.json`: all that is needed beside the weights to use a model.
+
+use serde::{Deserialize, Serialize};
+use shoal_dataset::Encoder;
+use shoal_protocol::{Column, Invalid, ModelSpec, ReadingOptions, RunId};
+
+use crate::Network;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub format: u32,
+    /// The run that made it.
+    pub run: RunId,
+    pub model: ModelSpec,
+    pub encoder: Encoder,
+    /// What each class weighed in training. Empty for all alike.
+    pub class_weights: Vec<f32>,
+    /// The training file's columns, and how it was read.
+    pub columns: Vec<Column>,
+    pub reading: ReadingOptions,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+impl Card {
+    pub const FORMAT: u32 = 1;
+    pub const FILE: &str = "model.json";
+
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        let damaged = |error| format!("it is not a model's description: {error}");
+        match serde_json::from_slice(json).map_err(damaged)? {
+            Version { format: Self::FORMAT } => serde_json::from_slice(json).map_err(damaged),
+            Version { format } => {
+                Err(format!("it has format {format}, and this Shoal reads format {}", Self::FORMAT))
+            }
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("it has only strings for keys") + "\n"
+    }
+
+    pub fn network(&self) -> Result<Network, Invalid> {
+        self.model.check()?;
+        Network::new(&self.model, (&self.encoder).into())
+    }
+}
