@@ -75,6 +75,9 @@ enum Bytes<'a> {
     Turned(File, Vec<u8>),
 }
 
+/// An item's elements in the file's own order, between the header that describes them and the item's index.
+type Item<'a> = (&'a Header, &'a [u8], u64);
+
 pub struct Items<'a> {
     source: &'a Source,
     place: &'a Workplace<'a>,
@@ -130,8 +133,7 @@ impl<'a> Items<'a> {
         Ok(Self { source, place, pace, header, values, bytes, done: 0, item: vec![0; row as usize] })
     }
 
-    /// The next item's elements, in the file's own order, and its index.
-    pub fn next(&mut self) -> Result<Option<(&Header, &[u8], u64)>, Error> {
+    pub fn next(&mut self) -> Result<Option<Item<'_>>, Error> {
         let (count, unread) = (self.header.sizes[0], |error| self.source.unread(error, self.place));
         if self.done == count {
             // Reading to the end also makes gzip verify its checksum.

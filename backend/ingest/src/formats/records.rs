@@ -67,10 +67,12 @@ pub fn read_line(text: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<usize, Fa
 }
 
 type Text<'a> = Box<dyn BufRead + 'a>;
+/// With its last line, and cut off where a row would be too long.
+type Bounded<'a> = Take<Chain<Text<'a>, &'static [u8]>>;
 
 pub enum Records<'a> {
     Strict {
-        reader: Box<csv::Reader<Take<Chain<Text<'a>, &'static [u8]>>>>,
+        reader: Box<csv::Reader<Bounded<'a>>>,
         ended: bool,
     },
     /// For what the `csv` crate does not read: runs of spaces, and spaces before a quote.
