@@ -70,7 +70,7 @@ pub fn convert(
     let mut plans: Vec<Plan> = sorts.map(|sort| Plan { sort, way: Some(0) }).collect();
     // Decoding images for a sample would settle nothing.
     if table.reading.format != Some(Format::Images) {
-        let sample = Pass::new(table, &roles, &spelling, &plans).sample(table)?;
+        let sample = Pass::new(table, &roles, &spelling, &plans).sample(table, place.progress)?;
         plans = guess(table, &sample.columns, precedent).plans;
     }
 

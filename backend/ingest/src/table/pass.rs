@@ -2,21 +2,19 @@
 
 use std::{fs::File, io};
 
-use csv::ByteRecord;
 use shoal_dataset::Writer;
 
 use super::{
-    Field, Holds, Mark, Table,
+    Field, Holds, Table,
     column::{Column, Plan},
     evidence::Spelling,
     guess::Objection,
-    relay::relay,
+    relay::{Batch, Row, relay},
     roles::{Role, Roles, Sort},
 };
 use crate::{Error, Progress};
 
-const SAMPLE_ROWS: u64 = 2000;
-const SAMPLE_BYTES: usize = 2 << 20;
+const SAMPLE_ROWS: usize = 2000;
 const PREVIEW_ROWS: usize = 20;
 const PREVIEW_LETTERS: usize = 200;
 /// Cells are hashed and written in runs of about this many bytes.
@@ -114,21 +112,19 @@ impl<'a> Pass<'a> {
     }
 
     /// Reads the first rows, and stores nothing.
-    pub fn sample(mut self, table: &Table) -> Result<Self, Error> {
-        let (mut rows, mut row, mut bytes) = (table.reader.rows()?, ByteRecord::new(), 0);
-        while self.rows < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
-            let Some(mark) = rows.next(&mut row)? else { break };
-            self.take(&row, mark, None).map_err(|stop| stop.explain(table))?;
-            self.cells.clear();
-            bytes += row.as_slice().len() + row.len();
-        }
+    pub fn sample(mut self, table: &Table, progress: &Progress) -> Result<Self, Error> {
+        let mut batch = Batch::default();
+        let read = batch.fill(&mut *table.reader.rows()?, progress);
+        let taken = batch.rows().take(SAMPLE_ROWS).try_for_each(|row| self.take(row, None));
+        taken.map_err(|stop| stop.explain(table))?;
+        read?;
         self.columns.iter_mut().for_each(|column| column.gather(self.spelling));
         Ok(self)
     }
 
     pub fn store(mut self, table: &Table, output: &mut Output, progress: &Progress) -> Result<Self, Error> {
         let mut rows = table.reader.rows()?;
-        let (read, taken) = relay(&mut *rows, progress, |row, mark| self.take(row, mark, Some(output)));
+        let (read, taken) = relay(&mut *rows, progress, |row| self.take(row, Some(output)));
         // A fault in a row that was taken comes before any that the reader met later.
         taken.map_err(|stop| stop.explain(table))?;
         read?;
@@ -139,21 +135,21 @@ impl<'a> Pass<'a> {
         Ok(self)
     }
 
-    fn take(&mut self, row: &ByteRecord, mark: Mark, mut output: Option<&mut Output>) -> Result<(), Stop> {
-        let (spelling, cells) = (self.spelling, &mut self.cells);
+    fn take(&mut self, row: Row, mut output: Option<&mut Output>) -> Result<(), Stop> {
+        let (mark, spelling, cells) = (row.mark, self.spelling, &mut self.cells);
         if self.preview.len() < PREVIEW_ROWS {
             self.preview
-                .push(row.iter().zip(self.fields).map(|(cell, field)| shown(cell, &field.holds)).collect());
+                .push(row.cells().zip(self.fields).map(|(cell, field)| shown(cell, &field.holds)).collect());
         }
         let target = self.target.map(|target| &self.columns[target]);
-        if target.is_some_and(|target| target.lacks(row[target.field].trim_ascii(), spelling)) {
+        if target.is_some_and(|target| target.lacks(row.cell(target.field).trim_ascii(), spelling)) {
             self.without_target += 1;
-            self.columns.iter_mut().for_each(|column| column.pass_over(row[column.field].trim_ascii()));
+            self.columns.iter_mut().for_each(|column| column.pass_over(row.cell(column.field).trim_ascii()));
             return Ok(());
         }
         self.rows += 1;
         let mut columns = self.columns.iter_mut();
-        for (field, (cell, role)) in row.iter().zip(&self.roles.each).enumerate() {
+        for (field, (cell, role)) in row.cells().zip(&self.roles.each).enumerate() {
             match (role, &mut output) {
                 (Role::Guessed | Role::Fixed(_), _) => {
                     let column = columns.next().expect("each such field has a column");
@@ -174,8 +170,9 @@ impl<'a> Pass<'a> {
         }
         let Some(Output { writer, kept }) = output else { return Ok(()) };
         if let Some((fields, kept)) = kept {
-            let texts =
-                fields.iter().map(|field| String::from_utf8_lossy(row[*field].trim_ascii()).into_owned());
+            let texts = fields
+                .iter()
+                .map(|field| String::from_utf8_lossy(row.cell(*field).trim_ascii()).into_owned());
             kept.write_record(texts).map_err(io::Error::from)?;
         }
         if cells.len() >= RUN {
