@@ -18,12 +18,12 @@ QUICK_EVICTION = '[timeouts]\nheartbeat = "200ms"\neviction = "3s"\n'
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests that need PyTorch or root")
+    parser.addoption("--all", action="store_true", help="also run the tests that need PyTorch, root or other servers")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        left_out = [item for item in items if item.get_closest_marker("pytorch") or item.get_closest_marker("root")]
+        left_out = [item for item in items if any(map(item.get_closest_marker, ("pytorch", "root", "ecosystem")))]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
 

@@ -175,7 +175,7 @@ def test_series_buckets_keep_the_extremes_of_their_steps(lab):
         assert (bucket["min"], bucket["max"]) == (min(part), max(part))
         assert bucket["mean"] == pytest.approx(sum(part) / len(part))
     assert run.call("GET", "series", metric="rows", points=1)["items"][0] | {"mean": 0} == {
-        "step": 104, "min": 32, "mean": 0, "max": 39,
+        "step": 104, "time": run.items("steps")[-1]["time"], "min": 32, "mean": 0, "max": 39,
     }  # fmt: skip
     assert run.call("GET", "series", **{"from": 105})["items"] == []
 
@@ -196,6 +196,8 @@ def test_every_door_refuses_a_missing_token_and_a_foreign_origin(lab):
             for path in ("/stream", f"{run.path}/stream"):
                 with pytest.raises(InvalidStatus, match=str(status)), lab.subscribe(path, additional_headers=headers):
                     pass
+        assert client.get(f"{lab.url}/metrics").status_code == 401
+        assert "default-src 'self'" in client.get(lab.url).headers["content-security-policy"]
         assert client.get(f"{lab.url}/healthz").status_code == 200
         assert "<script" in client.get(lab.url).text
     assert lab.http.get(run.path, headers={"Origin": lab.url}).json()["state"] == "waiting"

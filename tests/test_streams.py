@@ -1,6 +1,7 @@
 """Events over WebSockets."""
 
 import base64
+import contextlib
 import json
 import socket
 from itertools import islice
@@ -8,6 +9,7 @@ from itertools import islice
 import httpx
 import psutil
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from harness.waiting import until
 
@@ -107,3 +109,22 @@ def test_subscribers_that_never_read_hold_up_nothing_and_are_dropped(serve):
     assert server.memory_info().rss - before < 25 << 20
     for client in stuck:
         client.close()
+
+
+def test_past_the_limit_a_subscriber_is_refused_until_another_leaves(serve):
+    lab = serve("[limits]\nsubscribers = 1")
+    with lab.subscribe("/stream"), pytest.raises(InvalidStatus, match="429"), lab.subscribe("/stream"):
+        pass
+    until(lambda: "shoal_subscribers 0" in lab.http.get(f"{lab.url}/metrics").text, "the seat to be free")
+    with lab.subscribe("/stream"):
+        pass
+
+
+def test_many_subscribers_each_get_every_event(lab):
+    run = lab.train(pause_at_step=5, epochs=20)
+    with contextlib.ExitStack() as stack:
+        paths = [f"{run.path}/stream?after={number % 3}" for number in range(30)]
+        streams = [stack.enter_context(lab.subscribe(path, max_queue=None)) for path in paths]
+        run.finish()
+        whole = run.items("events")
+        assert all(events(stream) == whole[number % 3 :] for number, stream in enumerate(streams))

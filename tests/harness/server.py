@@ -57,7 +57,9 @@ class Server:
         with self.process.stdout as output:
             link = re.search(r"https?://([^/]+)", output.readline())
         assert link, self.log()
-        self.address, self.url = link[1], link[0]
+        self.link = link[0]
+        if "--public-url" not in self.flags:
+            self.address, self.url = link[1], link[0]
         self.headers = {"Authorization": f"Bearer {self.token}"}
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1", headers=self.headers, timeout=PATIENCE, trust_env=False, verify=self.trust

@@ -1,32 +1,98 @@
-//! The token and the Origin check, which guard everything under `/api/v1`.
+//! The tokens and the Origin check, which guard everything but the dashboard's files and the health check.
 
 use std::sync::Arc;
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderName, StatusCode, header},
+    http::{HeaderMap, HeaderName, Method, StatusCode, header},
     middleware::Next,
     response::Response,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::Serialize;
+use shoal_control::{Error, Keys};
+use shoal_param_server::Door;
 use subtle::ConstantTimeEq;
+use url::Url;
+use utoipa::ToSchema;
 
-use crate::Problem;
+use crate::{App, Problem};
+
+/// A run's routes on which workers and parameter servers join.
+const LINKS: [&str; 4] = ["link", "heartbeat", "server-link", "server-heartbeat"];
 
 /// A browser's WebSocket cannot set a header. It offers this subprotocol, and a second that is
 /// `TOKEN_PROTOCOL` followed by the token in base64url.
 pub const PROTOCOL: &str = "shoal";
 const TOKEN_PROTOCOL: &str = "shoal.token.";
 
-pub async fn guard(State(token): State<Arc<str>>, request: Request, next: Next) -> Result<Response, Problem> {
-    check_origin(request.headers())?;
-    match presented(request.headers()) {
-        Some(presented) if presented.ct_eq(token.as_bytes()).into() => Ok(next.run(request).await),
-        Some(_) => Err(Problem::new(StatusCode::UNAUTHORIZED, "the token is not this server's")),
-        None => Err(Problem::new(
-            StatusCode::UNAUTHORIZED,
-            "send the server's token as `Authorization: Bearer TOKEN`",
-        )),
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Full,
+    Read,
+}
+
+fn is(presented: &[u8], token: &str) -> bool {
+    presented.ct_eq(token.as_bytes()).into()
+}
+
+fn unknown() -> Problem {
+    Problem::new(StatusCode::UNAUTHORIZED, "the token is not this server's")
+}
+
+fn credential(headers: &HeaderMap, public_url: Option<&Url>) -> Result<Vec<u8>, Problem> {
+    check_origin(headers, public_url)?;
+    presented(headers).ok_or_else(|| {
+        Problem::new(StatusCode::UNAUTHORIZED, "send the server's token as `Authorization: Bearer TOKEN`")
+    })
+}
+
+pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response, Problem> {
+    let (presented, keys) = (credential(request.headers(), app.site.public_url.as_ref())?, &app.control.keys);
+    let route: Vec<&str> = request.uri().path().split('/').skip(1).collect();
+    let is_for_workers = matches!(route[..], ["datasets", _, "file"])
+        || matches!(route[..], ["runs", _, link] if LINKS.contains(&link));
+    if is(&presented, &keys.token) {
+        request.extensions_mut().insert(Access::Full);
+    } else if is(&presented, &keys.read_token) {
+        if is_for_workers || ![Method::GET, Method::HEAD].contains(request.method()) {
+            return Err(Problem::new(StatusCode::FORBIDDEN, "this token is read-only"));
+        }
+        request.extensions_mut().insert(Access::Read);
+    } else {
+        let id = str::from_utf8(&presented).ok().and_then(Keys::run_of).ok_or_else(unknown)?;
+        let run = match app.control.find(&id).await {
+            Ok((_, run)) if is(&presented, &keys.ticket(&run)) => run,
+            Ok(_) | Err(Error::NotFound { .. }) => return Err(unknown()),
+            Err(error) => return Err(error.into()),
+        };
+        let mut datasets = [&run.spec.dataset].into_iter().chain(run.spec.validation_dataset());
+        let is_its_own = match route[..] {
+            ["runs", other, _] => other == id.as_str(),
+            ["datasets", dataset, _] => !run.state.has_ended() && datasets.any(|own| own.as_str() == dataset),
+            _ => false,
+        };
+        if !(is_for_workers && is_its_own) {
+            return Err(Problem::new(
+                StatusCode::FORBIDDEN,
+                format!("this ticket is only for joining the run {id}"),
+            ));
+        }
+    }
+    Ok(next.run(request).await)
+}
+
+/// A parameter server may itself have only its run's ticket, so that is what workers present to it.
+pub async fn guard_slice(
+    State((door, token)): State<(Door, Arc<str>)>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let presented = credential(request.headers(), None)?;
+    match is(&presented, &token) || door.ticket().is_some_and(|ticket| is(&presented, &ticket)) {
+        true => Ok(next.run(request).await),
+        false => Err(unknown()),
     }
 }
 
@@ -34,16 +100,17 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn check_origin(headers: &HeaderMap) -> Result<(), Problem> {
+fn check_origin(headers: &HeaderMap, public_url: Option<&Url>) -> Result<(), Problem> {
     if !headers.contains_key(header::ORIGIN) {
         return Ok(());
     }
     let origin = text(headers, header::ORIGIN).unwrap_or_default();
     match origin.split_once("://").zip(text(headers, header::HOST)) {
         Some(((_, authority), host)) if authority.eq_ignore_ascii_case(host) => Ok(()),
+        _ if public_url.is_some_and(|url| url.origin().ascii_serialization() == origin) => Ok(()),
         _ => Err(Problem::new(
             StatusCode::FORBIDDEN,
-            format!("the Origin {origin:?} is not this server's own"),
+            format!("the Origin {origin:?} is not this server's own; behind a proxy, give --public-url"),
         )),
     }
 }

@@ -19,7 +19,7 @@ const VALIDATION: &[u8] = include_bytes!("../data/digits-validation.csv.gz");
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let server = Server::start(options, IfTaken::PickAnother).await?;
     let run = demo_run(&server.control).await?;
-    println!("Watch the demo at {}/#/runs/{}?{}", server.url, run.id, server.token_parameter());
+    println!("Watch the demo at {}/#/runs/{}?{}", server.public_url, run.id, server.token_parameter());
     eprintln!("It trains on handwritten digits (Alpaydin and Kaynak, UCI, CC BY 4.0). Ctrl-C ends it.");
     server.serve_until_stopped().await
 }

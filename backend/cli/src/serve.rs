@@ -8,11 +8,13 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use shoal_control::{Control, Provider, Providers, Settings};
+use shoal_api::Site;
+use shoal_control::{Control, Keys, Provider, Providers, Settings};
 use shoal_providers::{Processes, Threads};
 use shoal_store::{Folder, Store, write_atomically};
 use shoal_wire::dial::Endpoint;
 use tokio::time::timeout;
+use url::Url;
 
 use crate::{
     listener::{self, IfTaken, Tls},
@@ -34,13 +36,18 @@ pub struct Options {
     /// A TOML file of timeouts and limits
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// The address by which others reach the server, such as https://example.org/shoal behind a proxy
+    #[arg(long, value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<Url>,
     #[command(flatten)]
     pub tls: Tls,
 }
 
 pub struct Server {
     pub control: Arc<Control>,
+    /// On this machine, and for others.
     pub url: String,
+    pub public_url: String,
     pub token: String,
     signals: StopSignals,
 }
@@ -53,7 +60,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     } else {
         format!("#{}", server.token_parameter())
     };
-    println!("Shoal is serving at {}/{fragment}", server.url);
+    println!("Shoal is serving at {}/{fragment}", server.public_url);
     server.serve_until_stopped().await
 }
 
@@ -92,9 +99,12 @@ impl Server {
             ("thread".to_owned(), Arc::new(Threads { datasets, server })),
         ]);
         let patience = settings.timeouts.eviction.max(settings.timeouts.subscriber);
-        let control = Control::start(Store::open(folder).await?, settings, providers).await?;
-        port.serve(patience, shoal_api::router(control.clone(), &token));
-        Ok(Self { control, url, token, signals })
+        let control =
+            Control::start(Store::open(folder).await?, settings, Keys::new(token.clone()), providers).await?;
+        let site = Site { public_url: options.public_url, scheme: port.scheme(), listening: port.address };
+        let public_url = site.public().unwrap_or(&url).to_owned();
+        port.serve(patience, shoal_api::router(control.clone(), site));
+        Ok(Self { control, url, public_url, token, signals })
     }
 
     /// For a link's fragment, which a browser sends to no server.
@@ -121,6 +131,17 @@ impl Server {
             () = self.signals.interrupt() => bail!("interrupted; the next start repeats the steps since the last checkpoint"),
         }
     }
+}
+
+fn public_url(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.context("it must start with http:// or https://")?;
+    let is_plain = url.query().is_none()
+        && url.fragment().is_none()
+        && url.username().is_empty()
+        && url.password().is_none();
+    anyhow::ensure!(is_plain, "it may have a host, a port and a path, and nothing else");
+    Ok(url)
 }
 
 fn read_settings(path: &Path) -> anyhow::Result<Settings> {

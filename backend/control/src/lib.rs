@@ -9,6 +9,7 @@ mod defaults;
 mod engine;
 mod error;
 mod footprint;
+mod keys;
 mod models;
 mod provider;
 mod recovery;
@@ -28,6 +29,7 @@ use bytesize::ByteSize;
 use conversions::Conversions;
 pub use datasets::{Converting, Upload};
 pub use error::Error;
+pub use keys::Keys;
 pub use models::{Trained, WEIGHTS_FILE};
 use parking_lot::Mutex;
 pub use provider::{Launch, Provider, Providers, Stop};
@@ -47,6 +49,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub struct Control {
     pub store: Store,
     pub settings: Settings,
+    pub keys: Keys,
     /// As configured, or else 256 MiB, or a tenth of a smaller disk.
     pub disk_reserve: ByteSize,
     /// Cancelled when the server starts to shut down.
@@ -65,7 +68,12 @@ pub struct Control {
 
 impl Control {
     /// Resumes every run that had not ended.
-    pub async fn start(store: Store, settings: Settings, providers: Providers) -> Result<Arc<Self>, Error> {
+    pub async fn start(
+        store: Store,
+        settings: Settings,
+        keys: Keys,
+        providers: Providers,
+    ) -> Result<Arc<Self>, Error> {
         let tenth = ByteSize(shoal_hardware::disk_size(store.folder.root())? / 10);
         let control = Arc::new(Self {
             disk_reserve: settings.limits.disk_reserve.unwrap_or(tenth.min(ByteSize::mib(256))),
@@ -75,6 +83,7 @@ impl Control {
             conversions: Conversions::new(settings.limits.conversions),
             store,
             settings,
+            keys,
             closing: CancellationToken::new(),
             providers,
             live: Mutex::default(),

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use shoal_coordinator::Group;
-use shoal_protocol::{Event, GroupVersion, RunState, Seq, ServerId, Step, Time, WorkerId, WorkerState};
+use shoal_protocol::{
+    Event, GroupVersion, Rewound, RunState, Seq, ServerId, Step, Time, WorkerId, WorkerState,
+};
 use shoal_store::{Checkpoint, LogQuery, Paging, Record, RunKey, StoredRun};
 
 use crate::{Control, Error, blocking, engine::Recorded, run, run::Recorder};
@@ -19,6 +21,7 @@ pub struct Past {
     pub checkpoints: Vec<Step>,
     pub checkpoint: Option<Checkpoint>,
     pub recorded: Recorded,
+    pub folded: Step,
 }
 
 impl Control {
@@ -167,6 +170,16 @@ impl Control {
     /// Reads what was recorded after the checkpoint. The stored view may be a second behind it.
     async fn read_history(&self, key: RunKey, recorder: &mut Recorder, past: &mut Past) -> Result<(), Error> {
         let from = past.checkpoint.as_ref().map(|checkpoint| checkpoint.position).unwrap_or_default();
+        let oldest = self.events(key, LogQuery::Steps, Paging { limit: 1, ..Paging::ALL }).await?.pop();
+        past.folded = if let Some(Event::Step(oldest)) = oldest { Step(oldest.step.0 - 1) } else { Step(0) };
+        if past.folded > from.step {
+            let reason =
+                "the steps after its last sound checkpoint are folded, so they cannot be checked".to_owned();
+            recorder.event(Event::Rewound(Rewound { step: from.step, reason }));
+            (recorder.run.step, recorder.run.samples_seen, past.folded) =
+                (from.step, from.samples_seen, from.step);
+            return Ok(());
+        }
         let run = &mut recorder.run;
         (run.step, run.samples_seen) = (from.step, from.samples_seen);
         loop {

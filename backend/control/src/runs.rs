@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use shoal_protocol::{Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, Time, Worker, WorkerId};
+use shoal_protocol::{
+    Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, Time, Timeline, Worker, WorkerId,
+};
 use shoal_store::{Intent, Page, Paging, PoolSize, RunKey};
 
 use crate::{
@@ -62,14 +64,7 @@ impl Control {
 
         let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
         let layout = blueprint.network.layout();
-        let intent = Intent {
-            pools,
-            paused: false,
-            stopping: false,
-            pause_at: spec.pause_at_step,
-            fingerprint,
-            layout,
-        };
+        let intent = Intent { pools, pause_at: spec.pause_at_step, fingerprint, layout, ..Intent::default() };
         let run = Run { choices, ..unstarted(id, spec, blueprint.schedule.total_steps()) };
         let stored = self.store.add_run(run, intent).await?;
         let key = stored.key;
@@ -179,6 +174,19 @@ impl Control {
         let paging = Paging { after: u64::from(worker.0).checked_sub(1), limit: 1, newest_first: false };
         let found = self.workers(id, paging).await?.items.pop().filter(|found| found.id == worker);
         found.ok_or_else(|| Error::not_found("worker", worker))
+    }
+
+    pub async fn timeline(&self, id: &RunId) -> Result<Timeline, Error> {
+        match async { self.live(id).await?.timeline().await }.await {
+            Err(Error::Ended(_)) => self.wait(id, STOPPING).await?,
+            outcome => return outcome,
+        };
+        Ok(self.store.intent(self.find(id).await?.0).await?.unwrap_or_default().timeline)
+    }
+
+    /// Those that have not ended.
+    pub fn live_runs(&self) -> Vec<Run> {
+        self.live.lock().values().map(RunHandle::view).filter(|run| !run.state.has_ended()).collect()
     }
 
     pub async fn delete_run(self: &Arc<Self>, id: RunId) -> Result<(), Error> {

@@ -12,7 +12,21 @@ use shoal_protocol::Invalid;
 pub struct Settings {
     pub timeouts: Timeouts,
     pub checkpoints: Checkpoints,
+    pub history: History,
     pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    /// How many of a run's latest steps stay one by one. Older ones are folded into buckets.
+    pub keep_steps: u64,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { keep_steps: 1_000_000 }
+    }
 }
 
 /// See `Timers` for the coordinator's.
@@ -39,6 +53,9 @@ pub struct Timeouts {
     /// A subscriber that takes no message for this long is dropped.
     #[serde(with = "humantime_serde")]
     pub subscriber: Duration,
+    /// A stream that has been idle for this long is pinged, so that a proxy keeps it open.
+    #[serde(with = "humantime_serde")]
+    pub ping: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -63,6 +80,7 @@ pub struct Limits {
     /// Records that may wait for the database before runs pause.
     pub history_queue: u64,
     pub live_runs: usize,
+    pub subscribers: usize,
     /// For the workers of all runs together. See `Budget::new` for the defaults.
     pub threads: Option<u64>,
     pub memory: Option<ByteSize>,
@@ -79,6 +97,7 @@ impl Default for Timeouts {
             prepare: Duration::from_secs(3600),
             first_step: Duration::from_secs(30),
             param_server: Duration::from_secs(600),
+            ping: Duration::from_secs(20),
             subscriber: Duration::from_secs(30),
         }
     }
@@ -99,6 +118,7 @@ impl Default for Limits {
             conversions: 2,
             history_queue: 200_000,
             live_runs: 256,
+            subscribers: 1000,
             threads: None,
             memory: None,
         }
@@ -114,7 +134,7 @@ impl Timeouts {
 
 impl Settings {
     pub fn check(&self) -> Result<(), Invalid> {
-        let Self { timeouts, checkpoints, limits } = self;
+        let Self { timeouts, checkpoints, history, limits } = self;
         let durations = [
             ("timeouts.heartbeat", timeouts.heartbeat),
             ("timeouts.eviction", timeouts.eviction),
@@ -124,6 +144,7 @@ impl Settings {
             ("timeouts.prepare", timeouts.prepare),
             ("timeouts.first_step", timeouts.first_step),
             ("timeouts.param_server", timeouts.param_server),
+            ("timeouts.ping", timeouts.ping),
             ("timeouts.subscriber", timeouts.subscriber),
             ("checkpoints.interval", checkpoints.interval),
         ];
@@ -135,11 +156,13 @@ impl Settings {
                 timeouts.eviction / 3 >= timeouts.heartbeat,
                 "must be three heartbeats or more",
             ),
+            ("history.keep_steps", history.keep_steps > 0, "must be 1 or more"),
+            ("limits.subscribers", (1..=1 << 20).contains(&limits.subscribers), "must be from 1 to 1048576"),
             ("checkpoints.keep", checkpoints.keep > 0, "must be 1 or more"),
             ("limits.history_queue", limits.history_queue >= 100, "must be 100 or more"),
             ("limits.threads", limits.threads != Some(0), "must be 1 or more"),
             ("limits.memory", limits.memory != Some(ByteSize(0)), "must be above 0"),
-            ("limits.conversions", limits.conversions > 0, "must be 1 or more"),
+            ("limits.conversions", (1..=1024).contains(&limits.conversions), "must be from 1 to 1024"),
             ("limits.live_runs", limits.live_runs > 0, "must be 1 or more"),
         ];
         let broken = rules.into_iter().chain(others).find(|(_, holds, _)| !holds);

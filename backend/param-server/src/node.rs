@@ -26,6 +26,7 @@ enum Input {
 #[derive(Clone)]
 struct Session {
     run: RunId,
+    ticket: String,
     server: ServerId,
     inbox: flume::Sender<Input>,
     pool: Pool,
@@ -36,6 +37,10 @@ struct Session {
 pub struct Door(Arc<Mutex<Option<Session>>>);
 
 impl Door {
+    pub fn ticket(&self) -> Option<String> {
+        self.0.lock().as_ref().map(|session| session.ticket.clone())
+    }
+
     /// None if this is not that server of that run, or the worker has a link already.
     pub async fn admit(
         &self,
@@ -86,13 +91,21 @@ impl Node {
     }
 
     async fn session(&self, welcome: ServerWelcome, socket: Socket) -> Ending {
-        let ServerWelcome { server, incarnation, spec, layout, buffer_pool_bytes, heartbeat, eviction } =
-            welcome;
+        let ServerWelcome {
+            ticket,
+            server,
+            incarnation,
+            spec,
+            layout,
+            buffer_pool_bytes,
+            heartbeat,
+            eviction,
+        } = welcome;
         let run = self.membership.run.clone();
         tracing::info!("joined run {run} as parameter server {server}, at {}", self.url);
         let (pool, (inbox, inputs), (reports, outgoing)) =
             (Pool::new(&layout, buffer_pool_bytes), flume::unbounded(), channel());
-        *self.door.0.lock() = Some(Session { run, server, inbox: inbox.clone(), pool: pool.clone() });
+        *self.door.0.lock() = Some(Session { run, ticket, server, inbox: inbox.clone(), pool: pool.clone() });
 
         let setup = Setup {
             layout,

@@ -29,11 +29,12 @@ pub enum Event {
     State(StateChange),
     Warning(Warning),
     Rewound(Rewound),
+    Compacted(Compacted),
 }
 
 impl Event {
     /// Every value of an event's `type`.
-    pub const TYPES: [&str; 10] = [
+    pub const TYPES: [&str; 11] = [
         "step",
         "validation",
         "snapshot",
@@ -44,6 +45,7 @@ impl Event {
         "state",
         "warning",
         "rewound",
+        "compacted",
     ];
 }
 
@@ -133,4 +135,11 @@ pub struct Warning {
 pub struct Rewound {
     pub step: Step,
     pub reason: String,
+}
+
+/// It stands for the log up to its own `seq`, whose steps and statistics are now only in `series`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Compacted {
+    /// The last step that was folded.
+    pub step: Step,
 }

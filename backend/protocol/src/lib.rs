@@ -11,6 +11,7 @@ mod server;
 mod shard;
 mod spec;
 mod time;
+mod timeline;
 mod validation;
 mod worker;
 
@@ -25,5 +26,6 @@ pub use server::*;
 pub use shard::*;
 pub use spec::*;
 pub use time::*;
+pub use timeline::*;
 pub use validation::*;
 pub use worker::*;

@@ -44,6 +44,8 @@ pub struct Welcome {
     pub worker: WorkerId,
     pub incarnation: Incarnation,
     pub spec: Spec,
+    /// What the run's parameter servers accept as a token.
+    pub ticket: String,
     /// The run's `model.json`.
     pub card: String,
     pub layout: Layout,

@@ -69,6 +69,8 @@ pub struct ServerHello {
 pub struct ServerWelcome {
     pub server: ServerId,
     pub incarnation: Incarnation,
+    /// What the run's workers present as their token.
+    pub ticket: String,
     pub spec: Spec,
     pub layout: Layout,
     pub buffer_pool_bytes: u64,

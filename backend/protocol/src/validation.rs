@@ -70,17 +70,18 @@ impl Validation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plateau {
     pub lowest_loss: Option<f64>,
-    /// Validations since the latest that was the best so far, or had the lowest loss.
+    /// Validations since the latest that raised the accuracy or lowered the loss.
     pub length: u32,
 }
 
 impl Plateau {
+    /// A smaller fall in the loss is no improvement, or a run that has learnt all there is would never stop.
+    const LEAST_FALL: f64 = 1e-4;
+
     #[must_use]
-    pub fn after(self, loss: f64, is_best: bool) -> Self {
-        let lowest = self.lowest_loss.filter(|lowest| *lowest <= loss);
-        Self {
-            lowest_loss: lowest.or(Some(loss)),
-            length: if is_best || lowest.is_none() { 0 } else { self.length + 1 },
-        }
+    pub fn after(self, loss: f64, is_more_accurate: bool) -> Self {
+        let lowest = self.lowest_loss.filter(|lowest| *lowest - Self::LEAST_FALL <= loss);
+        let length = if is_more_accurate || lowest.is_none() { 0 } else { self.length + 1 };
+        Self { lowest_loss: lowest.or(Some(loss)), length }
     }
 }

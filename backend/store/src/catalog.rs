@@ -3,17 +3,19 @@
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use shoal_protocol::{Dataset, DatasetId, Device, Incarnation, Layout, Run, RunId, Step, Worker, WorkerId};
+use shoal_protocol::{
+    Dataset, DatasetId, Device, Incarnation, Layout, Run, RunId, Step, Timeline, Worker, WorkerId,
+};
 use sqlx::{QueryBuilder, Sqlite, query, query_as, query_scalar, types::Json};
 
 use crate::{Error, Page, Paging, Store};
 
 /// A run's row. Unlike its id, it is never used again after the run is deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RunKey(pub(crate) i64);
 
 /// What a restart must restore that the run's public view does not hold.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub pools: Vec<PoolSize>,
     pub paused: bool,
@@ -25,6 +27,9 @@ pub struct Intent {
     /// Kept because the data set, which it follows from, may be deleted once the run has ended.
     #[serde(default)]
     pub layout: Layout,
+    /// As it was at the run's end.
+    #[serde(default)]
+    pub timeline: Timeline,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +132,7 @@ impl Store {
         for delete in [
             "DELETE FROM steps WHERE run = ?1 AND step IN (SELECT step FROM steps WHERE run = ?1 LIMIT 10000)",
             "DELETE FROM events WHERE key IN (SELECT key FROM events WHERE run = ? LIMIT 10000)",
+            "DELETE FROM buckets WHERE (run, worker, metric, width, step) IN (SELECT run, worker, metric, width, step FROM buckets WHERE run = ? LIMIT 10000)",
             "DELETE FROM workers WHERE run = ?",
             "DELETE FROM runs WHERE key = ?",
         ] {

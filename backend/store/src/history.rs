@@ -1,7 +1,7 @@
 //! Reads a run's log: whole, by type, or as the steps, validations and statistics that count.
 
 use shoal_protocol::{Event, LogEntry, Seq, Step, StepReport, Time, WorkerId};
-use sqlx::{FromRow, QueryBuilder, Row, sqlite::SqliteRow, types::Json};
+use sqlx::{FromRow, QueryBuilder, Row, Sqlite, sqlite::SqliteRow, types::Json};
 
 use crate::{Error, Page, Paging, RunKey, Store};
 
@@ -67,18 +67,34 @@ impl Store {
     }
 
     /// The log's entries of these types, by `seq`. One statement reads both tables, so it sees no gap.
+    /// With a type that is folded, the log starts at its `compacted` event.
     pub async fn log(&self, run: RunKey, types: &[&str], paging: Paging) -> Result<Page<LogEntry>, Error> {
+        let folds = types.iter().any(|kind| ["step", "worker_stats"].contains(kind));
+        let bound = |select: &mut QueryBuilder<Sqlite>| {
+            let after = paging
+                .after
+                .filter(|_| !paging.newest_first)
+                .map_or(0, |after| i64::try_from(after).unwrap_or(i64::MAX));
+            select.push(" AND seq > max(").push_bind(after);
+            select
+                .push(", coalesce((SELECT seq - 1 FROM events WHERE type = 'compacted' AND run = ")
+                .push_bind(run.0);
+            select.push(" AND ").push_bind(folds).push("), 0))");
+            if paging.newest_first {
+                paging.filter(select, "seq");
+            }
+        };
         let mut select = QueryBuilder::new(
             "SELECT seq, NULL AS body, step, time, loss, lr, rows, world_size, staleness, samples_per_second FROM steps WHERE ",
         );
-        select.push_bind(types.contains(&"step")).push(" AND run = ").push_bind(run.0);
-        paging.filter(&mut select, "seq");
+        bound(select.push_bind(types.contains(&"step")).push(" AND run = ").push_bind(run.0));
         // An arm for each type lets SQLite merge sorted index ranges, and stop at the limit.
-        for kind in types {
+        let implied = Some("compacted").filter(|kind| folds && !types.contains(kind));
+        for kind in types.iter().copied().chain(implied) {
             select
                 .push(" UNION ALL SELECT seq, body, 0, 0, 0, 0, 0, 0, 0, 0 FROM events WHERE run = ")
                 .push_bind(run.0);
-            paging.filter(select.push(" AND type = ").push_bind(*kind), "seq");
+            bound(select.push(" AND type = ").push_bind(kind));
         }
         paging.order(&mut select, "seq");
         let entry = |row: SqliteRow| match row.try_get("body")? {

@@ -18,6 +18,8 @@ pub enum Record {
     /// The checkpoint of this step no longer counts.
     DropCheckpoint(Step),
     Incarnation(Incarnation),
+    /// The steps through this one, a multiple of `FOLD`, are kept only in buckets.
+    Fold(Step),
 }
 
 /// A count of records, by which to ask whether they are durable.
@@ -65,6 +67,11 @@ impl Journal {
     pub fn backlog(&self) -> u64 {
         let written = self.written.borrow().through;
         self.mark().0 - written.0
+    }
+
+    /// Stands for everything that is durable.
+    pub fn written(&self) -> Mark {
+        self.written.borrow().through
     }
 
     pub fn trouble(&self) -> Option<String> {

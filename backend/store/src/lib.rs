@@ -3,6 +3,7 @@
 mod catalog;
 mod checkpoint;
 mod folder;
+mod folding;
 mod history;
 mod journal;
 mod page;
@@ -14,10 +15,11 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 pub use catalog::{Intent, PoolSize, RunKey, StoredRun};
 pub use checkpoint::{Checkpoint, CheckpointError};
 pub use folder::{Folder, RunFolder, write_atomically};
+pub use folding::FOLD;
 pub use history::LogQuery;
 pub use journal::{Journal, Mark, Record};
 pub use page::{Page, Paging};
-pub use series::{Bucket, Metric};
+pub use series::{Bucket, Metric, Series};
 use sqlx::{
     SqlitePool,
     sqlite::{

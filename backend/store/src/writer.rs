@@ -1,12 +1,12 @@
 //! Writes the journal to SQLite in batches, in order, for as long as it takes.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use shoal_protocol::{Event, LogEntry, Step, StepReport};
 use sqlx::{QueryBuilder, SqliteConnection, SqlitePool, query, types::Json};
 use tokio::time::{sleep, timeout};
 
-use crate::{Journal, Record, RunKey, history::StepRow};
+use crate::{Journal, Record, RunKey, folding, history::StepRow};
 
 /// How long records gather before they are written, unless someone is waiting for them.
 const GATHER: Duration = Duration::from_millis(100);
@@ -45,6 +45,10 @@ async fn write(writer: &SqlitePool, batch: &[(RunKey, Record)]) -> sqlx::Result<
                 rewind(&mut transaction, *run, rewound.step).await?;
                 insert_event(&mut transaction, *run, entry, false).await?;
             }
+            Record::Fold(step) => {
+                insert_steps(&mut transaction, &std::mem::take(&mut steps)).await?;
+                folding::fold(&mut transaction, *run, *step).await?;
+            }
             other => apply(&mut transaction, *run, other).await?,
         }
     }
@@ -73,6 +77,7 @@ async fn apply(database: &mut SqliteConnection, run: RunKey, record: &Record) ->
         Record::Incarnation(incarnation) => {
             query("UPDATE runs SET incarnation = ? WHERE key = ?").bind(incarnation.0)
         }
+        Record::Fold(_) => return Ok(()),
         Record::DropCheckpoint(step) => {
             query("UPDATE events SET void = 1 WHERE type = 'checkpoint' AND step = ? AND run = ?")
                 .bind(step.0 as i64)
@@ -81,7 +86,7 @@ async fn apply(database: &mut SqliteConnection, run: RunKey, record: &Record) ->
     statement.bind(run.0).execute(database).await.map(drop)
 }
 
-async fn insert_event(
+pub(crate) async fn insert_event(
     database: &mut SqliteConnection,
     run: RunKey,
     entry: &LogEntry,
@@ -123,6 +128,13 @@ async fn insert_steps(
         });
         insert.build().persistent(false).execute(&mut *database).await?;
     }
+    let mut spans: BTreeMap<i64, (Step, Step)> = BTreeMap::new();
+    for (run, _, report) in steps {
+        spans.entry(run.0).or_insert((report.step, report.step)).1 = report.step;
+    }
+    for (run, (first, last)) in spans {
+        folding::roll_up(database, RunKey(run), first, last).await?;
+    }
     Ok(())
 }
 
@@ -136,6 +148,8 @@ async fn rewind(database: &mut SqliteConnection, run: RunKey, step: Step) -> sql
     for row in later {
         insert_event(database, run, &row.into(), true).await?;
     }
+    let buckets = query("DELETE FROM buckets WHERE run = ? AND worker = 0 AND step > ?");
+    buckets.bind(run.0).bind(step.0 as i64).execute(&mut *database).await?;
     query("UPDATE events SET void = 1 WHERE run = ? AND type IN ('validation', 'checkpoint') AND step > ?")
         .bind(run.0)
         .bind(step.0 as i64)

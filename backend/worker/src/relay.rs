@@ -30,6 +30,7 @@ struct Dialer {
     coordinator: Endpoint,
     run: RunId,
     worker: WorkerId,
+    ticket: String,
     pool: Pool,
     /// Long enough for a server that has died to be given up, so that the worker is not blamed for it.
     patience: Duration,
@@ -60,6 +61,7 @@ pub fn relay(
         coordinator,
         run,
         worker: welcome.worker,
+        ticket: welcome.ticket.clone(),
         pool: Pool::new(&welcome.layout, welcome.buffer_pool_bytes),
         patience: welcome.eviction + 3 * welcome.heartbeat,
         inbox,
@@ -98,7 +100,8 @@ async fn follow(orders: Inlet<Down>, routes: Routes, dialer: Dialer) -> Result<(
 impl Dialer {
     /// A link that closes is the coordinator's to deal with: it replaces the server, or drops this worker.
     async fn carry(self, ServerAddress { id, url }: ServerAddress, outgoing: Inlet<Up>) -> Result<(), Error> {
-        let server = self.coordinator.neighbour(&url).map_err(|error| Error::NoServer(id, error))?;
+        let server =
+            self.coordinator.neighbour(&url, self.ticket).map_err(|error| Error::NoServer(id, error))?;
         let (hello, started, mut retry) =
             (SliceHello { server: id, worker: self.worker }, Instant::now(), FIRST_RETRY);
         let socket = loop {

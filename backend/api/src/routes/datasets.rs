@@ -1,7 +1,5 @@
 //! Uploading, rereading, listing and deleting data sets.
 
-use std::sync::Arc;
-
 use axum::{
     Json,
     extract::{Request, State},
@@ -9,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde_json::{Map, Value};
-use shoal_control::{Control, Upload};
+use shoal_control::Upload;
 use shoal_ingest::Purpose;
 use shoal_protocol::{Conversion, ConversionState, Dataset, DatasetId, Preview, ReadingOptions};
 use tokio::fs::File;
@@ -18,7 +16,7 @@ use utoipa::ToSchema;
 
 use super::Reply;
 use crate::{
-    Problem, Shared,
+    App, Problem, Shared,
     extract::{Body, Path, Query},
     form::Form,
     list::{List, ListQuery},
@@ -46,25 +44,28 @@ struct UploadForm {
 #[utoipa::path(post, path = "/datasets", operation_id = "upload_dataset",
     request_body(content = UploadForm, content_type = "multipart/form-data"),
     responses((status = 201, body = Dataset), (status = 202, body = Conversion)))]
-pub async fn upload(State(control): Shared, request: Request) -> Result<Response, Problem> {
+pub async fn upload(State(app): State<App>, request: Request) -> Result<Response, Problem> {
     let headers = request.headers().clone();
-    let Form { folder, file, labels, options, .. } = Form::receive(&control, request, "labels").await?;
+    let Form { folder, file, labels, options, .. } = Form::receive(&app.control, request, "labels").await?;
     let request = shoal_ingest::Request { file, labels, options, purpose: Purpose::Upload };
-    convert(&control, Upload { request, folder }, &headers).await
+    convert(&app, Upload { request, folder }, &headers).await
 }
 
 /// A client that waits and then leaves aborts the conversion.
-async fn convert(control: &Arc<Control>, upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
+async fn convert(app: &App, upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
     let (name, mut preferences) = (
         upload.request.file.name.clone(),
         headers.get_all("prefer").iter().filter_map(|list| list.to_str().ok()),
     );
-    let mut converting = control.add_dataset(upload);
+    let mut converting = app.control.add_dataset(upload);
     if !preferences.any(|list| list.split(',').any(|wish| wish.trim().eq_ignore_ascii_case(LATER))) {
         return Ok((StatusCode::CREATED, Json(converting.finish().await?)).into_response());
     }
     let id = converting.detach();
-    let headers = [("location", format!("/api/v1/datasets/{id}")), ("preference-applied", LATER.to_owned())];
+    let headers = [
+        ("location", format!("{}/api/v1/datasets/{id}", app.site.prefix())),
+        ("preference-applied", LATER.to_owned()),
+    ];
     let conversion = Conversion { id, name, state: ConversionState::Queued, progress: 0.0 };
     Ok((StatusCode::ACCEPTED, headers, Json(conversion)).into_response())
 }
@@ -75,14 +76,14 @@ async fn convert(control: &Arc<Control>, upload: Upload, headers: &HeaderMap) ->
 #[utoipa::path(post, path = "/datasets/{id}/reread", request_body = ReadingOptions,
     responses((status = 201, body = Dataset), (status = 202, body = Conversion)))]
 pub async fn reread(
-    State(control): Shared,
+    State(app): State<App>,
     Path(id): Path<DatasetId>,
     headers: HeaderMap,
     Body(changes): Body<Map<String, Value>>,
 ) -> Result<Response, Problem> {
-    let mut upload = control.original(&id).await?;
+    let mut upload = app.control.original(&id).await?;
     changes.iter().try_for_each(|(name, value)| upload.request.options.set_json(name, value))?;
-    convert(&control, upload, &headers).await
+    convert(&app, upload, &headers).await
 }
 
 /// Show a data set's first rows, as its file spells them

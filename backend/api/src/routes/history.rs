@@ -1,13 +1,18 @@
 //! What a run has stored: steps, snapshots, validations, checkpoints, series and the whole log.
 
-use axum::{Json, extract::State, http::StatusCode};
+use std::sync::Arc;
+
+use axum::{Json, body::Body, extract::State, http::StatusCode, response::IntoResponse};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use shoal_control::Control;
-use shoal_protocol::{CheckpointInfo, Event, Invalid, LogEntry, RunId, Step, within};
-use shoal_store::{Bucket, LogQuery, Metric};
+use shoal_protocol::{
+    CheckpointInfo, Event, Invalid, LogEntry, RunId, Step, StepReport, Timeline, WorkerId, within,
+};
+use shoal_store::{Bucket, LogQuery, Metric, Paging, Series};
 use utoipa::IntoParams;
 
-use super::Reply;
+use super::{Reply, models::attachment};
 use crate::{
     Problem, Shared,
     extract::{Path, Query},
@@ -78,6 +83,8 @@ pub struct SeriesQuery {
     to: Option<u64>,
     /// The most buckets: from 1 to 10,000, and 1,000 by default.
     points: Option<u32>,
+    /// One worker's own `samples_per_second`, from its statistics.
+    worker: Option<WorkerId>,
 }
 
 /// Show a metric in buckets of steps, which keep its extremes
@@ -92,10 +99,58 @@ pub async fn series(
     within("points", points, 1..=LONGEST)?;
     within("from", from, 0..=to)?;
     let (run, metric) = (control.history(&id).await?, query.metric.unwrap_or_default());
-    Ok(Json(List {
-        items: control.store.series(run, metric, Step(from), Step(to), points).await?,
-        next: None,
-    }))
+    let series = Series { metric, from: Step(from), to: Step(to), points };
+    let items = match query.worker {
+        None => control.store.series(run, series).await?,
+        Some(worker) if metric == Metric::SamplesPerSecond => {
+            control.store.worker_series(run, worker, series).await?
+        }
+        Some(_) => {
+            return Err(Invalid::new("worker", "goes only with the metric `samples_per_second`").into());
+        }
+    };
+    Ok(Json(List { items, next: None }))
+}
+
+/// Export the steps that are not folded
+#[utoipa::path(get, path = "/runs/{id}/history.csv", responses((status = 200, body = String, content_type = "text/csv")))]
+pub async fn export(State(control): Shared, Path(id): Path<RunId>) -> Result<impl IntoResponse, Problem> {
+    let (run, last) = (control.history(&id).await?, control.find(&id).await?.1.step);
+    let line = |entry: &LogEntry| match entry.event {
+        Event::Step(StepReport { step, loss, lr, rows, world_size, staleness, samples_per_second }) => {
+            format!(
+                "{step},{},{loss},{lr},{rows},{world_size},{staleness},{samples_per_second}\n",
+                entry.time
+            )
+        }
+        _ => String::new(),
+    };
+    let pages = stream::try_unfold(
+        (control, Some(0)),
+        move |(control, after): (Arc<Control>, Option<u64>)| async move {
+            let Some(after) = after.filter(|after| *after < last.0) else {
+                return Ok::<_, shoal_store::Error>(None);
+            };
+            let page = control
+                .store
+                .list(
+                    run,
+                    LogQuery::Steps,
+                    Paging { after: Some(after), limit: LONGEST, newest_first: false },
+                )
+                .await?;
+            Ok(Some((page.items.iter().map(line).collect::<String>(), (control, page.next))))
+        },
+    );
+    let header =
+        stream::iter([Ok("step,time,loss,lr,rows,world_size,staleness,samples_per_second\n".to_owned())]);
+    Ok((attachment("history.csv", "text/csv"), Body::from_stream(header.chain(pages))))
+}
+
+/// Show each worker's latest tasks, and what limits the run's speed
+#[utoipa::path(get, path = "/runs/{id}/timeline", responses((status = 200, body = Timeline)))]
+pub async fn timeline(State(control): Shared, Path(id): Path<RunId>) -> Reply<Timeline> {
+    Ok(Json(control.timeline(&id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,5 +1,6 @@
 //! Every route under `/api/v1`, with its description.
 
+mod access;
 mod datasets;
 mod history;
 pub mod links;
@@ -9,21 +10,19 @@ mod servers;
 mod streams;
 mod workers;
 
-use std::sync::Arc;
-
 use axum::{extract::DefaultBodyLimit, routing::get};
-use shoal_control::{Control, Settings};
+use shoal_control::Settings;
 use utoipa::{
     OpenApi,
     openapi::{
-        ContentBuilder, Ref, Required, ResponseBuilder,
-        path::{ParameterBuilder, ParameterIn},
+        ContentBuilder, Ref, RefOr, Required, ResponseBuilder,
+        path::{Parameter, ParameterBuilder, ParameterIn},
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::Problem;
+use crate::{App, Problem};
 
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
@@ -36,7 +35,7 @@ type Reply<T> = Result<axum::Json<T>, Problem>;
 )]
 struct Description;
 
-pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
+pub fn all(settings: &Settings) -> OpenApiRouter<App> {
     let largest_upload = usize::try_from(settings.limits.upload.as_u64()).unwrap_or(usize::MAX);
     let mut router = OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(datasets::upload, datasets::list))
@@ -69,6 +68,10 @@ pub fn all(settings: &Settings) -> OpenApiRouter<Arc<Control>> {
         .routes(routes!(history::validations))
         .routes(routes!(history::checkpoints, history::checkpoint))
         .routes(routes!(history::series))
+        .routes(routes!(history::export))
+        .routes(routes!(history::timeline))
+        .routes(routes!(access::session))
+        .routes(routes!(access::ticket))
         .routes(routes!(history::events))
         .routes(routes!(streams::of_run))
         .routes(routes!(streams::of_states))
@@ -103,11 +106,14 @@ fn describe_what_all_share(description: &mut utoipa::openapi::OpenApi) {
                 .schema(Some(schema))
                 .build()
         };
-        path.parameters = Some(names.map(parameter).map(Into::into).collect::<Vec<_>>())
-            .filter(|parameters| !parameters.is_empty());
         for operation in
             [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
         {
+            let declared = operation.parameters.get_or_insert_default();
+            declared.retain(|declared| {
+                !matches!(declared, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. }))
+            });
+            declared.extend(names.clone().map(parameter).map(Into::into));
             operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
         }
     }

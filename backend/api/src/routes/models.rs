@@ -40,7 +40,7 @@ pub struct ModelQuery {
     at: Option<Which>,
 }
 
-fn attachment(name: &str, kind: &str) -> [(header::HeaderName, String); 2] {
+pub fn attachment(name: &str, kind: &str) -> [(header::HeaderName, String); 2] {
     [
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
         (header::CONTENT_TYPE, kind.to_owned()),

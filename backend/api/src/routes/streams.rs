@@ -1,31 +1,31 @@
 //! Events over WebSockets. A subscriber is a cursor into the stored log, so it holds one page at most
 //! and no run ever waits for it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
     extract::{
         State, WebSocketUpgrade,
-        ws::{CloseFrame, Message, WebSocket, close_code, rejection::WebSocketUpgradeRejection},
+        ws::{CloseFrame, Message, Utf8Bytes, WebSocket, close_code, rejection::WebSocketUpgradeRejection},
     },
+    http::StatusCode,
     response::Response,
 };
 use futures_util::{SinkExt, StreamExt, stream::SplitSink};
 use serde::{Deserialize, Serialize};
-use shoal_control::Control;
 use shoal_protocol::{Invalid, LogEntry, RunId};
 use shoal_store::{Paging, RunKey};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use utoipa::IntoParams;
 
 use super::history::event_types;
 use crate::{
-    Problem, Shared, auth,
+    App, Problem, auth,
     extract::{Path, Query, seconds},
+    pages::{Sequel, encode, page_after},
     thinning::Thinning,
 };
 
-const PAGE: u32 = 1000;
 /// How long the closing handshake may take.
 const CLOSING: Duration = Duration::from_secs(5);
 
@@ -45,25 +45,40 @@ impl From<shoal_store::Error> for Break {
 }
 
 struct Subscriber {
-    control: Arc<Control>,
+    app: App,
     sink: SplitSink<WebSocket, Message>,
+    last_sent: Instant,
 }
 
 impl Subscriber {
-    async fn send(
-        &mut self,
-        events: impl IntoIterator<Item = impl Serialize, IntoIter: Send>,
-    ) -> Result<(), Break> {
-        let patience = self.control.settings.timeouts.subscriber;
-        let texts: Vec<String> =
-            events.into_iter().filter_map(|event| serde_json::to_string(&event).ok()).collect();
-        for text in texts {
-            timeout(patience, self.sink.feed(Message::text(text)))
-                .await
-                .or(Err(Break::Gone))?
-                .or(Err(Break::Gone))?;
+    async fn deliver(&mut self, messages: Vec<Message>) -> Result<(), Break> {
+        if messages.is_empty() {
+            return Ok(());
+        }
+        self.last_sent = Instant::now();
+        let patience = self.app.control.settings.timeouts.subscriber;
+        for message in messages {
+            timeout(patience, self.sink.feed(message)).await.or(Err(Break::Gone))?.or(Err(Break::Gone))?;
         }
         timeout(patience, self.sink.flush()).await.or(Err(Break::Gone))?.or(Err(Break::Gone))
+    }
+
+    async fn send(&mut self, texts: impl IntoIterator<Item = Utf8Bytes>) -> Result<(), Break> {
+        self.deliver(texts.into_iter().map(Message::Text).collect()).await
+    }
+
+    /// Waits for `event`, and pings meanwhile if the stream has been idle.
+    async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> Result<T, Break> {
+        let mut event = std::pin::pin!(event);
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(self.last_sent + self.app.control.settings.timeouts.ping) => {
+                    self.deliver(vec![Message::Ping(Default::default())]).await?;
+                }
+                outcome = &mut event => return Ok(outcome),
+            }
+        }
     }
 }
 
@@ -72,13 +87,22 @@ enum Feed {
     States,
 }
 
-fn accept(control: Arc<Control>, upgrade: Upgrade, feed: Feed, after: u64) -> Result<Response, Problem> {
+fn accept(app: App, upgrade: Upgrade, feed: Feed, after: u64) -> Result<Response, Problem> {
     let upgrade = upgrade
         .map_err(|refusal| Problem::new(refusal.status(), format!("this is a WebSocket: {refusal}")))?;
     let upgrade = upgrade.protocols([auth::PROTOCOL]).read_buffer_size(1024).max_message_size(1 << 16);
+    let (control, most) = (app.control.clone(), app.control.settings.limits.subscribers);
+    let full = |_| {
+        Problem::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("{most} streams are open, which is the limit (limits.subscribers)"),
+        )
+    };
+    let seat = app.subscribers.clone().try_acquire_owned().map_err(full)?;
     Ok(upgrade.on_upgrade(async move |socket| {
+        let _held_until_the_end = seat;
         let (sink, mut incoming) = socket.split();
-        let mut subscriber = Subscriber { control: control.clone(), sink };
+        let mut subscriber = Subscriber { app, sink, last_sent: Instant::now() };
         // Reading answers pings, and notices a client that has left an idle stream.
         let mut listening = std::pin::pin!(async { while let Some(Ok(_)) = incoming.next().await {} });
         let feeding = async {
@@ -109,37 +133,44 @@ fn accept(control: Arc<Control>, upgrade: Upgrade, feed: Feed, after: u64) -> Re
     }))
 }
 
-fn page_after(cursor: u64) -> Paging {
-    Paging { after: Some(cursor), limit: PAGE, newest_first: false }
-}
-
 async fn follow_run(
     to: &mut Subscriber,
     run: RunKey,
-    types: &[&str],
+    types: &[&'static str],
     mut after: u64,
     every: Duration,
 ) -> Result<(), Break> {
-    let (store, mut thinning) = (to.control.store.clone(), Thinning::new(every));
+    let (store, pages, mut thinning) =
+        (to.app.control.store.clone(), to.app.pages.clone(), Thinning::new(every));
     loop {
-        // In this order, so that neither a write nor the run's end can fall between two looks.
-        let (written, ended) = (store.journal.next_write(), store.has_ended(run).await? != Some(false));
-        let page = store.log(run, types, page_after(after)).await?;
-        if ended && store.has_ended(run).await?.is_none() {
-            // Parts of this page may have been deleted already.
-            return Err(Break::Deleted);
-        }
-        after = page.items.last().map_or(after, |entry| entry.seq.0);
-        let thinned: Vec<LogEntry> = page.items.into_iter().flat_map(|entry| thinning.take(entry)).collect();
-        to.send(thinned).await?;
-        match page.next {
-            Some(_) => {}
-            None if ended => return to.send(thinning.flush()).await,
-            None => tokio::select! {
-                () = written => to.send(thinning.flush_if_stale()).await?,
-                () = sleep(every), if thinning.holds_a_step() => to.send(thinning.flush()).await?,
-            },
-        }
+        // In this order, so that no write can fall between two looks.
+        let (written, page) = (store.journal.next_write(), pages.read(&store, run, types, after).await?);
+        after = page.entries.last().map_or(after, |entry| entry.seq.0);
+        let texts: Vec<Utf8Bytes> = match page.what_follows {
+            Sequel::Deletion => return Err(Break::Deleted),
+            _ if every.is_zero() => page.texts.clone(),
+            _ => page
+                .entries
+                .iter()
+                .flat_map(|entry| thinning.take(entry.clone()))
+                .map(|entry| encode(&entry))
+                .collect(),
+        };
+        to.send(texts).await?;
+        let held = match page.what_follows {
+            Sequel::NothingYet => {
+                let quiet = async {
+                    tokio::select! {
+                        () = written => thinning.flush_if_stale(),
+                        () = sleep(every), if thinning.holds_a_step() => thinning.flush(),
+                    }
+                };
+                to.wait_for(quiet).await?
+            }
+            Sequel::End => return to.send(thinning.flush().as_ref().map(encode)).await,
+            Sequel::More | Sequel::Deletion => None,
+        };
+        to.send(held.as_ref().map(encode)).await?;
     }
 }
 
@@ -151,14 +182,14 @@ struct WithCursor {
 }
 
 async fn follow_states(to: &mut Subscriber, mut after: u64) -> Result<(), Break> {
-    let store = to.control.store.clone();
+    let store = to.app.control.store.clone();
     loop {
         let written = store.journal.next_write();
         let page = store.state_changes(page_after(after)).await?;
         after = page.items.last().map_or(after, |(cursor, _)| *cursor);
-        to.send(page.items.into_iter().map(|(cursor, entry)| WithCursor { cursor, entry })).await?;
+        to.send(page.items.into_iter().map(|(cursor, entry)| encode(&WithCursor { cursor, entry }))).await?;
         if page.next.is_none() {
-            written.await;
+            to.wait_for(written).await?;
         }
     }
 }
@@ -186,18 +217,18 @@ pub struct RunStreamQuery {
 /// Each text message is one event, in order, with no gap or repeat. It closes with 1000 after the last.
 #[utoipa::path(get, path = "/runs/{id}/stream", params(RunStreamQuery), responses((status = 101, body = LogEntry)))]
 pub async fn of_run(
-    State(control): Shared,
+    State(app): State<App>,
     Path(id): Path<RunId>,
     Query(query): Query<RunStreamQuery>,
     upgrade: Upgrade,
 ) -> Result<Response, Problem> {
     let (types, every) = (event_types(query.types.as_deref())?, seconds("every", query.every)?);
-    let run = control.history(&id).await?;
+    let run = app.control.history(&id).await?;
     let after = match cursor(query.after.as_deref())? {
         Some(after) => after,
-        None => control.store.last_seq(run).await?.0,
+        None => app.control.store.last_seq(run).await?.0,
     };
-    accept(control, upgrade, Feed::Run { run, types, every }, after)
+    accept(app, upgrade, Feed::Run { run, types, every }, after)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -213,15 +244,20 @@ pub struct StateStreamQuery {
 /// Each also has a `cursor`, which counts across runs.
 #[utoipa::path(get, path = "/stream", params(StateStreamQuery), responses((status = 101, body = LogEntry)))]
 pub async fn of_states(
-    State(control): Shared,
+    State(app): State<App>,
     Query(query): Query<StateStreamQuery>,
     upgrade: Upgrade,
 ) -> Result<Response, Problem> {
     let after = match cursor(query.after.as_deref())? {
         Some(after) => after,
-        None => {
-            control.store.state_changes(Paging::LATEST).await?.items.first().map_or(0, |(cursor, _)| *cursor)
-        }
+        None => app
+            .control
+            .store
+            .state_changes(Paging::LATEST)
+            .await?
+            .items
+            .first()
+            .map_or(0, |(cursor, _)| *cursor),
     };
-    accept(control, upgrade, Feed::States, after)
+    accept(app, upgrade, Feed::States, after)
 }

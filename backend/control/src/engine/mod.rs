@@ -11,7 +11,7 @@ mod steps;
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub use replay::Recorded;
@@ -22,8 +22,8 @@ use shoal_coordinator::{Action, Config, Coordinator, Eviction};
 use shoal_model::Tally;
 use shoal_param_server::Setup;
 use shoal_protocol::{
-    Block, Cause, EpochSnapshot, GroupVersion, Pass, Position, Rewound, Stamp, Step, StepReport, Ticket,
-    ToServer, Validation, WorkerId,
+    Block, Cause, EpochSnapshot, GroupVersion, Pass, Position, Rewound, Stamp, Step, StepReport, Task,
+    Ticket, ToServer, Validation, WorkerId,
 };
 use shoal_store::Checkpoint;
 use shoal_wire::{Down, Order};
@@ -40,11 +40,20 @@ pub enum Output {
     Evicted(WorkerId, Eviction),
     /// Its first piece has been accepted.
     Proved(WorkerId),
+    Answered(WorkerId, Answered),
     Malformed(WorkerId),
     Rewound(Rewound),
     Blocks(Ticket, Vec<Block>),
     /// The engine has halted. It can still save the last finite weights, but not the optimizer's state.
     Failed(String),
+}
+
+#[derive(Clone, Copy)]
+pub struct Answered {
+    pub task: Task,
+    pub sent: Instant,
+    pub busy: Duration,
+    pub received: Instant,
 }
 
 pub struct Start {
@@ -179,7 +188,7 @@ impl Engine {
                 self.order_all(ToServer::Close(stamp));
             }
             Action::Commit(commit) => self.commit(commit, now),
-            Action::Assign(worker, task) => self.assign(worker, task),
+            Action::Assign(worker, task) => self.assign(worker, task, now),
             Action::Snapshot(snapshot) => {
                 self.outputs.push_back(Output::Snapshot(EpochSnapshot { step: self.frontier(), ..snapshot }));
             }

@@ -11,15 +11,15 @@ use shoal_protocol::{
     ToWorker, Validation, WorkerId,
 };
 
-use super::{Engine, Output};
+use super::{Answered, Engine, Output};
 
 /// What has passed between one worker and the servers, in this incarnation.
 #[derive(Default)]
 pub struct Ledger {
     /// The weights that it was last sent: their version, whether they were the forecast, and their stamp.
     sent: Option<((Step, bool), Stamp)>,
-    /// The slots that have each answer that some server still lacks.
-    received: HashMap<(Stamp, ShardRange), BTreeSet<usize>>,
+    /// The tasks whose answer some server still lacks: when each was sent, and the slots that have it.
+    owed: HashMap<(Stamp, ShardRange), (Instant, BTreeSet<usize>)>,
     proved: bool,
 }
 
@@ -33,12 +33,13 @@ pub struct Sums {
 }
 
 impl Engine {
-    pub(super) fn assign(&mut self, worker: WorkerId, task: Task) {
+    pub(super) fn assign(&mut self, worker: WorkerId, task: Task, now: Instant) {
         let Some(ledger) = self.ledgers.get_mut(&worker) else { return };
         let forecast = self.forecasts && task.plan.pass != Pass::Validate;
         let edition = (task.plan.version, forecast);
         let cached = ledger.sent.filter(|(sent, _)| *sent == edition).map(|(_, stamp)| stamp);
         let weights = cached.unwrap_or(task.plan.stamp);
+        ledger.owed.insert((task.plan.stamp, task.shards), (now, BTreeSet::new()));
         ledger.sent = Some((edition, weights));
         self.outputs.push_back(Output::Send(worker, ToWorker::Task { task, weights }.into()));
         if cached.is_none() {
@@ -66,10 +67,12 @@ impl Engine {
             self.outputs.push_back(Output::Proved(worker));
         }
         let key = (task.plan.stamp, task.shards);
-        let slots = ledger.received.entry(key).or_default();
+        let Some((sent, slots)) = ledger.owed.get_mut(&key) else { return };
         slots.insert(slot);
         if slots.len() == self.servers.slots() {
-            ledger.received.remove(&key);
+            self.outputs
+                .push_back(Output::Answered(worker, Answered { task, sent: *sent, busy, received: now }));
+            ledger.owed.remove(&key);
             self.coordinator.answered(worker, task, busy, now);
         }
     }
@@ -136,9 +139,11 @@ impl Engine {
         let Position { step, epoch, plateau, .. } = self.position;
         let validation = Validation { step, epoch, figures: self.tally.figures() };
         let is_best = self.best.as_ref().is_none_or(|best| validation.beats(best));
+        let is_more_accurate =
+            self.best.as_ref().is_none_or(|best| validation.figures.accuracy > best.figures.accuracy);
         self.tally.clear();
         (self.latest, self.position.plateau) =
-            (Some(validation.clone()), plateau.after(validation.figures.loss, is_best));
+            (Some(validation.clone()), plateau.after(validation.figures.loss, is_more_accurate));
         self.coordinator.validated(self.position.plateau, now);
         if is_best {
             self.best = Some(validation.clone());

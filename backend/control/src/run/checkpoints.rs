@@ -8,7 +8,7 @@ use std::{
 };
 
 use shoal_protocol::{CheckpointInfo, Event, RunState, Step, Ticket};
-use shoal_store::{Checkpoint, Record, write_atomically};
+use shoal_store::{Checkpoint, FOLD, Record, write_atomically};
 use tokio::{runtime::Handle, sync::oneshot};
 
 use super::driver::{Driver, Input};
@@ -20,6 +20,8 @@ type State = Result<Arc<Checkpoint>, Error>;
 pub struct Checkpoints {
     /// The steps of those that count, oldest first.
     kept: Vec<Step>,
+    /// The last step that is folded. None that a checkpoint may have to repeat is.
+    folded: Step,
     /// When the latest attempt began, and at which step.
     attempted: (Instant, Option<Step>),
     /// The state that is coming from the parameter servers, and its step.
@@ -34,10 +36,11 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn new(kept: Vec<Step>, now: Instant) -> Self {
+    pub fn new(kept: Vec<Step>, folded: Step, now: Instant) -> Self {
         Self {
             attempted: (now, kept.last().copied()),
             kept,
+            folded,
             gathering: None,
             downloads: Vec::new(),
             writing: None,
@@ -188,6 +191,18 @@ impl Driver<'_> {
                 driver.recorder.run.bytes = driver.folder.bytes();
             })));
         }));
+    }
+
+    /// A little at a time, so that no one transaction is long.
+    pub fn fold_history(&mut self) {
+        let Checkpoints { kept, folded, .. } = &mut self.checkpoints;
+        let old = self.engine.frontier().0.saturating_sub(self.control.settings.history.keep_steps);
+        let through =
+            old.min(kept.first().map_or(0, |oldest| oldest.0)).min(folded.0 + 64 * FOLD) / FOLD * FOLD;
+        if through > folded.0 {
+            *folded = Step(through);
+            self.recorder.record(Record::Fold(*folded));
+        }
     }
 
     /// Waits for the work under way, for as long as the database can be written.

@@ -183,7 +183,7 @@ impl<'a> Driver<'a> {
             pool,
             lease: Lease::new(control.budget.clone(), handle.key()),
             shortage: None,
-            checkpoints: Checkpoints::new(past.checkpoints, now),
+            checkpoints: Checkpoints::new(past.checkpoints, past.folded, now),
             adviser: Adviser::default(),
             ending: None,
             stopping: None,
@@ -275,6 +275,7 @@ impl<'a> Driver<'a> {
         if self.recorder.run.state == RunState::Running {
             self.recorder.save();
         }
+        self.fold_history();
         self.show_overdue();
         self.save_logs();
     }
@@ -334,6 +335,7 @@ impl<'a> Driver<'a> {
                 Output::Snapshot(snapshot) => self.regroup(snapshot),
                 Output::Released(worker) => self.part(worker, Departure::Released),
                 Output::Evicted(worker, why) => self.part(worker, Departure::Evicted(why)),
+                Output::Answered(worker, answered) => self.time(worker, answered),
                 Output::Proved(worker) => self.proved(worker),
                 Output::Malformed(worker) => {
                     self.lose(

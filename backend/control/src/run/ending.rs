@@ -109,9 +109,11 @@ impl Driver<'_> {
             }
             Ending::Suspended => return self.suspend(),
         };
+        self.recorder.intent.timeline = self.timeline();
         self.let_go(|| Departure::RunEnded(farewell.to_owned()));
         self.end_servers(|| End::RunEnded(farewell.to_owned()));
         self.settle_checkpoints();
+        self.fold_history();
         if state != RunState::Completed
             && let Err(error) = self.store_models()
         {

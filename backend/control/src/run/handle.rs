@@ -4,7 +4,8 @@ use std::sync::{Arc, mpsc};
 
 use shoal_model::Card;
 use shoal_protocol::{
-    Block, CheckpointInfo, Device, Incarnation, ParamServer, Run, RunId, ServerId, Step, Worker, WorkerId,
+    Block, CheckpointInfo, Device, Incarnation, ParamServer, Run, RunId, ServerId, Step, Timeline, Worker,
+    WorkerId,
 };
 use shoal_store::{Checkpoint, RunKey};
 use tokio::sync::{oneshot, watch};
@@ -160,6 +161,10 @@ impl RunHandle {
 
     pub async fn remove_server(&self, server: ServerId, force: bool) -> Result<(), Error> {
         self.call(move |driver| driver.remove_server(server, force)).await
+    }
+
+    pub(crate) async fn timeline(&self) -> Result<Timeline, Error> {
+        self.call(|driver| Ok(driver.timeline())).await
     }
 
     pub(crate) async fn blocks(&self) -> Result<Vec<Block>, Error> {

@@ -14,6 +14,7 @@ mod roster;
 mod servers;
 mod staffing;
 mod state;
+mod timeline;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},

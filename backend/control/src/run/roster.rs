@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{driver::Driver, pools::PoolKey};
-use crate::{Stop, seats::Seat};
+use crate::{Stop, engine::Answered, seats::Seat};
 
 const LOG_LINES: usize = 200;
 const LINE_BYTES: usize = 1000;
@@ -27,6 +27,8 @@ pub struct Entry {
     pub unproven: Option<u32>,
     pub admitted: Option<Instant>,
     pub seat: Option<Seat>,
+    /// Its latest, oldest first.
+    pub tasks: VecDeque<Answered>,
     /// All that is known of its end is that its link closed.
     pub end_unexplained: bool,
     log: VecDeque<String>,
@@ -57,6 +59,7 @@ impl Entry {
             unproven: Some(generation),
             admitted: None,
             seat: None,
+            tasks: VecDeque::new(),
             end_unexplained: false,
             log: VecDeque::new(),
             log_unsaved: false,

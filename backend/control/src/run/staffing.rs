@@ -122,6 +122,7 @@ impl Driver<'_> {
             worker,
             incarnation: self.handle.incarnation(),
             spec,
+            ticket: self.control.keys.ticket(&self.recorder.run),
             card: self.blueprint.card.to_json(),
             layout: self.blueprint.network.layout(),
             buffer_pool_bytes: tuning.buffer_pool_bytes,

@@ -56,14 +56,14 @@ impl Endpoint {
         })
     }
 
-    /// A parameter server, with the same token and trust. The host 0.0.0.0 stands for this endpoint's.
-    pub fn neighbour(&self, address: &str) -> Result<Self, Error> {
+    /// A parameter server, with the same trust. The host 0.0.0.0 stands for this endpoint's.
+    pub fn neighbour(&self, address: &str, ticket: String) -> Result<Self, Error> {
         let fault = |cause: String| Error::Unreachable { address: address.to_owned(), cause };
         let mut url = Url::parse(address).map_err(|error| fault(error.to_string()))?;
         if matches!(url.host(), Some(Host::Ipv4(host)) if host.is_unspecified()) {
             url.set_host(self.url.host_str()).map_err(|error| fault(error.to_string()))?;
         }
-        Self::new(url, self.token.clone(), self.ca.clone()).map_err(|error| fault(error.to_string()))
+        Self::new(url, ticket, self.ca.clone()).map_err(|error| fault(error.to_string()))
     }
 
     pub fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {

@@ -90,7 +90,11 @@ impl Promises {
                 assert!(!matches!(why, Eviction::NeverConnected(_)), "worker {worker} did connect");
             }
             Output::Malformed(worker) => panic!("the pieces of worker {worker} were refused"),
-            Output::Released(_) | Output::Order(..) | Output::Proved(_) | Output::Blocks(..) => {}
+            Output::Released(_)
+            | Output::Answered(..)
+            | Output::Order(..)
+            | Output::Proved(_)
+            | Output::Blocks(..) => {}
             Output::Failed(reason) => panic!("the run failed: {reason}"),
         }
     }

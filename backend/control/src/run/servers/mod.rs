@@ -223,6 +223,7 @@ impl Driver<'_> {
         let welcome = ServerWelcome {
             server,
             incarnation: self.handle.incarnation(),
+            ticket: self.control.keys.ticket(&self.recorder.run),
             spec,
             layout: self.blueprint.network.layout(),
             buffer_pool_bytes: tuning.buffer_pool_bytes,

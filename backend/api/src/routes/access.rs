@@ -1,0 +1,69 @@
+//! What a token may do, and the lesser tokens that it can hand out.
+
+use axum::{
+    Extension, Json,
+    extract::State,
+    http::{HeaderMap, header},
+};
+use serde::Serialize;
+use shoal_protocol::RunId;
+use utoipa::ToSchema;
+
+use super::Reply;
+use crate::{App, auth::Access, extract::Path};
+
+#[derive(Serialize, ToSchema)]
+pub struct Session {
+    access: Access,
+    /// A token that can watch and not steer. Null unless the access is full.
+    #[schema(required)]
+    read_token: Option<String>,
+    #[schema(required)]
+    public_url: Option<String>,
+}
+
+/// Show what this token may do
+#[utoipa::path(get, path = "/session", responses((status = 200, body = Session)))]
+pub async fn session(State(app): State<App>, Extension(access): Extension<Access>) -> Json<Session> {
+    let read_token = (access == Access::Full).then(|| app.control.keys.read_token.clone());
+    Json(Session { access, read_token, public_url: app.site.public().map(str::to_owned) })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Ticket {
+    /// As SHOAL_TOKEN, it lets a worker or a parameter server join this run, until the run ends, and does nothing else.
+    ticket: String,
+    url: String,
+    /// For a POSIX shell.
+    command: String,
+    /// What the server lacks, if `url` works only on its own machine.
+    #[schema(required)]
+    missing: Option<String>,
+}
+
+/// Get a command that joins this run from another machine
+#[utoipa::path(post, path = "/runs/{id}/ticket", responses((status = 200, body = Ticket)))]
+pub async fn ticket(State(app): State<App>, Path(id): Path<RunId>, headers: HeaderMap) -> Reply<Ticket> {
+    let ticket = app.control.keys.ticket(&app.control.live(&id).await?.view());
+    let (url, missing) = match app
+        .site
+        .for_joining(headers.get(header::HOST).and_then(|host| host.to_str().ok()))
+    {
+        Ok(url) => (url, None),
+        Err(local) if app.site.listening.ip().is_loopback() => (
+            local,
+            Some(
+                "The server listens only on this machine. Start it with --listen 0.0.0.0:PORT, or behind a proxy with --public-url.",
+            ),
+        ),
+        Err(local) => (
+            local,
+            Some(
+                "The server does not know the name that other machines reach it by. Start it with --public-url, or open this page by that name.",
+            ),
+        ),
+    };
+    let quoted = shlex::try_quote(&url).unwrap_or_default();
+    let command = format!("SHOAL_TOKEN={ticket} shoal worker --join {quoted} --run {id}");
+    Ok(Json(Ticket { ticket, url, command, missing: missing.map(str::to_owned) }))
+}
