@@ -1,12 +1,7 @@
 // Starts the dashboard: takes the token out of the address, then shows the page that the address names.
 import { render } from "preact";
 import "uplot/dist/uPlot.min.css";
-import { session, signIn } from "./api/session";
-import { Observable } from "./observable";
-import { RunPage } from "./pages/run/run-page";
-import { RunsPage } from "./pages/runs/runs-page";
-import { SignInPage } from "./pages/sign-in-page";
-import { parseRoute, type Route, splitToken } from "./route";
+// Before the pages, which may bring styles that build on these.
 import "./styles/theme.css";
 import "./styles/frame.css";
 import "./styles/controls.css";
@@ -14,6 +9,14 @@ import "./styles/tables.css";
 import "./styles/charts.css";
 import "./styles/run.css";
 import "./styles/group.css";
+import "./styles/new-run.css";
+import "./styles/compare.css";
+import "./styles/reference.css";
+import { session, signIn } from "./api/session";
+import { Observable } from "./observable";
+import { SignInPage } from "./pages/sign-in-page";
+import { SignedIn } from "./pages/signed-in";
+import { parseRoute, type Route, splitToken } from "./route";
 import { useObservable } from "./ui/use-observable";
 
 function readAddress(): Route {
@@ -35,8 +38,7 @@ function App() {
   const route = useObservable(address);
   const { token, refused } = useObservable(session);
   if (token === null) return <SignInPage refused={refused} />;
-  // The keys give each run, and each token, a feed of its own.
-  return route.page === "run" ? <RunPage key={`${route.id} ${token}`} id={route.id} /> : <RunsPage key={token} />;
+  return <SignedIn key={token} route={route} />;
 }
 
 render(<App />, document.getElementById("app") ?? document.body);

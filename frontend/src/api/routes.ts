@@ -1,11 +1,12 @@
 // One function for each route that the dashboard uses.
+import { parseExactly } from "./exact-json";
 import { json, openSocket, request } from "./transport";
-import type { Block, Bucket, LogEntry, Page, ParamServer, Run, Snapshot, Validation, Worker } from "./types";
+import type { Block, Bucket, LogEntry, Page, ParamServer, Run, Session, Snapshot, Validation, Worker } from "./types";
 
 const LARGEST_PAGE = 10_000;
 const DOWNLOAD_DEADLINE_MS = 30 * 60_000;
 
-const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
+export const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
 
 export const listRuns = (limit: number, after?: number) =>
   json<Page<Run>>("GET", "/runs", { query: { order: "newest", limit, after } });
@@ -18,18 +19,17 @@ export const steerRun = (id: string, action: "pause" | "resume" | "stop") =>
 export const setPace = (id: string, stepsPerSecond: number | null) =>
   json<Run>("PUT", `${runPath(id)}/pace`, { body: { max_steps_per_second: stepsPerSecond } });
 
-/** Starts a new run with the spec of this one. */
-export async function runAgain(id: string): Promise<Run> {
-  const { spec } = JSON.parse(await (await request("GET", runPath(id))).text(), keepLargeIntegers) as Run;
-  return json<Run>("POST", "/runs", { body: { ...spec, id: undefined } });
-}
+/** As `getRun`, for where the spec is sent or shown again: a large seed is not rounded. */
+export const getExactRun = async (id: string) => parseExactly(await (await request("GET", runPath(id))).text()) as Run;
 
-/** A seed has 64 bits and a JavaScript number 53, so a large one is passed on as the text that it came as. */
-function keepLargeIntegers(_key: string, value: unknown, context?: { source?: string }): unknown {
-  const { rawJSON } = JSON as { rawJSON?: (text: string) => unknown };
-  const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return rounded && rawJSON && context?.source ? rawJSON(context.source) : value;
-}
+export const createRun = (spec: object) => json<Run>("POST", "/runs", { body: spec });
+
+/** Starts a new run with the spec of this one. */
+export const runAgain = async (id: string) => createRun({ ...(await getExactRun(id)).spec, id: undefined });
+
+export const deleteRun = (id: string) => request("DELETE", runPath(id));
+
+export const getSession = () => json<Session>("GET", "/session");
 
 export const listProviders = async () =>
   (await json<Page<{ name: string }>>("GET", "/providers")).items.map(({ name }) => name);
@@ -72,7 +72,7 @@ export const openRunStream = (id: string, after: number, everySeconds: number) =
 
 export const openStateStream = () => openSocket("/stream");
 
-async function everyItem<Item>(path: string): Promise<Item[]> {
+export async function everyItem<Item>(path: string): Promise<Item[]> {
   const items: Item[] = [];
   let after: number | undefined;
   do {

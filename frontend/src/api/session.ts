@@ -1,5 +1,7 @@
-// The token in use, kept across visits.
+// The token in use, kept across visits, and what it allows.
 import { Observable } from "../observable";
+import { withStorage } from "../storage";
+import type { Session as Grant } from "./types";
 
 export interface Session {
   token: string | null;
@@ -14,6 +16,12 @@ export const session = new Observable<Session>({
   refused: false,
 });
 
+/** What the token allows. No page is shown until the server has been asked. */
+export const access = new Observable<"full" | "read">("full");
+
+/** What a link for someone else is made of. */
+export const sharing = new Observable<Pick<Grant, "read_token" | "public_url"> | null>(null);
+
 export function signIn(token: string): void {
   withStorage((storage) => storage.setItem(KEY, token));
   session.set({ token, refused: false });
@@ -25,13 +33,4 @@ export function signOut({ refused } = { refused: false }): void {
     if (storage.getItem(KEY) === session.value.token) storage.removeItem(KEY);
   });
   session.set({ token: null, refused });
-}
-
-/** A browser may forbid storage. The token then lasts as long as the page. */
-function withStorage<Result>(action: (storage: Storage) => Result): Result | null {
-  try {
-    return action(localStorage);
-  } catch {
-    return null;
-  }
 }

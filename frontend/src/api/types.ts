@@ -17,6 +17,13 @@ export type Validation = Schemas["Validation"];
 export type Bucket = Schemas["Bucket"];
 export type LogEntry = Schemas["LogEntry"];
 export type Problem = Schemas["Problem"];
+export type Session = Schemas["Session"];
+export type Dataset = Schemas["Dataset"];
+export type Column = Schemas["Column"];
+export type ColumnKind = Schemas["ColumnKind"];
+export type Conversion = Schemas["Conversion"];
+export type Preview = Schemas["Preview"];
+export type ReadingOptions = Schemas["ReadingOptions"];
 
 export interface Page<Item> {
   items: Item[];

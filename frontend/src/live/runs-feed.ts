@@ -1,6 +1,7 @@
 // The list of runs, newest first, kept up to date.
 import * as api from "../api/routes";
 import { hasEnded } from "../api/states";
+import { unlessMissing } from "../api/transport";
 import type { Run } from "../api/types";
 import { Observable } from "../observable";
 import { type Connection, follow, poll, stayConnected } from "./connection";
@@ -40,12 +41,19 @@ export class RunsFeed extends Observable<RunsView> {
     );
   }
 
-  async loadOlder(): Promise<void> {
+  async loadOlder(limit = PAGE): Promise<void> {
     const { older } = this.value;
     if (older === null) return;
-    const page = await api.listRuns(PAGE, older);
+    const page = await api.listRuns(limit, older);
     if (older !== this.value.older) return;
     this.set({ ...this.value, runs: [...(this.value.runs ?? []), ...page.items], older: page.next });
+  }
+
+  async delete(id: string): Promise<void> {
+    await unlessMissing(api.deleteRun(id));
+    // A refresh that is under way may still list it.
+    await this.#refreshing?.catch(() => undefined);
+    this.set({ ...this.value, runs: this.value.runs?.filter((run) => run.id !== id) });
   }
 
   /** A burst of events shares one request. */
@@ -64,8 +72,11 @@ export class RunsFeed extends Observable<RunsView> {
     }
     const older = shown.slice(seam + 1);
     this.set({ ...this.value, runs: [...newest.items, ...older] });
-    const fetched = await Promise.all(older.filter((run) => !hasEnded(run)).map(({ id }) => api.getRun(id)));
-    const latest = new Map(fetched.map((run) => [run.id, run]));
-    this.set({ ...this.value, runs: this.value.runs?.map((run) => latest.get(run.id) ?? run) });
+    const changing = older.filter((run) => !hasEnded(run));
+    const latest = new Map(
+      await Promise.all(changing.map(async ({ id }) => [id, await unlessMissing(api.getRun(id))] as const)),
+    );
+    const runs = this.value.runs?.flatMap((run) => (latest.has(run.id) ? (latest.get(run.id) ?? []) : run));
+    this.set({ ...this.value, runs });
   }
 }

@@ -1,7 +1,7 @@
 // A button that calls the API: it takes one click at a time, and shows the server's refusal.
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { Refusal } from "../api/transport";
+import { explain } from "../api/transport";
 import { failure } from "./failure-toast";
 import { Icon, type IconName } from "./icon";
 
@@ -24,7 +24,7 @@ export function ActionButton({ action, icon, label, children, ...attributes }: P
     try {
       await action();
     } catch (error) {
-      failure.set(error instanceof Refusal ? error.message : "The server did not answer. Check that it is running.");
+      failure.set(explain(error));
     } finally {
       setBusy(false);
     }

@@ -4,7 +4,7 @@ import { Icon } from "./icon";
 
 const CONFIRMATION_MS = 2_000;
 
-export function Command({ text }: { text: string }) {
+export function Command({ text, label = "Copy the command" }: { text: string; label?: string }) {
   const code = useRef<HTMLElement>(null);
   const [copied, setCopied] = useState(false);
   useEffect(() => {
@@ -24,8 +24,10 @@ export function Command({ text }: { text: string }) {
   }
   return (
     <div class="command">
-      <code ref={code}>{text}</code>
-      <button class="quiet square" aria-label={copied ? "Copied" : "Copy the command"} onClick={() => void copy()}>
+      <code ref={code} tabIndex={0}>
+        {text}
+      </code>
+      <button type="button" class="quiet square" aria-label={copied ? "Copied" : label} onClick={() => void copy()}>
         <Icon name={copied ? "check" : "copy"} />
       </button>
     </div>

@@ -1,11 +1,21 @@
 // What surrounds every page: the top bar, the state of the connection, and the latest refusal.
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
-import { signOut } from "../api/session";
+import { access, signOut } from "../api/session";
 import type { Connection } from "../live/connection";
 import logo from "../logo.svg";
-import { RUNS_LINK } from "../route";
+import { API_LINK, DATASETS_LINK, parseRoute, RUNS_LINK } from "../route";
 import { FailureToast } from "./failure-toast";
+import { Icon } from "./icon";
+import { ShareButton } from "./share-button";
+import { switchTheme, theme } from "./theme";
+import { useObservable } from "./use-observable";
+
+const PAGES = [
+  { page: "runs", link: RUNS_LINK, label: "Runs" },
+  { page: "datasets", link: DATASETS_LINK, label: "Data sets" },
+  { page: "api", link: API_LINK, label: "API" },
+];
 
 const CONNECTION_LABELS: Record<Connection["status"], string> = {
   connecting: "Connecting…",
@@ -26,8 +36,15 @@ export function Frame({ title, connection, children }: Props) {
   useEffect(() => {
     document.title = `${title} · Shoal`;
   }, [title]);
+  const dark = useObservable(theme) === "dark";
+  const readOnly = useObservable(access) === "read";
+  const current = parseRoute(location.hash).page;
   return (
     <>
+      {/* Not a link, because the fragment belongs to the router. */}
+      <button class="skip" onClick={() => document.querySelector("main")?.focus()}>
+        Skip to the content
+      </button>
       <header class="top-bar">
         <div class="top-bar-content">
           <a class="brand" href={RUNS_LINK}>
@@ -35,21 +52,37 @@ export function Frame({ title, connection, children }: Props) {
             Shoal
           </a>
           {connection && (
-            <>
-              <nav aria-label="Pages">
-                <a href={RUNS_LINK}>Runs</a>
-              </nav>
-              <span class="connection" role="status" aria-label="Connection" data-status={connection.status}>
-                {CONNECTION_LABELS[connection.status]}
-              </span>
+            <nav aria-label="Pages">
+              {PAGES.map(({ page, link, label }) => (
+                <a key={page} href={link} aria-current={page === current ? "page" : undefined}>
+                  {label}
+                </a>
+              ))}
+            </nav>
+          )}
+          {connection && (
+            <span class="connection" role="status" aria-label="Connection" data-status={connection.status}>
+              {CONNECTION_LABELS[connection.status]}
+            </span>
+          )}
+          <div class="tools">
+            {connection && (readOnly ? <span class="tag">Read-only</span> : <ShareButton />)}
+            <button
+              class="quiet square"
+              aria-label={`Switch to the ${dark ? "light" : "dark"} theme`}
+              onClick={switchTheme}
+            >
+              <Icon name={dark ? "sun" : "moon"} />
+            </button>
+            {connection && (
               <button class="quiet" onClick={() => signOut()}>
                 Sign out
               </button>
-            </>
-          )}
+            )}
+          </div>
         </div>
       </header>
-      <main data-connection={connection?.status}>
+      <main tabIndex={-1} data-connection={connection?.status}>
         {connection?.status === "reconnecting" && (
           <p class="notice" data-tone="warn">
             The server is not answering, so this page may be out of date. It will catch up by itself.

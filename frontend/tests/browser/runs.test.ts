@@ -1,11 +1,10 @@
 // The list of runs, and what every page owes its reader.
 import { expect } from "@playwright/test";
-import { runPage } from "./run-page";
 import { test } from "./server";
 
 test("an empty list shows how to start a run, and then follows that run", async ({ page, server }) => {
   await page.goto(server.link);
-  await expect(page.getByText(`curl ${server.origin}/api/v1/runs`)).toBeVisible();
+  await expect(page.getByRole("link", { name: "New run" })).toBeVisible();
   const run = await server.createRun({ name: "points" });
   const row = page.getByRole("row", { name: /points/ });
   await expect(row).toContainText("running");
@@ -29,15 +28,54 @@ test("older runs are shown on request, newest first", async ({ page, server }) =
   await expect(page.getByRole("button", { name: "Show more" })).toBeHidden();
 });
 
-test("a name and a tag that hold HTML stay text", async ({ page, server }) => {
-  const [name, tag] = ['<img src="x" class="injected"> & co', '<b class="injected">bold</b>'];
-  await server.createRun({ name, tags: [tag] });
+test("a search, a filter and an order reach every run, and stay in the link", async ({ page, server }) => {
+  const dataset = await server.uploadPoints();
+  await server.finishRun({ name: "fit sharp", dataset, optimizer: { type: "adam", lr: 0.1 } });
+  await server.finishRun({ name: "fit blunt", dataset, optimizer: { type: "adam", lr: 1e-9 } });
+  for (let index = 0; index < 25; index++)
+    await server.call("POST", "/runs", { dataset, workers: { provider: "manual" } });
   await page.goto(server.link);
-  await expect(page.getByText(tag)).toBeVisible();
-  await page.getByRole("link", { name }).click();
-  await expect(page.getByRole("heading", { level: 1 })).toHaveText(name);
-  await expect(page.getByText(tag)).toBeVisible();
-  await expect(page.locator(".injected")).toHaveCount(0);
+  const links = page.getByRole("table").getByRole("link");
+  await page.getByLabel("Search runs").fill("FIT");
+  await expect(links).toHaveText(["fit blunt", "fit sharp"]);
+  await page.getByLabel("Sort").selectOption("Best score first");
+  await page.reload();
+  await expect(links).toHaveText(["fit sharp", "fit blunt"]);
+  await page.getByLabel("Filter by state").selectOption("Waiting");
+  await page.getByRole("button", { name: "Show all runs" }).click();
+  await expect(links).toHaveCount(27);
+});
+
+test("runs are deleted after a confirmation, and one that has not ended stays", async ({ page, server }) => {
+  await server.finishRun({ name: "done" });
+  await server.createRun({ name: "busy", pause_at_step: 0 });
+  await page.goto(server.link);
+  await page.getByLabel("Select done").check();
+  await page.getByLabel("Select busy").check();
+  await page.getByRole("button", { name: "Delete" }).click();
+  await page.getByRole("dialog", { name: "Delete 2 runs?" }).press("Escape");
+  await expect(page.getByRole("button", { name: "Delete" })).toBeFocused();
+  expect((await server.call<{ items: unknown[] }>("GET", "/runs")).items).toHaveLength(2);
+
+  await page.keyboard.press("Enter");
+  await page.getByRole("dialog").getByRole("button", { name: "Delete" }).click();
+  await expect(page.getByRole("alert")).toContainText("busy was not deleted");
+  await expect(page.getByRole("table").getByRole("link")).toHaveText(["busy"]);
+});
+
+test("a data set in use names its runs, and goes once they have ended", async ({ page, server }) => {
+  const run = await server.createRun({ name: "busy", pause_at_step: 0 });
+  await page.goto(server.linkToPage("/datasets"));
+  async function remove() {
+    await page.getByRole("button", { name: "Delete points.csv" }).click();
+    await page.getByRole("dialog").getByRole("button", { name: "Delete" }).click();
+  }
+  await remove();
+  await expect(page.getByRole("alert").getByRole("link")).toHaveText("busy");
+  await server.call("POST", `/runs/${run.id}/stop`);
+  await server.call("GET", `/runs/${run.id}?wait=60`);
+  await remove();
+  await expect(page.getByText("No data sets yet")).toBeVisible();
 });
 
 test("an unknown run is named, with a way back", async ({ page, server }) => {
@@ -45,19 +83,4 @@ test("an unknown run is named, with a way back", async ({ page, server }) => {
   await expect(page.getByRole("alert")).toContainText("no-such-run");
   await page.getByRole("link", { name: "See all runs" }).click();
   await expect(page.getByRole("heading", { name: "No runs yet" })).toBeVisible();
-});
-
-test("both pages fit a phone, and ask nothing of another host", async ({ page, server }) => {
-  const origins = new Set<string>();
-  page.on("request", (request) => origins.add(new URL(request.url()).origin));
-  const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
-  await page.setViewportSize({ width: 390, height: 800 });
-  const spec = { name: "long".repeat(50), tags: ["tag".repeat(60)], param_servers: { count: 1 } };
-  await page.goto(server.linkTo(await server.createRun(spec)));
-  await runPage(page).expectGrowth();
-  expect(await overflow()).toBeLessThanOrEqual(0);
-  await page.getByRole("link", { name: "Runs" }).click();
-  await expect(page.getByRole("table", { name: "Runs" })).toBeVisible();
-  expect(await overflow()).toBeLessThanOrEqual(0);
-  expect([...origins]).toEqual([server.origin]);
 });

@@ -5,7 +5,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { test as base, expect } from "@playwright/test";
+import { test as base, expect, type Page } from "@playwright/test";
 import type { Run, Spec } from "../../src/api/types";
 
 const BINARY = process.env.SHOAL_BIN ?? join(import.meta.dirname, "../../../target/debug/shoal");
@@ -100,13 +100,47 @@ export class Server {
     });
   }
 
+  /** Trains a tiny validated model to its end. */
+  async finishRun(spec: Partial<Spec> = {}): Promise<Run> {
+    const dataset = spec.dataset ?? (await this.uploadPoints());
+    const tiny = { dataset, model: { type: "linear" }, epochs: 3, validation: { fraction: 0.25 } };
+    const { id } = await this.call<Run>("POST", "/runs", { ...tiny, ...spec });
+    return this.call<Run>("GET", `/runs/${id}?wait=60`);
+  }
+
   linkTo({ id }: Pick<Run, "id">): string {
-    return `${this.origin}/#/runs/${id}?token=${encodeURIComponent(TOKEN)}`;
+    return this.linkToPage(`/runs/${id}`);
+  }
+
+  linkToPage(path: string): string {
+    return `${this.origin}/#${path}${path.includes("?") ? "&" : "?"}token=${encodeURIComponent(TOKEN)}`;
   }
 }
 
 async function end(child: ChildProcess | undefined, signal: NodeJS.Signals): Promise<void> {
   if (child?.exitCode === null && child.signalCode === null && child.kill(signal)) await once(child, "exit");
+}
+
+/** Collects what no page may do in any test: ask another host, put a token in a URL, or break its security policy. */
+async function watchForTrespasses(page: Page, server: Server): Promise<string[]> {
+  const trespasses: string[] = [];
+  const check = (address: string) => {
+    const { protocol, host, search } = new URL(address);
+    if (protocol === "blob:" || protocol === "data:") return;
+    // The port may differ, because a test may reach the server through a proxy.
+    const isLocal = host.split(":")[0] === new URL(server.origin).hostname;
+    if (!isLocal || /token/i.test(search)) trespasses.push(address);
+  };
+  page.on("request", (request) => check(request.url()));
+  page.on("websocket", (socket) => check(socket.url()));
+  await page.exposeFunction("reportViolation", (what: string) => trespasses.push(what));
+  await page.addInitScript(() => {
+    const { reportViolation } = globalThis as unknown as { reportViolation: (what: string) => void };
+    addEventListener("securitypolicyviolation", (event) =>
+      reportViolation(`${event.violatedDirective}: ${event.blockedURI}`),
+    );
+  });
+  return trespasses;
 }
 
 export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({
@@ -116,6 +150,7 @@ export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({
     const server = new Server(stateDir);
     const uncaught: Error[] = [];
     page.on("pageerror", (error) => uncaught.push(error));
+    const trespasses = await watchForTrespasses(page, server);
     try {
       await server.start(command);
       await provide(server);
@@ -124,5 +159,6 @@ export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({
       await rm(stateDir, { recursive: true, force: true });
     }
     expect(uncaught).toEqual([]);
+    expect(trespasses).toEqual([]);
   },
 });

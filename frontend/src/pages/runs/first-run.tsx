@@ -1,38 +1,28 @@
 // What the list shows while there is no run: how to start one.
-import { serverUrl } from "../../api/transport";
 import logo from "../../logo.svg";
-import { Command } from "../../ui/command";
+import { API_LINK, NEW_RUN_LINK } from "../../route";
+import { Icon } from "../../ui/icon";
 
-export function FirstRun() {
-  const curl = (route: string) =>
-    `curl ${serverUrl()}/api/v1/${route} \\\n  -H "Authorization: Bearer $SHOAL_TOKEN" \\\n  `;
+export function FirstRun({ canStart }: { canStart: boolean }) {
   return (
-    <section class="card prompt wide">
+    <section class="card prompt">
       <img src={logo} alt="" width="48" height="48" />
       <h1>No runs yet</h1>
-      <p>
-        Start one with two requests, and it appears here. First set <code>SHOAL_TOKEN</code> to the token in the link
-        that the server printed.
-      </p>
-      <ol class="steps">
-        <li>
-          <h2>Upload a data set</h2>
-          <p>A numeric CSV file with a header, and the class in its last column.</p>
-          <Command text={`${curl("datasets")}-F file=@train.csv`} />
-        </li>
-        <li>
-          <h2>Start a run</h2>
+      {canStart ? (
+        <>
+          <p>Drop a table or a zip of images, pick what to predict, and watch it train.</p>
+          <a class="button primary" href={NEW_RUN_LINK}>
+            <Icon name="plus" />
+            New run
+          </a>
           <p>
-            Put the <code>id</code> from the answer in place of <code>ID</code>.
+            Runs that you start through <a href={API_LINK}>the API</a> appear here too. No data at hand?{" "}
+            <code>shoal demo</code> trains on built-in handwritten digits.
           </p>
-          <Command
-            text={`${curl("runs")}-H "Content-Type: application/json" \\\n  -d '{"name": "first", "dataset": "ID"}'`}
-          />
-        </li>
-      </ol>
-      <p>
-        No data at hand? <code>shoal demo</code> trains on built-in handwritten digits.
-      </p>
+        </>
+      ) : (
+        <p>They appear here as soon as they start.</p>
+      )}
     </section>
   );
 }

@@ -7,24 +7,34 @@ import { Progress, shareDone } from "../../ui/progress";
 import { StateBadge } from "../../ui/state-badge";
 import { Tags } from "../../ui/tags";
 
-export function RunsTable({ runs }: { runs: readonly Run[] }) {
+interface Props {
+  runs: readonly Run[];
+  picked: ReadonlySet<string>;
+  onPick: (id: string, picked: boolean) => void;
+}
+
+export function RunsTable({ runs, picked, onPick }: Props) {
   return (
     <div class="card flush">
       <table class="runs" aria-label="Runs">
         <thead>
           <tr>
+            <th class="pick">
+              <span class="unseen">Selected</span>
+            </th>
             <th>Run</th>
             <th>State</th>
             <th>Progress</th>
             <th class="number">Workers</th>
             <th class="number">Loss</th>
-            <th class="number">Best accuracy</th>
+            <th class="number">Best score</th>
+            <th class="number">Duration</th>
             <th class="number">Started</th>
           </tr>
         </thead>
         <tbody>
           {runs.map((run) => (
-            <Row key={run.id} run={run} />
+            <Row key={run.id} run={run} picked={picked.has(run.id)} onPick={(now) => onPick(run.id, now)} />
           ))}
         </tbody>
       </table>
@@ -32,9 +42,18 @@ export function RunsTable({ runs }: { runs: readonly Run[] }) {
   );
 }
 
-function Row({ run }: { run: Run }) {
+function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (picked: boolean) => void }) {
+  const best = run.best_validation;
   return (
     <tr>
+      <td class="pick">
+        <input
+          type="checkbox"
+          aria-label={`Select ${run.name || run.id}`}
+          checked={picked}
+          onChange={(event) => onPick(event.currentTarget.checked)}
+        />
+      </td>
       <th scope="row">
         <a href={runLink(run.id)}>{run.name || run.id}</a>
         <div class="labels">
@@ -61,8 +80,12 @@ function Row({ run }: { run: Run }) {
       <td class="number" data-label="Loss">
         {format.decimal(run.loss)}
       </td>
-      <td class="number" data-label="Best accuracy">
-        {format.percent(run.best_validation?.accuracy)}
+      <td class="number" data-label="Best score">
+        {best?.accuracy == null ? format.decimal(best?.r2) : format.percent(best.accuracy)}
+        {best && <small>{best.accuracy == null ? `R², RMSE ${format.decimal(best.rmse)}` : "accuracy"}</small>}
+      </td>
+      <td class="number" data-label="Duration">
+        {format.duration(run.training_seconds)}
       </td>
       <td class="number" data-label="Started">
         <time dateTime={run.created_at} title={format.dateTime(run.created_at)}>

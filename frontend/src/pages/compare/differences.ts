@@ -1,0 +1,47 @@
+// How runs differ: in their specs, and in the rows that their scores come from.
+import { flatten } from "../../api/exact-json";
+import * as format from "../../format";
+import type { Contender } from "./contenders";
+
+/** These name a run, and do not change it. */
+const LABELS = ["id", "name"];
+
+export interface Row {
+  label: string;
+  cells: string[];
+  differs: boolean;
+}
+
+export const row = (label: string, cells: string[]): Row => ({ label, cells, differs: new Set(cells).size > 1 });
+
+export function specRows(specs: readonly object[]): Row[] {
+  const flat = specs.map((spec) => new Map(flatten(spec).filter(([, value]) => value !== null)));
+  const keys = new Set(flat.flatMap((values) => [...values.keys()]).filter((key) => !LABELS.includes(key)));
+  const print = (value: unknown) =>
+    value === undefined ? "–" : typeof value === "string" ? value : JSON.stringify(value);
+  return [...keys].toSorted().map((key) =>
+    row(
+      key,
+      flat.map((values) => print(values.get(key))),
+    ),
+  );
+}
+
+export function describeValidation({ run, validatedOn }: Contender): string {
+  const { validation, dataset } = run.spec;
+  if (!validation) return "none";
+  const name = validatedOn?.name ?? validation.dataset ?? dataset;
+  if (validation.dataset) return `all of ${name}`;
+  const share = format.percent(validation.fraction, 0);
+  if (validation.split === "tail") return `the last ${share} of ${name}`;
+  return `a ${validation.split ?? "random"} ${share} of ${name}, seed ${JSON.stringify(validation.seed ?? 0)}`;
+}
+
+/** Equal for runs whose scores come from the same rows, even if the file was uploaded twice. Null without validation. */
+export function validationIdentity({ run, validatedOn }: Contender): string | null {
+  const { validation, dataset } = run.spec;
+  if (!validation) return null;
+  const { fraction, split, seed } = validation;
+  const content = validatedOn?.sha256 ?? validation.dataset ?? dataset;
+  return JSON.stringify(validation.dataset ? [content] : [content, fraction, split, split === "tail" ? null : seed]);
+}

@@ -1,0 +1,59 @@
+// One stored data set.
+import type { ComponentChildren } from "preact";
+import type { Dataset } from "../../api/types";
+import * as format from "../../format";
+import { trainLink } from "../../route";
+import { ActionButton } from "../../ui/action-button";
+
+interface Props {
+  dataset: Dataset;
+  /** Absent with read-only access. */
+  onDelete?: () => Promise<void>;
+  /** Shown under its name. */
+  children: ComponentChildren;
+}
+
+export function DatasetRow({ dataset, onDelete, children }: Props) {
+  const { id, name, target, task, classes, rows, columns, bytes, created_at } = dataset;
+  return (
+    <tr>
+      <th scope="row">
+        <strong>{name}</strong>
+        <div class="labels">
+          <code>{id}</code>
+        </div>
+        {children}
+      </th>
+      <td class="wraps" data-label="Predicts">
+        {target}
+        <small>{task === "regression" ? "a number" : `one of ${format.count(classes.length)} classes`}</small>
+      </td>
+      <td class="number" data-label="Rows">
+        {format.count(rows)}
+      </td>
+      <td class="number" data-label="Columns">
+        {format.count(columns.length)}
+      </td>
+      <td class="number" data-label="Size">
+        {format.bytes(bytes)}
+      </td>
+      <td class="number" data-label="Added">
+        <time dateTime={created_at} title={format.dateTime(created_at)}>
+          {format.age(created_at)}
+        </time>
+      </td>
+      {onDelete && (
+        <td class="actions">
+          <div class="buttons">
+            <a class="button small" href={trainLink(id)} aria-label={`Train on ${name}`}>
+              Train
+            </a>
+            <ActionButton class="small quiet risky" label={`Delete ${name}`} action={onDelete}>
+              Delete
+            </ActionButton>
+          </div>
+        </td>
+      )}
+    </tr>
+  );
+}

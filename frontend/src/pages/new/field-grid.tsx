@@ -1,0 +1,74 @@
+// Fields side by side, each with its hint, or with the error that the server found in it.
+import { Prose } from "../../ui/prose";
+import type { Field, Values } from "./fields";
+
+export interface Fault {
+  /** The key of a field on show. Without one, the error is the whole form's. */
+  key?: string;
+  message: string;
+}
+
+/** Menus whose options come from the server, by the field's key. */
+export type Menus = Record<string, readonly { value: string; label: string }[] | undefined>;
+
+interface Props {
+  fields: readonly Field[];
+  values: Values;
+  menus?: Menus;
+  fault: Fault | null;
+  onChange: (key: string, value: string) => void;
+}
+
+export const fieldId = (key: string) => `field-${key}`;
+
+export function FieldGrid({ fields, values, menus, fault, onChange }: Props) {
+  return (
+    <div class="fields">
+      {fields.map((field) => {
+        const { key, label, fallback = "", hint } = field;
+        const [id, value = ""] = [fieldId(key), values[key]];
+        const error = fault?.key === key ? fault.message : undefined;
+        const options = menus?.[key] ?? field.options?.map((option) => ({ value: option, label: option }));
+        const control = {
+          id,
+          value,
+          "aria-invalid": Boolean(error),
+          "aria-describedby": (error ?? hint) && `${id}-note`,
+        };
+        return (
+          <div key={key}>
+            <label for={id} title={key}>
+              {label}
+            </label>
+            {options ? (
+              <select {...control} onChange={(event) => onChange(key, event.currentTarget.value)}>
+                <option value="">{fallback}</option>
+                {options.map((option) => (
+                  <option key={option.value} value={option.value}>
+                    {option.label}
+                  </option>
+                ))}
+                {value && !options.some((option) => option.value === value) && <option>{value}</option>}
+              </select>
+            ) : (
+              <input
+                {...control}
+                placeholder={fallback}
+                autocomplete="off"
+                spellcheck={false}
+                onInput={(event) => onChange(key, event.currentTarget.value)}
+              />
+            )}
+            {error ? (
+              <small key="error" id={`${id}-note`} class="error" role="alert">
+                <Prose text={error} />
+              </small>
+            ) : (
+              hint && <small id={`${id}-note`}>{hint}</small>
+            )}
+          </div>
+        );
+      })}
+    </div>
+  );
+}

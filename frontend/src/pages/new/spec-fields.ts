@@ -1,0 +1,175 @@
+// Every key of a spec, as the form groups and names them. A test holds this to the OpenAPI document.
+import type { Field, Values } from "./fields";
+
+const CHOSEN = "chosen for you";
+
+type More = Partial<Field>;
+const number = (key: string, label: string, fallback: string, more?: More): Field => ({
+  key,
+  label,
+  kind: "json",
+  fallback,
+  ...more,
+});
+const text = (key: string, label: string, fallback: string, more?: More) =>
+  number(key, label, fallback, { kind: "text", ...more });
+const list = (key: string, label: string, fallback: string, more?: More) =>
+  number(key, label, fallback, { kind: "numbers", ...more });
+const menu = (key: string, label: string, fallback: string, options: string[], more?: More) =>
+  text(key, label, fallback, { options, ...more });
+const flag = (key: string, label: string, fallback: boolean, more?: More) =>
+  number(key, label, String(fallback), { options: [String(!fallback)], ...more });
+const when = (key: string, ...among: string[]) => ({ applies: (values: Values) => among.includes(values[key] ?? "") });
+
+const layered = when("model.type", "mlp", "cnn");
+const adam = when("optimizer.type", "", "adam", "adamw");
+const sgd = when("optimizer.type", "sgd");
+const heldOut = when("validation", "fraction");
+const local = when("sync.type", "local");
+
+/** The first section is always open. `validation` and `early_stopping` only switch their objects on or off. */
+export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = [
+  {
+    title: "Basics",
+    fields: [
+      text("name", "Name", "none"),
+      text("tags", "Tags", "none", { kind: "words" }),
+      number("workers.count", "Workers", CHOSEN, { hint: "You can change this while it runs." }),
+      menu("model.type", "Model", CHOSEN, ["linear", "mlp", "cnn"]),
+      list("model.conv", "Convolution channels", "32, 64", when("model.type", "cnn")),
+      list("model.hidden", "Hidden layers", "the model's usual", {
+        ...layered,
+        hint: "Their widths, such as 128, 64.",
+      }),
+      number("model.dropout", "Dropout", "0", layered),
+      number("epochs", "Epochs", CHOSEN),
+      number("optimizer.lr", "Learning rate", "0.001"),
+    ],
+  },
+  {
+    title: "Validation and stopping",
+    fields: [
+      menu("validation", "Validation", CHOSEN, ["fraction", "dataset", "none"]),
+      number("validation.fraction", "Fraction held out", "0.2", heldOut),
+      menu("validation.split", "Split", "random", ["stratified", "tail"], heldOut),
+      number("validation.seed", "Seed of the split", "0", heldOut),
+      menu("validation.dataset", "Validation data set", "pick one", [], when("validation", "dataset")),
+      number(
+        "validation.every_steps",
+        "Steps between validations",
+        "an epoch",
+        when("validation", "", "fraction", "dataset"),
+      ),
+      menu("early_stopping", "Early stopping", CHOSEN, ["on", "none"]),
+      number("early_stopping.patience", "Patience", "10", {
+        ...when("early_stopping", "on"),
+        hint: "Validations without an improvement.",
+      }),
+      number("max_steps", "Most steps", "no limit"),
+    ],
+  },
+  {
+    title: "Optimizer",
+    fields: [
+      number("batch_size", "Batch size", CHOSEN),
+      menu("optimizer.type", "Update rule", "adam", ["adamw", "sgd"]),
+      list("optimizer.betas", "Betas", "0.9, 0.999", adam),
+      number("optimizer.eps", "Epsilon", "1e-8", adam),
+      number("optimizer.momentum", "Momentum", "0", sgd),
+      number("optimizer.dampening", "Dampening", "0", sgd),
+      flag("optimizer.nesterov", "Nesterov momentum", false, sgd),
+      number("optimizer.weight_decay", "Weight decay", "0, or 0.01 for adamw"),
+      number("optimizer.clip_norm", "Clip the gradient's norm to", "no limit"),
+      menu("optimizer.schedule.type", "Rate schedule", "constant", ["warmup", "step", "cosine"]),
+      number(
+        "optimizer.schedule.warmup_steps",
+        "Warm-up steps",
+        "0",
+        when("optimizer.schedule.type", "warmup", "step", "cosine"),
+      ),
+      number(
+        "optimizer.schedule.step_size",
+        "Steps between decays",
+        "required",
+        when("optimizer.schedule.type", "step"),
+      ),
+      number("optimizer.schedule.gamma", "Decay factor", "0.1", when("optimizer.schedule.type", "step")),
+      number("optimizer.schedule.eta_min", "Final rate", "0", when("optimizer.schedule.type", "cosine")),
+      number("class_weights", "Class weights", "equal", { hint: 'balanced, or {"CLASS": WEIGHT}' }),
+      text("init.run", "Start from the run", "none", { hint: "Its id. Its model and preprocessing come too." }),
+      menu("init.at", "Start from its weights", "best if validated", ["best", "last"], {
+        applies: (values) => Boolean(values["init.run"]),
+      }),
+    ],
+  },
+  {
+    title: "Workers and parameter servers",
+    fields: [
+      menu("workers.provider", "Worker provider", CHOSEN, ["thread", "process", "manual"]),
+      menu("workers.device", "Device", "cpu", []),
+      number("workers.threads", "Threads in each worker", CHOSEN),
+      number("workers.min", "Fewest workers", "1", { hint: "With fewer, the run waits." }),
+      number("workers.max", "Most workers", "64"),
+      number("shards", "Shards", "8", { hint: "The most workers that can share a batch." }),
+      number("param_servers.count", "Parameter servers", "0", { hint: "0 is the one inside the server." }),
+      menu("param_servers.provider", "Parameter server provider", "process", ["manual"]),
+    ],
+  },
+  {
+    title: "Synchronisation and scaling",
+    fields: [
+      menu("sync.type", "Mode", "sync", ["bounded", "async", "local"]),
+      number("sync.staleness", "Most staleness", "4", when("sync.type", "bounded")),
+      number("sync.steps", "Local steps", "50", local),
+      number("sync.outer_lr", "Outer rate", "0.7", local),
+      number("sync.outer_momentum", "Outer momentum", "0.9", local),
+      menu("compression.type", "Compression", "none", ["bf16", "two_bit"]),
+      menu("scaling.type", "Scaling", "fixed", ["linear"], {
+        hint: "Linear grows the batch and the rate with the group.",
+      }),
+      number("scaling.reference_workers", "Reference workers", CHOSEN, when("scaling.type", "linear")),
+      number("scaling.warmup_steps", "Warm-up after a resize", "100", when("scaling.type", "linear")),
+    ],
+  },
+  {
+    title: "Hardware and faults",
+    fields: [
+      menu("parallel.strategy", "Strategy", "adaptive", ["cpu_simd", "cpu_optimal", "distributed"]),
+      number("parallel.hardware.cores", "Cores", "detected"),
+      number("parallel.hardware.memory_bytes", "Memory, in bytes", "detected"),
+      number("parallel.hardware.cache_bytes", "Largest cache, in bytes", "detected"),
+      number("parallel.hardware.numa_nodes", "NUMA nodes", "detected", { hint: "Such as [[0, 1], [2, 3]]." }),
+      number("parallel.memory.limit_bytes", "Memory limit, in bytes", "all the memory"),
+      menu("parallel.memory.data", "Data placement", "mapped", ["resident"]),
+      number("parallel.memory.buffer_pool_bytes", "Buffer pool, in bytes", "an eighth of the limit"),
+      flag("parallel.optimization.load_balancing", "Balance shards by speed", false),
+      flag("parallel.optimization.work_stealing", "Work stealing", true),
+      menu("parallel.optimization.pinning", "Pinning", "none", ["cores", "numa"]),
+      number("parallel.optimization.monitoring_interval_seconds", "Seconds between statistics", "1"),
+      number(
+        "parallel.fault_tolerance.checkpoint_interval_seconds",
+        "Seconds between checkpoints",
+        "the server's default",
+      ),
+      number(
+        "parallel.fault_tolerance.health_check_interval_seconds",
+        "Seconds between heartbeats",
+        "the server's default",
+      ),
+      number("parallel.fault_tolerance.retries", "Retries of a failed start", "5"),
+      menu("parallel.fault_tolerance.on_worker_loss", "When a worker is lost", "continue", ["wait"]),
+    ],
+  },
+  {
+    title: "Reproducibility and pace",
+    fields: [
+      number("seed", "Seed", "0"),
+      flag("reproducible", "Same bits with any workers", true),
+      text("id", "Run id", "made up"),
+      number("pause_at_step", "Pause at step", "never"),
+      number("max_steps_per_second", "Most steps a second", "no limit"),
+    ],
+  },
+];
+
+export const SPEC_FIELDS = SECTIONS.flatMap(({ fields }) => fields);

@@ -1,0 +1,59 @@
+// From the form's values to a spec and its curl command, and from a past run back to the form.
+import type { Run } from "../../api/types";
+import { parseField, printField, type Values } from "./fields";
+import { SPEC_FIELDS } from "./spec-fields";
+
+type Tree = Record<string, unknown>;
+
+const SWITCHES = ["validation", "early_stopping"];
+
+/** Holds only what was changed, so that the server chooses the rest. */
+export function buildSpec(dataset: string, values: Values): Tree {
+  const spec: Tree = { dataset };
+  for (const field of SPEC_FIELDS) {
+    const typed = values[field.key] ?? "";
+    if (typed.trim() === "" || field.applies?.(values) === false) continue;
+    const path = field.key.split(".");
+    const last = path.pop() ?? "";
+    const parent = path.reduce((tree, name) => (tree[name] ??= {}) as Tree, spec);
+    parent[last] = SWITCHES.includes(field.key) ? (typed === "none" ? null : {}) : parseField(field, typed);
+  }
+  // Left without its data set, this would quietly hold rows out instead.
+  if (values.validation === "dataset") (spec.validation as Tree).dataset ??= "";
+  // The server leaves validation out once the length is given, but a person who types a length still wants a score.
+  if (("epochs" in spec || "max_steps" in spec) && !("validation" in spec)) spec.validation = {};
+  return spec;
+}
+
+/** What the run's spec set. What the server chose is left for it to choose again. */
+export function valuesOf({ spec, choices }: Run): Values {
+  const isChosen = (key: string) => choices.some((choice) => `${key}.`.startsWith(`${choice.key}.`));
+  const values: Record<string, string> = {};
+  for (const { key, kind, fallback, applies } of SPEC_FIELDS) {
+    if (key === "id" || isChosen(key) || applies?.(values) === false) continue;
+    const value = key.split(".").reduce<unknown>((tree, name) => (tree as Tree | null | undefined)?.[name], spec);
+    const typed = SWITCHES.includes(key) ? switchOf(key, value as Tree | null) : printField(value);
+    const isUsual = typed === fallback && key !== "name" && kind !== "words";
+    if (typed !== "" && !isUsual && !(key === "tags" && typed === "[]")) values[key] = typed;
+  }
+  return values;
+}
+
+function switchOf(key: string, value: Tree | null): string {
+  if (!value) return "none";
+  if (key === "early_stopping") return "on";
+  return value.dataset ? "dataset" : "fraction";
+}
+
+export function curlCommand(server: string, spec: Tree): string {
+  return [
+    `curl ${shellQuote(`${server}/api/v1/runs`)}`,
+    `-H "Authorization: Bearer $SHOAL_TOKEN"`,
+    `-H 'Content-Type: application/json'`,
+    `-d ${shellQuote(JSON.stringify(spec, null, 2).replaceAll("\n", "\n  "))}`,
+  ].join(" \\\n  ");
+}
+
+function shellQuote(text: string): string {
+  return `'${text.replaceAll("'", `'\\''`)}'`;
+}

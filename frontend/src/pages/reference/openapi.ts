@@ -1,0 +1,108 @@
+// As much of OpenAPI as the server's document uses, and the parts of it that the reference page lists.
+
+export interface Schema {
+  $ref?: string;
+  type?: string | string[];
+  format?: string;
+  description?: string;
+  default?: unknown;
+  enum?: unknown[];
+  items?: Schema;
+  properties?: Record<string, Schema>;
+  additionalProperties?: Schema | boolean;
+  required?: string[];
+  oneOf?: Schema[];
+  anyOf?: Schema[];
+  allOf?: Schema[];
+}
+
+export interface Parameter {
+  name: string;
+  in: string;
+  required?: boolean;
+  description?: string;
+  schema?: Schema;
+}
+
+export interface Payload {
+  description?: string;
+  content?: Record<string, { schema?: Schema }>;
+}
+
+interface Operation {
+  summary?: string;
+  description?: string;
+  parameters?: Parameter[];
+  requestBody?: Payload;
+  responses?: Record<string, Payload>;
+}
+
+const METHODS = ["get", "post", "put", "patch", "delete"] as const;
+
+export type Schemas = Record<string, Schema>;
+
+export interface OpenApi {
+  info: { version: string };
+  paths: Record<string, Partial<Record<(typeof METHODS)[number], Operation>> & { parameters?: Parameter[] }>;
+  components: { schemas: Schemas };
+}
+
+export type Endpoint = Operation & { method: string; path: string; parameters: Parameter[] };
+
+/** In the page's order. The first that matches wins. */
+const GROUPS: [title: string, pattern: RegExp][] = [
+  ["Data sets", /^\/datasets/],
+  ["Runs", /^\/runs(\/\{id\}(\/(pause|resume|stop|pace|checkpoints))?)?$/],
+  ["Workers and parameter servers", /^\/runs\/.*\/(workers|scale|ticket|timeline|param-servers|blocks)/],
+  ["Models", /^\/runs\/.*\/(model|predict)/],
+  ["History and streams", /\/(stream|events|steps|series|validations|snapshots|history)/],
+  ["The server", /^/],
+];
+
+export function groupEndpoints({ paths }: OpenApi): [title: string, endpoints: Endpoint[]][] {
+  const groups = new Map<string | undefined, Endpoint[]>(GROUPS.map(([title]) => [title, []]));
+  for (const [path, item] of Object.entries(paths)) {
+    const title = GROUPS.find(([, pattern]) => pattern.test(path))?.[0];
+    for (const method of METHODS) {
+      const operation = item[method];
+      if (!operation) continue;
+      const parameters = [...(item.parameters ?? []), ...(operation.parameters ?? [])];
+      groups.set(title, [
+        ...(groups.get(title) ?? []),
+        { ...operation, method: method.toUpperCase(), path, parameters },
+      ]);
+    }
+  }
+  return [...groups].map(([title = "", endpoints]) => [title, endpoints]);
+}
+
+export const nameOf = (ref: string) => ref.slice(ref.lastIndexOf("/") + 1);
+
+export interface Shape {
+  description?: string;
+  properties: (Schema & { name: string; isRequired: boolean })[];
+  /** The forms that it may take, on top of its own properties. */
+  variants: Schema[];
+}
+
+/** Follows references and merges `allOf`, one level deep, as a reader would. */
+export function shapeOf(schema: Schema, schemas: Schemas): Shape {
+  const referred = schema.$ref === undefined ? [] : [schemas[nameOf(schema.$ref)] ?? {}];
+  const parts = [...referred, ...(schema.allOf ?? [])].map((part) => shapeOf(part, schemas));
+  const own = Object.entries(schema.properties ?? {}).map(([name, property]) => ({
+    ...property,
+    name,
+    isRequired: schema.required?.includes(name) ?? false,
+  }));
+  return {
+    description: schema.description ?? parts.find((part) => part.description)?.description,
+    properties: [...parts.flatMap((part) => part.properties), ...own],
+    variants: [...parts.flatMap((part) => part.variants), ...(schema.oneOf ?? schema.anyOf ?? [])],
+  };
+}
+
+/** The value of `type` that selects a variant, if it has one. */
+export function tagOf(variant: Schema, schemas: Schemas): string | undefined {
+  const tags = shapeOf(variant, schemas).properties.find(({ name }) => name === "type")?.enum;
+  return tags?.length === 1 ? String(tags[0]) : undefined;
+}

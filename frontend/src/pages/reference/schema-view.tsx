@@ -1,0 +1,89 @@
+// A schema, as a line that names its type or as a list of its properties.
+import { Fragment } from "preact";
+import { API_LINK, withParams } from "../../route";
+import { Prose } from "../../ui/prose";
+import { nameOf, type Schema, type Schemas, type Shape, shapeOf, tagOf } from "./openapi";
+
+export function TypeName({ schema }: { schema: Schema }) {
+  if (schema.$ref !== undefined) {
+    const name = nameOf(schema.$ref);
+    return <a href={withParams(API_LINK, { show: name })}>{name}</a>;
+  }
+  if (schema.enum) return <>{schema.enum.map((value) => JSON.stringify(value)).join(" | ")}</>;
+  const parts = schema.oneOf ?? schema.anyOf ?? schema.allOf;
+  if (parts) {
+    return (
+      <>
+        {parts.map((part, index) => (
+          <Fragment key={index}>
+            {index > 0 && (schema.allOf ? " & " : " | ")}
+            <TypeName schema={part} />
+          </Fragment>
+        ))}
+      </>
+    );
+  }
+  const types = [schema.type ?? "any"].flat();
+  const inner = schema.items ?? (typeof schema.additionalProperties === "object" ? schema.additionalProperties : null);
+  if (!inner) return <>{schema.format === "binary" ? "file" : types.join(" | ")}</>;
+  return (
+    <>
+      {schema.items ? "array" : "map"} of <TypeName schema={inner} />
+      {types.includes("null") && " | null"}
+    </>
+  );
+}
+
+export function Properties({ properties, schemas }: { properties: Shape["properties"]; schemas: Schemas }) {
+  if (properties.length === 0) return null;
+  return (
+    <dl class="properties">
+      {properties.map((property) => (
+        <div key={property.name}>
+          <dt>
+            <code>{property.name}</code> {property.isRequired && <small>required</small>}
+          </dt>
+          <dd>
+            <code class="soft">
+              <TypeName schema={property} />
+              {property.default != null && !property.$ref?.endsWith("Spec") && ` = ${JSON.stringify(property.default)}`}
+            </code>
+            <p>
+              <Prose text={property.description ?? property.oneOf?.find((part) => part.description)?.description} />
+            </p>
+            {(property.items?.properties ?? property.items?.allOf) && (
+              <SchemaView schema={property.items ?? {}} schemas={schemas} />
+            )}
+          </dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+export function SchemaView({ schema, schemas }: { schema: Schema; schemas: Schemas }) {
+  const { description, properties, variants } = shapeOf(schema, schemas);
+  return (
+    <>
+      {description && (
+        <p>
+          <Prose text={description} />
+        </p>
+      )}
+      {properties.length + variants.length === 0 && (
+        <code class="soft">
+          <TypeName schema={schema} />
+        </code>
+      )}
+      <Properties properties={properties} schemas={schemas} />
+      {variants.map((variant, index) => (
+        <div key={index} class="variant">
+          <strong>
+            {index === 0 ? "Either" : "Or"} <code>{tagOf(variant, schemas)}</code>
+          </strong>
+          <SchemaView schema={variant} schemas={schemas} />
+        </div>
+      ))}
+    </>
+  );
+}

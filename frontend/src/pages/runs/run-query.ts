@@ -1,0 +1,58 @@
+// Which runs the list shows, and in what order, as its link says.
+import { hasEnded } from "../../api/states";
+import type { Run } from "../../api/types";
+
+/** Accuracy and R² both rise to 1, whatever the target's units. */
+const score = ({ best_validation: best }: Run) => best?.accuracy ?? best?.r2 ?? -Number.MAX_VALUE;
+
+/** The runs come newest first, which also breaks ties. */
+export const ORDERS: readonly { key: string; label: string; sort: (runs: Run[]) => Run[] }[] = [
+  { key: "", label: "Newest first", sort: (runs) => runs },
+  { key: "oldest", label: "Oldest first", sort: (runs) => runs.toReversed() },
+  { key: "score", label: "Best score first", sort: (runs) => runs.toSorted((a, b) => score(b) - score(a)) },
+  {
+    key: "shortest",
+    label: "Shortest first",
+    sort: (runs) => runs.toSorted((a, b) => a.training_seconds - b.training_seconds),
+  },
+  {
+    key: "longest",
+    label: "Longest first",
+    sort: (runs) => runs.toSorted((a, b) => b.training_seconds - a.training_seconds),
+  },
+];
+
+export const FILTERS: readonly { key: string; label: string; keeps: (run: Run) => boolean }[] = [
+  { key: "", label: "Any state", keeps: () => true },
+  { key: "unfinished", label: "Not ended", keeps: (run) => !hasEnded(run) },
+  ...["Running", "Waiting", "Paused", "Completed", "Stopped", "Failed"].map((label) => ({
+    key: label.toLowerCase(),
+    label,
+    keeps: (run: Run) => run.state === label.toLowerCase(),
+  })),
+];
+
+export interface RunQuery {
+  search: string;
+  state: string;
+  sort: string;
+}
+
+export function readQuery(params: URLSearchParams): RunQuery {
+  return {
+    search: params.get("search") ?? "",
+    state: FILTERS.find(({ key }) => key === params.get("state"))?.key ?? "",
+    sort: ORDERS.find(({ key }) => key === params.get("sort"))?.key ?? "",
+  };
+}
+
+export function selectRuns(runs: readonly Run[], { search, state, sort }: RunQuery): Run[] {
+  const words = search.toLowerCase().split(/\s+/);
+  const filter = FILTERS.find(({ key }) => key === state);
+  const matching = runs.filter((run) => {
+    const { tags = [], dataset, model } = run.spec;
+    const text = [run.name, run.id, dataset, model?.type, ...tags].join(" ").toLowerCase();
+    return filter?.keeps(run) && words.every((word) => text.includes(word));
+  });
+  return ORDERS.find(({ key }) => key === sort)?.sort(matching) ?? matching;
+}

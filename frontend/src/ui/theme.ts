@@ -1,0 +1,31 @@
+// Light or dark: the system's, until the person picks the other. Canvases subscribe, to paint themselves again.
+import { Observable } from "../observable";
+import { withStorage } from "../storage";
+
+export type Theme = "light" | "dark";
+
+const KEY = "shoal.theme";
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const system = (): Theme => (prefersDark.matches ? "dark" : "light");
+
+function preferred(): Theme {
+  const picked = withStorage((storage) => storage.getItem(KEY));
+  return picked === "light" || picked === "dark" ? picked : system();
+}
+
+export const theme = new Observable<Theme>(preferred());
+
+function show(next: Theme): void {
+  document.documentElement.dataset.theme = next;
+  theme.set(next);
+}
+
+export function switchTheme(): void {
+  const next = theme.value === "dark" ? "light" : "dark";
+  // Switching back to the system's theme means following the system again.
+  withStorage((storage) => (next === system() ? storage.removeItem(KEY) : storage.setItem(KEY, next)));
+  show(next);
+}
+
+show(theme.value);
+prefersDark.addEventListener("change", () => show(preferred()));
