@@ -1,11 +1,12 @@
 // The marks that a chart shows at membership changes. Each cause has a shape as well as a colour.
+import type { StepRange } from "../api/run-routes";
 import type { Cause, Snapshot } from "../api/types";
 import * as format from "../format";
 import { describeChange, groupChanges } from "./membership";
 import { INSET } from "./plot";
 
 /** The share of the axis within which two marks would cover each other. */
-const REACH = 0.015;
+const REACH = 0.025;
 
 const SHAPES: Record<Cause, string> = {
   join: "M6 1.5l5 9H1z",
@@ -23,13 +24,14 @@ export function CauseMark({ cause }: { cause: Cause }) {
   );
 }
 
-export function Markers({ snapshots, lastStep }: { snapshots: readonly Snapshot[]; lastStep: number }) {
+export function Markers({ snapshots, range: { from, to } }: { snapshots: readonly Snapshot[]; range: StepRange }) {
+  const shown = snapshots.filter(({ step }) => step >= from && step <= to);
   const inset = `${INSET.top}px ${INSET.right}px ${INSET.bottom}px ${INSET.left}px`;
   return (
     <div class="markers" style={{ inset }}>
-      {groupChanges(snapshots, lastStep * REACH).map(({ first, changes, level }) => {
+      {groupChanges(shown, (to - from) * REACH).map(({ first, changes, level }) => {
         const more = changes > 1 ? `, and ${changes - 1} more` : "";
-        const place = { left: `${Math.min(1, first.step / lastStep) * 100}%`, "--level": level };
+        const place = { left: `${((first.step - from) / (to - from)) * 100}%`, "--level": level };
         return (
           <div key={first.version} class="marker" data-cause={first.cause} style={place}>
             <span title={`${describeChange(first)} at step ${format.count(first.step)}${more}`}>

@@ -1,103 +1,139 @@
-// Draws lines over steps on a canvas, with uPlot, in the page's colours.
+// Draws lines and their min-max bands over steps on a canvas, with uPlot, in the page's colours.
 import uPlot from "uplot";
+import type { StepRange } from "../api/run-routes";
 import * as format from "../format";
 import type { Points } from "../live/curve";
+import { theme } from "../ui/theme";
+import { logTicks, type Scale } from "./scales";
 
-export interface LineStyle {
-  /** The name of a CSS variable that holds a six-digit hex colour. */
-  colour: string;
-  filled?: boolean;
+export interface Gestures {
+  onHover: (step: number | null) => void;
+  onSelect: (from: number, to: number) => void;
 }
 
-export interface Scale {
-  /** Takes every value on the chart, of which there is at least one. */
-  range: (values: number[]) => [number, number];
-  tick: (value: number) => string;
+export interface Picture {
+  lines: readonly Points[];
+  range: StepRange;
+  bands: boolean;
 }
 
 /** The plotting area's distance from the canvas's edges, in pixels. It is fixed, so that markers can be laid over it. */
-export const INSET = { top: 20, right: 12, bottom: 26, left: 46 };
+export const INSET = { top: 20, right: 12, bottom: 26, left: 50 };
 
 /** Fewer points than this are each shown as a dot. */
 const SPARSE = 30;
+/** A shorter drag is a click. */
+const SHORTEST_DRAG_PX = 6;
+
+const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
 
 export class Plot {
   readonly #plot: uPlot;
+  readonly #scale: Scale;
   readonly #resizes: ResizeObserver;
-  readonly #scheme = matchMedia("(prefers-color-scheme: dark)");
-  readonly #repaint = () => this.#plot.redraw(true, true);
-  #lastStep = 1;
-  #values: number[] = [];
+  readonly #unsubscribe: () => void;
+  #picture: Picture = { lines: [], range: { from: 0, to: 1 }, bands: false };
 
-  constructor(host: HTMLElement, lines: readonly LineStyle[], scale: Scale, onHover: (step: number | null) => void) {
+  /** Each colour is the name of a CSS variable that holds a six-digit hex colour. */
+  constructor(host: HTMLElement, colours: readonly string[], scale: Scale, { onHover, onSelect }: Gestures) {
+    this.#scale = scale;
     const style = getComputedStyle(host);
     const colour = (variable: string) => () => style.getPropertyValue(variable);
     const axis = { stroke: colour("--text-soft"), font: `11px ${style.fontFamily}`, ticks: { show: false }, gap: 6 };
+    const logAxis: uPlot.Axis = { splits: (_, __, low, high) => logTicks(low, high), filter: (_, ticks) => ticks };
     const options: uPlot.Options = {
       width: host.clientWidth,
       height: host.clientHeight,
       padding: [INSET.top, INSET.right, 0, 0],
       legend: { show: false },
-      cursor: { y: false, drag: { x: false, y: false }, points: { show: false }, sync: { key: "steps" } },
+      cursor: {
+        y: false,
+        drag: { x: true, y: false, setScale: false },
+        points: { show: false },
+        // The charts share the pointer. A selection reaches the others as a new range.
+        sync: { key: "steps", filters: { pub: (type) => type !== "mousedown" && type !== "mouseup" } },
+        bind: { dblclick: () => null },
+      },
       scales: {
-        x: { time: false, range: () => [0, this.#lastStep] },
-        y: { range: () => (this.#values.length > 0 ? scale.range(this.#values) : [0, 1]) },
+        x: { time: false, range: () => [this.#picture.range.from, this.#picture.range.to] },
+        y: { distr: scale.log ? 3 : 1, range: () => this.#valueRange() },
       },
       axes: [
         {
           ...axis,
           size: INSET.bottom,
-          space: 64,
+          space: (_, __, from, to) => (isNarrow(from, to) ? 40 + 6 * format.count(to).length : 56),
           grid: { show: false },
-          incrs: Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat(),
-          values: (_, steps) => steps.map(format.compact),
+          incrs: WHOLE_STEPS,
+          values: (_, steps) => {
+            const { from, to } = this.#picture.range;
+            return steps.map(isNarrow(from, to) ? format.count : format.compact);
+          },
         },
         {
           ...axis,
+          ...(scale.log && logAxis),
           size: INSET.left,
-          space: 34,
+          space: 30,
           grid: { stroke: colour("--line"), width: 1 },
           values: (_, values) => values.map(scale.tick),
         },
       ],
-      series: [{}, ...lines.map((line) => series(colour(line.colour), line.filled))],
+      series: [{}, ...colours.map((variable) => series(colour(variable)))],
       hooks: {
+        drawAxes: [
+          (plot) => {
+            const { lines, bands } = this.#picture;
+            if (bands) lines.forEach((line, index) => drawBand(plot, line, colour(colours[index] ?? "")()));
+          },
+        ],
         setCursor: [
           (plot) => {
             const { left = -1 } = plot.cursor;
             onHover(left < 0 ? null : plot.posToVal(left, "x"));
           },
         ],
+        setSelect: [
+          (plot) => {
+            const { left, width } = plot.select;
+            if (width >= SHORTEST_DRAG_PX) onSelect(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+            plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+          },
+        ],
       },
     };
-    this.#plot = new uPlot(options, [[], ...lines.map(() => [])], host);
+    this.#plot = new uPlot(options, [[], ...colours.map(() => [])], host);
     this.#resizes = new ResizeObserver(() =>
       this.#plot.setSize({ width: host.clientWidth, height: host.clientHeight }),
     );
     this.#resizes.observe(host);
-    this.#scheme.addEventListener("change", this.#repaint);
+    this.#unsubscribe = theme.subscribe(() => this.#plot.redraw(true, true));
   }
 
-  draw(lines: readonly Points[], lastStep: number): void {
-    this.#lastStep = lastStep;
-    this.#values = lines.flatMap(({ values }) => values);
-    this.#plot.setData(uPlot.join(lines.map(({ steps, values }) => [[...steps], [...values]])));
+  draw(picture: Picture): void {
+    this.#picture = picture;
+    const drawable = (value: number) => (this.#scale.log && value <= 0 ? null : value);
+    this.#plot.setData(uPlot.join(picture.lines.map(({ steps, values }) => [[...steps], values.map(drawable)])));
   }
 
   destroy(): void {
-    this.#scheme.removeEventListener("change", this.#repaint);
+    this.#unsubscribe();
     this.#resizes.disconnect();
     this.#plot.destroy();
   }
+
+  #valueRange(): [number, number] {
+    const { lines, bands } = this.#picture;
+    const values = lines.flatMap(({ values }) => values);
+    const extremes = bands ? lines.flatMap(({ lows, highs }) => [...lows, ...highs]) : [];
+    return values.length > 0 ? this.#scale.range(values, extremes) : [0.1, 1];
+  }
 }
 
-function series(colour: () => string, filled = false): uPlot.Series {
-  const fade = ({ ctx, bbox }: uPlot) => {
-    const gradient = ctx.createLinearGradient(0, bbox.top, 0, bbox.top + bbox.height);
-    gradient.addColorStop(0, `${colour()}38`);
-    gradient.addColorStop(1, `${colour()}05`);
-    return gradient;
-  };
+/** Whether three digits are too few to tell the ticks apart. */
+const isNarrow = (from: number, to: number) => to - from < to / 8;
+
+function series(colour: () => string): uPlot.Series {
   const isSparse = ({ data }: uPlot, line: number) =>
     Array.from<number | null | undefined>(data[line] ?? []).filter((value) => value != null).length < SPARSE;
   return {
@@ -105,7 +141,31 @@ function series(colour: () => string, filled = false): uPlot.Series {
     width: 1.75,
     spanGaps: true,
     pxAlign: false,
-    fill: filled ? fade : undefined,
     points: { show: isSparse, size: 5, width: 0, fill: colour },
   };
+}
+
+function drawBand(plot: uPlot, { steps, lows, highs }: Points, colour: string): void {
+  const { ctx, bbox } = plot;
+  const floor = plot.scales.y?.min ?? 0;
+  const outline = new Path2D();
+  const visit = (edge: readonly number[], index: number) =>
+    outline.lineTo(
+      plot.valToPos(steps[index] ?? 0, "x", true),
+      plot.valToPos(Math.max(floor, edge[index] ?? floor), "y", true),
+    );
+  for (let index = 0; index < steps.length; index++) visit(highs, index);
+  for (let index = steps.length - 1; index >= 0; index--) visit(lows, index);
+  ctx.save();
+  ctx.beginPath();
+  ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+  ctx.clip();
+  ctx.fillStyle = `${colour}2b`;
+  ctx.fill(outline);
+  // A spike of one step is narrower than a pixel, so the fill alone would not show it.
+  ctx.strokeStyle = `${colour}59`;
+  ctx.lineWidth = uPlot.pxRatio;
+  ctx.lineJoin = "bevel";
+  ctx.stroke(outline);
+  ctx.restore();
 }

@@ -1,16 +1,37 @@
 // A run's newest figures. Its own record is polled, so the stream is usually ahead of it.
 import type { Run, Validation } from "../api/types";
 
+/** The speed is measured over this long, so that it soon follows a resize. */
+const SPEED_WINDOW_MS = 15_000;
+const SHORTEST_WINDOW_MS = 1_000;
+
 export interface Latest {
   step?: { step: number; loss: number };
   validation?: Validation;
   best?: Validation;
+  /** When the last steps were taken, by the server's clock. */
+  recent?: readonly { step: number; ms: number }[];
+}
+
+export function withStep(latest: Latest, { step, loss, time }: { step: number; loss: number; time: string }): Latest {
+  const ms = Date.parse(time);
+  // The last one stays whatever its age, since a step may take longer than the window.
+  const kept = latest.recent?.filter(
+    (own, index, all) => own.step < step && (ms - own.ms <= SPEED_WINDOW_MS || index === all.length - 1),
+  );
+  return { ...latest, step: { step, loss }, recent: [...(kept ?? []), { step, ms }] };
+}
+
+export function stepsPerSecond({ recent = [] }: Latest): number | undefined {
+  const [first, last] = [recent[0], recent.at(-1)];
+  if (!first || !last || last.ms - first.ms < SHORTEST_WINDOW_MS) return undefined;
+  return ((last.step - first.step) * 1000) / (last.ms - first.ms);
 }
 
 export function withValidation(latest: Latest, next: Validation): Latest {
   const { validation, best } = latest;
   // The server's own order: accuracy first, and then the lower loss.
-  const beats = !best || (next.accuracy - best.accuracy || best.loss - next.loss) > 0;
+  const beats = !best || ((next.accuracy ?? 0) - (best.accuracy ?? 0) || best.loss - next.loss) > 0;
   return {
     ...latest,
     validation: validation && validation.step >= next.step ? validation : next,

@@ -4,12 +4,14 @@ import { hasEnded } from "../api/states";
 import type { LogEntry, ParamServer, Run } from "../api/types";
 import { Observable } from "../observable";
 import { type Connection, follow, poll, stayConnected } from "./connection";
-import { Curve, MOST_POINTS } from "./curve";
-import { applyEntry, type History, markKills } from "./history";
-import { withValidation } from "./latest";
+import { applyEntry, type History, withStored } from "./history";
+import { loadCurves, loadHistory } from "./stored-history";
 
 const MERGE_STEPS_SECONDS = 0.1;
+/** Events are shown in batches, since 64 workers' statistics alone would otherwise draw the page at every frame. */
+const BATCH_MS = 200;
 const POLL_MS = 1_000;
+const SETTLE_MS = 4_000;
 
 export interface RunView {
   connection: Connection;
@@ -21,6 +23,9 @@ export interface RunView {
 export class RunFeed extends Observable<RunView> {
   #asked = 0;
   #answered = 0;
+  #batch: LogEntry[] = [];
+  /** How far the curves came from the stored series. */
+  #settled = { step: 0, revision: 0 };
 
   constructor(readonly id: string) {
     super({ connection: { status: "connecting" } });
@@ -49,45 +54,49 @@ export class RunFeed extends Observable<RunView> {
     const after = await api.latestSeq(this.id);
     const [history] = await Promise.all([loadHistory(this.id), this.refresh()]);
     signal.throwIfAborted();
-    this.set({ ...this.value, history });
+    // The run may have been rewound while the page was away.
+    const revision = (this.value.history?.revision ?? -1) + 1;
+    this.#batch = [];
+    this.#settled = { step: history.curves.loss.lastStep, revision };
+    this.set({ ...this.value, history: { ...history, revision } });
 
     const socket = api.openRunStream(this.id, after, MERGE_STEPS_SECONDS);
     await Promise.race([
       follow(socket, signal, { onOpen, onEntry: (entry) => this.#take(entry) }),
       poll(signal, POLL_MS, () => this.refresh()),
+      poll(signal, SETTLE_MS, () => this.#settle()),
     ]);
-    await this.refresh();
+    this.#flush();
+    await Promise.all([this.refresh(), this.#settle()]);
     if (this.value.run && !hasEnded(this.value.run)) throw new Error("the stream ended before the run did");
   }
 
   #take(entry: LogEntry): void {
-    const { history } = this.value;
-    // A type that this build does not know falls through `applyEntry`.
-    const changed = history && (applyEntry(history, entry) as History | undefined);
-    if (changed) this.set({ ...this.value, history: changed });
+    if (this.#batch.push(entry) === 1) setTimeout(() => this.#flush(), BATCH_MS);
     // Hundreds of servers may start at once, so their events add no request to one under way. The poll brings the rest.
     const serverChanged = entry.type === "param_server" && this.#asked === this.#answered;
     // If this fails, so will the poll, which reconnects.
     if (entry.type === "state" || entry.type === "rewound" || serverChanged) this.refresh().catch(() => undefined);
   }
-}
 
-async function loadHistory(id: string): Promise<History> {
-  const [loss, throughput, validations, snapshots, workers] = await Promise.all([
-    api.getSeries(id, "loss", MOST_POINTS),
-    api.getSeries(id, "samples_per_second", MOST_POINTS),
-    api.listValidations(id),
-    api.listSnapshots(id),
-    api.listWorkers(id),
-  ]);
-  const last = loss.at(-1);
-  return {
-    loss: Curve.EMPTY.with(loss.map(({ step, mean }) => [step, mean])),
-    throughput: Curve.EMPTY.with(throughput.map(({ step, mean }) => [step, mean])),
-    validationLoss: Curve.EMPTY.with(validations.map(({ step, loss }) => [step, loss])),
-    accuracy: Curve.EMPTY.with(validations.map(({ step, accuracy }) => [step, accuracy])),
-    latest: validations.reduce(withValidation, { step: last && { step: last.step, loss: last.mean } }),
-    snapshots: markKills(snapshots, workers),
-    workers,
-  };
+  #flush(): void {
+    let { history } = this.value;
+    if (!history) return;
+    // A type that this build does not know falls through `applyEntry`.
+    for (const entry of this.#batch.splice(0)) history = (applyEntry(history, entry) as History | undefined) ?? history;
+    this.set({ ...this.value, history });
+  }
+
+  /** Replaces what the stream added to the curves with the stored series, which has every spike. */
+  async #settle(): Promise<void> {
+    const before = this.value.history;
+    if (!before) return;
+    const { revision } = before;
+    if (before.curves.loss.lastStep === this.#settled.step && revision === this.#settled.revision) return;
+    const stored = await loadCurves(this.id);
+    const { history } = this.value;
+    if (history?.revision !== revision) return;
+    this.#settled = { step: stored.loss.lastStep, revision };
+    this.set({ ...this.value, history: withStored(history, stored) });
+  }
 }

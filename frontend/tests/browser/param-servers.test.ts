@@ -1,7 +1,7 @@
 // A run's parameter servers: watching them, ending them, and starting them by hand.
 import { expect } from "@playwright/test";
+import { test } from "./paste";
 import { runPage } from "./run-page";
-import { test } from "./server";
 
 test("the embedded server holds the whole vector, its traffic grows, and it has no buttons", async ({
   page,
@@ -43,15 +43,19 @@ test("a stopped server and a killed one say why they ended, and others take thei
   await expect(slice(5)).toHaveAccessibleName("Parameters 24–41 of 42");
 });
 
-test("the command that starts a manual server is shown while one is missing, and works", async ({ page, server }) => {
+test("the command that starts a manual server is shown while one is missing, and works", async ({
+  page,
+  server,
+  paste,
+}) => {
   const view = runPage(page);
   const command = view.paramServers.getByText("shoal param-server");
   await page.goto(server.linkTo(await server.createRun({ param_servers: { count: 2, provider: "manual" } })));
   await expect(view.paramServers).toContainText("Start 2 more of 2");
-  server.runByHand(await command.innerText());
+  paste(await command.innerText());
   await expect(view.paramServers).toContainText("Start 1 more of 2");
   await expect(view.paramServer(1).getByRole("img")).toHaveAccessibleName("Parameters 0–23 of 42");
-  server.runByHand(await command.innerText());
+  paste(await command.innerText());
   await expect(command).toBeHidden();
   await view.expectGrowth();
 

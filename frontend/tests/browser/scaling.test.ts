@@ -26,7 +26,7 @@ test("a run with linear scaling shows its settings, a shard for each worker, and
   await expect(model).not.toContainText(/Mode(?!l)|Compression/);
   await expect(page.getByText("--ca")).toBeHidden();
 
-  await view.button("Remove worker 1").click();
+  await view.button("Drain worker 1").click();
   await view.expectShards("Worker 2: shard 0");
   await view.button("Add worker").click();
   await view.expectShards("Worker 2: shard 0", "Worker 3: shard 1");

@@ -13,6 +13,8 @@ test("a run is paused, resumed and stopped, and its model is downloaded", async 
   await view.expectGrowth();
   await view.button("Pause").click();
   await expect(view.state).toHaveText("paused");
+  await view.button("Checkpoint").click();
+  await expect(page.getByText(/Checkpoint saved at step \d+/)).toBeVisible();
   await view.button("Resume").click();
   await view.expectGrowth();
 
@@ -29,6 +31,18 @@ test("a run is paused, resumed and stopped, and its model is downloaded", async 
   const stopped = await server.call<Run>("GET", `/runs/${run.id}`);
   expect(sha256.digest("hex")).toBe(stopped.weights_sha256);
   expect(await view.chartedStep()).toBe(stopped.step);
+});
+
+test("the read-only token shows a run, and nothing that would steer it", async ({ page, server }) => {
+  const view = runPage(page);
+  const run = await server.createRun();
+  const { read_token } = await server.call<{ read_token: string }>("GET", "/session");
+  await page.goto(`${server.origin}/#/runs/${run.id}?token=${encodeURIComponent(read_token)}`);
+  await view.expectGrowth();
+  await expect(view.button("Download the model")).toBeVisible();
+  const steering = /Pause|Stop|Checkpoint|again|pace|Add|Set count|Drain|Kill|command|Drop/;
+  await expect(page.getByRole("button", { name: steering })).toHaveCount(0);
+  await expect(page.getByRole("link", { name: "Clone" })).toBeHidden();
 });
 
 test("the pace is lifted and restored", async ({ page, server }) => {

@@ -1,8 +1,8 @@
 // Resizing a run from its page.
 import { expect } from "@playwright/test";
 import type { Page as List, Worker } from "../../src/api/types";
+import { test } from "./paste";
 import { runPage } from "./run-page";
-import { test } from "./server";
 import { slowLink } from "./slow-link";
 
 test("the table, the shards and the chart follow a worker that is added and one that is removed", async ({
@@ -23,7 +23,7 @@ test("the table, the shards and the chart follow a worker that is added and one 
   await expect(view.worker(3)).toContainText(/[1-9][\d,]*[1-9][\d.K]* passes/);
   await view.expectGrowth();
 
-  await view.button("Remove worker 1").click();
+  await view.button("Drain worker 1").click();
   await expect(view.worker(1)).toContainText("removed");
   await view.expectShards("Worker 2: shards 0–3", "Worker 3: shards 4–7");
   await expect(view.markers("leave")).toHaveCount(1);
@@ -40,8 +40,15 @@ test("a worker is killed from the page, and training goes on", async ({ page, se
   await view.expectShards("Worker 1: shards 0–7");
   await expect(view.snapshots.first()).toContainText("Worker 2 was killed");
   await view.expectGrowth();
+  await view.worker(2).getByRole("button", { name: "Worker 2" }).click();
   await page.reload();
+  const details = page.getByRole("dialog", { name: "Worker 2" });
+  await expect(details).toContainText("it was killed on request");
+  await expect(details.getByRole("listitem").first()).toContainText("Worker 2 was killed → out of the group");
+  await expect(details.getByRole("group", { name: "Log" })).not.toBeEmpty();
+  await page.keyboard.press("Escape");
   await expect(view.snapshots.first()).toContainText("Worker 2 was killed");
+  await expect(page).not.toHaveURL(/worker=/);
 });
 
 test("a worker that dies is marked as a failure, and its replacement takes over", async ({ page, server }) => {
@@ -92,7 +99,31 @@ test("the server's refusal to go below the minimum is shown", async ({ page, ser
   const view = runPage(page);
   await page.goto(server.linkTo(await server.createRun({ workers: { count: 1, min: 1 } })));
   await expect(view.worker(1)).toContainText("active");
-  await view.button("Remove worker 1").click();
+  await view.button("Drain worker 1").click();
   await expect(page.getByRole("alert")).toContainText("workers.min");
   await expect(view.worker(1)).toContainText("active");
+});
+
+test("the count is set, the copied command adds a worker, and past snapshots show the shards move", async ({
+  page,
+  server,
+  paste,
+}) => {
+  const view = runPage(page);
+  await page.goto(server.linkTo(await server.createRun({ workers: { count: 1 } })));
+  await page.getByLabel("Number of workers").fill("2");
+  await page.keyboard.press("Enter");
+  await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
+
+  await view.button("Show the command").click();
+  paste(await page.getByText("shoal worker --join").innerText());
+  await expect(view.worker(3)).toContainText(/active.*manual/);
+
+  await view.button("Previous snapshot").click();
+  await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
+  await view.button("Worker 1 joined").click();
+  await page.reload();
+  await view.expectShards("Worker 1: shards 0–7");
+  await view.button("Back to the latest").click();
+  await view.expectShards("Worker 1: shards 0–2", "Worker 2: shards 3–5", "Worker 3: shards 6–7");
 });

@@ -32,3 +32,10 @@ test("after a rewind, new steps replace the void ones", () => {
   expect(before.upTo(2).with([[3, 30]]).values).toEqual([1, 2, 30]);
   expect(before.values).toEqual([1, 2, 3, 4, 5]);
 });
+
+test("a spike of one step among a million stays in the extremes", () => {
+  const { highs, lows } = Curve.EMPTY.with(ramp(1, 499_999))
+    .with([[500_000, 1e9]])
+    .with(ramp(500_001, 1_000_000));
+  expect([Math.min(...lows), Math.max(...highs)]).toEqual([1, 1e9]);
+});

@@ -2,19 +2,9 @@
 import { expect, test } from "@playwright/test";
 import type { LogEntry, Run } from "../../src/api/types";
 import { Curve } from "../../src/live/curve";
-import { applyEntry, type History } from "../../src/live/history";
-import { caughtUp } from "../../src/live/latest";
+import { applyEntry, eachMetric, NO_HISTORY, withStored } from "../../src/live/history";
+import { caughtUp, stepsPerSecond } from "../../src/live/latest";
 
-const none = Curve.EMPTY;
-const EMPTY: History = {
-  loss: none,
-  throughput: none,
-  validationLoss: none,
-  accuracy: none,
-  latest: {},
-  snapshots: [],
-  workers: [],
-};
 const place = { seq: 1, time: "2025-01-01T00:00:00.000000Z" };
 
 const step = (step: number, loss: number): LogEntry => ({
@@ -54,15 +44,15 @@ const snapshot = (version: number): LogEntry => ({
 test("a rewind voids later steps and validations, and keeps the snapshots", () => {
   const rewound: LogEntry = { ...place, type: "rewound", step: 1, reason: "restored" };
   const log = [step(1, 9), validation(1), step(2, 8), validation(2), snapshot(1), rewound, step(2, 7)];
-  const history = log.reduce(applyEntry, EMPTY);
-  expect(history.loss.values).toEqual([9, 7]);
-  expect(history.accuracy.steps).toEqual([1]);
+  const history = log.reduce(applyEntry, NO_HISTORY);
+  expect(history.curves.loss.values).toEqual([9, 7]);
+  expect(history.score.steps).toEqual([1]);
   expect(history.snapshots).toHaveLength(1);
 });
 
 test("events that the loaded history already holds change nothing", () => {
   const log = [snapshot(1), step(1, 9), validation(1), snapshot(2), step(2, 8)];
-  const loaded = log.reduce(applyEntry, EMPTY);
+  const loaded = log.reduce(applyEntry, NO_HISTORY);
   expect(log.reduce(applyEntry, loaded)).toEqual(loaded);
 });
 
@@ -70,7 +60,7 @@ test("the figures are the stream's where it is ahead of the record, until a rewi
   const run = { step: 1, epoch: 0, loss: null, validation: null, best_validation: null } as Run;
   const history = [step(1, 9), validation(1, 0.52), validation(2, 0.54), step(3, 7), validation(3, 0.53)].reduce(
     applyEntry,
-    EMPTY,
+    NO_HISTORY,
   );
   expect(caughtUp(run, history.latest)).toMatchObject({
     step: 3,
@@ -82,4 +72,31 @@ test("the figures are the stream's where it is ahead of the record, until a rewi
   expect(caughtUp({ ...run, step: 3 }, history.latest).loss).toBe(7);
   const rewound = applyEntry(history, { ...place, type: "rewound", step: 1, reason: "restored" });
   expect(caughtUp(run, rewound.latest)).toEqual(run);
+});
+
+test("the stored series brings back a spike that the stream had averaged away, and keeps the newer steps", () => {
+  const streamed = [step(10, 2), step(20, 1)].reduce(applyEntry, NO_HISTORY);
+  const { loss } = withStored(
+    streamed,
+    eachMetric(() => Curve.EMPTY.with([[10, 2, 1, 11]])),
+  ).curves;
+  expect([loss.steps, loss.highs]).toEqual([
+    [10, 20],
+    [11, 1],
+  ]);
+});
+
+test("the speed follows the latest steps, and starts afresh after a pause", () => {
+  const at = (seconds: number, own: number) => ({ ...step(own, 1), time: new Date(seconds * 1000).toISOString() });
+  const history = [at(0, 1), at(100, 100), at(110, 600)].reduce(applyEntry, NO_HISTORY);
+  expect(stepsPerSecond(history.latest)).toBe(50);
+  const paused = applyEntry(history, {
+    ...place,
+    type: "state",
+    run_id: "r",
+    state: "paused",
+    step: 600,
+    reason: null,
+  });
+  expect(stepsPerSecond(applyEntry(paused, at(900, 601)).latest)).toBeUndefined();
 });

@@ -5,9 +5,10 @@ import { hasEnded } from "../../api/states";
 import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
 import type { History } from "../../live/history";
-import { caughtUp } from "../../live/latest";
+import { stepsPerSecond } from "../../live/latest";
 import { ActionButton } from "../../ui/action-button";
 import { Progress, shareDone } from "../../ui/progress";
+import { useCanSteer } from "../../ui/use-can-steer";
 
 interface Props {
   run: Run;
@@ -15,8 +16,7 @@ interface Props {
   refresh: () => Promise<void>;
 }
 
-export function Figures({ run: polled, history, refresh }: Props) {
-  const run = caughtUp(polled, history.latest);
+export function Figures({ run, history, refresh }: Props) {
   const { spec, validation, best_validation: best } = run;
   const ended = hasEnded(run);
   return (
@@ -28,9 +28,7 @@ export function Figures({ run: polled, history, refresh }: Props) {
         <Figure label="Loss" value={format.decimal(run.loss)}>
           {validation ? `${format.decimal(validation.loss)} on validation` : "on the training data"}
         </Figure>
-        <Figure label="Best accuracy" value={format.percent(best?.accuracy)}>
-          {best ? `at step ${format.count(best.step)}` : "not validated"}
-        </Figure>
+        <Figure {...bestScore(run)}>{best ? `at step ${format.count(best.step)}` : "not validated"}</Figure>
         <Figure label="Samples" value={format.compact(run.samples_seen)}>
           {describeBatch(spec)}
         </Figure>
@@ -49,9 +47,29 @@ export function Figures({ run: polled, history, refresh }: Props) {
       <div class="how-far">
         <strong>{Math.floor(shareDone(run) * 100)}%</strong>
         <Progress run={run} />
+        {run.state === "running" && <TimeLeft run={run} speed={stepsPerSecond(history.latest)} />}
         {!ended && <Pace run={run} refresh={refresh} />}
       </div>
     </section>
+  );
+}
+
+function bestScore({ best_validation: best }: Run): { label: string; value: string } {
+  if (best?.rmse != null) return { label: "Best RMSE", value: format.decimal(best.rmse) };
+  return { label: best ? "Best accuracy" : "Best score", value: format.percent(best?.accuracy) };
+}
+
+function TimeLeft({ run, speed }: { run: Run; speed: number | undefined }) {
+  const done = shareDone(run);
+  const total = run.total_steps ?? (done > 0 ? run.step / done : undefined);
+  if (speed === undefined || total === undefined) return <span class="time-left soft">Estimating the time left…</span>;
+  // Early stopping may end the run at any validation.
+  const bound = run.spec.early_stopping ? "At most" : "About";
+  return (
+    <span class="time-left">
+      {bound} {format.duration(Math.max(1, (total - run.step) / speed))} left{" "}
+      <span class="soft">at {format.compact(speed)} steps/s</span>
+    </span>
   );
 }
 
@@ -76,19 +94,22 @@ function Figure({ label, value, children }: { label: string; value: string; chil
 function Pace({ run, refresh }: Omit<Props, "history">) {
   const pace = run.max_steps_per_second;
   const next = pace === null ? (run.spec.max_steps_per_second ?? null) : null;
+  const canSteer = useCanSteer();
   if (pace === next) return null;
   return (
     <div class="pace">
       <span>
         {pace === null ? "Full speed" : `Paced at ${format.compact(pace)} ${pace === 1 ? "step" : "steps"} a second`}
       </span>
-      <ActionButton
-        class="small"
-        icon={pace === null ? undefined : "fast"}
-        action={() => api.setPace(run.id, next).then(refresh)}
-      >
-        {pace === null ? "Restore the pace" : "Lift the pace"}
-      </ActionButton>
+      {canSteer && (
+        <ActionButton
+          class="small"
+          icon={pace === null ? undefined : "fast"}
+          action={() => api.setPace(run.id, next).then(refresh)}
+        >
+          {pace === null ? "Restore the pace" : "Lift the pace"}
+        </ActionButton>
+      )}
     </div>
   );
 }

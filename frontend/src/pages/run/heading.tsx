@@ -1,18 +1,31 @@
 // A run's name and state, the reason for that state, its warnings, and the buttons that steer it.
-import { useRef } from "preact/hooks";
+import { useState } from "preact/hooks";
 import * as api from "../../api/routes";
+import { makeCheckpoint } from "../../api/run-routes";
 import { hasEnded } from "../../api/states";
 import type { Run } from "../../api/types";
 import * as format from "../../format";
-import { runLink } from "../../route";
+import { cloneLink, compareLink, runLink } from "../../route";
 import { ActionButton } from "../../ui/action-button";
-import { Icon } from "../../ui/icon";
+import { confirm } from "../../ui/confirm";
+import { Prose } from "../../ui/prose";
 import { StateBadge, TONES } from "../../ui/state-badge";
 import { Tags } from "../../ui/tags";
+import { useCanSteer } from "../../ui/use-can-steer";
+
+const STOP_QUESTION = {
+  title: "Stop this run?",
+  message: "A stopped run cannot be resumed. Its history and its model are kept.",
+  action: "Stop the run",
+};
 
 export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<void> }) {
   const steer = (action: "pause" | "resume" | "stop") => api.steerRun(run.id, action).then(refresh);
   const again = async () => (location.hash = runLink((await api.runAgain(run.id)).id));
+  const stop = async () => (await confirm(STOP_QUESTION)) && steer("stop");
+  const [saved, setSaved] = useState<number>();
+  const checkpoint = async () => setSaved((await makeCheckpoint(run.id)).step);
+  const canSteer = useCanSteer();
   const paused = run.state === "paused";
   return (
     <>
@@ -28,10 +41,17 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
             {run.name && <code>{run.id}</code>}
             <span>Started {format.dateTime(run.created_at)}</span>
             <Tags tags={run.spec.tags} />
+            <a href={compareLink([run.id])}>Compare</a>
+            {canSteer && (
+              <a href={cloneLink(run.id)} title="Start a new run from this spec, with changes">
+                Clone
+              </a>
+            )}
+            <span role="status">{saved !== undefined && `Checkpoint saved at step ${format.count(saved)}`}</span>
           </div>
         </div>
         <div class="buttons">
-          {!hasEnded(run) && (
+          {canSteer && !hasEnded(run) && (
             <>
               <ActionButton
                 class={paused ? "primary" : ""}
@@ -40,52 +60,36 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
               >
                 {paused ? "Resume" : "Pause"}
               </ActionButton>
-              <StopButton stop={() => steer("stop")} />
+              <ActionButton icon="check" action={checkpoint} title="Save the run’s state now">
+                Checkpoint
+              </ActionButton>
+              <ActionButton icon="stop" action={stop}>
+                Stop
+              </ActionButton>
             </>
           )}
-          <ActionButton
-            class={hasEnded(run) ? "primary" : ""}
-            icon="again"
-            action={again}
-            title="Start a new run with the same spec"
-          >
-            Run again
-          </ActionButton>
+          {canSteer && (
+            <ActionButton
+              class={hasEnded(run) ? "primary" : ""}
+              icon="again"
+              action={again}
+              title="Start a new run with the same spec"
+            >
+              Run again
+            </ActionButton>
+          )}
         </div>
       </div>
       {run.reason && (
         <p class="notice" data-tone={TONES[run.state]}>
-          <strong>{run.state}</strong> {run.reason}
+          <strong>{run.state}</strong> <Prose text={run.reason} />
         </p>
       )}
       {run.warnings.map((warning, index) => (
         <p key={index} class="notice" data-tone="warn">
-          <strong>warning</strong> {warning}
+          <strong>warning</strong> <Prose text={warning} />
         </p>
       ))}
-    </>
-  );
-}
-
-function StopButton({ stop }: { stop: () => Promise<void> }) {
-  const dialog = useRef<HTMLDialogElement>(null);
-  const close = () => dialog.current?.close();
-  return (
-    <>
-      <button onClick={() => dialog.current?.showModal()}>
-        <Icon name="stop" />
-        Stop
-      </button>
-      <dialog ref={dialog} class="card" aria-labelledby="stop-question">
-        <h2 id="stop-question">Stop this run?</h2>
-        <p>A stopped run cannot be resumed. Its history and its model are kept.</p>
-        <div class="buttons">
-          <button onClick={close}>Cancel</button>
-          <ActionButton class="danger" action={() => stop().finally(close)}>
-            Stop the run
-          </ActionButton>
-        </div>
-      </dialog>
     </>
   );
 }

@@ -1,20 +1,54 @@
-// The command that joins a process to a run by hand, and what it needs.
-import { serverUrl } from "../../api/transport";
+// The command that joins a process to a run by hand, with a ticket that is good for that run alone.
+import { useCallback, useState } from "preact/hooks";
+import { getTicket } from "../../api/run-routes";
+import type { Run } from "../../api/types";
+import { Card } from "../../ui/card";
 import { Command } from "../../ui/command";
+import { usePolled } from "../../ui/use-polled";
+
+export function JoinCard({ run }: { run: Run }) {
+  // The ticket is a secret, so it stays off a shared screen until it is wanted.
+  const [shown, setShown] = useState(run.spec.workers?.provider === "manual");
+  return (
+    <Card title="Join from another machine">
+      {shown ? (
+        <JoinCommand id={run.id} as="worker" />
+      ) : (
+        <div class="join-offer">
+          <p class="soft">Any machine with Shoal can work on this run, and leave it at any time.</p>
+          <button onClick={() => setShown(true)}>Show the command</button>
+        </div>
+      )}
+    </Card>
+  );
+}
 
 export function JoinCommand({ id, as }: { id: string; as: "worker" | "param-server" }) {
+  const load = useCallback(() => getTicket(id), [id]);
+  const { value: ticket, failed } = usePolled(load, null);
+  if (!ticket) return <p class="soft">{failed ? "The server gave no ticket. Asking again…" : "Getting a ticket…"}</p>;
+  const { command, missing, url } = ticket;
   return (
-    <>
-      <p class="soft">
-        Run this wherever the address can be reached, with <code>SHOAL_TOKEN</code> set to the server’s token.
-      </p>
-      {location.protocol === "https:" && (
+    <div class="join">
+      {missing && (
+        <p class="notice" data-tone="warn">
+          {missing}
+        </p>
+      )}
+      {command && (
+        <>
+          <p class="soft">
+            Run this on {missing ? "the server’s machine" : "the other machine"}. Its ticket is good for this run alone.
+          </p>
+          <Command text={command.replace("shoal worker", `shoal ${as}`)} />
+        </>
+      )}
+      {url?.startsWith("https:") && (
         <p class="soft">
           If that machine does not trust the server’s certificate, add <code>--ca FILE</code> with the certificate, or
           its authority’s, in PEM.
         </p>
       )}
-      <Command text={`shoal ${as} --join ${serverUrl()} --run ${id}`} />
-    </>
+    </div>
   );
 }

@@ -1,23 +1,20 @@
 // What a run trains, and the buttons that download its weights.
-import * as api from "../../api/routes";
-import type { Run } from "../../api/types";
+import { downloadWeights } from "../../api/run-routes";
+import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
 import { unusualSettings } from "./settings";
 
-/** The browser reads the blob after the click has returned, and gives no sign when it is done. */
-const BLOB_LIFETIME_MS = 60_000;
-
 export function ModelCard({ run }: { run: Run }) {
   const { model, optimizer, dataset, shards, scaling } = run.spec;
   const downloads = (
     <div class="buttons">
-      <ActionButton class="small" icon="download" action={() => download(run.id, "last")}>
+      <ActionButton class="small" icon="download" action={() => downloadWeights(run.id, "last")}>
         Latest weights
       </ActionButton>
       {run.best_validation && (
-        <ActionButton class="small" icon="download" action={() => download(run.id, "best")}>
+        <ActionButton class="small" icon="download" action={() => downloadWeights(run.id, "best")}>
           Best weights
         </ActionButton>
       )}
@@ -28,7 +25,7 @@ export function ModelCard({ run }: { run: Run }) {
       <dl class="facts">
         <div>
           <dt>Network</dt>
-          <dd>{model?.type === "mlp" ? `MLP, hidden ${(model.hidden ?? []).join(", ")}` : model?.type}</dd>
+          <dd>{describeNetwork(model)}</dd>
         </div>
         <div>
           <dt>Optimizer</dt>
@@ -69,11 +66,14 @@ export function ModelCard({ run }: { run: Run }) {
   );
 }
 
-/** A plain link cannot carry the token, so the file is fetched first. */
-async function download(id: string, at: "last" | "best"): Promise<void> {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(await api.getModel(id, at));
-  link.download = `${id}-${at}.safetensors`;
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), BLOB_LIFETIME_MS);
+function describeNetwork(model: Spec["model"]): string | undefined {
+  if (model === undefined || model.type === "linear") return model?.type;
+  return [
+    model.type.toUpperCase(),
+    model.type === "cnn" && `channels ${(model.conv ?? []).join(", ")}`,
+    model.hidden?.length && `hidden ${model.hidden.join(", ")}`,
+    model.dropout && `dropout ${model.dropout}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }

@@ -6,6 +6,7 @@ import type { ParamServer, Run } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
+import { useCanSteer } from "../../ui/use-can-steer";
 import { JoinCommand } from "./join-command";
 import { Roster } from "./roster";
 
@@ -18,6 +19,7 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
   const total = servers.flatMap(({ slices }) => slices).reduce((most, { end }) => Math.max(most, end), counted);
   const { count = 0, provider } = run.spec.param_servers ?? {};
   const missing = count - servers.filter((server) => !hasEnded(server)).length;
+  const canSteer = useCanSteer();
   const size = total > 0 && <span class="soft">{format.plural(total, "parameter")}</span>;
   return (
     <Card title="Parameter servers" class="group" aside={size}>
@@ -26,7 +28,7 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
           <strong>
             Start {missing} more of {format.plural(count, "parameter server")}
           </strong>
-          <JoinCommand id={run.id} as="param-server" />
+          {canSteer && <JoinCommand id={run.id} as="param-server" />}
         </div>
       )}
       <Roster

@@ -5,8 +5,10 @@ import { hasEnded } from "../../api/states";
 import type { ParamServer, Worker } from "../../api/types";
 import * as format from "../../format";
 import { StateBadge } from "../../ui/state-badge";
+import { useCanSteer } from "../../ui/use-can-steer";
 
-/** How many ended members are shown unasked. */
+/** How many living and ended members are shown unasked. */
+const MOST_LIVING = 16;
 const RECENTLY_ENDED = 4;
 
 type Member = Worker | ParamServer;
@@ -32,13 +34,13 @@ interface Props<Item> {
 
 export function Roster<Item extends Member>({ label, noun, members, name, columns: own, actions }: Props<Item>) {
   const [showAll, setShowAll] = useState(false);
+  const canSteer = useCanSteer();
   if (members.length === 0) return null;
   const ended = members.filter(hasEnded).sort((a, b) => Date.parse(b.ended_at ?? "") - Date.parse(a.ended_at ?? ""));
-  const folded = ended.length - RECENTLY_ENDED;
-  const shown = [
-    ...members.filter((member) => !hasEnded(member)),
-    ...(showAll ? ended : ended.slice(0, RECENTLY_ENDED)),
-  ];
+  const living = members.filter((member) => !hasEnded(member));
+  const few = [...living.slice(0, MOST_LIVING), ...ended.slice(0, RECENTLY_ENDED)];
+  const folded = members.length - few.length;
+  const shown = showAll ? [...living, ...ended] : few;
   const columns: Column<Item>[] = [PLACE, ...own, TRAFFIC];
   return (
     <>
@@ -70,7 +72,7 @@ export function Roster<Item extends Member>({ label, noun, members, name, column
                     {column.cell(member)}
                   </td>
                 ))}
-                <td class="actions">{!hasEnded(member) && actions(member)}</td>
+                <td class="actions">{canSteer && !hasEnded(member) && actions(member)}</td>
               </tr>
               {member.reason && (
                 <tr class="reason">
@@ -86,7 +88,7 @@ export function Roster<Item extends Member>({ label, noun, members, name, column
       </table>
       {folded > 0 && (
         <button class="quiet centred" onClick={() => setShowAll(!showAll)}>
-          {showAll ? "Show fewer" : `Show ${format.plural(folded, `more ended ${noun}`)}`}
+          {showAll ? "Show fewer" : `Show ${format.plural(folded, `more ${noun}`)}`}
         </button>
       )}
     </>

@@ -1,60 +1,65 @@
-// A run's three charts, on one axis of steps.
-import { useMemo } from "preact/hooks";
+// A run's charts, on one axis of steps that they zoom together.
+import { useCallback } from "preact/hooks";
+import type { StepRange } from "../../api/run-routes";
 import type { Run } from "../../api/types";
-import { Chart, type ChartKind } from "../../charts/chart";
-import * as format from "../../format";
-import type { History } from "../../live/history";
+import { Chart } from "../../charts/chart";
+import { fit } from "../../charts/window";
+import type { Curves, History } from "../../live/history";
+import { loadCurves } from "../../live/stored-history";
+import { usePolled } from "../../ui/use-polled";
+import { ChartControls } from "./chart-controls";
+import { ACCURACY, ERROR, LEARNING_RATE, LOSS, STALENESS, THROUGHPUT, TRAINING_LOSS } from "./chart-kinds";
+import { useLook, useZoom } from "./view";
 
-const fromZero = (values: number[]): [number, number] => [0, Math.max(...values) * 1.08 || 1];
-
-/** A paced run's first step waits for nothing. Its rate may leave the chart, so as not to flatten all the others. */
-function fromZeroWithoutSpikes(values: number[]): [number, number] {
-  const usual = values.toSorted((a, b) => b - a)[2] ?? Infinity;
-  return fromZero(values.filter((value) => value <= usual * 2));
-}
-
-const LOSS: ChartKind = {
-  title: "Loss",
-  lines: [
-    { label: "training", colour: "--chart-training", filled: true },
-    { label: "validation", colour: "--chart-validation" },
-  ],
-  scale: { range: fromZero, tick: (loss) => (loss > 0 && loss < 1e-3 ? loss.toExponential(0) : format.compact(loss)) },
-  value: format.decimal,
-};
-
-const ACCURACY: ChartKind = {
-  title: "Validation accuracy",
-  lines: [{ label: "accuracy", colour: "--chart-validation", filled: true }],
-  scale: {
-    range: (shares) => [
-      Math.max(0, Math.floor(Math.min(...shares) * 20 - 0.2) / 20),
-      Math.min(1, Math.ceil(Math.max(...shares) * 20 + 0.2) / 20),
-    ],
-    tick: (share) => `${format.compact(share * 100)}%`,
-  },
-  value: format.percent,
-};
-
-const THROUGHPUT: ChartKind = {
-  title: "Throughput",
-  lines: [{ label: "samples a second", colour: "--chart-throughput", filled: true }],
-  scale: { range: fromZeroWithoutSpikes, tick: format.compact },
-  value: format.count,
-};
+const REFETCH_MS = 1_000;
 
 export function RunCharts({ run, history }: { run: Run; history: History }) {
-  const { loss, validationLoss, accuracy, throughput, snapshots } = history;
-  const losses = useMemo(() => [loss, validationLoss], [loss, validationLoss]);
-  const accuracies = useMemo(() => [accuracy], [accuracy]);
-  const rates = useMemo(() => [throughput], [throughput]);
-  const shared = { snapshots, lastStep: Math.max(1, loss.lastStep) };
-  const noValidation = run.spec.validation ? "No validation yet" : "This run has no validation data";
+  const [zoom, setZoom] = useZoom();
+  const [look] = useLook();
+  const lastStep = Math.max(1, history.curves.loss.lastStep);
+  const range = zoom ?? { from: 0, to: lastStep };
+  const curves = useDetail(run, zoom, history) ?? history.curves;
+  const { validationLoss, score, snapshots, latest } = history;
+  const shared = {
+    range,
+    look,
+    snapshots,
+    whenEmpty: zoom && lastStep > 1 ? "No steps in this range" : "No steps yet",
+    onSelect: (from: number, to: number) => setZoom(fit(from, to, lastStep)),
+    onReset: () => setZoom(null),
+  };
+  const mode = run.spec.sync?.type;
+  const relaxed = mode === "async" || mode === "bounded";
+  const scoreKind = (latest.validation ?? run.validation)?.rmse == null ? ACCURACY : ERROR;
   return (
-    <div class="charts">
-      <Chart {...shared} kind={LOSS} data={losses} whenEmpty="No steps yet" />
-      <Chart {...shared} kind={ACCURACY} data={accuracies} whenEmpty={noValidation} />
-      <Chart {...shared} kind={THROUGHPUT} data={rates} whenEmpty="No steps yet" />
-    </div>
+    <>
+      <ChartControls range={range} lastStep={lastStep} />
+      <div class="charts">
+        {run.spec.validation ? (
+          <>
+            <Chart {...shared} kind={LOSS} data={[curves.loss, validationLoss]} />
+            <Chart {...shared} kind={scoreKind} data={[score]} whenEmpty="No validation yet" />
+          </>
+        ) : (
+          <Chart {...shared} kind={TRAINING_LOSS} data={[curves.loss]} />
+        )}
+        <Chart {...shared} kind={THROUGHPUT} data={[curves.samples_per_second]} />
+        <Chart {...shared} kind={LEARNING_RATE} data={[curves.lr]} />
+        {relaxed && <Chart {...shared} kind={STALENESS} data={[curves.staleness]} />}
+      </div>
+    </>
   );
+}
+
+/** The zoomed range at full detail. Until it arrives, the whole run's coarser curves stand in. */
+function useDetail({ id, state }: Run, zoom: StepRange | null, { curves, revision }: History): Curves | undefined {
+  const { from, to } = zoom ?? {};
+  const key = `${String(from)} ${String(to)} ${revision}`;
+  const load = useCallback(
+    async () => (from === undefined || to === undefined ? null : { key, curves: await loadCurves(id, { from, to }) }),
+    [id, from, to, key],
+  );
+  const growing = state === "running" && to !== undefined && to > curves.loss.lastStep;
+  const { value } = usePolled(load, growing ? REFETCH_MS : null);
+  return value?.key === key ? value.curves : undefined;
 }

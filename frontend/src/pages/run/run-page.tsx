@@ -1,20 +1,33 @@
 // The page of one run.
-import { useMemo } from "preact/hooks";
+import { useCallback, useMemo } from "preact/hooks";
+import { getTimeline } from "../../api/run-routes";
 import { hasEnded } from "../../api/states";
+import type { ParamServer, Run } from "../../api/types";
+import type { History } from "../../live/history";
+import { caughtUp } from "../../live/latest";
 import { RunFeed } from "../../live/run-feed";
 import { RUNS_LINK } from "../../route";
-import { Card } from "../../ui/card";
 import { Frame } from "../../ui/frame";
+import { Placeholder } from "../../ui/placeholder";
+import { useCanSteer } from "../../ui/use-can-steer";
 import { useFeed } from "../../ui/use-feed";
+import { usePolled } from "../../ui/use-polled";
 import { ChoicesCard } from "./choices-card";
 import { Figures } from "./figures";
 import { Heading } from "./heading";
-import { JoinCommand } from "./join-command";
+import { JoinCard } from "./join-command";
+import { LanesCard } from "./lanes-card";
 import { ModelCard } from "./model-card";
 import { ParamServersCard } from "./param-servers-card";
+import { ResultsCard } from "./results-card";
 import { RunCharts } from "./run-charts";
 import { SnapshotHistory } from "./snapshot-history";
+import { TakeawayCard } from "./takeaway-card";
+import { Verdict } from "./verdict";
+import { WorkerDialog } from "./worker-dialog";
 import { WorkersCard } from "./workers-card";
+
+const TIMELINE_POLL_MS = 1_000;
 
 export function RunPage({ id }: { id: string }) {
   const feed = useMemo(() => new RunFeed(id), [id]);
@@ -36,27 +49,51 @@ export function RunPage({ id }: { id: string }) {
     <Frame title={run?.name || id} connection={connection}>
       {run && <Heading run={run} refresh={refresh} />}
       {run && history ? (
-        <>
-          <Figures run={run} history={history} refresh={refresh} />
-          <RunCharts run={run} history={history} />
-          <div class="columns">
-            <WorkersCard run={run} history={history} />
-            <SnapshotHistory snapshots={history.snapshots} />
-          </div>
-          <ParamServersCard run={run} servers={servers} />
-          <div class="halves">
-            <ModelCard run={run} />
-            {!hasEnded(run) && (
-              <Card title="Join by hand">
-                <JoinCommand id={id} as="worker" />
-              </Card>
-            )}
-          </div>
-          <ChoicesCard choices={run.choices} />
-        </>
+        <Sections run={caughtUp(run, history.latest)} servers={servers} history={history} refresh={refresh} />
       ) : (
-        <div class="card placeholder" />
+        <Placeholder connection={connection} />
       )}
     </Frame>
+  );
+}
+
+interface Props {
+  run: Run;
+  servers: readonly ParamServer[];
+  history: History;
+  refresh: () => Promise<void>;
+}
+
+function Sections({ run, servers, history, refresh }: Props) {
+  const [ended, running] = [hasEnded(run), run.state === "running"];
+  const joinable = useCanSteer() && !ended;
+  const loadTimeline = useCallback(() => getTimeline(run.id), [run.id]);
+  const timeline = usePolled(loadTimeline, ended ? null : TIMELINE_POLL_MS);
+  const watching = [
+    <LanesCard key="lanes" timeline={timeline} live={running} />,
+    <div key="group" class="columns">
+      <WorkersCard run={run} history={history} />
+      <SnapshotHistory snapshots={history.snapshots} />
+    </div>,
+    joinable && <JoinCard key="join" run={run} />,
+  ];
+  const using = [
+    <div key="results" class="columns">
+      <ResultsCard run={run} />
+      <TakeawayCard run={run} />
+    </div>,
+  ];
+  return (
+    <>
+      <Verdict run={run} bottleneck={timeline.value?.bottleneck} />
+      <Figures run={run} history={history} refresh={refresh} />
+      <RunCharts run={run} history={history} />
+      {/* Once a run has ended, its results matter more than its workers. */}
+      {ended ? [...using, ...watching] : [...watching, ...using]}
+      <ParamServersCard run={run} servers={servers} />
+      <ModelCard run={run} />
+      <ChoicesCard choices={run.choices} />
+      <WorkerDialog runId={run.id} history={history} />
+    </>
   );
 }

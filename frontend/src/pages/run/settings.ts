@@ -6,6 +6,9 @@ export function unusualSettings(spec: Spec): { label: string; value: string }[] 
   const { optimizer, scaling, sync, compression, parallel } = spec;
   const { strategy, optimization, fault_tolerance, memory } = parallel ?? {};
   return Object.entries({
+    "Early stopping": spec.early_stopping && `after ${format.plural(spec.early_stopping.patience ?? 0, "validation")}`,
+    "Class weights": spec.class_weights && (spec.class_weights === "balanced" ? "balanced" : "by class"),
+    "Started from": spec.init?.run,
     Schedule: describeSchedule(optimizer?.schedule),
     Clipping: optimizer?.clip_norm != null && `to norm ${optimizer.clip_norm}`,
     Scaling:

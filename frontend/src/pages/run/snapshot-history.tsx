@@ -5,6 +5,7 @@ import { describeChange } from "../../charts/membership";
 import * as format from "../../format";
 import type { TimedSnapshot } from "../../live/history";
 import { Card } from "../../ui/card";
+import { usePicked } from "./view";
 import { workerHue } from "./worker-mark";
 
 const PAGE = 50;
@@ -36,11 +37,14 @@ export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapsh
 
 function Row({ snapshot }: { snapshot: TimedSnapshot }) {
   const { version, cause, step, time, world_size, shard_assignment, scaled_lr, averaging_factor } = snapshot;
+  const [picked, pick] = usePicked("snapshot");
   return (
-    <li>
+    <li aria-current={picked === version}>
       <CauseMark cause={cause} />
       <div>
-        <strong>{describeChange(snapshot)}</strong>
+        <button title="Show its shards" onClick={() => pick(picked === version ? null : version)}>
+          {describeChange(snapshot)}
+        </button>
         <small>
           v{version} · step {format.count(step)} ·{" "}
           <time dateTime={time} title={format.dateTime(time)}>

@@ -5,7 +5,7 @@ import type { Snapshot, Worker } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { type Column, Roster } from "./roster";
-import { WorkerMark } from "./worker-mark";
+import { WorkerLink } from "./worker-link";
 
 const FIGURES: Column<Worker>[] = [
   {
@@ -51,18 +51,18 @@ export function WorkerTable({ runId, workers, snapshot }: Props) {
       label="Workers"
       noun="worker"
       members={workers}
-      name={({ id }) => <WorkerMark id={id} />}
+      name={({ id }) => <WorkerLink id={id} />}
       columns={[{ label: "Shards", cell: shards }, ...FIGURES]}
       actions={({ id, state }) => (
         <>
           {state !== "leaving" && (
             <ActionButton
               class="small"
-              label={`Remove worker ${id}`}
+              label={`Drain worker ${id}`}
               title="Let it finish its work, then end it"
               action={() => api.removeWorker(runId, id, { force: false })}
             >
-              Remove
+              Drain
             </ActionButton>
           )}
           <ActionButton

@@ -1,42 +1,34 @@
-// A run's group: its shards, its workers, and the control that adds one.
-import { useEffect, useState } from "preact/hooks";
-import * as api from "../../api/routes";
+// A run's group: its shards, its workers, and the controls that resize it.
+import { useMemo } from "preact/hooks";
 import { hasEnded } from "../../api/states";
 import type { Run } from "../../api/types";
 import type { History } from "../../live/history";
-import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
-import { ShardMap } from "./shard-map";
+import { useCanSteer } from "../../ui/use-can-steer";
+import { AddWorker, WorkerCount } from "./resize-controls";
+import { SnapshotStepper } from "./snapshot-stepper";
 import { WorkerTable } from "./worker-table";
 
-export function WorkersCard({ run, history }: { run: Run; history: History }) {
-  const snapshot = history.snapshots.at(-1);
+export function WorkersCard({ run, history: { snapshots, workers } }: { run: Run; history: History }) {
   const ended = hasEnded(run);
-  return (
-    <Card title="Workers and shards" class="group" aside={!ended && <AddWorker run={run} />}>
-      {!ended && <ShardMap snapshot={snapshot} />}
-      <WorkerTable runId={run.id} workers={history.workers} snapshot={snapshot} />
-    </Card>
-  );
-}
-
-function AddWorker({ run }: { run: Run }) {
-  // Every server has these two, so the control works before the list arrives, and if it never does.
-  const [providers, setProviders] = useState(["thread", "process"]);
-  const [wanted, setWanted] = useState(run.spec.workers?.provider);
-  useEffect(() => void api.listProviders().then(setProviders, () => undefined), []);
-  const provider = providers.find((name) => name === wanted) ?? providers[0];
-  if (provider === undefined) return null;
-  return (
+  const steerable = useCanSteer() && !ended;
+  const wanted = workers.filter(({ state }) => state === "pending" || state === "active").length;
+  const controls = steerable && (
     <div class="buttons">
-      <select aria-label="Provider" value={provider} onChange={(event) => setWanted(event.currentTarget.value)}>
-        {providers.map((name) => (
-          <option key={name}>{name}</option>
-        ))}
-      </select>
-      <ActionButton class="primary" icon="plus" action={() => api.addWorker(run.id, provider)}>
-        Add worker
-      </ActionButton>
+      <WorkerCount run={run} current={wanted} />
+      <AddWorker run={run} />
     </div>
+  );
+  // The page renders with every batch of steps, and up to 64 workers' rows change less often.
+  const stepper = useMemo(() => <SnapshotStepper snapshots={snapshots} ended={ended} />, [snapshots, ended]);
+  const table = useMemo(
+    () => <WorkerTable runId={run.id} workers={workers} snapshot={snapshots.at(-1)} />,
+    [run.id, workers, snapshots],
+  );
+  return (
+    <Card title="Workers and shards" class="group" aside={controls}>
+      {stepper}
+      {table}
+    </Card>
   );
 }

@@ -1,0 +1,143 @@
+// Takes a dropped file, and gives the model's predictions for it.
+import { useEffect, useRef, useState } from "preact/hooks";
+import { predict } from "../../api/run-routes";
+import { explain, save } from "../../api/transport";
+import * as format from "../../format";
+import { Icon } from "../../ui/icon";
+import { csvHead } from "./csv-head";
+
+const PREVIEW_BYTES = 64_000;
+const PREVIEW_ROWS = 5;
+const PREVIEW_COLUMNS = 12;
+
+type Outcome =
+  | { state: "working"; name: string; sent: number }
+  | { state: "failed"; name: string; detail: string }
+  | { state: "done"; name: string; csv: Blob; head: string[][] };
+
+export function Predictor({ runId }: { runId: string }) {
+  const [outcome, setOutcome] = useState<Outcome>();
+  const [keep, setKeep] = useState("");
+  const [hovering, setHovering] = useState(false);
+  const underWay = useRef<AbortController>(null);
+  useEffect(() => () => underWay.current?.abort(), []);
+
+  async function ask(file: File | undefined) {
+    if (!file) return;
+    underWay.current?.abort();
+    const { signal } = (underWay.current = new AbortController());
+    const { name } = file;
+    const onProgress = (sent: number) => setOutcome({ state: "working", name, sent });
+    onProgress(0);
+    try {
+      const csv = await predict(
+        runId,
+        file,
+        keep
+          .trim()
+          .split(/\s*,\s*/)
+          .join(","),
+        { signal, onProgress },
+      );
+      const head = csvHead(await csv.slice(0, PREVIEW_BYTES).text(), PREVIEW_ROWS + 1);
+      if (!signal.aborted) setOutcome({ state: "done", name, csv, head });
+    } catch (error) {
+      if (!signal.aborted) setOutcome({ state: "failed", name, detail: explain(error) });
+    }
+  }
+  function cancel() {
+    underWay.current?.abort();
+    setOutcome(undefined);
+  }
+  return (
+    <div class="predictor">
+      <label class="keep">
+        Columns to copy into the predictions
+        <input placeholder="id, name" value={keep} onInput={(event) => setKeep(event.currentTarget.value)} />
+      </label>
+      <label
+        class="predict-drop"
+        data-hovering={hovering}
+        onDragOver={(event) => {
+          event.preventDefault();
+          setHovering(true);
+        }}
+        onDragLeave={() => setHovering(false)}
+        onDrop={(event) => {
+          event.preventDefault();
+          setHovering(false);
+          void ask(event.dataTransfer?.files[0]);
+        }}
+      >
+        <strong>Drop a file to get predictions</strong>
+        <small>or choose one. Its columns are matched by name.</small>
+        <input
+          type="file"
+          class="unseen"
+          onChange={({ currentTarget }) => {
+            void ask(currentTarget.files?.[0]);
+            // So that the same file can be chosen again.
+            currentTarget.value = "";
+          }}
+        />
+      </label>
+      {outcome?.state === "working" && (
+        <div class="outcome-line">
+          <p role="status">
+            {outcome.sent < 1
+              ? `Sending ${outcome.name}: ${format.percent(outcome.sent, 0)}`
+              : `Predicting for ${outcome.name}…`}
+          </p>
+          <button class="small" onClick={cancel}>
+            Cancel
+          </button>
+        </div>
+      )}
+      {outcome?.state === "failed" && (
+        <p class="notice" data-tone="bad" role="alert">
+          {outcome.name}: {outcome.detail}
+        </p>
+      )}
+      {outcome?.state === "done" && <Predictions {...outcome} />}
+    </div>
+  );
+}
+
+function Predictions({ name, csv, head }: { name: string; csv: Blob; head: string[][] }) {
+  const [header = [], ...rows] = head.map((row) => row.slice(0, PREVIEW_COLUMNS));
+  const short = (cell: string, column: number) =>
+    header[column]?.startsWith("p_") && Number.isFinite(Number(cell)) ? Number(cell).toFixed(3) : cell;
+  return (
+    <>
+      <div class="outcome-line">
+        <p role="status">
+          {name} <span class="soft">· {format.bytes(csv.size)} of predictions</span>
+        </p>
+        <button class="primary" onClick={() => save(csv, `${name.replace(/\.[^.]*$/, "")}-predictions.csv`)}>
+          <Icon name="download" />
+          Download predictions
+        </button>
+      </div>
+      <div class="matrix-frame" tabIndex={0} role="group" aria-label="Preview">
+        <table class="grid" aria-label="First predictions">
+          <thead>
+            <tr>
+              {header.map((cell, column) => (
+                <th key={column}>{cell}</th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {rows.map((row, index) => (
+              <tr key={index}>
+                {row.map((cell, column) => (
+                  <td key={column}>{short(cell, column)}</td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </>
+  );
+}

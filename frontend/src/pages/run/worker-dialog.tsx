@@ -1,0 +1,152 @@
+// One worker in full: why it ended, what happened to it, its speed, and its last log lines.
+import { useCallback, useLayoutEffect, useRef } from "preact/hooks";
+import { getLatestStats, getWorkerLogs, type StatsSample } from "../../api/run-routes";
+import { hasEnded } from "../../api/states";
+import type { Worker } from "../../api/types";
+import { CauseMark } from "../../charts/markers";
+import { describeChange } from "../../charts/membership";
+import * as format from "../../format";
+import type { History, TimedSnapshot } from "../../live/history";
+import { Icon } from "../../ui/icon";
+import { StateBadge, TONES } from "../../ui/state-badge";
+import { usePolled } from "../../ui/use-polled";
+import { usePicked } from "./view";
+import { WorkerMark } from "./worker-mark";
+
+const POLL_MS = 2_000;
+const SAMPLES = 120;
+const MOST_CHANGES = 50;
+
+export function WorkerDialog({ runId, history }: { runId: string; history: History }) {
+  const [picked, pick] = usePicked("worker");
+  const worker = history.workers.find(({ id }) => id === picked);
+  if (!worker) return null;
+  return (
+    <Details key={worker.id} runId={runId} worker={worker} snapshots={history.snapshots} onClose={() => pick(null)} />
+  );
+}
+
+interface Props {
+  runId: string;
+  worker: Worker;
+  snapshots: readonly TimedSnapshot[];
+  onClose: () => void;
+}
+
+function Details({ runId, worker, snapshots, onClose }: Props) {
+  const { id, state, reason, provider, device, host, pid, threads, created_at, ended_at } = worker;
+  const dialog = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  const load = useCallback(
+    () => Promise.all([getWorkerLogs(runId, id), getLatestStats(runId, id, SAMPLES)]),
+    [runId, id],
+  );
+  const { value: [lines, samples] = [], failed } = usePolled(load, hasEnded(worker) ? null : POLL_MS);
+  const facts = {
+    Provider: provider,
+    Device: device,
+    Host: host,
+    Process: pid,
+    Threads: threads,
+    Started: format.dateTime(created_at),
+    Ended: ended_at && format.dateTime(ended_at),
+  };
+  return (
+    <dialog ref={dialog} class="card worker-details" aria-label={`Worker ${id}`} onClose={onClose}>
+      <header>
+        <h2>
+          <WorkerMark id={id} />
+        </h2>
+        <StateBadge state={state} />
+        <button class="quiet square" aria-label="Close" onClick={() => dialog.current?.close()}>
+          <Icon name="close" />
+        </button>
+      </header>
+      {reason && (
+        <div class="notice" data-tone={TONES[state]}>
+          <strong>{state}</strong> {reason}
+        </div>
+      )}
+      <dl class="facts">
+        {Object.entries(facts).map(
+          ([label, fact]) =>
+            fact !== null && (
+              <div key={label}>
+                <dt>{label}</dt>
+                <dd>{fact}</dd>
+              </div>
+            ),
+        )}
+      </dl>
+      {samples && <Speed samples={samples} />}
+      <h3>History</h3>
+      <Changes id={id} snapshots={snapshots} />
+      <h3>Last log lines</h3>
+      {lines?.length ? (
+        <div class="log" tabIndex={0} role="group" aria-label="Log">
+          <pre>{lines.join("\n")}</pre>
+        </div>
+      ) : (
+        <div class="soft">
+          {lines ? "It has logged nothing." : failed ? "The log could not be loaded." : "Loading…"}
+        </div>
+      )}
+    </dialog>
+  );
+}
+
+function Speed({ samples }: { samples: readonly StatsSample[] }) {
+  const rates = samples.slice(1).map((sample, index) => {
+    const before = samples[index] ?? sample;
+    const ms = Date.parse(sample.time) - Date.parse(before.time);
+    return ms > 0 ? (Math.max(0, sample.samples_processed - before.samples_processed) * 1000) / ms : 0;
+  });
+  if (rates.length < 2) return null;
+  const most = Math.max(...rates);
+  const span = format.duration((Date.parse(samples.at(-1)?.time ?? "") - Date.parse(samples[0]?.time ?? "")) / 1000);
+  const line = rates.map((rate, index) => `${index} ${1 - rate / (most * 1.1 || 1)}`).join("L");
+  return (
+    <>
+      <h3>
+        Samples a second{" "}
+        <span class="soft">
+          over its last {span}, up to {format.compact(most)}
+        </span>
+      </h3>
+      <svg class="sparkline" viewBox={`0 0 ${rates.length - 1} 1`} preserveAspectRatio="none" aria-hidden="true">
+        <path d={`M${line}V1H0z`} />
+        <path d={`M${line}`} />
+      </svg>
+    </>
+  );
+}
+
+/** The snapshots that were about this worker, or that moved its shards. */
+function Changes({ id, snapshots }: { id: number; snapshots: readonly TimedSnapshot[] }) {
+  const shardsIn = (snapshot: TimedSnapshot | undefined) => {
+    const range = snapshot?.shard_assignment.find(({ worker_id }) => worker_id === id);
+    return range && (range.end > range.start ? `shards ${format.shardRange(range)}` : "a spare");
+  };
+  const changes = snapshots.filter(
+    (own, index) => own.worker_id === id || shardsIn(own) !== shardsIn(snapshots[index - 1]),
+  );
+  if (changes.length === 0) return <div class="soft">It has not joined the group.</div>;
+  return (
+    <ol class="changes" tabIndex={0} aria-label="History">
+      {changes
+        .slice(-MOST_CHANGES)
+        .reverse()
+        .map((snapshot) => (
+          <li key={snapshot.version}>
+            <CauseMark cause={snapshot.cause} />
+            <span>
+              {describeChange(snapshot)} <span class="soft">→ {shardsIn(snapshot) ?? "out of the group"}</span>
+            </span>
+            <small>
+              step {format.count(snapshot.step)} · {format.clock(snapshot.time)}
+            </small>
+          </li>
+        ))}
+    </ol>
+  );
+}

@@ -1,0 +1,53 @@
+// Zooming, smoothing, log ticks and lanes.
+import { expect, test } from "@playwright/test";
+import { lanesOf } from "../../src/charts/lanes";
+import { logTicks } from "../../src/charts/scales";
+import { smoothed } from "../../src/charts/smoothing";
+import { fit, scaled, shifted, within } from "../../src/charts/window";
+import { Curve } from "../../src/live/curve";
+
+test("a zoom stays within the run, keeps a few steps, and ends where it would cover them all", () => {
+  expect(shifted({ from: 80, to: 100 }, 0.5, 100)).toEqual({ from: 80, to: 100 });
+  expect(shifted({ from: 5, to: 25 }, -0.5, 100)).toEqual({ from: 0, to: 20 });
+  expect(fit(50.1, 50.2, 100)).toEqual({ from: 48, to: 52 });
+  expect(scaled({ from: 20, to: 80 }, 2, 100)).toBeNull();
+});
+
+test("a zoomed line keeps a point beyond each edge", () => {
+  const curve = Curve.EMPTY.with([10, 20, 30, 40, 50].map((step) => [step, 1]));
+  expect(within(curve, { from: 25, to: 35 }).steps).toEqual([20, 30, 40]);
+});
+
+test("smoothing starts at the first value, and leaves the extremes alone", () => {
+  const { values, highs } = smoothed(
+    Curve.EMPTY.with([
+      [1, 3],
+      [2, 9],
+    ]),
+    0.5,
+  );
+  expect([values, highs]).toEqual([
+    [3, 7],
+    [3, 9],
+  ]);
+});
+
+test("a log axis has a few ticks, however many decades it spans", () => {
+  for (const high of [1.5, 9, 12, 900, 1e4, 1e30]) {
+    expect(logTicks(1, high).length).toBeGreaterThanOrEqual(3);
+    expect(logTicks(1, high).length).toBeLessThanOrEqual(7);
+  }
+});
+
+test("a lane's waiting is the gaps between its tasks, even where others overlap", () => {
+  const task = (start_ms: number) => ({
+    worker_id: 1,
+    step: 1,
+    validation: false,
+    rows: 1,
+    start_ms,
+    compute_ms: 3,
+    transfer_ms: 1,
+  });
+  expect(lanesOf({ tasks: [task(16), task(0), task(2)] })).toMatchObject([{ endMs: 20, waiting: 0.5 }]);
+});
