@@ -1,10 +1,9 @@
 // One function for each route that the dashboard uses.
 import { parseExactly } from "./exact-json";
 import { json, openSocket, request } from "./transport";
-import type { Block, Bucket, LogEntry, Page, ParamServer, Run, Session, Snapshot, Validation, Worker } from "./types";
+import type { Block, LogEntry, Page, ParamServer, Run, Session, Snapshot, Worker } from "./types";
 
 const LARGEST_PAGE = 10_000;
-const DOWNLOAD_DEADLINE_MS = 30 * 60_000;
 
 export const runPath = (id: string) => `/runs/${encodeURIComponent(id)}`;
 
@@ -36,9 +35,6 @@ export const listProviders = async () =>
 
 export const listWorkers = (id: string) => everyItem<Worker>(`${runPath(id)}/workers`);
 
-export const addWorker = (id: string, provider: string) =>
-  json<Worker>("POST", `${runPath(id)}/workers`, { body: { provider } });
-
 export const removeWorker = (id: string, worker: number, { force }: { force: boolean }) =>
   request("DELETE", `${runPath(id)}/workers/${worker}`, { query: force ? { force: "true" } : {} });
 
@@ -52,20 +48,10 @@ export const countParameters = async (id: string) =>
 
 export const listSnapshots = (id: string) => everyItem<Snapshot & { time: string }>(`${runPath(id)}/snapshots`);
 
-export const listValidations = (id: string) => everyItem<Validation>(`${runPath(id)}/validations`);
-
-export const getSeries = async (id: string, metric: "loss" | "samples_per_second", points: number) =>
-  (await json<Page<Bucket>>("GET", `${runPath(id)}/series`, { query: { metric, points } })).items;
-
 export async function latestSeq(id: string): Promise<number> {
   const page = await json<Page<LogEntry>>("GET", `${runPath(id)}/events`, { query: { order: "newest", limit: 1 } });
   return page.items[0]?.seq ?? 0;
 }
-
-export const getModel = async (id: string, at: "last" | "best") =>
-  (
-    await request("GET", `${runPath(id)}/model.safetensors`, { query: { at }, deadlineMs: DOWNLOAD_DEADLINE_MS })
-  ).blob();
 
 export const openRunStream = (id: string, after: number, everySeconds: number) =>
   openSocket(`${runPath(id)}/stream`, { after, every: everySeconds });

@@ -37,10 +37,8 @@ export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = 
       number("workers.count", "Workers", CHOSEN, { hint: "You can change this while it runs." }),
       menu("model.type", "Model", CHOSEN, ["linear", "mlp", "cnn"]),
       list("model.conv", "Convolution channels", "32, 64", when("model.type", "cnn")),
-      list("model.hidden", "Hidden layers", "the model's usual", {
-        ...layered,
-        hint: "Their widths, such as 128, 64.",
-      }),
+      list("model.hidden", "Hidden layers", "256, 128, 100", when("model.type", "mlp")),
+      list("model.hidden", "Hidden layers", "128", when("model.type", "cnn")),
       number("model.dropout", "Dropout", "0", layered),
       number("epochs", "Epochs", CHOSEN),
       number("optimizer.lr", "Learning rate", "0.001"),
