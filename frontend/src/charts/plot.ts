@@ -25,6 +25,7 @@ const SPARSE = 30;
 /** A shorter drag is a click. */
 const SHORTEST_DRAG_PX = 6;
 
+const [LINEAR, LOGARITHMIC] = [1, 3];
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
 
 export class Plot {
@@ -56,7 +57,8 @@ export class Plot {
       },
       scales: {
         x: { time: false, range: () => [this.#picture.range.from, this.#picture.range.to] },
-        y: { distr: scale.log ? 3 : 1, range: () => this.#valueRange() },
+        // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- uPlot's enums exist only as types.
+        y: { distr: scale.log ? LOGARITHMIC : LINEAR, range: () => this.#valueRange() },
       },
       axes: [
         {

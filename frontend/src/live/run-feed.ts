@@ -80,11 +80,12 @@ export class RunFeed extends Observable<RunView> {
   }
 
   #flush(): void {
-    let { history } = this.value;
+    const { history } = this.value;
     if (!history) return;
     // A type that this build does not know falls through `applyEntry`.
-    for (const entry of this.#batch.splice(0)) history = (applyEntry(history, entry) as History | undefined) ?? history;
-    this.set({ ...this.value, history });
+    const apply: (before: History, entry: LogEntry) => History | undefined = applyEntry;
+    const changed = this.#batch.splice(0).reduce((before, entry) => apply(before, entry) ?? before, history);
+    this.set({ ...this.value, history: changed });
   }
 
   /** Replaces what the stream added to the curves with the stored series, which has every spike. */

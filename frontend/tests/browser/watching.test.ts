@@ -103,3 +103,9 @@ test("staleness is charted in a relaxed mode", async ({ page, server }) => {
   await page.goto(server.linkTo(await server.createRun({ sync: { type: "async" } })));
   await runPage(page).expectGrowth("Staleness");
 });
+
+test("a run with more validations than are loaded still charts them up to its end", async ({ page, server }) => {
+  const validation = { fraction: 0.25, every_steps: 1 };
+  await page.goto(server.linkTo(await server.finishRun({ validation, epochs: 1_000, max_steps: 800, shards: 1 })));
+  await expect.poll(() => runPage(page).chartedStep("Validation accuracy")).toBe(800);
+});

@@ -27,7 +27,7 @@ export function ConfusionMatrix({ classes, counts }: Props) {
       >
         <thead>
           <tr>
-            <td class="soft">actual ↓ predicted →</td>
+            <td class="soft">actual&nbsp;↓ predicted&nbsp;→</td>
             {classes.map((name, index) => (
               <th key={index} scope="col" title={name}>
                 <span>{name}</span>

@@ -35,15 +35,11 @@ export function JoinCommand({ id, as }: { id: string; as: "worker" | "param-serv
           {missing}
         </p>
       )}
-      {command && (
-        <>
-          <p class="soft">
-            Run this on {missing ? "the server’s machine" : "the other machine"}. Its ticket is good for this run alone.
-          </p>
-          <Command text={command.replace("shoal worker", `shoal ${as}`)} />
-        </>
-      )}
-      {url?.startsWith("https:") && (
+      <p class="soft">
+        Run this on {missing ? "the server’s machine" : "the other machine"}. Its ticket is good for this run alone.
+      </p>
+      <Command text={command.replace("shoal worker", `shoal ${as}`)} />
+      {url.startsWith("https:") && (
         <p class="soft">
           If that machine does not trust the server’s certificate, add <code>--ca FILE</code> with the certificate, or
           its authority’s, in PEM.
