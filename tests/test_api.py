@@ -56,6 +56,7 @@ def test_a_bad_upload_is_refused_and_leaves_nothing(serve):
         ({"file": ("t.idx", IMAGES[:-1]), "labels": ("l", LABELS)}, 422, "t.idx: the file is truncated"),
         ({"file": ("t.csv", b"a,y\n1,0\n2,1\n"), "target": (None, "z")}, 422, "`target`"),
         ({"file": ("t.csv", b"a,y\n1,0\n2,1\n"), "separator": (None, ";")}, 422, "separator"),
+        ({"file": ("t.csv", b"a,y\n1,cat\n2,cat\n")}, 422, "two or more"),
         ({"file": (None, "/etc/passwd")}, 422, "file=@PATH"),
         ({"labels": ("l", LABELS)}, 422, "file:"),
         ({"file": ("t.csv", b"1" * 1_100_000)}, 413, "limits.upload"),

@@ -15,10 +15,9 @@ from websockets.sync.client import connect
 
 from conftest import SPEC
 from harness.data import blobs_csv
+from harness.ports import certificate, free_address
 from harness.server import ROOT
 from harness.waiting import until
-from test_param_servers import free_address
-from test_tls import certificate
 
 pytestmark = pytest.mark.ecosystem
 

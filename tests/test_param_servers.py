@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 
 import httpx
 import numpy as np
@@ -11,15 +10,11 @@ from safetensors.numpy import load
 
 from conftest import PARAMETERS, QUICK_EVICTION, ROWS, outcome
 from harness.forwarder import Forwarder
+from harness.ports import free_address
 from harness.server import is_alive
 from harness.waiting import until
 
 MANUAL = {"count": 1, "provider": "manual"}
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def test_the_model_is_the_same_on_0_1_and_3_servers_with_clipping_and_a_split_layer(lab):

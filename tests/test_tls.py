@@ -3,23 +3,12 @@
 import json
 import socket
 import ssl
-import subprocess
 
 import httpx
 import pytest
 
 from conftest import outcome
-
-
-def certificate(folder, name, subject="IP:127.0.0.1", signed_by=None):
-    """Self-signed as `openssl req -x509` makes it, unless an authority's files are given."""
-    chain, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
-    command += ["-subj", f"/CN={name}", "-addext", f"subjectAltName={subject}", "-out", chain, "-keyout", key]
-    if signed_by:
-        command += ["-CA", signed_by[0], "-CAkey", signed_by[1], "-addext", "basicConstraints=CA:FALSE"]
-    subprocess.run(command, check=True, capture_output=True)
-    return chain, key
+from harness.ports import certificate
 
 
 def restart_with(lab, pair, ca):

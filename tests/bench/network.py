@@ -21,7 +21,7 @@ SETTINGS: dict[str, tuple[Json, int, float]] = {
     "`two_bit`": ({"compression": {"type": "two_bit"}}, 128, 17 / 256),
     "`sync`, batch 6,000": ({"batch_size": 6000}, 6000, 1),
     "`local`, 50 steps": ({"sync": {"type": "local", "steps": 50}}, 6000, 1),
-    "`local`, 118 steps": ({"sync": {"type": "local", "steps": 118}}, 15_000, 1),
+    "`local`, 50 steps, batch 600": ({"sync": {"type": "local", "steps": 50}, "batch_size": 600}, 30_000, 1),
     "`local`, 235 steps": ({"sync": {"type": "local", "steps": 235}}, 30_000, 1),
     "`async`": ({"sync": {"type": "async"}}, 128, 1),
 }

@@ -92,7 +92,7 @@ fn scorer(folder: &Path) -> anyhow::Result<Scorer> {
 
 pub async fn inspect(Inspect { data, json, reading }: Inspect) -> anyhow::Result<()> {
     let (labels, options) = (reading.labels.as_deref().map(source), reading.options()?);
-    let request = Request { file: source(&data), labels, options, purpose: Purpose::Upload };
+    let request = Request { file: source(&data), labels, purpose: Purpose::of_upload(&options), options };
     in_scratch(move |place| {
         let description = ingest(&request, &place.scratch.join("data"), place)?.description;
         if !json {

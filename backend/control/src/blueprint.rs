@@ -35,7 +35,7 @@ struct Opened {
 /// Where a run's card and first weights come from.
 enum Origin {
     New(RunId, Option<Trained>),
-    Stored(Card, Option<Vec<u8>>),
+    Stored(Box<Card>, Option<Vec<u8>>),
 }
 
 impl Control {
@@ -74,8 +74,12 @@ impl Control {
         let card =
             card.map_err(|why| Error::Conflict(format!("cannot use {}: {why}", folder.card().display())))?;
         let weights = spec.init.as_ref().map(|_| fs::read(folder.first_model())).transpose()?;
-        self.draw(spec, self.open_dataset("dataset", &spec.dataset).await?, Origin::Stored(card, weights))
-            .await
+        self.draw(
+            spec,
+            self.open_dataset("dataset", &spec.dataset).await?,
+            Origin::Stored(card.into(), weights),
+        )
+        .await
     }
 
     async fn open_dataset(&self, field: &str, id: &DatasetId) -> Result<Opened, Error> {
@@ -103,7 +107,7 @@ impl Control {
             let ((table, rows), held_out) = parts(&spec, table, other);
             let is_new = matches!(origin, Origin::New(..));
             let (mut card, weights) = match origin {
-                Origin::Stored(card, weights) => (card, weights),
+                Origin::Stored(card, weights) => (*card, weights),
                 Origin::New(run, Some(Trained { card, weights })) => {
                     (Card { run, model: spec.model.clone(), ..Card::clone(&card) }, Some(weights))
                 }

@@ -34,6 +34,11 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    /// A single class is most often the wrong `target`, so only a `task` that is given lets it pass.
+    pub fn of_upload(options: &ReadingOptions) -> Self {
+        if options.task.is_some() { Self::Upload } else { Self::Training }
+    }
+
     pub(crate) fn precedent(&self) -> Option<&Precedent> {
         match self {
             Self::Training | Self::Upload => None,

@@ -52,7 +52,8 @@ pub async fn upload(State(app): State<App>, request: Request) -> Result<Response
 }
 
 /// A client that waits and then leaves aborts the conversion.
-async fn convert(app: &App, upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
+async fn convert(app: &App, mut upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
+    upload.request.purpose = Purpose::of_upload(&upload.request.options);
     let (name, mut preferences) = (
         upload.request.file.name.clone(),
         headers.get_all("prefer").iter().filter_map(|list| list.to_str().ok()),

@@ -79,12 +79,12 @@ impl Options {
 
     fn complete(&self, spec: &Map<String, Value>, training: &str, validation: &str) -> Value {
         let mut spec = spec.clone();
-        let mut set =
-            |section: &str, key: &str, value: Value| match spec.entry(section).or_insert(Value::Null) {
-                section @ (Value::Null | Value::Object(_)) => section[key] = value,
-                // The spec's own check refuses it.
-                _ => {}
-            };
+        let mut set = |section: &str, key: &str, value: Value| {
+            // The spec's own check refuses a section of any other kind.
+            if let section @ (Value::Null | Value::Object(_)) = spec.entry(section).or_insert(Value::Null) {
+                section[key] = value;
+            }
+        };
         self.validation.iter().for_each(|_| set("validation", "dataset", validation.into()));
         self.workers.iter().for_each(|count| set("workers", "count", (*count).into()));
         spec.entry("name").or_insert(

@@ -70,52 +70,52 @@ fn diagnose(mut workers: Vec<Usual>, setting: &Setting) -> Option<Bottleneck> {
     let (slowest, others) = workers.split_last()?;
     let (Usual { worker, compute, transfer, period }, usual) = (*slowest, others.get(others.len() / 2));
     let stands_out = usual.filter(|usual| slowest.total() > STANDS_OUT * usual.total() + NOISE_MS);
-    let remedy = if setting.balancing { "remove it" } else { "remove it, or train with load_balancing" };
+    let remedy = if setting.balancing { "remove it" } else { "remove it, or train with `load_balancing`" };
     let (kind, sentence) = match (stands_out, setting.pace) {
         (_, Some(pace)) if slowest.total() < 500.0 / pace => (
             BottleneckKind::Pace,
             format!(
-                "The pace of {pace} steps a second is the limit, since a step's work takes only {:.1} ms; lift it to go faster.",
+                "The pace of {pace} steps a second is the limit, since a step's work takes only {:.2} ms; lift it to go faster.",
                 slowest.total()
             ),
         ),
         (Some(usual), _) if transfer - usual.transfer > compute - usual.compute => (
             BottleneckKind::SlowLink,
             format!(
-                "Worker {worker} is the bottleneck: its transfers take {transfer:.1} ms a task, against {:.1} ms for the others; {remedy}.",
+                "Worker {worker} is the bottleneck: its transfers take {transfer:.2} ms a task, against {:.2} ms for the others; {remedy}.",
                 usual.transfer
             ),
         ),
         (Some(usual), _) => (
             BottleneckKind::SlowWorker,
             format!(
-                "Worker {worker} is the bottleneck: it computes for {compute:.1} ms a task, against {:.1} ms for the others; {remedy}.",
+                "Worker {worker} is the bottleneck: it computes for {compute:.2} ms a task, against {:.2} ms for the others; {remedy}.",
                 usual.compute
             ),
         ),
         _ if period > 2.0 * slowest.total() => (
             BottleneckKind::Overhead,
             format!(
-                "Workers are busy for only {:.1} of every {period:.1} ms, and otherwise wait for the update; use a larger batch_size.",
+                "Workers are busy for only {:.2} of every {period:.2} ms, and otherwise wait for the update; use a larger `batch_size`.",
                 slowest.total()
             ),
         ),
         _ if transfer > compute && setting.crowded => (
             BottleneckKind::Transfer,
             format!(
-                "Workers compute for {compute:.1} ms a task and wait {transfer:.1} ms for a core or for weights; use no more workers than cores."
+                "Workers compute for {compute:.2} ms a task and wait {transfer:.2} ms for a core or for weights; use no more workers than cores."
             ),
         ),
         _ if transfer > compute => (
             BottleneckKind::Transfer,
             format!(
-                "Moving weights and gradients takes {transfer:.1} ms a task, and arithmetic only {compute:.1} ms; use a larger batch_size, compression or `local` steps."
+                "Moving weights and gradients takes {transfer:.2} ms a task, and arithmetic only {compute:.2} ms; use a larger `batch_size`, `compression` or `local` steps."
             ),
         ),
         _ => (
             BottleneckKind::Compute,
             format!(
-                "Arithmetic is the limit, at {compute:.1} of every {:.1} ms; more workers on free cores, up to `shards`, would be faster.",
+                "Arithmetic is the limit, at {compute:.2} of every {:.2} ms; more workers on free cores, up to `shards`, would be faster.",
                 period.max(compute)
             ),
         ),

@@ -58,7 +58,14 @@ pub fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Invalid> {
         .map_err(|error| whole(format!("the body is not a JSON object: {error}")))?;
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(|error| {
         match error.path().iter().next() {
-            Some(_) => Invalid::new(&error.path().to_string(), error.inner()),
+            // The field says where it is.
+            Some(_) => {
+                let problem = error.inner().to_string();
+                Invalid::new(
+                    &error.path().to_string(),
+                    problem.rsplit_once(" at line ").map_or(&*problem, |(what, _)| what),
+                )
+            }
             None => whole(error.inner().to_string()),
         }
     })
