@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import socket
 import statistics
 import tempfile
@@ -47,17 +48,20 @@ def subscribe(server: Server, run: Run, steps: list[int]) -> None:
     steps.append(received.count(b'"type":"step"'))
 
 
-def speed(server: Server, spec: Json, subscribers: int) -> float:
+def speed(server: Server, spec: Json, subscribers: int) -> tuple[float, float]:
+    """Samples a second, and the share of the machine that the subscribers themselves took meanwhile."""
     run, counts = server.create(spec | {"epochs": 6, "pause_at_step": 0}), list[int]()
     threads = [threading.Thread(target=subscribe, args=(server, run, counts)) for _ in range(subscribers)]
     with contextlib.ExitStack() as stack:
         for thread in threads:
             thread.start()
             stack.callback(thread.join)
+        before = time.process_time()
         run.call("POST", "resume")
         view = run.view(wait=80)
+        own = (time.process_time() - before) / len(os.sched_getaffinity(0))
     assert counts == [view["total_steps"]] * subscribers, "a subscriber missed a step"
-    return float(view["samples_seen"] / view["training_seconds"])
+    return view["samples_seen"] / view["training_seconds"], own / view["training_seconds"]
 
 
 def main() -> None:
@@ -67,9 +71,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), program=binary("release")) as server:
         long_run(server)
         spec = fashion_spec(server)
-        pairs = [(speed(server, spec, 0), speed(server, spec, SUBSCRIBERS)) for _ in range(rounds)]
-    alone, watched = map(statistics.median, zip(*pairs, strict=True))
+        pairs = [(speed(server, spec, 0)[0], *speed(server, spec, SUBSCRIBERS)) for _ in range(rounds)]
+    alone, watched, own = map(statistics.median, zip(*pairs, strict=True))
     print(f"`mlp`: {alone:,.0f} samples a second, and {watched / alone:.2f} of that with {SUBSCRIBERS} subscribers.")
+    print(f"The subscribers themselves took {own:.0%} of the machine.")
 
 
 if __name__ == "__main__":
