@@ -68,6 +68,7 @@ def test_bad_input_is_named_and_leaves_no_folder(shoal, tmp_path):
     ]
     for arguments, cause in cases:
         assert cause in shoal(*arguments, "--out", "model", code=1) and not (tmp_path / "model").exists()
+    assert "is a pipe" in shoal("inspect", "-", code=1)
     assert "holds no model" in shoal("predict", ".", "new.csv", code=1)
     (tmp_path / "spec.json").write_text('{"optimizer": {"type": "sgd", "lr": 1e12}}')
     assert "diverged" in shoal(*TRAIN, "--spec", "spec.json", "--out", "model", code=1)
@@ -89,6 +90,7 @@ def test_run_again_it_resumes_and_ends_with_the_same_model(shoal, tmp_path, blow
             http.post("/pause").raise_for_status()
             http.put("/pace", json={"max_steps_per_second": None}).raise_for_status()
         first.send_signal(blow)
+    assert "has not ended" in shoal("predict", "model", "new.csv", code=1)
     assert "different run that has not ended" in shoal(*command, "model", "--seed", "1", code=1)
     second = subprocess.run([binary(), *command, "model", "--workers", "3"], capture_output=True, text=True, env=ENV)
     assert re.search(r"Resuming at step [1-9]", second.stderr) and second.returncode == 0

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import signal
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -72,7 +73,7 @@ def test_predictions_match_columns_by_name_and_need_no_data_set(lab):
     run.finish()
     lab.call("DELETE", f"/datasets/{dataset}")
     rows = list(csv.DictReader(io.StringIO(customers(200, seed=1).decode())))
-    rows[0] |= {"customer id": "=1+1", "plan": "never seen", "visits": ""}
+    rows[0] |= {"customer id": "=1+1", "plan": "never seen", "visits": "", "income": "5e9"}
     writer = csv.DictWriter(
         file := io.StringIO(), sorted(rows[0].keys() - {"churn"}), extrasaction="ignore", delimiter=";"
     )
@@ -83,7 +84,10 @@ def test_predictions_match_columns_by_name_and_need_no_data_set(lab):
     assert list(answers[0]) == ["customer id", "prediction", "p_leaves", "p_stays"]
     assert [each["customer id"] for each in answers] == ["'=1+1"] + [row["customer id"] for row in rows[1:]]
     assert np.mean([answer["prediction"] == row["churn"] for answer, row in zip(answers, rows, strict=True)]) > 0.9
-    as_json = run.call("POST", "predict", {"rows": rows})["rows"]
+    as_json, warnings = run.call("POST", "predict", {"rows": rows}).values()
+    assert warnings == [unquote(each) for each in response.headers["shoal-warnings"].split(",")]
+    for warning, start in zip(warnings, ("plan", "income", "visits"), strict=True):
+        assert warning.startswith(f'column "{start}": 1 of 200 rows')
     assert [each["p_stays"] for each in as_json] == pytest.approx(
         [float(each["p_stays"]) for each in answers], abs=1e-6
     )

@@ -8,13 +8,14 @@ use std::{
 
 use anyhow::{bail, ensure};
 use shoal_control::{Scorer, Trained, WEIGHTS_FILE};
-use shoal_ingest::{Progress, Purpose, Request, Workplace, ingest};
+use shoal_ingest::{Progress, Purpose, Request, Source, Workplace, ingest};
 use shoal_model::Card;
 use shoal_protocol::{DatasetTask, Description};
 
 use crate::{
     reading::{Dialect, Reading, source},
     signals::StopSignals,
+    train::STATE,
 };
 
 const CLASSES_SHOWN: usize = 20;
@@ -82,6 +83,8 @@ fn warn(warnings: &[String]) {
 }
 
 fn scorer(folder: &Path) -> anyhow::Result<Scorer> {
+    let is_unfinished = folder.join(STATE).exists() && !folder.join(Card::FILE).exists();
+    ensure!(!is_unfinished, "the run in {} has not ended; run its `shoal train` again", folder.display());
     ensure!(
         folder.join(Card::FILE).exists(),
         "{} holds no model; give the folder that `shoal train --out` wrote, or an unpacked model.zip",
@@ -90,9 +93,17 @@ fn scorer(folder: &Path) -> anyhow::Result<Scorer> {
     Ok(Scorer::new(Trained::read(&folder.join(Card::FILE), &folder.join(WEIGHTS_FILE))?)?)
 }
 
+/// A file is read more than once, so a pipe would seem empty.
+fn rereadable(path: &Path) -> anyhow::Result<Source> {
+    let is_pipe = path == "-" || path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir());
+    ensure!(!is_pipe, "{} is a pipe; save it to a file first", path.display());
+    Ok(source(path))
+}
+
 pub async fn inspect(Inspect { data, json, reading }: Inspect) -> anyhow::Result<()> {
     let (labels, options) = (reading.labels.as_deref().map(source), reading.options()?);
-    let request = Request { file: source(&data), labels, purpose: Purpose::of_upload(&options), options };
+    let request =
+        Request { file: rereadable(&data)?, labels, purpose: Purpose::of_upload(&options), options };
     in_scratch(move |place| {
         let description = ingest(&request, &place.scratch.join("data"), place)?.description;
         if !json {
@@ -146,7 +157,7 @@ fn describe(name: &str, description: &Description, out: &mut impl Write) -> io::
 pub async fn predict(Predict { model, data, keep, dialect }: Predict) -> anyhow::Result<()> {
     in_scratch(move |place| {
         let scorer = scorer(&model)?;
-        let questions = scorer.ask(source(&data), dialect.options()?, keep, place)?;
+        let questions = scorer.ask(rereadable(&data)?, dialect.options()?, keep, place)?;
         warn(&questions.warnings);
         Ok(scorer.write_csv(&questions, io::stdout().lock())?)
     })
@@ -156,7 +167,7 @@ pub async fn predict(Predict { model, data, keep, dialect }: Predict) -> anyhow:
 pub async fn evaluate(Evaluate { model, data, labels, dialect }: Evaluate) -> anyhow::Result<()> {
     in_scratch(move |place| {
         let (figures, warnings) = scorer(&model)?.evaluate(
-            source(&data),
+            rereadable(&data)?,
             labels.as_deref().map(source),
             dialect.options()?,
             place,

@@ -39,10 +39,10 @@ impl Scorer {
         let description = ingest(request, stored.path(), place)?.description;
         let data =
             self.0.card.encoder.bind(Arc::new(Table::open(stored.path())?), Rows::All(description.rows));
-        Ok((
-            data.map_err(|mismatch| Error::Unreadable(format!("{}: {mismatch}", request.file.name)))?,
-            description.warnings,
-        ))
+        let data =
+            data.map_err(|mismatch| Error::Unreadable(format!("{}: {mismatch}", request.file.name)))?;
+        let warnings = [description.warnings, self.0.card.encoder.surprises(&data)].concat();
+        Ok((data, warnings))
     }
 
     /// With the file's warnings.

@@ -40,7 +40,7 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
             ),
             _ => (
                 (cores / workers.threads).min(shards),
-                format!("as many as the cores ({cores}) and `shards` allow"),
+                format!("as many as the cores in use ({cores}) and `shards` allow"),
             ),
         };
         workers.count = count.max(workers.min.max(1)).min(workers.max);

@@ -181,6 +181,20 @@ impl Batches {
         }
     }
 
+    /// For each input, whether this row has no value.
+    pub(crate) fn gaps(&self, index: u64) -> impl Iterator<Item = bool> {
+        let row = self.table.row(self.rows.get(index));
+        self.readers.iter().map(move |(start, _, reader)| match reader {
+            Reader::Number { .. } | Reader::Numeral { .. } => {
+                f32::from_le_bytes(head(&row[*start..])).is_nan()
+            }
+            Reader::Date { .. } => f64::from_le_bytes(head(&row[*start..])).is_nan(),
+            Reader::Category { .. } => u32::from_le_bytes(head(&row[*start..])) == NO_CODE,
+            Reader::Absent { .. } => true,
+            Reader::Pixels | Reader::Sparse(_) => false,
+        })
+    }
+
     pub fn target(&self, index: u64) -> f32 {
         self.target_in(self.table.row(self.rows.get(index)))
     }

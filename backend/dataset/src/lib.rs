@@ -7,6 +7,7 @@ mod fit;
 mod order;
 mod schema;
 mod split;
+mod surprises;
 #[cfg(test)]
 mod tests;
 

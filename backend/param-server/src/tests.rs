@@ -124,7 +124,7 @@ fn any_order_of_overlapping_and_broken_off_pushes_gives_the_tree_sum() {
         };
         rig.commit(1.0, 0).unwrap();
         assert_eq!((score.weight, norms), (count.into(), vec![f64::from(tree(&values)).powi(2); 2]));
-        assert_eq!(rig.weights(false), [-tree(&values); 2]);
+        assert_eq!(rig.weights(false), [-tree(&values) * (1.0 / count as f32); 2]);
     }
 }
 
@@ -136,7 +136,7 @@ fn off_the_tree_adjacent_ranges_are_added_once_each() {
         assert_eq!(matches!(report, Some(FromServer::Ready { .. })), ready);
     }
     rig.commit(1.0, 0).unwrap();
-    assert_eq!(rig.weights(false), [-8.0; 2]);
+    assert_eq!(rig.weights(false), [-1.0; 2]);
 }
 
 #[test]

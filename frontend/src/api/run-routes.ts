@@ -61,9 +61,11 @@ export async function predict(
   file: File,
   keep: string,
   options: Parameters<typeof upload>[2],
-): Promise<Blob> {
+): Promise<{ csv: Blob; warnings: string[] }> {
   const form = new FormData();
   if (keep) form.set("keep", keep);
   form.set("file", file);
-  return (await upload(`${runPath(id)}/predict`, form, options)).blob();
+  const response = await upload(`${runPath(id)}/predict`, form, options);
+  const warnings = (response.headers.get("Shoal-Warnings") ?? "").split(",").filter(Boolean);
+  return { csv: await response.blob(), warnings: warnings.map(decodeURIComponent) };
 }

@@ -18,7 +18,7 @@ export interface Picture {
 }
 
 /** The plotting area's distance from the canvas's edges, in pixels. It is fixed, so that markers can be laid over it. */
-export const INSET = { top: 20, right: 12, bottom: 26, left: 50 };
+export const INSET = { top: 20, right: 18, bottom: 26, left: 50 };
 
 /** Fewer points than this are each shown as a dot. */
 const SPARSE = 30;

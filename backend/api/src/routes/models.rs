@@ -14,6 +14,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use shoal_control::{Control, Error, Scorer};
@@ -29,6 +30,7 @@ use crate::{
     form::Form,
 };
 
+const LONGEST_WARNINGS: usize = 3000;
 const LARGEST_JSON: usize = 16 << 20;
 
 #[derive(Deserialize, IntoParams)]
@@ -147,10 +149,25 @@ pub async fn predict(
             answers.rewind()?;
             let body =
                 Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from(answers), 1 << 18));
-            Ok((attachment("predictions.csv", "text/csv; charset=utf-8"), body).into_response())
+            let warnings = [("shoal-warnings", in_a_header(&questions.warnings))];
+            Ok((attachment("predictions.csv", "text/csv; charset=utf-8"), warnings, body).into_response())
         })
     };
     Ok(spawn_blocking(answer).await.map_err(io::Error::from)??)
+}
+
+/// Each percent-encoded, with commas between them, and short enough for any proxy.
+fn in_a_header(warnings: &[String]) -> String {
+    let mut header = String::new();
+    for (index, warning) in warnings.iter().enumerate() {
+        let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string() + ",";
+        if header.len() + encode(warning).len() > LONGEST_WARNINGS {
+            header += &encode(&format!("and {} more warnings", warnings.len() - index));
+            break;
+        }
+        header += &encode(warning);
+    }
+    header.trim_end_matches(',').to_owned()
 }
 
 /// Ends the reading of a file whose client has left.

@@ -84,7 +84,7 @@ impl OutFolder {
 
     /// The state folder of the run's own server.
     pub fn state(&self) -> PathBuf {
-        self.path.join(".shoal")
+        self.path.join(super::STATE)
     }
 
     fn marker(&self) -> PathBuf {

@@ -20,6 +20,9 @@ use crate::{
     signals::StopSignals,
 };
 
+/// Within `--out`, until the run ends.
+pub const STATE: &str = ".shoal";
+
 #[derive(clap::Args)]
 #[command(after_help = "Example: shoal train sales.csv --target churn --out model")]
 pub struct Options {
@@ -123,9 +126,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         None => Host::own(out.state(), options.listen.clone()).await.inspect_err(|_| out.tidy())?,
     };
     let outcome = tokio::select! {
-        outcome = train(&options, &spec, &host, &out) => outcome,
-        () = signals.any() => Err(anyhow::anyhow!("interrupted; the same command resumes the run")),
-    };
+           outcome = train(&options, &spec, &host, &out) => outcome,
+           () = signals.any() => Err(match options.server {
+    Some(_) => anyhow::anyhow!("interrupted; a run that has begun goes on at the server, and the same command follows it"),
+    None => anyhow::anyhow!("interrupted; the same command resumes the run"),
+    }),
+       };
     let closed = host.close().await;
     out.tidy();
     let run = outcome?;

@@ -164,7 +164,10 @@ fn follow(Table { fields, .. }: &Table, precedent: &Precedent, request: &Request
             let strangers =
                 fields.iter().map(|field| field.name.as_str()).filter(|name| !known.contains(name));
             let hint = Some(names::nearest(name, strangers)).filter(|hint| hint.ends_with('?'));
-            let hint = hint.as_deref().unwrap_or("add it, with empty cells where it is not known");
+            let hint = hint.as_deref().unwrap_or(match precedent.reading.target.as_deref() == Some(name) {
+                true => "a file without the answers is for `predict`",
+                false => "add it, with empty cells where it is not known",
+            });
             format!("it has no column {}, which the model {use_of}; {hint}", quoted(name))
         })?;
         match by_format(&fields[index]) {

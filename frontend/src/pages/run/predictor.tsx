@@ -13,7 +13,7 @@ const PREVIEW_COLUMNS = 12;
 type Outcome =
   | { state: "working"; name: string; sent: number }
   | { state: "failed"; name: string; detail: string }
-  | { state: "done"; name: string; csv: Blob; head: string[][] };
+  | { state: "done"; name: string; csv: Blob; head: string[][]; warnings: string[] };
 
 export function Predictor({ runId }: { runId: string }) {
   const [outcome, setOutcome] = useState<Outcome>();
@@ -30,7 +30,7 @@ export function Predictor({ runId }: { runId: string }) {
     const onProgress = (sent: number) => setOutcome({ state: "working", name, sent });
     onProgress(0);
     try {
-      const csv = await predict(
+      const { csv, warnings } = await predict(
         runId,
         file,
         keep
@@ -40,7 +40,7 @@ export function Predictor({ runId }: { runId: string }) {
         { signal, onProgress },
       );
       const head = csvHead(await csv.slice(0, PREVIEW_BYTES).text(), PREVIEW_ROWS + 1);
-      if (!signal.aborted) setOutcome({ state: "done", name, csv, head });
+      if (!signal.aborted) setOutcome({ state: "done", name, csv, head, warnings });
     } catch (error) {
       if (!signal.aborted) setOutcome({ state: "failed", name, detail: explain(error) });
     }
@@ -103,7 +103,7 @@ export function Predictor({ runId }: { runId: string }) {
   );
 }
 
-function Predictions({ name, csv, head }: { name: string; csv: Blob; head: string[][] }) {
+function Predictions({ name, csv, head, warnings }: Extract<Outcome, { state: "done" }>) {
   const [header = [], ...rows] = head.map((row) => row.slice(0, PREVIEW_COLUMNS));
   const short = (cell: string, column: number) =>
     header[column]?.startsWith("p_") && Number.isFinite(Number(cell)) ? Number(cell).toFixed(3) : cell;
@@ -118,6 +118,11 @@ function Predictions({ name, csv, head }: { name: string; csv: Blob; head: strin
           Download predictions
         </button>
       </div>
+      {warnings.map((warning) => (
+        <p key={warning} class="notice" data-tone="warn">
+          {warning}
+        </p>
+      ))}
       <div class="matrix-frame" tabIndex={0} role="group" aria-label="Preview">
         <table class="grid" aria-label="First predictions">
           <thead>

@@ -1,0 +1,49 @@
+//! Values that a model can encode, but was not trained on the like of.
+
+use crate::{Batches, Encoder, Encoding, Input};
+
+/// In deviations from the mean. A long tail stays within this, and a change of unit does not.
+const FAR: f32 = 25.0;
+
+impl Encoder {
+    /// A warning for each kind of surprise in each column of `data`, which must be bound to this encoder.
+    pub fn surprises(&self, data: &Batches) -> Vec<String> {
+        let (mut features, mut counts) = (vec![0.0; self.features()], vec![[0_u64; 2]; self.inputs.len()]);
+        let is_table =
+            |input: &Input| !matches!(input.encoding, Encoding::Pixels { .. } | Encoding::Sparse { .. });
+        for row in (0..data.rows()).take_while(|_| self.inputs.iter().any(is_table)) {
+            data.gather(&mut std::iter::once(row), &mut features, &mut [0.0]);
+            let mut rest = &features[..];
+            for ((input, [odd, gaps]), lacks) in self.inputs.iter().zip(&mut counts).zip(data.gaps(row)) {
+                let own = rest.split_off(..input.encoding.features()).expect("the widths add up");
+                match &input.encoding {
+                    Encoding::Number { gaps: expected, .. }
+                    | Encoding::Date { gaps: expected, .. }
+                    | Encoding::Category { gaps: expected, .. }
+                        if lacks =>
+                    {
+                        *gaps += u64::from(!expected);
+                    }
+                    Encoding::Number { .. } | Encoding::Date { .. } => *odd += u64::from(own[0].abs() > FAR),
+                    Encoding::Category { values, .. } => *odd += u64::from(own[values.len()] > 0.0),
+                    Encoding::Pixels { .. } | Encoding::Sparse { .. } => {}
+                }
+            }
+        }
+        let warnings = self.inputs.iter().zip(counts).flat_map(|(Input { name, encoding }, [odd, gaps])| {
+            let oddity = match encoding {
+                Encoding::Category { .. } => {
+                    "a value that was rare or unseen in training; check its spelling"
+                }
+                _ => "a value far outside the training data's; check its unit",
+            };
+            let found = [(odd, oddity), (gaps, "no value, which no training row lacked")]
+                .into_iter()
+                .filter(|(rows, _)| *rows > 0);
+            found.map(move |(rows, what)| {
+                format!("column {name:?}: {rows} of {} rows have {what}", data.rows())
+            })
+        });
+        warnings.collect()
+    }
+}
