@@ -27,6 +27,8 @@ pub struct Promises {
     /// The open round, when it opened, and the longest that any has taken.
     round: Option<(Stamp, Instant)>,
     longest: Duration,
+    /// How long the latest answer took. In the relaxed modes rounds overlap, and that is its step's time.
+    answered_in: Duration,
     /// Since when the run has had all that it needs to finish a round.
     able_since: Option<Instant>,
     /// Members that have been frozen or delayed during the open round.
@@ -46,6 +48,7 @@ impl Promises {
             hold: None,
             round: None,
             longest: MILLISECOND,
+            answered_in: Duration::ZERO,
             able_since: Some(now),
             stragglers: Vec::new(),
         }
@@ -57,6 +60,9 @@ impl Promises {
                 self.steps += 1;
                 assert_eq!(report.step, Step(self.steps), "the history has each step once");
                 self.check_batch(report);
+                if self.config.schedule.sync.staleness().is_some() {
+                    self.longest = self.longest.max(self.answered_in);
+                }
                 assert!(self.hold.is_none_or(|hold| report.step <= hold), "a hold holds");
                 assert!(report.world_size >= self.config.min_workers.max(1), "workers.min holds");
             }
@@ -89,12 +95,9 @@ impl Promises {
             Output::Evicted(worker, why) => {
                 assert!(!matches!(why, Eviction::NeverConnected(_)), "worker {worker} did connect");
             }
+            Output::Answered(_, answered) => self.answered_in = answered.received - answered.sent,
             Output::Malformed(worker) => panic!("the pieces of worker {worker} were refused"),
-            Output::Released(_)
-            | Output::Answered(..)
-            | Output::Order(..)
-            | Output::Proved(_)
-            | Output::Blocks(..) => {}
+            Output::Released(_) | Output::Order(..) | Output::Proved(_) | Output::Blocks(..) => {}
             Output::Failed(reason) => panic!("the run failed: {reason}"),
         }
     }
