@@ -29,6 +29,17 @@ def test_the_others_keep_stepping_while_a_joiner_freezes_or_dies(serve, calm, bl
     assert len(run.items("snapshots")) == 2
 
 
+def test_an_extra_joiner_that_is_still_fetching_does_not_hold_up_the_first_step(lab):
+    run = lab.train(1, "manual", pause_at_step=10)
+    with Forwarder(lab.address) as forwarder:
+        forwarder.downloads_flow.clear()
+        lab.worker(run, url=forwarder.url)
+        run.until_worker(1, "pending", "fetching")
+        lab.worker(run)
+        run.until_step(10)
+        assert [worker["state"] for worker in run.workers()] == ["pending", "active"]
+
+
 def test_a_run_that_loses_every_worker_waits_and_then_finishes(lab, calm):
     run = lab.train(2, "manual", max_steps_per_second=5)
     first = [lab.worker(run) for _ in range(2)]

@@ -58,7 +58,11 @@ class Run:
             found = [each for each in self.workers(state) if each["id"] == worker and reason in (each["reason"] or "")]
             return found[0] if found else None
 
-        return until(probe, f"worker {worker} to be {state} {reason}")
+        try:
+            return until(probe, f"worker {worker} to be {state} {reason}")
+        except TimeoutError as error:
+            error.add_note(str(self.workers()))
+            raise
 
     def workers(self, state: str | None = None) -> list[Json]:
         return [worker for worker in self.items("workers") if state in (None, worker["state"])]

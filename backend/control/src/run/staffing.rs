@@ -69,7 +69,8 @@ impl Driver<'_> {
         if self.engine.position().step.0 == 0 {
             let workers = &self.recorder.run.spec.workers;
             let by_hand = if workers.provider == MANUAL { workers.count } else { 0 };
-            self.engine.coordinator.expect(self.headcount().max(by_hand), self.now);
+            // Not the headcount: an extra joiner that is slow to prepare must not hold up the start.
+            self.engine.coordinator.expect(self.demand(0).0.max(by_hand), self.now);
         }
     }
 
