@@ -1,46 +1,41 @@
-"""PyTorch's speed on the `mlp` workload, tuned as a skilled user would. Prints samples a second."""
+"""A workload in PyTorch, set up as a skilled user would."""
 
 import itertools
-import sys
-import time
 
 import torch
 from torch import nn
 
-from harness.data import fashion_arrays
+from bench.speed.workloads import MLP, SIDE, Workload
 
-BATCH = 128
+BATCH = MLP.batch
 
 
-def build_model() -> nn.Sequential:
+def build_model(workload: Workload = MLP) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in itertools.pairwise([784, 256, 128, 100, 10]):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers[:-1])
+    for inputs, outputs in itertools.pairwise([1, *workload.conv]):
+        # Pooling first gives the same values, and leaves the ReLU a quarter of them.
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
+    if layers:
+        layers = [nn.Unflatten(1, (1, SIDE, SIDE)), *layers, nn.Flatten()]
+    for inputs, outputs in itertools.pairwise(workload.widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
+    model = nn.Sequential(*layers[:-1])
+    for weight in model.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=torch.channels_last)
+    return model
 
 
-def prepare(threads: int) -> tuple[nn.Sequential, torch.optim.Adam, torch.Tensor, torch.Tensor]:
-    torch.set_num_threads(threads)
+def prepare(
+    threads: int, workload: Workload = MLP
+) -> tuple[nn.Sequential, torch.optim.Optimizer, torch.Tensor, torch.Tensor]:
+    # Before any thread is started, since each inherits the setting.
     torch.set_flush_denormal(True)
-    model, (images, labels) = build_model(), fashion_arrays("train")
-    return model, torch.optim.Adam(model.parameters(), fused=True), torch.from_numpy(images), torch.from_numpy(labels)
-
-
-def samples_per_second(threads: int, epochs: int) -> float:
-    model, optimizer, images, labels = prepare(threads)
-
-    def epoch() -> None:
-        for rows in torch.split(torch.randperm(len(images)), BATCH):
-            optimizer.zero_grad()
-            torch.autograd.backward(nn.functional.cross_entropy(model(images.index_select(0, rows)), labels[rows]))
-            optimizer.step()
-
-    epoch()
-    started = time.perf_counter()
-    for _ in range(epochs):
-        epoch()
-    return epochs * len(images) / (time.perf_counter() - started)
-
-
-if __name__ == "__main__":
-    print(samples_per_second(threads=int(sys.argv[1]), epochs=int(sys.argv[2])))
+    torch.set_num_threads(threads)
+    model, (features, labels) = build_model(workload), workload.data.arrays()
+    optimizer = (
+        torch.optim.SGD(model.parameters(), lr=workload.lr, momentum=workload.momentum, fused=True)
+        if workload.momentum
+        else torch.optim.Adam(model.parameters(), lr=workload.lr, fused=True)
+    )
+    return model, optimizer, torch.from_numpy(features), torch.from_numpy(labels)

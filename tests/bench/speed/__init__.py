@@ -1,0 +1,1 @@
+"""Shoal's speed through its whole server, beside PyTorch and JAX. Each section prints Markdown tables."""

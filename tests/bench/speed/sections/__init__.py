@@ -1,0 +1,15 @@
+"""A section is a module with a `run(lab)` that prints its tables. Its docstring's first line is their caption."""
+
+from types import ModuleType
+
+from bench.speed.sections import balance, command, idle, peers, priority, scaling, shapes
+
+SECTIONS: dict[str, ModuleType] = {
+    "peers": peers,
+    "scaling": scaling,
+    "shapes": shapes,
+    "command": command,
+    "priority": priority,
+    "balance": balance,
+    "idle": idle,
+}
