@@ -70,11 +70,13 @@ impl Largest {
 
 /// The vectors of one update. The old weights stay as they are, because workers may still read them.
 pub struct Update<'a> {
-    pub gradient: &'a [f32],
+    /// The gradient's sum, which is overwritten with the new weights.
+    pub values: &'a mut [f32],
+    /// A part of that sum which is still to be added.
+    pub addend: Option<&'a [f32]>,
     /// Turns the gradient's sum into its mean.
     pub scale: f32,
     pub old: &'a [f32],
-    pub new: &'a mut [f32],
 }
 
 impl Update<'_> {
@@ -85,12 +87,14 @@ impl Update<'_> {
         state: impl ExactSizeIterator<Item = State>,
         rule: impl Fn(f32, f32, State) -> (f32, f32),
     ) -> bool {
-        let lengths = [self.gradient.len(), self.new.len(), state.len()];
+        let (adds, addend) = (self.addend.is_some(), self.addend.unwrap_or(self.old));
+        let lengths = [self.values.len(), addend.len(), state.len()];
         assert_eq!(lengths, [self.old.len(); 3], "update: lengths differ");
         let mut largest = Largest::default();
-        for (((gradient, old), new), state) in self.gradient.iter().zip(self.old).zip(self.new).zip(state) {
-            let (weight, largest_state) = rule(gradient * self.scale, *old, state);
-            *new = weight;
+        for (((value, addend), old), state) in self.values.iter_mut().zip(addend).zip(self.old).zip(state) {
+            let sum = if adds { *value + addend } else { *value };
+            let (weight, largest_state) = rule(sum * self.scale, *old, state);
+            *value = weight;
             largest = largest.with(weight).with(largest_state);
         }
         largest.is_finite()

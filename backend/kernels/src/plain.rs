@@ -1,8 +1,6 @@
 //! The kernels written the obvious way, as the oracle for the fast ones.
 
-use ndarray::{Array2, ArrayView2};
-
-use crate::{AdamStep, Finish, SgdStep};
+use crate::{AdamStep, Convolution, Dense, SgdStep, Shape};
 
 fn tree(sums: &[f32]) -> f32 {
     if let [sum] = sums {
@@ -12,27 +10,94 @@ fn tree(sums: &[f32]) -> f32 {
     tree(left) + tree(right)
 }
 
-pub fn matmul(
-    a: ArrayView2<f32>,
-    b: ArrayView2<f32>,
-    ends: &[usize],
-    finish: Finish,
-    fused: bool,
-) -> Array2<f32> {
-    Array2::from_shape_fn((a.nrows(), b.ncols()), |(i, j)| {
-        let term =
-            |sum, k| if fused { a[(i, k)].mul_add(b[(k, j)], sum) } else { a[(i, k)] * b[(k, j)] + sum };
-        let starts = std::iter::once(&0).chain(ends);
-        let sums: Vec<f32> = starts.zip(ends).map(|(&start, &end)| (start..end).fold(0.0, term)).collect();
-        let sum = tree(&sums);
-        match finish {
-            Finish::Nothing => sum,
-            Finish::Bias(bias) => sum + bias[j],
-            Finish::BiasRelu(bias) => (sum + bias[j]).max(0.0),
-            Finish::ReluMask(activations) if activations[i * b.ncols() + j] > 0.0 => sum,
-            Finish::ReluMask(_) => 0.0,
-        }
+/// A dense layer's products, in the order that the fast ones promise.
+pub struct Products {
+    pub layer: Dense,
+    /// Whether a multiply-add rounds once.
+    pub fused: bool,
+}
+
+impl Products {
+    fn chain(&self, start: f32, terms: impl Iterator<Item = (f32, f32)>) -> f32 {
+        terms.fold(start, |sum, (a, b)| if self.fused { a.mul_add(b, sum) } else { a * b + sum })
+    }
+
+    pub fn forward(&self, parameters: &[f32], input: &[f32], relu: bool) -> Vec<f32> {
+        let Dense { fan_in, units } = self.layer;
+        let output = |row: &[f32], unit: usize| {
+            let terms = (0..fan_in).map(|k| (row[k], parameters[k * units + unit]));
+            self.chain(parameters[fan_in * units + unit], terms).max(if relu { 0.0 } else { f32::MIN })
+        };
+        input.chunks(fan_in).flat_map(|row| (0..units).map(move |unit| output(row, unit))).collect()
+    }
+
+    pub fn backward(&self, parameters: &[f32], delta: &[f32], input: &[f32]) -> Vec<f32> {
+        let Dense { fan_in, units } = self.layer;
+        let slope = |at: usize| {
+            let terms =
+                (0..units).map(|k| (delta[at / fan_in * units + k], parameters[at % fan_in * units + k]));
+            if input[at] > 0.0 { self.chain(0.0, terms) } else { 0.0 }
+        };
+        (0..input.len()).map(slope).collect()
+    }
+
+    pub fn gradient(&self, input: &[f32], delta: &[f32], ends: &[usize]) -> Vec<f32> {
+        let Dense { fan_in, units } = self.layer;
+        let slope = |at: usize| {
+            let left = |row: usize| if at / units < fan_in { input[row * fan_in + at / units] } else { 1.0 };
+            let segment = |(&start, &end): (&usize, &usize)| {
+                self.chain(0.0, (start..end).map(|row| (left(row), delta[row * units + at % units])))
+            };
+            tree(&[0].iter().chain(ends).zip(ends).map(segment).collect::<Vec<_>>())
+        };
+        (0..(fan_in + 1) * units).map(slope).collect()
+    }
+}
+
+/// The places in the input and in the parameters that one pixel of an output's window multiplies.
+fn taps(layer: Convolution, output: usize, pixel: u8) -> impl Iterator<Item = (usize, usize)> {
+    let (Shape { height, width, channels }, pooled) = (layer.image, layer.output());
+    let (image, window, unit) =
+        (output / pooled.values(), output % pooled.values() / layer.units, output % layer.units);
+    let (y, x) = (
+        window / pooled.width * 2 + usize::from(pixel / 2),
+        window % pooled.width * 2 + usize::from(pixel % 2),
+    );
+    (0..9 * channels).filter_map(move |row| {
+        let y = (y + row / channels / 3).checked_sub(1).filter(|y| *y < height)?;
+        let x = (x + row / channels % 3).checked_sub(1).filter(|x| *x < width)?;
+        Some((((image * height + y) * width + x) * channels + row % channels, row * layer.units + unit))
     })
+}
+
+fn bias_of(layer: Convolution, output: usize) -> usize {
+    9 * layer.image.channels * layer.units + output % layer.units
+}
+
+/// One pixel of an output's window, before the ReLU.
+pub fn convolved(layer: Convolution, parameters: &[f32], input: &[f32], output: usize, pixel: u8) -> f64 {
+    let products =
+        taps(layer, output, pixel).map(|(at, weight)| f64::from(input[at]) * f64::from(parameters[weight]));
+    products.sum::<f64>() + f64::from(parameters[bias_of(layer, output)])
+}
+
+/// The gradients of the parameters and of the input.
+pub fn convolution_slopes(
+    layer: Convolution,
+    parameters: &[f32],
+    input: &[f32],
+    delta: &[f32],
+    winners: &[u8],
+) -> [Vec<f64>; 2] {
+    let (mut sums, mut before) = (vec![0.0; parameters.len()], vec![0.0; input.len()]);
+    for (output, slope) in delta.iter().map(|slope| f64::from(*slope)).enumerate() {
+        sums[bias_of(layer, output)] += slope;
+        for (at, weight) in taps(layer, output, winners[output]) {
+            sums[weight] += slope * f64::from(input[at]);
+            before[at] += if input[at] > 0.0 { slope * f64::from(parameters[weight]) } else { 0.0 };
+        }
+    }
+    [sums, before]
 }
 
 /// The new weight and velocity.

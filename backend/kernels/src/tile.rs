@@ -1,164 +1,144 @@
 //! The micro-kernel: one tile of a matrix product, held in registers, for any vector width.
 
-// Indices name registers here, and iterators over three arrays would hide that.
-#![allow(clippy::needless_range_loop)]
+use std::ops::Range;
 
-use ndarray::ArrayView2;
 use pulp::Simd;
 
-use crate::Finish;
-
-/// A full tile is ROWS by VECTORS accumulators. With its operands, that fills AVX2's 16 registers.
+/// The rows of a full tile. With two vectors a row and its operands it fills 16 registers, and with four, 32.
 pub const ROWS: usize = 6;
-pub const VECTORS: usize = 2;
+/// The most lanes in a vector, and the most columns in a tile, on any CPU.
+pub const LANES: usize = 16;
+pub const WIDEST: usize = 4 * LANES;
 
-pub struct Tile<'a> {
-    /// (up to ROWS, depth)
-    pub a: ArrayView2<'a, f32>,
-    /// (depth, VECTORS × lanes), aligned for vectors
-    pub panel: &'a [f32],
-    pub segment_ends: &'a [usize],
-    pub finish: Finish<'a>,
-    /// Where the tile starts in the output, and the output's width.
-    pub row: usize,
-    pub column: usize,
-    pub columns: usize,
+pub type Sums<S, const R: usize, const V: usize> = [[<S as Simd>::f32s; V]; R];
+
+pub const fn vectors<S: Simd>() -> usize {
+    if S::REGISTER_COUNT >= 32 { 4 } else { 2 }
 }
 
+/// The columns of a full tile, and of a panel: the part of the right operand that a tile reads, row after row.
+pub const fn width<S: Simd>() -> usize {
+    vectors::<S>() * S::F32_LANES
+}
+
+/// `range` in parts of `size`.
 #[inline(always)]
-pub fn compute<S: Simd>(simd: S, tile: &Tile, c: &mut [f32], partial_sums: &mut [f32]) {
+pub fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// A loop over a tile's rows that is always unrolled, since a loop would move the sums to memory.
+#[inline(always)]
+pub fn each_row<const R: usize>(mut body: impl FnMut(usize)) {
+    macro_rules! rows {
+        ($($r:literal)*) => { $(if $r < R { body($r) })* };
+    }
+    rows!(0 1 2 3 4 5);
+}
+
+/// Work on `R` rows of `V` vectors.
+pub trait Tile {
+    fn compute<S: Simd, const R: usize, const V: usize>(self, simd: S);
+}
+
+/// Computes a tile in the smallest shape that covers it, so it may have one row too many.
+#[inline(always)]
+pub fn compute<S: Simd>(simd: S, rows: usize, columns: usize, tile: impl Tile) {
     macro_rules! shapes {
         ($($rows:literal)*) => {
-            match (tile.a.nrows(), tile.columns - tile.column > S::F32_LANES) {
-                $(($rows, true) => store(simd, tile, sum::<S, $rows, VECTORS>(simd, tile, partial_sums), c),
-                  ($rows, false) => store(simd, tile, sum::<S, $rows, 1>(simd, tile, partial_sums), c),)*
-                (rows, _) => unreachable!("a tile of {rows} rows"),
+            match (rows.next_multiple_of(2), columns.div_ceil(S::F32_LANES)) {
+                $(($rows, 1) => apart::<S, $rows, 1>(simd, tile),
+                  ($rows, 2) => apart::<S, $rows, 2>(simd, tile),
+                  ($rows, 3) if const { vectors::<S>() == 4 } => apart::<S, $rows, 3>(simd, tile),
+                  ($rows, 4) if const { vectors::<S>() == 4 } => apart::<S, $rows, 4>(simd, tile),)*
+                _ => unreachable!("a tile of {rows} by {columns}"),
             }
         };
     }
-    shapes!(1 2 3 4 5 6);
+    shapes!(2 4 6);
 }
 
-/// Adds the segments' sums like a binary counter, which follows the tree and keeps one sum a level.
-#[inline(always)]
-fn sum<S: Simd, const R: usize, const V: usize>(
-    simd: S,
-    tile: &Tile,
-    partial_sums: &mut [f32],
-) -> [[S::f32s; V]; R] {
-    let stack = S::as_mut_simd_f32s(partial_sums).0.as_chunks_mut::<V>().0.as_chunks_mut::<R>().0;
-    let (mut held, mut start, mut index) = (0, 0, 0);
-    loop {
-        let end = tile.segment_ends[index];
-        let mut sums = chain::<S, R, V>(simd, tile, start, end);
-        let last = index + 1 == tile.segment_ends.len();
-        for _ in 0..if last { held } else { index.trailing_ones() as usize } {
-            held -= 1;
-            let left = &stack[held];
-            for r in 0..R {
-                for v in 0..V {
-                    sums[r][v] = simd.add_f32s(left[r][v], sums[r][v]);
-                }
-            }
-        }
-        if last {
-            return sums;
-        }
-        stack[held] = sums;
-        (held, start, index) = (held + 1, end, index + 1);
-    }
+/// Each shape is a function of its own, or the compiler spills sums from the registers.
+#[inline(never)]
+fn apart<S: Simd, const R: usize, const V: usize>(simd: S, tile: impl Tile) {
+    simd.vectorize(
+        #[inline(always)]
+        move || tile.compute::<S, R, V>(simd),
+    );
 }
 
+/// Continues each sum's chain of multiply-adds through `depth` rows of `panel`. `left(r, k)` is the other operand.
 #[inline(always)]
-fn chain<S: Simd, const R: usize, const V: usize>(
+pub fn chain<S: Simd, const R: usize, const V: usize>(
     simd: S,
-    tile: &Tile,
-    start: usize,
-    end: usize,
-) -> [[S::f32s; V]; R] {
-    assert!(tile.a.nrows() == R && end <= tile.a.ncols());
-    let panel = &S::as_simd_f32s(tile.panel).0.as_chunks::<VECTORS>().0[start..end];
-    let mut sums = [[simd.splat_f32s(0.0); V]; R];
-    for (k, b) in (start..end).zip(panel) {
-        for r in 0..R {
-            // SAFETY: both indices were checked above.
-            let a = simd.splat_f32s(unsafe { *tile.a.uget((r, k)) });
-            for v in 0..V {
-                sums[r][v] = simd.mul_add_e_f32s(a, b[v], sums[r][v]);
-            }
-        }
-    }
-    sums
-}
-
-#[inline(always)]
-fn store<S: Simd, const R: usize, const V: usize>(
-    simd: S,
-    tile: &Tile,
-    sums: [[S::f32s; V]; R],
-    c: &mut [f32],
+    sums: &mut Sums<S, R, V>,
+    depth: usize,
+    left: impl Fn(usize, usize) -> f32,
+    panel: &[f32],
 ) {
-    let whole = V * S::F32_LANES;
-    // The same body twice, so that the common case has no masked loads or stores.
-    if tile.columns - tile.column >= whole {
-        store_columns(simd, tile, sums, c, whole);
-    } else {
-        store_columns(simd, tile, sums, c, tile.columns - tile.column);
+    let panel: &[S::f32s] = bytemuck::cast_slice(&panel[..depth * width::<S>()]);
+    for (k, right) in (0..depth).zip(panel.chunks_exact(vectors::<S>())) {
+        for r in 0..R {
+            let left = simd.splat_f32s(left(r, k));
+            for v in 0..V {
+                sums[r][v] = simd.mul_add_e_f32s(left, right[v], sums[r][v]);
+            }
+        }
     }
 }
 
+/// Lays out these columns of a matrix as panels. `read(k, column, to)` copies a part of its row `k`.
+/// Lanes past the last column keep what they held, and are never stored.
 #[inline(always)]
-fn store_columns<S: Simd, const R: usize, const V: usize>(
-    simd: S,
-    tile: &Tile,
-    mut sums: [[S::f32s; V]; R],
-    c: &mut [f32],
-    width: usize,
+pub fn pack<S: Simd>(
+    depth: usize,
+    columns: Range<usize>,
+    panels: &mut [f32],
+    read: impl Fn(usize, usize, &mut [f32]),
 ) {
-    let zero = simd.splat_f32s(0.0);
-    let lanes = |v: usize| v * S::F32_LANES..width.min((v + 1) * S::F32_LANES);
-    let place = |r: usize| (tile.row + r) * tile.columns + tile.column;
-
-    if let Finish::Bias(bias) | Finish::BiasRelu(bias) = tile.finish {
-        for v in 0..V {
-            let bias = load(simd, &bias[tile.column..][lanes(v)]);
-            for r in 0..R {
-                sums[r][v] = simd.add_f32s(sums[r][v], bias);
-            }
+    let width = width::<S>();
+    let (whole, rest) = (columns.len() / width, columns.len() % width);
+    for k in 0..depth {
+        for panel in 0..whole {
+            read(k, columns.start + panel * width, &mut panels[(panel * depth + k) * width..][..width]);
         }
-    }
-    if let Finish::BiasRelu(_) = tile.finish {
-        for r in 0..R {
-            for v in 0..V {
-                // Not `max`, which would hide a NaN.
-                sums[r][v] = simd.select_f32s(simd.less_than_f32s(sums[r][v], zero), zero, sums[r][v]);
-            }
-        }
-    }
-    if let Finish::ReluMask(activations) = tile.finish {
-        for r in 0..R {
-            for v in 0..V {
-                let active = simd.greater_than_f32s(load(simd, &activations[place(r)..][lanes(v)]), zero);
-                sums[r][v] = simd.select_f32s(active, sums[r][v], zero);
-            }
-        }
-    }
-    for r in 0..R {
-        let row = &mut c[place(r)..][..width];
-        for v in 0..V {
-            match &mut row[lanes(v)] {
-                to if to.len() == S::F32_LANES => to.copy_from_slice(bytemuck::cast_slice(&[sums[r][v]])),
-                to => simd.partial_store_f32s(to, sums[r][v]),
-            }
+        if rest > 0 {
+            read(k, columns.end - rest, &mut panels[(whole * depth + k) * width..][..rest]);
         }
     }
 }
 
+/// `V` vectors, of which the last may be short.
 #[inline(always)]
-fn load<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
-    if values.len() == S::F32_LANES {
-        bytemuck::pod_read_unaligned(bytemuck::cast_slice(values))
-    } else {
-        simd.partial_load_f32s(values)
+pub fn load<S: Simd, const V: usize>(simd: S, values: &[f32]) -> [S::f32s; V] {
+    let (mut row, (whole, last)) = ([simd.splat_f32s(0.0); V], values.split_at((V - 1) * S::F32_LANES));
+    for v in 0..V - 1 {
+        row[v] = vector::<S>(&whole[v * S::F32_LANES..]);
     }
+    row[V - 1] = if last.len() == S::F32_LANES { vector::<S>(last) } else { simd.partial_load_f32s(last) };
+    row
+}
+
+#[inline(always)]
+pub fn store<S: Simd, const V: usize>(simd: S, to: &mut [f32], row: [S::f32s; V]) {
+    let (whole, last) = to.split_at_mut((V - 1) * S::F32_LANES);
+    for v in 0..V - 1 {
+        put::<S>(&mut whole[v * S::F32_LANES..], row[v]);
+    }
+    if last.len() == S::F32_LANES {
+        put::<S>(last, row[V - 1])
+    } else {
+        simd.partial_store_f32s(last, row[V - 1])
+    }
+}
+
+/// The first vector of `values`, which need not be aligned.
+#[inline(always)]
+pub fn vector<S: Simd>(values: &[f32]) -> S::f32s {
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..S::F32_LANES]))
+}
+
+#[inline(always)]
+pub fn put<S: Simd>(to: &mut [f32], vector: S::f32s) {
+    to[..S::F32_LANES].copy_from_slice(bytemuck::cast_slice(&[vector]));
 }

@@ -1,7 +1,6 @@
 //! Models, their gradients, their optimizers and their predictions, all on one flat buffer of parameters.
 
 mod card;
-mod convolution;
 mod export;
 mod fingerprint;
 mod holdout;
@@ -19,6 +18,9 @@ pub use holdout::{Part, parts};
 pub use network::{Ends, Network};
 pub use optimizer::Optimizer;
 pub use predictor::{Prediction, Predictor};
-pub use shoal_kernels::{Update, squared_norm};
+pub use shoal_kernels::{Pages, PagesMut, Update, squared_norm};
 pub use tally::Tally;
 pub use workspace::{Training, Workspace};
+
+// The kernels read and write a layer's blocks where they are.
+const _: () = assert!(shoal_kernels::PAGE == shoal_protocol::BLOCK_VALUES);

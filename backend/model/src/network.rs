@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use ndarray::ArrayView2;
 use shoal_dataset::Encoder;
-use shoal_kernels::image::Shape;
+use shoal_kernels::{Convolution, Dense, Shape};
 use shoal_protocol::{Invalid, Layout, ModelSpec};
 
 /// What a network reads and answers.
@@ -49,13 +48,16 @@ impl Layer {
         self.image.map_or(self.fan_in, Shape::values)
     }
 
-    /// A convolution's output, before it is pooled.
-    pub fn convolved(&self) -> Option<Shape> {
-        self.image.map(|image| Shape { channels: self.units, ..image })
+    pub fn convolution(&self) -> Option<Convolution> {
+        self.image.map(|image| Convolution { image, units: self.units })
+    }
+
+    pub fn dense(&self) -> Dense {
+        Dense { fan_in: self.fan_in, units: self.units }
     }
 
     pub fn outputs(&self) -> usize {
-        self.convolved().map_or(self.units, |image| image.pooled().values())
+        self.convolution().map_or(self.units, |layer| layer.output().values())
     }
 
     pub fn weight_range(&self) -> Range<usize> {
@@ -68,11 +70,6 @@ impl Layer {
 
     pub fn range(&self) -> Range<usize> {
         self.offset..self.bias_range().end
-    }
-
-    pub fn weights<'a>(&self, flat: &'a [f32]) -> ArrayView2<'a, f32> {
-        ArrayView2::from_shape((self.fan_in, self.units), &flat[self.weight_range()])
-            .expect("cut to that shape")
     }
 }
 

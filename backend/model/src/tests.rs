@@ -123,14 +123,21 @@ fn a_step_allocates_nothing() {
     let (problem, summation) = (cnn(39), Summation { shards: 8, along_tree: true });
     let mut workspace = Workspace::new(problem.network.clone(), summation, 39);
     let mut optimizer = Optimizer::new(Default::default(), problem.weights.len());
-    let (mut gradients, mut new) = (vec![problem.weights.clone(); 2], problem.weights.clone());
-    let mut scores = Vec::with_capacity(2);
+    let (layers, mut gradient) = (problem.network.layers.clone(), problem.weights.clone());
+    let (mut scores, shards) = (Vec::with_capacity(2), ShardRange::new(3, 6));
     let allocations = allocation_counter::measure(|| {
-        workspace.load(summation, 39, ShardRange::new(3, 6), |_, features, _| features.fill(1.0));
-        workspace.forward(&problem.weights);
+        workspace.load(summation, 39, shards, |_, features, _| features.fill(1.0));
+        for (index, layer) in layers.iter().enumerate() {
+            workspace.forward_through(index, &[&problem.weights[layer.range()]]);
+        }
         workspace.judge(&mut scores);
-        workspace.backward(&problem.weights, &mut gradients);
-        let update = Update { gradient: &gradients[0], scale: 1.0, old: &problem.weights, new: &mut new };
+        for (index, layer) in layers.iter().enumerate().rev() {
+            for piece in summation.pieces(shards) {
+                workspace.gradient(index, piece, &mut [&mut gradient[layer.range()]]);
+            }
+            workspace.backward_through(index, &[&problem.weights[layer.range()]]);
+        }
+        let update = Update { values: &mut gradient, addend: None, scale: 1.0, old: &problem.weights };
         assert!(optimizer.apply(Step(1), 0.1, update));
     });
     assert_eq!(allocations.count_total, 0);
@@ -182,15 +189,12 @@ fn ten_steps_of_each_optimizer_agree_with_pytorch() {
         };
         let (mut optimizer, rows) = (Optimizer::new(spec.rule, problem.weights.len()), problem.labels.len());
         for (step, loss) in (1..).zip(floats(&case["losses"])) {
-            let ((score, gradient), old) = (problem.whole(true), problem.weights.clone());
+            let (score, mut values) = problem.whole(true);
             assert!((score.loss / rows as f64 - f64::from(loss)).abs() < 1e-5, "{spec:?}, step {step}");
-            let update = Update {
-                gradient: &gradient,
-                scale: 1.0 / rows as f32,
-                old: &old,
-                new: &mut problem.weights,
-            };
+            let update =
+                Update { values: &mut values, addend: None, scale: 1.0 / rows as f32, old: &problem.weights };
             assert!(optimizer.apply(Step(step), spec.lr(), update));
+            problem.weights = values;
         }
 
         let file = problem.network.to_safetensors(&problem.weights);

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
+use aligned_vec::{AVec, avec};
 use shoal_dataset::mix;
-use shoal_kernels::{Finish, RowScore, Scratch, Team, add, cross_entropy, matmul, squared_error};
+use shoal_kernels::{
+    Convolution, Dense, PAGE, Pages, PagesMut, RowScore, Team, add, cross_entropy, squared_error,
+};
 use shoal_protocol::{Outcome, Score, ShardRange, Summation};
 
-use crate::{Network, convolution::Convolution, network::Layer};
+use crate::{Network, network::Layer};
 
 /// A batch that is trained on, and not only judged.
 #[derive(Clone, Copy)]
@@ -25,17 +27,17 @@ pub struct Workspace {
     batch: usize,
     shards: ShardRange,
     /// Each layer's input: (rows, inputs).
-    inputs: Vec<Vec<f32>>,
+    inputs: Vec<AVec<f32>>,
     targets: Vec<f32>,
     scores: Vec<RowScore>,
     /// The gradient at the current layer's output, (rows, outputs), and at its input, (rows, inputs).
-    delta: Vec<f32>,
-    next_delta: Vec<f32>,
+    delta: AVec<f32>,
+    next_delta: AVec<f32>,
     segment_ends: Vec<usize>,
-    /// The first layers'.
-    convolutions: Vec<Convolution>,
+    /// For each convolution, which pixel each output came from: (rows, outputs).
+    winners: Vec<Vec<u8>>,
     /// A convolution's gradient for each level of the tree of shards.
-    subtotals: Vec<Vec<f32>>,
+    subtotals: Vec<AVec<f32>>,
     /// Of the loaded batch.
     pub training: Option<Training>,
     /// By class, in training. Empty for all alike.
@@ -43,50 +45,43 @@ pub struct Workspace {
     pub team: Team,
 }
 
-pub(crate) fn matrix(values: &[f32], rows: Range<usize>, width: usize) -> ArrayView2<'_, f32> {
-    ArrayView2::from_shape((rows.len(), width), &values[rows.start * width..rows.end * width])
-        .expect("cut to that shape")
+/// Where these rows are in a matrix.
+fn span(rows: &Range<usize>, width: usize) -> Range<usize> {
+    rows.start * width..rows.end * width
 }
 
-pub(crate) fn matrix_mut(values: &mut [f32], rows: usize, width: usize) -> ArrayViewMut2<'_, f32> {
-    ArrayViewMut2::from_shape((rows, width), &mut values[..rows * width]).expect("cut to that shape")
+fn convolutions(network: &Network) -> impl Iterator<Item = Convolution> {
+    network.layers.iter().map_while(Layer::convolution)
 }
 
 fn widest_output(network: &Network) -> usize {
     network.layers.iter().map(Layer::outputs).fold(0, usize::max)
 }
 
-/// The longest inner dimension of any product.
-fn depth(network: &Network, rows: usize) -> usize {
-    let depth = |layer: &Layer| {
-        (layer.fan_in + 1).max(layer.units).max(layer.image.map_or(rows, |image| image.pixels()))
-    };
-    network.layers.iter().map(depth).fold(0, usize::max)
+/// The working memory of each thread.
+fn scratch(network: &Network, rows: usize) -> usize {
+    convolutions(network).map(Convolution::scratch).fold(Dense::scratch(rows), usize::max)
 }
 
 impl Workspace {
     /// For batches of up to `rows` rows, in up to `summation.shards` shards.
     pub fn new(network: Network, summation: Summation, rows: usize) -> Self {
-        let kernels =
-            network.layers.iter().filter(|layer| layer.image.is_some()).map(|layer| layer.range().len());
+        let sums = convolutions(&network).map(Convolution::sums).fold(0, usize::max);
         Self {
             summation,
             batch: 0,
             shards: ShardRange::new(0, 0),
-            inputs: network.layers.iter().map(|layer| vec![0.0; rows * layer.inputs()]).collect(),
+            inputs: network.layers.iter().map(|layer| avec![0.0; rows * layer.inputs()]).collect(),
             targets: vec![0.0; rows],
             scores: vec![RowScore::default(); rows],
-            delta: vec![0.0; rows * widest_output(&network)],
-            next_delta: vec![0.0; rows * widest_output(&network)],
+            delta: avec![0.0; rows * widest_output(&network)],
+            next_delta: avec![0.0; rows * widest_output(&network)],
             segment_ends: Vec::with_capacity(summation.shards as usize),
-            convolutions: network.layers.iter().map_while(|layer| Convolution::new(*layer, rows)).collect(),
-            subtotals: vec![
-                vec![0.0; kernels.fold(0, usize::max)];
-                summation.shards.next_power_of_two().ilog2() as usize
-            ],
+            winners: convolutions(&network).map(|layer| vec![0; rows * layer.output().values()]).collect(),
+            subtotals: vec![avec![0.0; sums]; summation.shards.next_power_of_two().ilog2() as usize + 1],
             training: None,
             class_weights: Vec::new(),
-            team: Team::alone(depth(&network, rows)),
+            team: Team::alone(scratch(&network, rows)),
             network,
         }
     }
@@ -94,9 +89,9 @@ impl Workspace {
     /// What `new` would allocate, and eight vectors: weights and gradients on their way, a residual, local updates.
     pub fn worker_bytes(network: &Network, rows: usize, threads: u32) -> u64 {
         let row = network.layers.iter().map(Layer::inputs).sum::<usize>() + 2 * widest_output(network) + 3;
-        let convolutions: usize = network.layers.iter().map(|layer| Convolution::size(layer, rows)).sum();
-        4 * (rows * row + convolutions + 8 * network.parameters()) as u64
-            + u64::from(threads) * Scratch::bytes(depth(network, rows) as u64)
+        let winners: usize = convolutions(network).map(|layer| layer.output().values()).sum();
+        let values = rows * row + 8 * network.parameters() + threads as usize * scratch(network, rows);
+        (4 * values + rows * winners) as u64
     }
 
     /// Starts on `shards` of a batch of `batch` rows. `fill` is given their places in the batch, and
@@ -127,24 +122,29 @@ impl Workspace {
 
     /// Gives the last layer's output, (rows, outputs).
     pub fn forward(&mut self, flat: &[f32]) -> &[f32] {
-        (0..self.layers()).for_each(|index| self.forward_through(index, flat));
+        for index in 0..self.layers() {
+            self.forward_through(index, &self.pages(index, flat));
+        }
         &self.delta[..self.rows(self.shards).len() * self.network.outputs()]
     }
 
-    /// Reads only this layer's part of `flat`.
-    pub fn forward_through(&mut self, index: usize, flat: &[f32]) {
-        let (layer, rows) = (self.network.layers[index], self.rows(self.shards).len());
+    fn pages<'a>(&self, index: usize, flat: &'a [f32]) -> Vec<&'a [f32]> {
+        flat[self.network.layers[index].range()].chunks(PAGE).collect()
+    }
+
+    /// `parameters` is this layer's blocks.
+    pub fn forward_through(&mut self, index: usize, parameters: Pages) {
+        let (layer, rows) = (self.network.layers[index], self.rows(self.shards));
         let (input, later) = self.inputs[index..].split_first_mut().expect("each layer has an input");
-        if let Some(convolution) = self.convolutions.get_mut(index) {
-            return convolution.forward(flat, &input[..rows * layer.inputs()], &mut later[0], &mut self.team);
+        let (input, outputs) = (&input[span(&rows, layer.inputs())], span(&rows, layer.outputs()));
+        let is_hidden = !later.is_empty();
+        let output = &mut later.first_mut().unwrap_or(&mut self.delta)[outputs.clone()];
+        match layer.convolution() {
+            Some(layer) => {
+                layer.forward(parameters, input, output, &mut self.winners[index][outputs], &mut self.team)
+            }
+            None => layer.dense().forward(parameters, input, is_hidden, output, &mut self.team),
         }
-        let bias = &flat[layer.bias_range()];
-        let (output, finish) = match later.first_mut() {
-            Some(next) => (next, Finish::BiasRelu(bias)),
-            None => (&mut self.delta, Finish::Bias(bias)),
-        };
-        let (input, output) = (matrix(input, 0..rows, layer.fan_in), matrix_mut(output, rows, layer.units));
-        matmul(input, layer.weights(flat), &[layer.fan_in], finish, output, &mut self.team);
         if let Some((Training { key, offset }, scale)) = self.training.zip(self.dropout_after(index)) {
             let places = self.summation.rows(self.batch, self.shards).map(|row| offset + row as u64);
             for (place, units) in places.zip(self.inputs[index + 1].chunks_exact_mut(layer.units)) {
@@ -158,7 +158,7 @@ impl Workspace {
 
     /// What the units that it keeps are multiplied by, if dropout follows this layer.
     fn dropout_after(&self, index: usize) -> Option<f32> {
-        let is_hidden = (self.convolutions.len()..self.layers() - 1).contains(&index);
+        let is_hidden = (self.winners.len()..self.layers() - 1).contains(&index);
         (self.training.is_some() && is_hidden && self.network.dropout > 0.0)
             .then(|| (1.0 - self.network.dropout).recip())
     }
@@ -205,85 +205,72 @@ impl Workspace {
 
     /// After `judge`, overwrites `gradients` with each piece's sum over its rows.
     pub fn backward(&mut self, flat: &[f32], gradients: &mut [Vec<f32>]) {
-        (0..self.layers()).rev().for_each(|index| self.backward_through(index, flat, gradients));
-    }
-
-    /// Finishes this layer's part of each piece's gradient. The layer after it must be finished.
-    pub fn backward_through(&mut self, index: usize, flat: &[f32], gradients: &mut [Vec<f32>]) {
-        assert_eq!(
-            gradients.len(),
-            self.summation.pieces(self.shards).count(),
-            "one gradient for each piece"
-        );
-        if index + 1 < self.layers() {
-            self.propagate(index + 1, flat);
-        }
-        let mut subtotals = std::mem::take(&mut self.subtotals);
-        for (piece, gradient) in self.summation.pieces(self.shards).zip(gradients) {
-            match self.network.layers[index] {
-                layer @ Layer { image: Some(_), .. } => {
-                    self.convolution_gradient(index, piece, &mut gradient[layer.range()], &mut subtotals)
-                }
-                _ => self.dense_gradient(index, piece, gradient),
+        for index in (0..self.layers()).rev() {
+            for (piece, gradient) in self.summation.pieces(self.shards).zip(&mut *gradients) {
+                let mut sums: Vec<_> =
+                    gradient[self.network.layers[index].range()].chunks_mut(PAGE).collect();
+                self.gradient(index, piece, &mut sums);
             }
+            self.backward_through(index, &self.pages(index, flat));
         }
-        self.subtotals = subtotals;
     }
 
-    fn dense_gradient(&mut self, index: usize, piece: ShardRange, gradient: &mut [f32]) {
+    /// Overwrites this layer's blocks of a piece's gradient. The backward pass must have come to its output.
+    pub fn gradient(&mut self, index: usize, piece: ShardRange, sums: PagesMut) {
         let (layer, rows) = (self.network.layers[index], self.rows(piece));
+        if let Some(convolution) = layer.convolution() {
+            let mut subtotals = std::mem::take(&mut self.subtotals);
+            let (total, deeper) = subtotals.split_first_mut().expect("one for each level");
+            self.convolution_gradient(index, convolution, piece, &mut total[..convolution.sums()], deeper);
+            convolution.arrange(total, sums);
+            return self.subtotals = subtotals;
+        }
         // Only this sum runs over rows, so only here does a shard's edge matter.
         self.segment_ends.clear();
         for end in if self.summation.along_tree { piece.start + 1 } else { piece.end }..=piece.end {
             self.segment_ends.push(self.rows(ShardRange::new(piece.start, end)).len());
         }
-        let input = matrix(&self.inputs[index], rows.clone(), layer.fan_in).reversed_axes();
-        let ones =
-            ArrayView2::from_shape((1, rows.len()).strides((0, 0)), &[1.0]).expect("one value, repeated");
-        let delta = matrix(&self.delta, rows, layer.units);
-        for (left, range) in [(input, layer.weight_range()), (ones, layer.bias_range())] {
-            let sums = matrix_mut(&mut gradient[range], left.nrows(), layer.units);
-            matmul(left, delta, &self.segment_ends, Finish::Nothing, sums, &mut self.team);
-        }
+        let (input, delta) =
+            (&self.inputs[index][span(&rows, layer.fan_in)], &self.delta[span(&rows, layer.units)]);
+        layer.dense().gradient(input, delta, &self.segment_ends, sums, &mut self.team);
     }
 
     /// A shard's images are added in their order, and the shards along the tree.
     fn convolution_gradient(
         &mut self,
         index: usize,
+        layer: Convolution,
         piece: ShardRange,
         sum: &mut [f32],
-        subtotals: &mut [Vec<f32>],
+        subtotals: &mut [AVec<f32>],
     ) {
         if self.summation.along_tree && piece.len() > 1 {
             let ((left, right), (other, deeper)) =
                 (piece.halves(), subtotals.split_first_mut().expect("one for each level"));
-            self.convolution_gradient(index, left, sum, deeper);
-            self.convolution_gradient(index, right, &mut other[..sum.len()], deeper);
+            self.convolution_gradient(index, layer, left, sum, deeper);
+            self.convolution_gradient(index, layer, right, &mut other[..sum.len()], deeper);
             return add(sum, &other[..sum.len()]);
         }
-        sum.fill(0.0);
-        for row in self.rows(piece) {
-            self.convolutions[index].add_gradient(row, &self.inputs[index], &self.delta, sum, &mut self.team);
-        }
+        let [inputs, outputs] =
+            [layer.image, layer.output()].map(|shape| span(&self.rows(piece), shape.values()));
+        let delta = (&self.delta[outputs.clone()], &self.winners[index][outputs]);
+        layer.gradient(&self.inputs[index][inputs], delta, sum, &mut self.team);
     }
 
-    /// Carries the gradient from a layer's output to the output of the layer before.
-    fn propagate(&mut self, index: usize, flat: &[f32]) {
+    /// Carries the gradient from a layer's output to the output of the layer before, if there is one.
+    pub fn backward_through(&mut self, index: usize, parameters: Pages) {
+        let Some(previous) = index.checked_sub(1) else { return };
         let (layer, rows, dropout) =
-            (self.network.layers[index], self.rows(self.shards).len(), self.dropout_after(index - 1));
-        let before = &mut self.next_delta[..rows * layer.inputs()];
-        match self.convolutions.get_mut(index) {
-            Some(convolution) => convolution.propagate(flat, &self.delta, before, &mut self.team),
-            None => matmul(
-                matrix(&self.delta, 0..rows, layer.units),
-                layer.weights(flat).reversed_axes(),
-                &[layer.units],
-                // A unit that was dropped is zero, and so is masked too.
-                Finish::ReluMask(&self.inputs[index]),
-                matrix_mut(before, rows, layer.fan_in),
-                &mut self.team,
-            ),
+            (self.network.layers[index], self.rows(self.shards), self.dropout_after(previous));
+        let (inputs, outputs) = (span(&rows, layer.inputs()), span(&rows, layer.outputs()));
+        // A unit that was dropped is zero, and so is masked like one that the ReLU stopped.
+        let (input, before) = (&self.inputs[index][inputs.clone()], &mut self.next_delta[inputs]);
+        let (delta, team) = (&self.delta[outputs.clone()], &mut self.team);
+        match layer.convolution() {
+            Some(layer) => {
+                layer.backward(parameters, (delta, &self.winners[index][outputs]), input, before, team)
+            }
+            None => layer.dense().backward(parameters, delta, input, before, team),
         }
         if let Some(scale) = dropout {
             before.iter_mut().for_each(|slope| *slope *= scale);

@@ -7,6 +7,8 @@ use shoal_model::Optimizer;
 use shoal_protocol::{Step, UpdateRule};
 use shoal_wire::{Buffer, Pool};
 
+use crate::sum::Sum;
+
 pub struct Kept {
     /// Never changed, only replaced, so that a straggler cannot read a half-made update.
     pub weights: Arc<Buffer>,
@@ -29,18 +31,10 @@ impl Kept {
     }
 
     /// The weights of `step`, to `adopt`. None if they are not finite, and the optimizer's state is then spoilt.
-    pub fn update(
-        &mut self,
-        step: Step,
-        lr: f64,
-        gradient: &[f32],
-        scale: f32,
-        pool: &Pool,
-    ) -> Option<Buffer> {
-        let mut new = pool.take(self.weights.len());
-        self.optimizer
-            .apply(step, lr, Update { gradient, scale, old: &self.weights, new: &mut new })
-            .then_some(new)
+    pub fn update(&mut self, step: Step, lr: f64, gradient: Sum, scale: f32) -> Option<Buffer> {
+        let (mut values, addend) = gradient.halves();
+        let update = Update { values: &mut values, addend: addend.as_deref(), scale, old: &self.weights };
+        self.optimizer.apply(step, lr, update).then_some(values)
     }
 
     /// The forecast repeats this update `ahead` times, as far as momentum makes it.

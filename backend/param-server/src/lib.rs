@@ -6,6 +6,7 @@ mod merge;
 mod node;
 mod round;
 mod slice;
+mod sum;
 #[cfg(test)]
 mod tests;
 

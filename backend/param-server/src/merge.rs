@@ -17,7 +17,7 @@ impl<Sum> Merge<Sum> {
 
     /// A piece inside a held one is ignored, a piece that contains held ones replaces them, and
     /// only siblings are added.
-    pub fn insert(&mut self, mut shards: ShardRange, mut sum: Sum, add: impl Fn(&mut Sum, Sum)) {
+    pub fn insert(&mut self, mut shards: ShardRange, mut sum: Sum, add: impl Fn(Sum, Sum) -> Sum) {
         let before = self.held.range(..shards.end).rev().map(|(_, (held, _))| *held);
         if before
             .take_while(|held| held.end > shards.start)
@@ -34,7 +34,7 @@ impl<Sum> Merge<Sum> {
                 .or_else(|| right.and_then(|right| Some((right, self.summation.join(shards, right)?))));
             let Some((sibling, both)) = joined else { break };
             // Addition commutes, so it does not matter which of the two holds the sum.
-            add(&mut sum, self.held.remove(&sibling.start).expect("it was just found").1);
+            sum = add(sum, self.held.remove(&sibling.start).expect("it was just found").1);
             shards = both;
         }
         self.held.insert(shards.start, (shards, sum));
@@ -52,5 +52,11 @@ impl<Sum> Merge<Sum> {
     /// The sum over every shard, once they have all come.
     pub fn total(&self) -> Option<&Sum> {
         self.held.get(&0).filter(|(shards, _)| *shards == self.summation.root()).map(|(_, sum)| sum)
+    }
+
+    /// Panics unless there is a `total`.
+    pub fn into_total(mut self) -> Sum {
+        let total = self.held.remove(&0).filter(|(shards, _)| *shards == self.summation.root());
+        total.expect("every shard has come").1
     }
 }

@@ -8,7 +8,7 @@ use shoal_protocol::{
     ToServer, WorkerId,
 };
 use shoal_wire::{
-    Down, Inlet, Link, Order, Outlet, Pool, Report, Up, WorkerLink, bridge, channel,
+    Crew, Down, Inlet, Link, Order, Outlet, Pool, Report, Up, WorkerLink, bridge, channel,
     dial::{Ending, Error, Membership, Pulse, Socket},
 };
 use tokio::sync::oneshot;
@@ -112,6 +112,7 @@ impl Node {
             optimizer: spec.server_optimizer(),
             codec: spec.compression.codec,
             pool: pool.clone(),
+            crew: Crew::default(),
         };
         let (to_coordinator, orders) = (reports.clone(), feed(inbox, Input::Order, || Input::Disconnected));
         let serving = tokio::task::spawn_blocking(move || serve(Slice::new(setup), &inputs, &reports));

@@ -1,10 +1,10 @@
 //! One round's sums on one server: the scores, and the gradient of each of its blocks.
 
-use shoal_kernels::{add, all_finite};
+use shoal_kernels::squared_norm;
 use shoal_protocol::{Pass, Plan, Score, ShardRange};
-use shoal_wire::Buffer;
+use shoal_wire::{Buffer, Crew};
 
-use crate::merge::Merge;
+use crate::{merge::Merge, sum::Sum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -16,7 +16,7 @@ pub struct Round {
     pub plan: Plan,
     scores: Merge<Score>,
     /// Empty in validation.
-    pub blocks: Vec<Merge<Buffer>>,
+    pub blocks: Vec<Merge<Sum>>,
     /// How many blocks still await some shard.
     unfinished: usize,
     pub reported: bool,
@@ -29,18 +29,25 @@ impl Round {
         Self { plan, scores: Merge::new(plan.summation), blocks, unfinished, reported: false }
     }
 
-    /// Takes one block, by its place in the slice, of each piece of `shards`.
-    pub fn push(&mut self, shards: ShardRange, place: usize, gradients: Vec<Buffer>) -> Result<(), Refusal> {
+    /// Takes one block, by its place in the slice, of each piece of `shards`. It leaves up to
+    /// `unadded` buffers of a sum for later.
+    pub fn push(
+        &mut self,
+        shards: ShardRange,
+        place: usize,
+        mut gradients: Vec<Buffer>,
+        unadded: usize,
+    ) -> Result<(), Refusal> {
         let pieces = self.plan.summation.pieces(shards);
         let merge = self.blocks.get_mut(place).filter(|_| gradients.len() == pieces.clone().count());
         let merge = merge.ok_or(Refusal::Malformed)?;
-        if !gradients.iter().all(|values| all_finite(values)) {
+        if !gradients.iter_mut().all(Buffer::is_finite) {
             return Err(Refusal::NonFinite);
         }
         // A sum that is whole stays as it is, since its norm may have been reported.
         if merge.total().is_none() {
             for (piece, gradient) in pieces.zip(gradients) {
-                merge.insert(piece, gradient, |sum, other| add(sum, &other));
+                merge.insert(piece, Sum::Whole(gradient), |sum, other| sum.plus(other, unadded));
             }
             self.unfinished -= usize::from(merge.total().is_some());
         }
@@ -58,14 +65,30 @@ impl Round {
             return Err(Refusal::Malformed);
         }
         for (piece, score) in pieces.zip(scores) {
-            self.scores.insert(piece, *score, |sum, other| *sum += other);
+            self.scores.insert(piece, *score, |mut sum, other| {
+                sum += other;
+                sum
+            });
         }
         Ok(())
     }
 
-    /// The score and each block's gradient, once every shard is in.
-    pub fn total(&self) -> Option<(Score, impl Iterator<Item = &Buffer>)> {
-        let score = self.scores.total().filter(|_| self.unfinished == 0)?;
-        Some((*score, self.blocks.iter().filter_map(Merge::total)))
+    /// Some once every shard is in, for every block.
+    pub fn score(&self) -> Option<Score> {
+        self.scores.total().filter(|_| self.unfinished == 0).copied()
+    }
+
+    /// Each block's, once there is a `score`.
+    pub fn squared_norms(&mut self, crew: &Crew, helpers: usize) -> Vec<f64> {
+        let summation = self.plan.summation;
+        let measure = move |merge: Merge<Sum>| {
+            let (gradient, mut merge) = (merge.into_total().settle(), Merge::new(summation));
+            let norm = squared_norm(&gradient);
+            merge.insert(summation.root(), Sum::Whole(gradient), |_, _| unreachable!("it was empty"));
+            (merge, norm)
+        };
+        let norms;
+        (self.blocks, norms) = crew.map(helpers, self.blocks.drain(..), measure).into_iter().unzip();
+        norms
     }
 }

@@ -5,15 +5,15 @@ use std::{
     ops::Range,
 };
 
-use shoal_kernels::squared_norm;
 use shoal_protocol::{
-    Block, Codec, FromServer, FromWorker, Layout, OptimizerSpec, Pass, Plan, ServerStats, Stamp, Step, Task,
-    ToServer, ToWorker, WorkerId,
+    BLOCK_VALUES, Block, Codec, FromServer, FromWorker, Layout, OptimizerSpec, Pass, Plan, ServerStats,
+    Stamp, Step, Task, ToServer, ToWorker, WorkerId,
 };
-use shoal_wire::{Down, Frame, Order, Pool, Report, Up, expand};
+use shoal_wire::{Crew, Down, Frame, Order, Pool, Report, Up, expand};
 
 use crate::{
     block::Kept,
+    merge::Merge,
     round::{Refusal, Round},
 };
 
@@ -23,6 +23,8 @@ pub struct Setup {
     pub optimizer: OptimizerSpec,
     pub codec: Codec,
     pub pool: Pool,
+    /// Workers in this process, which share the sums and the update while they wait for them.
+    pub crew: Crew,
 }
 
 pub enum Output {
@@ -123,7 +125,7 @@ impl Slice {
             return self.early.push((worker, frame));
         }
         self.stats.bytes_received += frame.tensors.iter().map(|tensor| tensor.bytes()).sum::<u64>();
-        let Setup { layout, codec, pool, .. } = &self.setup;
+        let Setup { layout, codec, pool, crew, .. } = &self.setup;
         // A round that was reported ready may be committed already, so nothing that comes later may touch it.
         let outcome =
             self.rounds.get_mut(&stamp).filter(|round| !round.reported).map(|round| match &frame.message {
@@ -133,7 +135,7 @@ impl Slice {
                     let gradients =
                         frame.tensors.into_iter().map(|tensor| expand(*codec, tensor, values, pool));
                     let gradients = gradients.collect::<Option<_>>().ok_or(Refusal::Malformed)?;
-                    round.push(shards, block - self.blocks.start, gradients)
+                    round.push(shards, block - self.blocks.start, gradients, 2 * crew.members())
                 }
                 _ => Err(Refusal::Malformed),
             });
@@ -152,13 +154,20 @@ impl Slice {
     }
 
     fn report_if_ready(&mut self, stamp: Stamp) {
+        let helpers = self.helpers();
         let Some(round) = self.rounds.get_mut(&stamp).filter(|round| !round.reported) else { return };
-        let Some((score, gradients)) = round.total() else { return };
-        let clips = self.setup.optimizer.clip_norm.is_some();
-        let squared_norms = gradients.filter(|_| clips).map(|gradient| squared_norm(gradient)).collect();
+        let Some(score) = round.score() else { return };
+        let Setup { optimizer, crew, .. } = &self.setup;
+        let squared_norms =
+            optimizer.clip_norm.map(|_| round.squared_norms(crew, helpers)).unwrap_or_default();
         round.reported = true;
         let stats = ServerStats { pool_bytes: self.setup.pool.idle_bytes(), ..self.stats };
         self.report(FromServer::Ready { stamp, score, squared_norms, stats });
+    }
+
+    /// How many more threads its size is worth.
+    fn helpers(&self) -> usize {
+        self.setup.layout.span(self.blocks.clone()).len() / BLOCK_VALUES
     }
 
     /// A round that is not ready, or was committed already, changes nothing.
@@ -166,14 +175,17 @@ impl Slice {
         let Some(round) = self.rounds.remove(&stamp).filter(|round| round.plan.pass != Pass::Validate) else {
             return Ok(());
         };
-        let Some((score, gradients)) = round.total() else { return Ok(()) };
-        let (scale, pool) = (clip as f32 / score.weight as f32, &self.setup.pool);
-        let updates = self
-            .kept
-            .iter_mut()
-            .zip(gradients)
-            .map(|(kept, gradient)| kept.update(step, lr, gradient, scale, pool));
-        let updates: Vec<_> = updates.collect::<Option<_>>().ok_or(Diverged(step))?;
+        let Some(score) = round.score() else { return Ok(()) };
+        let (scale, helpers) = (clip as f32 / score.weight as f32, self.helpers());
+        let update = move |(mut kept, gradient): (Kept, Merge<_>)| {
+            let new = kept.update(step, lr, gradient.into_total(), scale);
+            (kept, new)
+        };
+        let Setup { crew, pool, .. } = &self.setup;
+        let updates: Vec<_>;
+        (self.kept, updates) =
+            crew.map(helpers, self.kept.drain(..).zip(round.blocks), update).into_iter().unzip();
+        let updates: Vec<_> = updates.into_iter().collect::<Option<_>>().ok_or(Diverged(step))?;
         self.kept.iter_mut().zip(updates).for_each(|(kept, new)| kept.adopt(new, ahead, pool));
         self.step = step;
         Ok(())

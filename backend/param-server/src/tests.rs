@@ -22,7 +22,13 @@ impl Rig {
         let (pool, rule) =
             (Pool::new(&layout, 0), UpdateRule::Sgd(SgdSpec { momentum, ..SgdSpec::default() }));
         let optimizer = OptimizerSpec { rule, clip_norm: Some(1.0), schedule: None };
-        let slice = Slice::new(Setup { layout, optimizer, codec: Codec::None, pool: pool.clone() });
+        let slice = Slice::new(Setup {
+            layout,
+            optimizer,
+            codec: Codec::None,
+            pool: pool.clone(),
+            crew: Default::default(),
+        });
         let plan = Plan {
             stamp: STAMP,
             version: Step(0),

@@ -67,6 +67,10 @@ impl Layout {
         self.before(layer).0..self.ends[layer].0
     }
 
+    pub fn values_of(&self, layer: usize) -> Range<usize> {
+        self.before(layer).1..self.ends[layer].1
+    }
+
     fn layer_of(&self, block: usize) -> usize {
         self.ends.partition_point(|(end, _)| *end <= block)
     }

@@ -21,6 +21,17 @@ pub struct Hello {
     pub device: Device,
     /// The id that a provider started it under. A worker started by hand has none.
     pub worker: Option<WorkerId>,
+    /// It may be on the server's machine, and asks for tensors to stay in memory that they share.
+    #[serde(default)]
+    pub shares_memory: bool,
+}
+
+/// Where a process on the server's machine finds the memory of a run's tensors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedMemory {
+    pub pid: u32,
+    pub descriptor: i32,
+    pub name: String,
 }
 
 /// What a provider can start.
@@ -50,6 +61,8 @@ pub struct Welcome {
     pub card: String,
     pub layout: Layout,
     pub buffer_pool_bytes: u64,
+    /// With this, the link's later frames name slots of it.
+    pub memory: Option<SharedMemory>,
     /// The CPUs that it should keep to. Empty for any.
     pub cpus: Vec<u32>,
     pub training: DataFile,

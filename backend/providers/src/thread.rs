@@ -4,7 +4,7 @@ use std::{path::PathBuf, pin::Pin};
 
 use shoal_control::{Connection, Launch, Provider};
 use shoal_protocol::Role;
-use shoal_wire::dial::Endpoint;
+use shoal_wire::{Pool, dial::Endpoint};
 use shoal_worker::{DataFiles, Job, hello};
 
 pub struct Threads {
@@ -24,7 +24,8 @@ impl Provider for Threads {
                 Err(error) => return error.to_string(),
             };
             let (files, threads) = (DataFiles::in_folder(&datasets, &welcome), welcome.spec.workers.threads);
-            let job = Job { server, run: run.id().clone(), welcome, files, threads };
+            let pool = Pool::new(&welcome.layout, welcome.buffer_pool_bytes);
+            let job = Job { server, run: run.id().clone(), welcome, files, threads, pool };
             job.work(link).await.map_or_else(|error| error.to_string(), |_| "its thread ended".to_owned())
         })
     }

@@ -1,15 +1,17 @@
 //! Carries one end of a link over a socket.
 
-use std::{borrow::Borrow, io, time::Duration};
+use std::{borrow::Borrow, io, iter, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
-use crate::{Buffer, Frame, Link, Pool};
+use crate::{Buffer, Frame, Link, Pool, frame::USUAL_HEAD};
 
 /// How long a closed link waits for its last frames to be read. Closing a socket that has unread
 /// input resets it, and a reset can destroy a goodbye on its way.
 const LINGER: Duration = Duration::from_secs(2);
+/// More would save calls to the system, but a block that is being written cannot be overtaken.
+const FRAMES_A_WRITE: usize = 16;
 
 /// What arrives on the socket goes to the link's outlet, and the link's inlet goes to the socket,
 /// until either side closes.
@@ -24,12 +26,30 @@ where
     Sent: Serialize,
     Shared: Borrow<Buffer>,
 {
+    carry(socket, link, pool, |frame| frame, Ok).await
+}
+
+/// As `bridge`, where frames have another form on the socket.
+pub(crate) async fn carry<In, Out, Received, Owned, Sent, Shared>(
+    socket: impl AsyncRead + AsyncWrite,
+    link: Link<In, Out>,
+    pool: &Pool,
+    pack: impl Fn(Out) -> Frame<Sent, Shared>,
+    unpack: impl Fn(Frame<Received, Owned>) -> io::Result<In>,
+) -> io::Result<()>
+where
+    Received: DeserializeOwned,
+    Owned: From<Buffer>,
+    Sent: Serialize,
+    Shared: Borrow<Buffer>,
+{
     let (reader, mut writer) = tokio::io::split(socket);
-    let mut reader = BufReader::new(reader);
+    // Small, so that tensors pass it by.
+    let mut reader = BufReader::with_capacity(8 * USUAL_HEAD, reader);
     let receiving = async {
         loop {
             match Frame::read(&mut reader, pool).await {
-                Ok(frame) => link.outlet.send(frame),
+                Ok(frame) => link.outlet.send(unpack(frame)?),
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
                 Err(error) => return Err(error),
             }
@@ -37,9 +57,13 @@ where
     };
     let sending = async {
         // A write fails when the socket has closed, which the reader reports after the last frame.
-        while let Some(frame) = link.inlet.receive_async().await
-            && frame.write(&mut writer).await.is_ok()
-        {}
+        while let Some(first) = link.inlet.receive_async().await {
+            let frames = iter::once(first).chain(iter::from_fn(|| link.inlet.try_receive()));
+            if Frame::write_all(frames.take(FRAMES_A_WRITE).map(&pack).collect(), &mut writer).await.is_err()
+            {
+                break;
+            }
+        }
         writer.shutdown().await.ok();
         std::future::pending().await
     };

@@ -2,14 +2,22 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use aligned_vec::{AVec, avec};
 use parking_lot::Mutex;
-use shoal_protocol::Layout;
+use shoal_protocol::{Layout, SharedMemory};
 
-use crate::codec::GROUP;
+use crate::{
+    arena::{Arena, Slot},
+    codec::GROUP,
+};
+
+enum Memory {
+    Own(AVec<f32>),
+    Shared(Slot),
+}
 
 #[derive(Clone)]
 pub struct Pool(Arc<Shelf>);
@@ -18,7 +26,9 @@ struct Shelf {
     capacity: usize,
     /// Buffers that come back beyond this many are freed.
     most_idle: usize,
-    idle: Mutex<Vec<AVec<f32>>>,
+    idle: Mutex<Vec<Memory>>,
+    /// Where new buffers come from, once the pool is shared.
+    arena: OnceLock<Option<Arc<Arena>>>,
 }
 
 impl Pool {
@@ -29,7 +39,7 @@ impl Pool {
 
     pub fn with_capacity(capacity: usize, idle_bytes: u64) -> Self {
         let most_idle = usize::try_from(idle_bytes).unwrap_or(usize::MAX) / (4 * capacity).max(1);
-        Self(Arc::new(Shelf { capacity, most_idle, idle: Mutex::default() }))
+        Self(Arc::new(Shelf { capacity, most_idle, idle: Mutex::default(), arena: OnceLock::new() }))
     }
 
     pub fn capacity(&self) -> usize {
@@ -50,18 +60,43 @@ impl Pool {
     pub fn take(&self, length: usize) -> Buffer {
         assert!(length <= self.capacity(), "{length} values from a pool of {}", self.capacity());
         let idle = self.0.idle.lock().pop();
+        let memory = idle.or_else(|| self.0.arena()?.vacant().map(Memory::Shared));
         Buffer {
-            values: idle.unwrap_or_else(|| avec![0.0; self.capacity()]),
+            memory: memory.unwrap_or_else(|| Memory::Own(avec![0.0; self.capacity()])),
             length,
+            is_finite: None,
             home: Arc::downgrade(&self.0),
         }
+    }
+
+    /// From now on up to this many buffers are in memory that other processes can open. None where that cannot be.
+    pub fn share(&self, buffers: u64) -> Option<SharedMemory> {
+        let arena = self.0.arena.get_or_init(|| Arena::create(buffers, self.capacity()).ok()).as_ref()?;
+        self.0.idle.lock().retain(|memory| matches!(memory, Memory::Shared(_)));
+        arena.address()
+    }
+
+    /// Takes in blank slots of another process's pool, which replace its own idle buffers.
+    pub(crate) fn stock(&self, slots: Vec<Slot>) {
+        if !slots.is_empty() {
+            let mut idle = self.0.idle.lock();
+            idle.retain(|memory| matches!(memory, Memory::Shared(_)));
+            idle.extend(slots.into_iter().map(Memory::Shared));
+        }
+    }
+}
+
+impl Shelf {
+    fn arena(&self) -> Option<&Arc<Arena>> {
+        self.arena.get()?.as_ref()
     }
 }
 
 /// Goes back to its pool when dropped, on whichever thread.
 pub struct Buffer {
-    values: AVec<f32>,
+    memory: Memory,
     length: usize,
+    is_finite: Option<bool>,
     home: Weak<Shelf>,
 }
 
@@ -69,14 +104,52 @@ impl Buffer {
     pub fn bytes(&self) -> u64 {
         4 * self.length as u64
     }
+
+    /// The answer is kept until the next write, so that the thread which has the values in its cache can find it.
+    pub fn is_finite(&mut self) -> bool {
+        let is_finite = self.is_finite.unwrap_or_else(|| shoal_kernels::all_finite(self));
+        *self.is_finite.insert(is_finite)
+    }
+
+    /// It belongs to no pool of this process.
+    pub(crate) fn lent(slot: Slot) -> Self {
+        Self { length: slot.len(), memory: Memory::Shared(slot), is_finite: None, home: Weak::new() }
+    }
+
+    /// None if it is shorter.
+    pub(crate) fn cut_to(mut self, length: usize) -> Option<Self> {
+        self.is_finite = None;
+        (std::mem::replace(&mut self.length, length) >= length).then_some(self)
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.memory, Memory::Shared(_))
+    }
+
+    pub(crate) fn slot_in(&self, pool: &Pool) -> Option<u32> {
+        let Memory::Shared(slot) = &self.memory else { return None };
+        (self.home.as_ptr() == Arc::as_ptr(&pool.0)).then_some(slot.index)
+    }
+
+    /// Its slot, if it is in one, is another process's from now on.
+    pub(crate) fn give_up(mut self) -> Option<u32> {
+        self.home = Weak::new();
+        if let Memory::Shared(slot) = self.take_memory() { Some(slot.give_up()) } else { None }
+    }
+
+    fn take_memory(&mut self) -> Memory {
+        std::mem::replace(&mut self.memory, Memory::Own(avec![]))
+    }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let Some(home) = self.home.upgrade() else { return };
+        let Some(home) = self.home.upgrade().filter(|home| self.is_shared() || home.arena().is_none()) else {
+            return;
+        };
         let mut idle = home.idle.lock();
         if idle.len() < home.most_idle {
-            idle.push(std::mem::replace(&mut self.values, avec![]));
+            idle.push(self.take_memory());
         }
     }
 }
@@ -85,12 +158,19 @@ impl Deref for Buffer {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
-        &self.values[..self.length]
+        match &self.memory {
+            Memory::Own(values) => &values[..self.length],
+            Memory::Shared(slot) => &slot[..self.length],
+        }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.values[..self.length]
+        self.is_finite = None;
+        match &mut self.memory {
+            Memory::Own(values) => &mut values[..self.length],
+            Memory::Shared(slot) => &mut slot[..self.length],
+        }
     }
 }

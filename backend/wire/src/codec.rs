@@ -1,7 +1,5 @@
 //! Gradients made smaller for the way to the server. A compressed one is still a buffer of 32-bit words.
 
-use std::ops::Range;
-
 use half::bf16;
 use shoal_protocol::Codec;
 
@@ -34,23 +32,25 @@ impl Compressor {
         Self { codec, pool, residual: vec![0.0; if codec == Codec::TwoBit { parameters } else { 0 }] }
     }
 
-    /// One block of a whole gradient.
-    pub fn compress(&mut self, gradient: &[f32], block: Range<usize>) -> Buffer {
-        let gradient = &gradient[block.clone()];
-        let mut compressed = self.pool.take(words(self.codec, gradient.len()));
+    /// The block of a gradient that starts at this place in the flat vector.
+    pub fn compress(&mut self, gradient: Buffer, start: usize) -> Buffer {
+        let take = || self.pool.take(words(self.codec, gradient.len()));
         match self.codec {
-            Codec::None => compressed.copy_from_slice(gradient),
+            Codec::None => gradient,
             Codec::Bf16 => {
+                let mut compressed = take();
                 let halves: &mut [bf16] = bytemuck::cast_slice_mut(&mut compressed);
-                halves.iter_mut().zip(gradient).for_each(|(half, value)| *half = bf16::from_f32(*value));
+                halves.iter_mut().zip(&*gradient).for_each(|(half, value)| *half = bf16::from_f32(*value));
+                compressed
             }
             Codec::TwoBit => {
-                let groups = gradient.chunks(GROUP).zip(self.residual[block].chunks_mut(GROUP));
+                let (mut compressed, residual) = (take(), &mut self.residual[start..][..gradient.len()]);
+                let groups = gradient.chunks(GROUP).zip(residual.chunks_mut(GROUP));
                 let words = bytemuck::cast_slice_mut(&mut compressed).as_chunks_mut().0;
                 groups.zip(words).for_each(|((gradient, residual), words)| pack(gradient, residual, words));
+                compressed
             }
         }
-        compressed
     }
 }
 
@@ -137,7 +137,7 @@ mod tests {
     }
 
     fn send(compressor: &mut Compressor, values: &[f32]) -> Vec<f32> {
-        let compressed = compressor.compress(values, 0..values.len());
+        let compressed = compressor.compress(compressor.pool.copy(values), 0);
         expand(compressor.codec, compressed, values.len(), &compressor.pool).unwrap().to_vec()
     }
 

@@ -1,15 +1,19 @@
 //! A message and its tensors on a socket: the message's length, the number of tensors and their length as
 //! little-endian u32s, the message in MessagePack, and each tensor's f32s.
 
-use std::{borrow::Borrow, io};
+use std::{
+    borrow::Borrow,
+    io::{self, IoSlice},
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_util::bytes::Buf;
 
 use crate::{Buffer, Pool};
 
 const HEAD: usize = 12;
+/// With its message, for all but a few frames.
+pub const USUAL_HEAD: usize = 512;
 const LONGEST_MESSAGE: u32 = 256 << 20;
 /// A range of the largest tree has at most two pieces on each of its ten levels.
 const MOST_TENSORS: u32 = 20;
@@ -32,17 +36,35 @@ fn invalid(problem: impl ToString) -> io::Error {
 
 impl<M: Serialize, T: Borrow<Buffer>> Frame<M, T> {
     pub async fn write(self, out: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        let mut head = vec![0; HEAD];
-        rmp_serde::encode::write_named(&mut head, &self.message).map_err(invalid)?;
-        let mut tensors = self.tensors.iter().map(|tensor| bytemuck::cast_slice::<f32, u8>(tensor.borrow()));
-        let first = tensors.next().unwrap_or_default();
-        let lengths = [head.len() - HEAD, self.tensors.len(), first.len() / 4];
-        head[..HEAD].copy_from_slice(lengths.map(|length| (length as u32).to_le_bytes()).as_flattened());
-        out.write_all_buf(&mut Buf::chain(&head[..], first)).await?;
-        for tensor in tensors.collect::<Vec<_>>() {
-            out.write_all(tensor).await?;
+        Self::write_all(vec![self], out).await
+    }
+
+    /// In one call to the system, if the socket has room.
+    pub async fn write_all(frames: Vec<Self>, out: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let heads = frames.iter().map(Self::head).collect::<io::Result<Vec<_>>>()?;
+        let mut parts = Vec::new();
+        for (head, frame) in heads.iter().zip(&frames) {
+            let tensors = frame.tensors.iter().map(|tensor| bytemuck::cast_slice::<f32, u8>(tensor.borrow()));
+            parts.extend([&head[..]].into_iter().chain(tensors).map(IoSlice::new));
+        }
+        let mut left = &mut parts[..];
+        while !left.is_empty() {
+            match out.write_vectored(left).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut left, written),
+            }
         }
         out.flush().await
+    }
+
+    fn head(&self) -> io::Result<Vec<u8>> {
+        let mut head = Vec::with_capacity(USUAL_HEAD);
+        head.resize(HEAD, 0);
+        rmp_serde::encode::write_named(&mut head, &self.message).map_err(invalid)?;
+        let values = self.tensors.first().map_or(0, |first| first.borrow().len());
+        let lengths = [head.len() - HEAD, self.tensors.len(), values];
+        head[..HEAD].copy_from_slice(lengths.map(|length| (length as u32).to_le_bytes()).as_flattened());
+        Ok(head)
     }
 }
 

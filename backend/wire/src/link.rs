@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::crew::{Crew, Member, receive_soon};
+
 pub struct Link<Out, In> {
     pub outlet: Outlet<Out>,
     pub inlet: Inlet<In>,
@@ -57,19 +59,44 @@ struct Waiting<T> {
 
 pub struct Inlet<T> {
     waiting: Arc<Mutex<Waiting<T>>>,
-    /// Rings once for each item.
+    /// Rings once for each item that cannot wait, and for each call of its crew.
     bell: flume::Receiver<()>,
+    rope: flume::WeakSender<()>,
     closed: CancellationToken,
+    member: Option<Member>,
 }
 
 impl<T> Inlet<T> {
+    /// A thread that waits in `receive` will do the crew's chores meanwhile.
+    pub fn helping(self, crew: &Crew) -> Self {
+        Self { member: Some(crew.enlist(self.rope.clone())), ..self }
+    }
+
     /// None once the link is closed and everything sent has been received.
     pub fn receive(&self) -> Option<T> {
-        self.bell.recv().ok().and_then(|()| self.first())
+        let Some(member) = &self.member else { return self.bell.recv().ok().and_then(|()| self.first()) };
+        loop {
+            match receive_soon(&self.bell).map(|()| self.first())? {
+                None => member.help(),
+                item => return item,
+            }
+        }
     }
 
     pub async fn receive_async(&self) -> Option<T> {
-        self.bell.recv_async().await.ok().and_then(|()| self.first())
+        loop {
+            if let Some(item) = self.try_receive() {
+                return Some(item);
+            }
+            if self.bell.recv_async().await.is_err() {
+                return self.first();
+            }
+        }
+    }
+
+    /// An item that is already waiting. Not for an inlet on which `receive` is used too.
+    pub fn try_receive(&self) -> Option<T> {
+        self.first().inspect(|_| _ = self.bell.try_recv())
     }
 
     fn first(&self) -> Option<T> {
@@ -84,26 +111,32 @@ impl<T> Inlet<T> {
 
 /// Unbounded, since a worker gets a task only as it answers one or a step ends.
 pub fn channel<T: Send + 'static>() -> (Outlet<T>, Inlet<T>) {
-    ranked_channel(|_| None)
+    ranked_channel(|_| None, |_| false)
 }
 
 /// An item overtakes those of a higher rank that are still waiting. Nothing overtakes an item that has no
-/// rank, and such an item overtakes nothing.
-pub fn ranked_channel<T: Send + 'static>(rank: fn(&T) -> Option<usize>) -> (Outlet<T>, Inlet<T>) {
+/// rank, and such an item overtakes nothing. One that `can_wait` wakes nobody, and is only for `receive_async`.
+pub fn ranked_channel<T: Send + 'static>(
+    rank: fn(&T) -> Option<usize>,
+    can_wait: fn(&T) -> bool,
+) -> (Outlet<T>, Inlet<T>) {
     let ((ring, bell), closed) = (flume::unbounded(), CancellationToken::new());
     let waiting = Arc::new(Mutex::new(Waiting { items: BTreeMap::new(), unranked: 0, arrivals: 0 }));
     let (closing, queue) = (closed.clone(), Arc::downgrade(&waiting));
+    let rope = ring.downgrade();
     let deliver = move |item| {
         let Some(queue) = queue.upgrade() else { return };
-        let (rank, mut queue) = (rank(&item), queue.lock());
+        let (rank, can_wait, mut queue) = (rank(&item), can_wait(&item), queue.lock());
         let place = (queue.unranked, rank.unwrap_or(usize::MAX), queue.arrivals);
         queue.items.insert(place, item);
         queue.unranked += u64::from(rank.is_none());
         queue.arrivals += 1;
         drop(queue);
-        ring.send(()).ok();
+        if !can_wait {
+            ring.send(()).ok();
+        }
     };
-    (Outlet::with_end(deliver, move || closing.cancel()), Inlet { waiting, bell, closed })
+    (Outlet::with_end(deliver, move || closing.cancel()), Inlet { waiting, bell, rope, closed, member: None })
 }
 
 #[cfg(test)]
@@ -112,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_block_near_the_input_overtakes_others_but_not_the_answer_before_it() {
-        let (outlet, inlet) = ranked_channel(|block: &Option<usize>| *block);
+        let (outlet, inlet) = ranked_channel(|block: &Option<usize>| *block, |_| false);
         [Some(7), Some(5), Some(6)].into_iter().for_each(|block| outlet.send(block));
         assert_eq!(inlet.receive(), Some(Some(5)));
         [Some(0), None, Some(3), Some(1)].into_iter().for_each(|block| outlet.send(block));

@@ -8,7 +8,7 @@ use std::{
 use bytesize::ByteSize;
 use shoal_dataset::{Batches, RowOrder, Table, mix};
 use shoal_model::{Card, Training, Workspace, parts};
-use shoal_protocol::{DataFile, DataPlacement, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
+use shoal_protocol::{DataFile, DataPlacement, Layout, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
 
 use crate::{Computed, Error, Exchange, GradientSource, Interrupted, source::Private};
 
@@ -91,10 +91,10 @@ impl Builtin {
     }
 
     /// Computes one whole batch, so that the first real one finds its pages and buffers in place.
-    pub fn warm_up(&mut self, parameters: usize) -> Duration {
-        let (weights, mut gradients, started) =
-            (vec![0.0; parameters], [vec![0.0; parameters]], Instant::now());
-        self.compute(self.rehearsal, &mut Private { weights: &weights, gradients: &mut gradients }).ok();
+    pub fn warm_up(&mut self, layout: &Layout) -> Duration {
+        let ([weights, gradient], started) =
+            (&mut [(); 2].map(|()| vec![0.0; layout.parameters()]), Instant::now());
+        self.compute(self.rehearsal, &mut Private { layout, weights, gradient }).ok();
         started.elapsed()
     }
 }
@@ -121,13 +121,15 @@ impl GradientSource for Builtin {
         });
         let (mut scores, layers) = (Vec::new(), 0..self.workspace.layers());
         for layer in layers.clone() {
-            self.workspace.forward_through(layer, exchange.weights(layer)?);
+            self.workspace.forward_through(layer, &exchange.weights(layer)?);
         }
         self.workspace.judge(&mut scores);
         for layer in layers.rev().filter(|_| pass != Pass::Validate) {
-            let (weights, gradients) = exchange.buffers();
-            self.workspace.backward_through(layer, weights, gradients);
-            exchange.push(layer);
+            exchange.push(layer, &mut |piece, sums| {
+                let piece = summation.pieces(task.shards).nth(piece).expect("it is one of the task's");
+                self.workspace.gradient(layer, piece, sums);
+            });
+            self.workspace.backward_through(layer, &exchange.weights(layer)?);
         }
         let outcomes = self.workspace.outcomes().filter(|_| pass == Pass::Validate).collect();
         Ok(Computed { scores, outcomes, rows: task.rows() as u64, passes: 1 })

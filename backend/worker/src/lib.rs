@@ -47,5 +47,6 @@ pub enum Error {
 
 /// How a worker on this machine introduces itself.
 pub fn hello(worker: Option<WorkerId>, pid: Option<u32>) -> Hello {
-    Hello { protocol: PROTOCOL_VERSION, host: shoal_hardware::host_name(), pid, device: Device::Cpu, worker }
+    let host = shoal_hardware::host_name();
+    Hello { protocol: PROTOCOL_VERSION, host, pid, device: Device::Cpu, worker, shares_memory: false }
 }

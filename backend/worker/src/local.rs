@@ -1,7 +1,7 @@
 //! Training under `local`: a worker takes several updates by itself, and reports how far they moved it.
 
 use shoal_model::{Optimizer, Update, squared_norm};
-use shoal_protocol::{Layout, OptimizerSpec, Pass, Plan, Score, Spec, Step, Task};
+use shoal_protocol::{BLOCK_VALUES, Layout, OptimizerSpec, Pass, Plan, Score, Spec, Step, Task};
 
 use crate::{Computed, Exchange, GradientSource, Interrupted, source::Private};
 
@@ -9,8 +9,8 @@ pub struct LocalSteps<Source> {
     source: Source,
     spec: OptimizerSpec,
     batch_size: u32,
-    layers: usize,
-    /// The worker's own weights, and room for their next version.
+    layout: Layout,
+    /// The worker's own weights, and a gradient, which becomes their next version.
     own: [Vec<f32>; 2],
     /// Its state lasts from one round to the next, and is lost with the worker.
     optimizer: Optimizer,
@@ -23,7 +23,7 @@ impl<Source> LocalSteps<Source> {
             source,
             spec: spec.optimizer,
             batch_size: spec.batch_size,
-            layers: layout.layers(),
+            layout: layout.clone(),
             own: [(); 2].map(|()| vec![0.0; layout.parameters()]),
             optimizer: Optimizer::new(spec.optimizer.rule, layout.parameters()),
             updates: Step(0),
@@ -46,38 +46,50 @@ impl<Source> LocalSteps<Source> {
 }
 
 impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
-    /// The one "gradient" is the way back to `weights`, times the rows' weight, so that the server's mean weighs it by them.
+    /// The one "gradient" is the way back to the server's weights, times the rows' weight, so that the server's mean weighs it by them.
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         if task.plan.pass == Pass::Validate {
             return self.source.compute(task, exchange);
         }
-        exchange.weights(self.layers - 1)?;
-        let (batches, (weights, gradients), [own, next]) =
-            (self.batches(task), exchange.buffers(), &mut self.own);
-        own.copy_from_slice(weights);
+        let (batches, layout, [own, next]) = (self.batches(task), &self.layout, &mut self.own);
+        for layer in 0..layout.layers() {
+            let blocks = own[layout.values_of(layer)].chunks_mut(BLOCK_VALUES);
+            blocks.zip(exchange.weights(layer)?).for_each(|(own, block)| own.copy_from_slice(block));
+        }
         let (mut score, mut rows, mut passes) = (Score::default(), 0, 0);
         for batch in batches {
-            let computed = self.source.compute(batch, &mut Private { weights: own, gradients })?;
+            let computed =
+                self.source.compute(batch, &mut Private { layout, weights: own, gradient: next })?;
             let weight: f64 = computed.scores.iter().map(|part| part.weight).sum();
             computed.scores.into_iter().for_each(|part| score += part);
             (rows, passes, self.updates) =
                 (rows + computed.rows, passes + computed.passes, self.updates.next());
 
-            let clip = self.spec.clip(|| squared_norm(&gradients[0]).sqrt() / weight);
-            let update =
-                Update { gradient: &gradients[0], scale: clip as f32 / weight as f32, old: own, new: next };
+            let clip = self.spec.clip(|| squared_norm(next).sqrt() / weight);
+            let update = Update { values: next, addend: None, scale: clip as f32 / weight as f32, old: own };
             if !self.optimizer.apply(self.updates, task.plan.lr, update) {
                 // The server refuses this round, and the spoilt state must not spoil its second attempt.
-                (self.optimizer, self.updates) = (Optimizer::new(self.spec.rule, weights.len()), Step(0));
+                (self.optimizer, self.updates) = (Optimizer::new(self.spec.rule, own.len()), Step(0));
                 score.loss = f64::NAN;
                 break;
             }
             std::mem::swap(own, next);
         }
-        for (change, (before, after)) in gradients[0].iter_mut().zip(weights.iter().zip(&*own)) {
-            *change = (before - after) * score.weight as f32;
+        for layer in 0..layout.layers() {
+            let changes = &mut own[layout.values_of(layer)];
+            for (changes, before) in changes.chunks_mut(BLOCK_VALUES).zip(exchange.weights(layer)?) {
+                changes
+                    .iter_mut()
+                    .zip(before)
+                    .for_each(|(after, before)| *after = (before - *after) * score.weight as f32);
+            }
+            exchange.push(layer, &mut |_, blocks| {
+                blocks
+                    .iter_mut()
+                    .zip(changes.chunks(BLOCK_VALUES))
+                    .for_each(|(to, block)| to.copy_from_slice(block));
+            });
         }
-        (0..self.layers).for_each(|layer| exchange.push(layer));
         Ok(Computed { scores: vec![score], outcomes: Vec::new(), rows, passes })
     }
 }

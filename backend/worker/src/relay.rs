@@ -86,7 +86,7 @@ async fn follow(orders: Inlet<Down>, routes: Routes, dialer: Dialer) -> Result<(
             for address in servers {
                 let kept = old.extract_if(.., |route| route.server == address.id).next();
                 routes.push(kept.unwrap_or_else(|| {
-                    let (outlet, outgoing) = pushes();
+                    let (outlet, outgoing) = pushes(false);
                     let carrier = carriers.spawn(dialer.clone().carry(address.clone(), outgoing));
                     Route { server: address.id, outlet, carrier }
                 }));

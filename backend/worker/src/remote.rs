@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use shoal_protocol::{FromWorker, HeartbeatHello, ToWorker, Welcome, WorkerId};
+use shoal_protocol::{FromWorker, HeartbeatHello, Hello, ToWorker, Welcome, WorkerId};
 use shoal_wire::{
-    Frame, Link, Pool, WorkerLink, bridge, channel,
+    Frame, Link, Pool, WorkerLink, borrow, bridge, channel,
     dial::{Ending, Membership, Pulse, Socket},
     pushes,
 };
@@ -31,25 +31,40 @@ impl Remote {
     pub async fn run(&self) -> Result<String, Error> {
         let lost = |error| if let Error::Dial(lost) = error { Ok(lost) } else { Err(error) };
         let session = async |welcome, socket| self.session(welcome, socket).await;
-        self.membership.take_part("link", &hello(self.worker, Some(std::process::id())), session, lost).await
+        let shares_memory = matches!(self.data, Data::Shared(_));
+        let hello = Hello { shares_memory, ..hello(self.worker, Some(std::process::id())) };
+        self.membership.take_part("link", &hello, session, lost).await
     }
 
     async fn session(&self, welcome: Welcome, socket: Socket) -> Result<Ending, Error> {
         let Welcome { worker, incarnation, heartbeat, eviction, .. } = welcome;
         tracing::info!("joined run {} as worker {worker}", self.membership.run);
-        let ((up, outgoing), (down, incoming)) = (pushes(), channel());
+        let ((up, outgoing), (down, incoming)) = (pushes(welcome.memory.is_some()), channel());
         let (pool, to_server) = (Pool::new(&welcome.layout, welcome.buffer_pool_bytes), up.clone());
         let hello = HeartbeatHello { id: worker.0, incarnation };
+        let (memory, far_end, own_pool) =
+            (welcome.memory.clone(), Link { outlet: down, inlet: outgoing }, pool.clone());
+        let carrying = async move {
+            match memory {
+                Some(memory) => borrow(socket, far_end, &pool, &memory).await,
+                None => bridge(socket, far_end, &pool).await,
+            }
+        };
         let session = self.membership.attend(
-            self.prepare_and_work(welcome, Link { outlet: up, inlet: incoming }),
-            bridge(socket, Link { outlet: down, inlet: outgoing }, &pool),
+            self.prepare_and_work(welcome, Link { outlet: up, inlet: incoming }, own_pool),
+            carrying,
             Pulse { route: "heartbeat", hello, every: heartbeat, eviction },
             move || to_server.send(FromWorker::Drain.into()),
         );
         session.await
     }
 
-    async fn prepare_and_work(&self, welcome: Welcome, link: WorkerLink) -> Result<Ending, Error> {
+    async fn prepare_and_work(
+        &self,
+        welcome: Welcome,
+        link: WorkerLink,
+        pool: Pool,
+    ) -> Result<Ending, Error> {
         let (Membership { server, run, .. }, closed) = (&self.membership, link.inlet.closed());
         let files = match &self.data {
             Data::Shared(folder) => DataFiles::in_folder(folder, &welcome),
@@ -65,7 +80,7 @@ impl Remote {
         // The spec's number was chosen for the server's machine, unless Shoal placed this worker itself.
         let most = if self.worker.is_some() { u32::MAX } else { shoal_hardware::cores() };
         let threads = self.threads.unwrap_or(welcome.spec.workers.threads.min(most));
-        Job { server: server.clone(), run: run.clone(), welcome, files, threads }.work(link).await
+        Job { server: server.clone(), run: run.clone(), welcome, files, threads, pool }.work(link).await
     }
 }
 

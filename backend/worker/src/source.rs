@@ -1,18 +1,18 @@
 //! What the worker loop needs of a model, and what it offers one.
 
-use shoal_protocol::{Outcome, Score, Task};
+use shoal_model::PagesMut;
+use shoal_protocol::{BLOCK_VALUES, Layout, Outcome, Score, Task};
 
 pub trait GradientSource {
-    /// In training, overwrites the exchange's gradients, and pushes each layer as soon as it is finished.
+    /// In training, pushes each layer as soon as it is finished.
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted>;
 }
 
 pub trait Exchange {
-    /// The flat weights, once this layer and those before it have arrived.
-    fn weights(&mut self, layer: usize) -> Result<&[f32], Interrupted>;
-    /// The weights that have arrived, and a flat gradient for each piece of the task's shards.
-    fn buffers(&mut self) -> (&[f32], &mut [Vec<f32>]);
-    fn push(&mut self, layer: usize);
+    /// A layer's blocks, once they have arrived.
+    fn weights(&mut self, layer: usize) -> Result<Vec<&[f32]>, Interrupted>;
+    /// Sends a layer's gradient. `fill` is given each piece's number, and overwrites that piece's blocks.
+    fn push(&mut self, layer: usize, fill: &mut dyn FnMut(usize, PagesMut));
 }
 
 /// The task is void, or the worker is to end.
@@ -29,20 +29,22 @@ pub struct Computed {
     pub passes: u64,
 }
 
-/// Weights that are all at hand, and gradients that go nowhere.
+/// Flat weights that are all at hand, and the flat gradient of one piece, which goes nowhere.
 pub struct Private<'a> {
+    pub layout: &'a Layout,
     pub weights: &'a [f32],
-    pub gradients: &'a mut [Vec<f32>],
+    pub gradient: &'a mut [f32],
 }
 
 impl Exchange for Private<'_> {
-    fn weights(&mut self, _: usize) -> Result<&[f32], Interrupted> {
-        Ok(self.weights)
+    fn weights(&mut self, layer: usize) -> Result<Vec<&[f32]>, Interrupted> {
+        Ok(self.weights[self.layout.values_of(layer)].chunks(BLOCK_VALUES).collect())
     }
 
-    fn buffers(&mut self) -> (&[f32], &mut [Vec<f32>]) {
-        (self.weights, self.gradients)
+    fn push(&mut self, layer: usize, fill: &mut dyn FnMut(usize, PagesMut)) {
+        fill(
+            0,
+            &mut self.gradient[self.layout.values_of(layer)].chunks_mut(BLOCK_VALUES).collect::<Vec<_>>(),
+        );
     }
-
-    fn push(&mut self, _: usize) {}
 }

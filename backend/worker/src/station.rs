@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use shoal_model::PagesMut;
 use shoal_protocol::{
     Answer, Codec, FromWorker, Incarnation, Layout, Pass, Stamp, Task, ToWorker, WorkerStats,
 };
@@ -23,10 +24,10 @@ pub struct Station {
     incarnation: Incarnation,
     /// Blocks that are not in `weights` yet. With several servers, those of two versions may come mixed.
     arrived: BTreeMap<(Stamp, usize), Arc<Buffer>>,
-    weights: Vec<f32>,
-    /// The stamp of `weights`, and how many of its blocks are in place.
-    loaded: (Stamp, usize),
-    gradients: Vec<Vec<f32>>,
+    /// The first blocks of one version, in order. The source reads them where they are.
+    weights: Vec<Arc<Buffer>>,
+    stamp: Stamp,
+    pool: Pool,
     stats: WorkerStats,
     ending: Option<Result<Ending, Error>>,
 }
@@ -35,13 +36,13 @@ impl Station {
     pub fn new(link: WorkerLink, layout: Layout, codec: Codec, pool: Pool) -> Self {
         Self {
             link,
-            compressor: Compressor::new(codec, layout.parameters(), pool),
+            compressor: Compressor::new(codec, layout.parameters(), pool.clone()),
             tasks: VecDeque::new(),
             incarnation: Incarnation(0),
             arrived: BTreeMap::new(),
-            weights: vec![0.0; layout.parameters()],
-            loaded: (Stamp::default(), 0),
-            gradients: Vec::new(),
+            weights: Vec::new(),
+            stamp: Stamp::default(),
+            pool,
             stats: WorkerStats::default(),
             ending: None,
             layout,
@@ -90,15 +91,12 @@ impl Station {
         weights: Stamp,
         source: &mut dyn GradientSource,
     ) -> Result<(), Interrupted> {
-        if self.loaded.0 != weights {
-            self.loaded = (weights, 0);
+        if std::mem::replace(&mut self.stamp, weights) != weights {
+            self.weights.clear();
             self.arrived = self.arrived.split_off(&(weights, 0));
         }
         let (started, trains) = (Instant::now(), task.plan.pass != Pass::Validate);
-        let pieces = if trains { task.plan.summation.pieces(task.shards).count() } else { 0 };
-        self.gradients.resize_with(pieces.max(self.gradients.len()), || vec![0.0; self.layout.parameters()]);
-
-        let mut turn = Turn { station: self, task, pieces, waited: Duration::ZERO };
+        let mut turn = Turn { station: self, task, waited: Duration::ZERO };
         let Computed { scores, outcomes, rows, passes } = source.compute(task, &mut turn)?;
         let busy = started.elapsed().saturating_sub(turn.waited);
         if trains {
@@ -118,17 +116,15 @@ impl Station {
 struct Turn<'a> {
     station: &'a mut Station,
     task: Task,
-    pieces: usize,
     waited: Duration,
 }
 
 impl Exchange for Turn<'_> {
-    fn weights(&mut self, layer: usize) -> Result<&[f32], Interrupted> {
-        let station = &mut *self.station;
-        while station.loaded.1 < station.layout.blocks_of(layer).end {
-            if let Some(block) = station.arrived.remove(&station.loaded) {
-                station.weights[station.layout.values(station.loaded.1)].copy_from_slice(&block);
-                station.loaded.1 += 1;
+    fn weights(&mut self, layer: usize) -> Result<Vec<&[f32]>, Interrupted> {
+        let (blocks, station) = (self.station.layout.blocks_of(layer), &mut *self.station);
+        while station.weights.len() < blocks.end {
+            if let Some(block) = station.arrived.remove(&(station.stamp, station.weights.len())) {
+                station.weights.push(block);
                 continue;
             }
             let since = Instant::now();
@@ -138,18 +134,22 @@ impl Exchange for Turn<'_> {
                 return Err(Interrupted);
             }
         }
-        Ok(&station.weights)
+        Ok(station.weights[blocks].iter().map(|block| &block[..]).collect())
     }
 
-    fn buffers(&mut self) -> (&[f32], &mut [Vec<f32>]) {
-        (&self.station.weights, &mut self.station.gradients[..self.pieces])
-    }
-
-    fn push(&mut self, layer: usize) {
-        let Station { link, layout, compressor, gradients, stats, .. } = self.station;
-        for block in layout.blocks_of(layer) {
-            let compress = |gradient: &Vec<f32>| compressor.compress(gradient, layout.values(block));
-            let tensors: Vec<Buffer> = gradients[..self.pieces].iter().map(compress).collect();
+    fn push(&mut self, layer: usize, fill: &mut dyn FnMut(usize, PagesMut)) {
+        let Station { link, layout, compressor, pool, stats, .. } = self.station;
+        let mut blocks: Vec<(usize, Vec<Buffer>)> =
+            layout.blocks_of(layer).map(|block| (block, Vec::new())).collect();
+        for piece in 0..self.task.plan.summation.pieces(self.task.shards).count() {
+            let sums = blocks
+                .iter_mut()
+                .map(|(block, pieces)| &mut pieces.push_mut(pool.take(layout.values(*block).len()))[..]);
+            fill(piece, &mut sums.collect::<Vec<_>>());
+        }
+        for (block, pieces) in blocks {
+            let compress = |gradient| compressor.compress(gradient, layout.values(block).start);
+            let tensors: Vec<Buffer> = pieces.into_iter().map(compress).collect();
             stats.bytes_sent += tensors.iter().map(Buffer::bytes).sum::<u64>();
             let message = FromWorker::Push { stamp: self.task.plan.stamp, shards: self.task.shards, block };
             link.outlet.send(Frame { message, tensors });
@@ -175,11 +175,11 @@ mod tests {
     impl GradientSource for Gated {
         fn compute(&mut self, _: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
             for layer in 0..2 {
-                self.seen.send(exchange.weights(layer)?[layer]).unwrap();
+                self.seen.send(exchange.weights(layer)?[0][0]).unwrap();
             }
-            exchange.push(1);
+            exchange.push(1, &mut |_, _| ());
             self.gate.recv().unwrap();
-            exchange.push(0);
+            exchange.push(0, &mut |_, _| ());
             Ok(Computed { scores: vec![Score::default()], outcomes: Vec::new(), rows: 1, passes: 1 })
         }
     }

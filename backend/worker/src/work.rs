@@ -18,6 +18,8 @@ pub struct Job {
     pub welcome: Welcome,
     pub files: DataFiles,
     pub threads: u32,
+    /// For its gradients.
+    pub pool: Pool,
 }
 
 impl Job {
@@ -54,9 +56,7 @@ impl Job {
     }
 
     fn prepare_and_serve(self, link: WorkerLink) -> Result<Ending, Error> {
-        let Self {
-            welcome: Welcome { spec, card, layout, buffer_pool_bytes, cpus, .. }, files, threads, ..
-        } = self;
+        let Self { welcome: Welcome { spec, card, layout, cpus, .. }, files, threads, pool, .. } = self;
         let log = |line: String| link.outlet.send(FromWorker::Log(line).into());
         // First, so that its memory is touched from the node that will use it.
         if !cpus.is_empty() {
@@ -64,13 +64,12 @@ impl Job {
             log(format!("pinned to the CPUs {cpus:?}"));
         }
         let mut source = Builtin::open(&spec, &card, &files, threads, log)?;
-        let warm_up = source.warm_up(layout.parameters());
+        let warm_up = source.warm_up(&layout);
         log(format!("warmed up on one batch in {warm_up:.1?}"));
         link.outlet
             .send(FromWorker::Ready { fingerprint: shoal_model::fingerprint(), warm_up, threads }.into());
 
-        let station =
-            Station::new(link, layout.clone(), spec.compression.codec, Pool::new(&layout, buffer_pool_bytes));
+        let station = Station::new(link, layout.clone(), spec.compression.codec, pool);
         match spec.sync {
             SyncSpec::Local { .. } => station.serve(&mut LocalSteps::new(source, &spec, &layout)),
             _ => station.serve(&mut source),

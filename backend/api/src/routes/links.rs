@@ -1,6 +1,6 @@
 //! The links of workers and parameter servers: an HTTP upgrade, and then frames or heartbeats.
 
-use std::{borrow::Borrow, io};
+use std::io;
 
 use axum::{
     extract::{Request, State},
@@ -9,14 +9,14 @@ use axum::{
 };
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use shoal_control::{Connection, Control, Error};
 use shoal_param_server::Door;
 use shoal_protocol::{
     HeartbeatHello, Hello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerHello, ServerId, SliceHello,
     WorkerId,
 };
-use shoal_wire::{Buffer, Frame, Link, UPGRADE, bridge};
+use shoal_wire::{Buffer, Frame, UPGRADE, bridge, lend};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
@@ -54,23 +54,11 @@ where
         .into_response()
 }
 
-/// Lets a joiner in with the hello in its query, sends its welcome, and then carries its link.
-async fn join<Hello, Welcome, Received, Sent, Tensor>(
+/// Lets a joiner in with the hello in its query.
+async fn admit<Hello: DeserializeOwned, Admitted>(
     request: Request,
-    connect: impl AsyncFnOnce(
-        Hello,
-    ) -> Result<
-        Connection<Welcome, Link<Frame<Received, Buffer>, Frame<Sent, Tensor>>>,
-        Error,
-    >,
-) -> Result<Response, Problem>
-where
-    Hello: DeserializeOwned,
-    Welcome: Serialize + Send + 'static,
-    Received: DeserializeOwned + Send + 'static,
-    Sent: Serialize + Send + 'static,
-    Tensor: Borrow<Buffer> + Send + Sync + 'static,
-{
+    connect: impl AsyncFnOnce(Hello) -> Result<Admitted, Error>,
+) -> Result<(OnUpgrade, Admitted), Problem> {
     let Query(Version { protocol }) = Query::of(request.uri())?;
     if protocol != PROTOCOL_VERSION {
         let versions =
@@ -81,15 +69,12 @@ where
         ));
     }
     let (Query(hello), upgrade) = (Query::of(request.uri())?, upgrade_of(request)?);
-    let Connection { welcome, link, pool } = connect(hello).await.map_err(|error| match error {
+    let admitted = connect(hello).await.map_err(|error| match error {
         // Unlike a 409, this tells a joiner not to try again.
         Error::Ended(_) => Problem::new(StatusCode::GONE, error),
         other => other.into(),
     })?;
-    Ok(switch(upgrade, async move |mut socket| {
-        Frame::<Welcome, Buffer>::from(welcome).write(&mut socket).await?;
-        bridge(socket, link, &pool).await
-    }))
+    Ok((upgrade, admitted))
 }
 
 pub async fn worker(
@@ -97,7 +82,13 @@ pub async fn worker(
     Path(id): Path<RunId>,
     request: Request,
 ) -> Result<Response, Problem> {
-    join(request, async move |hello: Hello| control.live(&id).await?.connect(hello, true).await).await
+    let connect = async move |hello: Hello| control.live(&id).await?.connect(hello, true).await;
+    let (upgrade, Connection { welcome, link, pool }) = admit(request, connect).await?;
+    Ok(switch(upgrade, async move |mut socket| {
+        let shares_memory = welcome.memory.is_some();
+        Frame::<_, Buffer>::from(welcome).write(&mut socket).await?;
+        if shares_memory { lend(socket, link, &pool).await } else { bridge(socket, link, &pool).await }
+    }))
 }
 
 pub async fn server(
@@ -105,7 +96,12 @@ pub async fn server(
     Path(id): Path<RunId>,
     request: Request,
 ) -> Result<Response, Problem> {
-    join(request, async move |hello: ServerHello| control.live(&id).await?.connect_server(hello).await).await
+    let connect = async move |hello: ServerHello| control.live(&id).await?.connect_server(hello).await;
+    let (upgrade, Connection { welcome, link, pool }) = admit(request, connect).await?;
+    Ok(switch(upgrade, async move |mut socket| {
+        Frame::<_, Buffer>::from(welcome).write(&mut socket).await?;
+        bridge(socket, link, &pool).await
+    }))
 }
 
 /// On a parameter server's own port.

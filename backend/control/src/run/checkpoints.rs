@@ -11,7 +11,7 @@ use shoal_protocol::{CheckpointInfo, Event, RunState, Step, Ticket};
 use shoal_store::{Checkpoint, FOLD, Record, write_atomically};
 use tokio::{runtime::Handle, sync::oneshot};
 
-use super::driver::{Driver, Input};
+use super::{driver::Driver, inbox::Input};
 use crate::Error;
 
 type Outcome = Result<CheckpointInfo, String>;

@@ -2,22 +2,16 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use shoal_coordinator::Config;
 use shoal_model::{Optimizer, Tally};
 use shoal_param_server::Setup;
-use shoal_protocol::{
-    Block, Event, FromServer, FromWorker, OnLoss, Position, Role, RunState, ServerId, Spec, Step, Ticket,
-    WorkerId,
-};
+use shoal_protocol::{Block, Event, OnLoss, Position, Role, RunState, Spec, Step, Ticket, WorkerId};
 use shoal_store::{Checkpoint, RunFolder};
-use shoal_wire::{Frame, Pool, Report, Up};
+use shoal_wire::{Crew, Pool};
 use tokio::sync::oneshot;
 
 use super::{
@@ -26,6 +20,7 @@ use super::{
     checkpoints::Checkpoints,
     departures::Departure,
     ending::Ending,
+    inbox::{Inbox, Input},
     pools::Pools,
     roster::Entry,
     servers::{End, Servers},
@@ -40,32 +35,6 @@ use crate::{
 
 /// Between two looks at the disk, and two saves of the view.
 const TICK: Duration = Duration::from_secs(1);
-
-pub enum Input {
-    Frame(WorkerId, Up),
-    Report(ServerId, Report),
-    Heartbeat(Role),
-    Disconnected(Role),
-    Log(WorkerId, String),
-    /// What a provider started is gone, and this is how it ended.
-    Exited(Role, String),
-    Call(Box<dyn FnOnce(&mut Driver) + Send>),
-}
-
-impl Input {
-    /// It is one of the many that make up a step, and changes nothing else unless it ends one.
-    fn is_routine(&self) -> bool {
-        matches!(
-            self,
-            Self::Frame(_, Frame { message: FromWorker::Push { .. } | FromWorker::Answer(_), .. })
-                | Self::Report(
-                    _,
-                    Frame { message: FromServer::Received { .. } | FromServer::Ready { .. }, .. }
-                )
-                | Self::Heartbeat(_)
-        )
-    }
-}
 
 pub struct Driver<'a> {
     pub control: Arc<Control>,
@@ -86,6 +55,7 @@ pub struct Driver<'a> {
     /// The latest ticket for a description of the blocks, and who waits for each.
     pub inquiries: (Ticket, HashMap<Ticket, oneshot::Sender<Vec<Block>>>),
     pub pool: Pool,
+    pub crew: Crew,
     pub lease: Lease,
     pub shortage: Option<Shortage>,
     pub checkpoints: Checkpoints,
@@ -154,7 +124,7 @@ impl<'a> Driver<'a> {
             waits_for_lost: spec.parallel.fault_tolerance.on_worker_loss == OnLoss::Wait,
         };
         let layout = blueprint.network.layout();
-        let pool = Pool::new(&layout, blueprint.tuning.buffer_pool_bytes);
+        let (pool, crew) = (Pool::new(&layout, blueprint.tuning.buffer_pool_bytes), Crew::default());
         let start = Start {
             config,
             version: past.version,
@@ -163,6 +133,7 @@ impl<'a> Driver<'a> {
                 optimizer: config.server_optimizer,
                 codec: spec.compression.codec,
                 pool: pool.clone(),
+                crew: crew.clone(),
             },
             servers: spec.param_servers.count,
             checkpoint: past.checkpoint.unwrap_or_else(|| initial(&mut blueprint, spec)),
@@ -181,6 +152,7 @@ impl<'a> Driver<'a> {
             serverless_since: None,
             inquiries: Default::default(),
             pool,
+            crew,
             lease: Lease::new(control.budget.clone(), handle.key()),
             shortage: None,
             checkpoints: Checkpoints::new(past.checkpoints, past.folded, now),
@@ -202,7 +174,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    pub fn drive(mut self, inbox: Receiver<Input>) {
+    pub fn drive(mut self, inbox: Inbox) {
         self.tick();
         self.settle();
         let ending = loop {
@@ -211,17 +183,15 @@ impl<'a> Driver<'a> {
             }
             // An input that is waiting comes before a deadline, since it may be the answer that was due.
             let deadline = self.deadline();
-            let input = inbox.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let input = inbox.receive(deadline);
             self.pass_time();
             let (before, mut is_routine) = ((self.engine.position(), self.recorder.seq()), false);
             match input {
-                Ok(input) => {
+                Some(input) => {
                     is_routine = input.is_routine() && self.now < deadline;
                     self.take(input);
                 }
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
-                    self.engine.coordinator.tick(self.now)
-                }
+                None => self.engine.coordinator.tick(self.now),
             }
             self.drain_outputs();
             // Inputs that never pause must not put the deadlines off for good.

@@ -1,6 +1,6 @@
 //! How the rest of the server reaches a run's thread.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use shoal_model::Card;
 use shoal_protocol::{
@@ -11,7 +11,10 @@ use shoal_store::{Checkpoint, RunKey};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::driver::{Driver, Input};
+use super::{
+    driver::Driver,
+    inbox::{Input, Mailer},
+};
 use crate::Error;
 
 #[derive(Clone)]
@@ -21,7 +24,7 @@ struct Shared {
     id: RunId,
     key: RunKey,
     incarnation: Incarnation,
-    inbox: mpsc::Sender<Input>,
+    inbox: Mailer,
     view: watch::Receiver<Run>,
     closing: CancellationToken,
 }
@@ -31,7 +34,7 @@ impl RunHandle {
         id: RunId,
         key: RunKey,
         incarnation: Incarnation,
-        inbox: mpsc::Sender<Input>,
+        inbox: Mailer,
         view: watch::Receiver<Run>,
         closing: CancellationToken,
     ) -> Self {
@@ -59,9 +62,8 @@ impl RunHandle {
         self.0.view.clone().wait_for(|run| run.state.has_ended()).await.ok();
     }
 
-    /// An input to a run that has ended is dropped.
     pub(super) fn send(&self, input: Input) {
-        self.0.inbox.send(input).ok();
+        self.0.inbox.send(input);
     }
 
     /// Makes the thread look whether the server is closing.

@@ -1,10 +1,10 @@
 //! The far ends of a run's links, which a socket or a thread then holds.
 
 use shoal_protocol::{Hello, Incarnation, Role, ServerHello, ServerWelcome, Welcome};
-use shoal_wire::{Inlet, Link, Outlet, Pool, ServerLink, WorkerLink};
+use shoal_wire::{Inlet, Link, Outlet, Pool, ServerLink, Up, WorkerLink};
 use tokio_util::sync::CancellationToken;
 
-use super::{RunHandle, driver::Input};
+use super::{RunHandle, inbox::Input};
 use crate::Error;
 
 /// Dropping the link tells the run that its holder is gone.
@@ -53,8 +53,12 @@ impl RunHandle {
         self.call(move |driver| {
             let (welcome, inlet) = driver.connect(hello, sends_heartbeats)?;
             let worker = welcome.worker;
-            let link =
-                driver.handle.link(Role::Worker(worker), inlet, move |frame| Input::Frame(worker, frame));
+            let inlet = if sends_heartbeats { inlet } else { inlet.helping(&driver.crew) };
+            let link = driver.handle.link(Role::Worker(worker), inlet, move |mut frame: Up| {
+                // The server will ask, and this thread has them in its cache.
+                frame.tensors.iter_mut().for_each(|tensor| _ = tensor.is_finite());
+                Input::Frame(worker, frame)
+            });
             Ok(Connection { welcome, link, pool: driver.pool.clone() })
         })
         .await

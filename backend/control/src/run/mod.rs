@@ -7,6 +7,7 @@ mod departures;
 mod driver;
 mod ending;
 mod handle;
+mod inbox;
 mod links;
 mod pools;
 mod recorder;
@@ -18,7 +19,7 @@ mod timeline;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, mpsc},
+    sync::Arc,
     thread,
 };
 
@@ -39,7 +40,7 @@ pub(crate) fn spawn(
 ) -> Result<RunHandle, Error> {
     let (key, incarnation, id) = (stored.key, stored.incarnation, stored.run.id.clone());
     let (mut recorder, (sender, inbox)) =
-        (Recorder::new(control.store.journal.clone(), stored, past.seq), mpsc::channel());
+        (Recorder::new(control.store.journal.clone(), stored, past.seq), inbox::open());
     if let Some(why) = recorder.run.spec.gives_up_reproducible() {
         recorder.irreproducible(why);
         recorder.publish();

@@ -7,11 +7,15 @@ use tokio::sync::oneshot;
 
 use super::{
     departures::Departure,
-    driver::{Driver, Input},
+    driver::Driver,
+    inbox::Input,
     pools::PoolKey,
     roster::{Entry, clipped},
 };
 use crate::{Error, Launch, Stop, budget::Demand};
+
+/// A worker that ends takes a vector's worth of shared slots with it. Once they are used up, tensors cross sockets.
+const SHARED_VECTORS: u64 = 16_384;
 
 impl Driver<'_> {
     pub fn staying(&self) -> impl Iterator<Item = &Entry> {
@@ -119,13 +123,16 @@ impl Driver<'_> {
         let (spec, tuning) = (self.recorder.run.spec.clone(), &self.blueprint.tuning);
         let (places, count) = tuning.places(spec.parallel.optimization.pinning, spec.workers.threads);
         entry.seat = hello.worker.map(|_| self.control.seats.take(places, count));
+        let layout = self.blueprint.network.layout();
+        let shares_memory = hello.shares_memory && spec.param_servers.count == 0;
         let welcome = Welcome {
+            memory: shares_memory.then(|| self.pool.share(SHARED_VECTORS * layout.blocks() as u64)).flatten(),
             worker,
             incarnation: self.handle.incarnation(),
             spec,
             ticket: self.control.keys.ticket(&self.recorder.run),
             card: self.blueprint.card.to_json(),
-            layout: self.blueprint.network.layout(),
+            layout,
             buffer_pool_bytes: tuning.buffer_pool_bytes,
             cpus: entry.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default(),
             training: self.blueprint.training.clone(),

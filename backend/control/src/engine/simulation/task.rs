@@ -118,17 +118,13 @@ impl Job {
         let plans =
             (0..).flat_map(|epoch| self.batches(Pass::Train { epoch }, rows).map(move |plan| (epoch, plan)));
         for (step, (epoch, plan)) in (1..=total_steps.0 + rows).zip(plans) {
-            let (old, mut weights) = (states[states.len() - 1].weights, [0.0; 2]);
+            let old = states[states.len() - 1].weights;
             let (loss, gradient) = self.piece(&plan, root, &old);
             let clip = self
                 .optimizer
                 .clip(|| gradient.chunks(1).map(squared_norm).sum::<f64>().sqrt() / f64::from(plan.rows));
-            let update = Update {
-                gradient: &gradient,
-                scale: clip as f32 / plan.rows as f32,
-                old: &old,
-                new: &mut weights,
-            };
+            let (mut weights, scale) = (gradient, clip as f32 / plan.rows as f32);
+            let update = Update { values: &mut weights, addend: None, scale, old: &old };
             assert!(optimizer.apply(Step(step), OPTIMIZER.lr(), update));
 
             let validates =

@@ -86,7 +86,13 @@ pub fn boot(
 
 fn setup(job: Job) -> Setup {
     let layout = vec![Layer { name: String::new(), values: 1 }; PARAMETERS].into();
-    Setup { layout, optimizer: job.optimizer, codec: Codec::None, pool: Pool::with_capacity(1, 1 << 10) }
+    Setup {
+        layout,
+        optimizer: job.optimizer,
+        codec: Codec::None,
+        pool: Pool::with_capacity(1, 1 << 10),
+        crew: Default::default(),
+    }
 }
 
 impl World {
