@@ -123,7 +123,7 @@ def test_unknown_ids_and_bad_parameters_are_refused_by_name(lab):
         ("GET", f"{run.path}/stream", None, 400, "WebSocket"),
         ("POST", f"{run.path}/workers", {"provider": "cloud"}, 422, "provider"),
         ("POST", f"{run.path}/workers", {"provider": "manual"}, 409, "shoal worker"),
-        ("POST", f"{run.path}/workers", {"device": "gpu"}, 422, "device"),
+        ("POST", f"{run.path}/workers", {"device": "tpu"}, 422, "device"),
         ("POST", f"{run.path}/resume", {"until_step": 4}, 409, "until_step"),
         ("PUT", f"{run.path}/scale", {"workers": -1}, 422, "workers"),
         ("PUT", f"{run.path}/pace", {"max_steps_per_second": 0}, 422, "max_steps_per_second"),

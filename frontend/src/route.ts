@@ -1,13 +1,14 @@
 // What the address's fragment says: the page to show, its view, and the token that a printed link carries.
 import { useCallback, useLayoutEffect, useMemo, useState } from "preact/hooks";
 
-const PAGES = ["new", "compare", "datasets", "api"] as const;
+const PAGES = ["new", "compare", "datasets", "hardware", "api"] as const;
 
 export type Route = { page: "runs" | (typeof PAGES)[number] } | { page: "run"; id: string };
 
 export const RUNS_LINK = "#/";
 export const NEW_RUN_LINK = "#/new";
 export const DATASETS_LINK = "#/datasets";
+export const HARDWARE_LINK = "#/hardware";
 export const API_LINK = "#/api";
 
 export const runLink = (id: string) => `#/runs/${encodeURIComponent(id)}`;

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use shoal_protocol::{WorkerId, WorkersSpec};
-use shoal_worker::{Cache, Data, Remote};
+use shoal_protocol::{Adapter, Device, Preference, WorkerId, WorkersSpec};
+use shoal_worker::{Cache, Data, Equipment, Remote};
 
 use crate::{joining, signals::StopSignals};
 
@@ -17,8 +17,11 @@ pub struct Options {
     #[command(flatten)]
     joining: joining::Options,
     /// What to compute on
-    #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
+    #[arg(long, default_value = "cpu", value_parser = ["cpu", "gpu"])]
     device: String,
+    /// Which GPU: its index, or a part of its name [default: the spec's preferred_device, or else the best]
+    #[arg(long, value_name = "GPU")]
+    gpu: Option<String>,
     /// How many threads to compute on [default: the spec's workers.threads, up to this machine's cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(WorkersSpec::MOST_THREADS)))]
     threads: Option<u32>,
@@ -35,6 +38,15 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (signals, membership) = (StopSignals::catch()?, options.joining.membership()?);
+    let device = if options.device == "gpu" { Device::Gpu } else { Device::Cpu };
+    let gpu = options.gpu.map(|text| text.parse().map_or(Preference::Name(text), Preference::Index));
+    if device == Device::Gpu {
+        ensure!(options.threads.is_none(), "--threads is for --device cpu");
+        // Before it joins, so that a machine without one never troubles the run.
+        Adapter::usable(shoal_gpu::adapters(), gpu.as_ref()).map_err(shoal_gpu::Error::Unavailable)?;
+    } else {
+        ensure!(gpu.is_none(), "--gpu needs --device gpu");
+    }
     let data = match options.shared_data {
         Some(folder) => Data::Shared(folder),
         None => {
@@ -47,7 +59,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         membership,
         worker: options.joining.launched_as.map(WorkerId),
         data,
-        threads: options.threads,
+        device,
+        equipment: Equipment { threads: options.threads, gpu, gpu_seat: 0 },
     };
     joining::see_through(&worker.membership, signals, worker.run()).await
 }

@@ -7,6 +7,11 @@ use shoal_protocol::{DataPlacement, Invalid, Spec};
 use crate::{blueprint::Blueprint, budget::Demand};
 
 impl Blueprint {
+    /// Of one step.
+    pub fn flops(&self) -> u64 {
+        self.network.flops().saturating_mul(self.largest_batch)
+    }
+
     /// With this many workers on the server's machine. Their buffers are all allocated before the first step.
     pub fn demand(&self, spec: &Spec, workers: u32) -> Demand {
         // The old, new, forecast and best weights, and the state on the servers, as saved, and being saved.

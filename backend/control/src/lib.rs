@@ -6,6 +6,7 @@ mod budget;
 mod conversions;
 mod datasets;
 mod defaults;
+mod devices;
 mod engine;
 mod error;
 mod footprint;
@@ -57,6 +58,7 @@ pub struct Control {
     providers: Providers,
     budget: Arc<Budget>,
     seats: Seats,
+    gpu_seats: Seats,
     conversions: Conversions,
     scoring: Semaphore,
     live: Mutex<HashMap<RunId, RunHandle>>,
@@ -79,6 +81,7 @@ impl Control {
             disk_reserve: settings.limits.disk_reserve.unwrap_or(tenth.min(ByteSize::mib(256))),
             budget: Arc::new(Budget::new(&settings.limits, &Hardware::detect())),
             seats: Seats::default(),
+            gpu_seats: Seats::default(),
             scoring: Semaphore::new(settings.limits.conversions),
             conversions: Conversions::new(settings.limits.conversions),
             store,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, pin::Pin, sync::Arc};
 
-use shoal_protocol::Role;
+use shoal_protocol::{Device, Role};
 use tokio::sync::oneshot;
 
 use crate::RunHandle;
@@ -13,6 +13,11 @@ pub trait Provider: Send + Sync {
     /// Starts a worker or a parameter server. The future resolves once that is gone, with how it ended.
     fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = String> + Send>>;
 
+    /// What it starts uses the server's machine.
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn starts_servers(&self) -> bool {
         true
     }
@@ -22,6 +27,7 @@ pub struct Launch {
     pub run: RunHandle,
     /// With the id that it must introduce itself with.
     pub role: Role,
+    pub device: Device,
     /// Resolves when the run has no more use for it.
     pub stop: oneshot::Receiver<Stop>,
 }

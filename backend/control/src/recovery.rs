@@ -22,6 +22,8 @@ pub struct Past {
     pub checkpoint: Option<Checkpoint>,
     pub recorded: Recorded,
     pub folded: Step,
+    /// From a new run's creation.
+    pub warning: Option<String>,
 }
 
 impl Control {

@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use shoal_protocol::{
-    Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, Time, Timeline, Worker, WorkerId,
+    Device, Invalid, MANUAL, Run, RunId, RunState, Spec, Step, Time, Timeline, Worker, WorkerId, WorkersSpec,
 };
 use shoal_store::{Intent, Page, Paging, PoolSize, RunKey};
 
 use crate::{
-    Control, Error, RunHandle, blocking, budget::Demand, recovery::Past, run, strategy, uninterrupted,
+    Control, Error, RunHandle, blocking, budget::Demand, devices::{self, Devices}, recovery::Past, run, strategy, uninterrupted,
 };
 
 /// How long `stop` waits for the model to be stored, before it answers with the run as it is.
@@ -36,20 +36,22 @@ impl Control {
             Err(error) => return Err(error),
         }
         let (blueprint, from_data) = self.design(&id, &mut spec).await?;
-        let choices =
-            [from_data, strategy::resolve(&mut spec, &blueprint), blueprint.tuning.choices.clone()].concat();
+        let (flops, is_local) = (blueprint.flops(), self.is_local(&spec.workers.provider));
+        let (mut spec, Devices { gpus, choice, warning }) = blocking(move || {
+            let devices = devices::choose(&mut spec, flops, |gpu| is_local.then(|| devices::usable(gpu)))?;
+            Ok((spec, devices))
+        })
+        .await?;
+        let of_workers = strategy::resolve(&mut spec, &blueprint, gpus);
+        let choices = [from_data, Vec::from_iter(choice), of_workers, blueprint.tuning.choices.clone()].concat();
         blueprint.tuning.check_pinning(spec.parallel.optimization.pinning)?;
         self.check_server_provider(&spec.param_servers.provider)?;
         let mut pools = Vec::new();
         if spec.workers.provider != MANUAL {
             self.check_provider("workers.provider", &spec.workers.provider)?;
-            pools.push(PoolSize {
-                provider: spec.workers.provider.clone(),
-                device: Device::Cpu,
-                count: spec.workers.count,
-            });
+            pools = first_pools(&spec.workers, gpus);
         }
-        let workers = pools.iter().map(|pool| pool.count).sum();
+        let workers = if is_local { spec.workers.count } else { 0 };
         blueprint.check_memory("model", &spec, workers, 0)?;
         let alone = self.budget.fits(blueprint.demand(&spec, workers), Demand::default());
         alone.map_err(|shortage| Invalid::new("workers", shortage))?;
@@ -62,18 +64,22 @@ impl Control {
             return Err(Error::TooManyRuns(self.settings.limits.live_runs));
         }
 
-        let fingerprint = blocking(|| Ok(shoal_model::fingerprint())).await?;
         let layout = blueprint.network.layout();
-        let intent = Intent { pools, pause_at: spec.pause_at_step, fingerprint, layout, ..Intent::default() };
+        let intent = Intent { pools, pause_at: spec.pause_at_step, layout, ..Intent::default() };
         let run = Run { choices, ..unstarted(id, spec, blueprint.schedule.total_steps()) };
         let stored = self.store.add_run(run, intent).await?;
         let key = stored.key;
         let folder = self.store.folder.run(key);
         let blueprint = blocking(move || blueprint.store(&folder).map(|()| blueprint)).await;
-        match blueprint.and_then(|blueprint| run::spawn(&self, stored, blueprint, Past::default())) {
+        match blueprint.and_then(|blueprint| run::spawn(&self, stored, blueprint, Past { warning, ..Past::default() })) {
             Ok(handle) => Ok(Created::New(handle.view())),
             Err(error) => self.store.delete_run(key).await.map_err(Error::from).and(Err(error)),
         }
+    }
+
+    /// Whether this provider's workers use the server's machine.
+    pub(crate) fn is_local(&self, provider: &str) -> bool {
+        self.providers.get(provider).is_some_and(|provider| provider.is_local())
     }
 
     pub(crate) fn check_provider(&self, field: &str, name: &str) -> Result<(), Invalid> {
@@ -202,6 +208,17 @@ impl Control {
         })
         .await
     }
+}
+
+/// A run with CPU workers and `gpus` keeps at least one of each, if its count allows.
+fn first_pools(workers: &WorkersSpec, gpus: u32) -> Vec<PoolSize> {
+    let on_gpus = match workers.device {
+        Device::Gpu => workers.count,
+        Device::Cpu => gpus.min(workers.count - u32::from(workers.count > 1)),
+    };
+    let pool = |(device, count)| PoolSize { provider: workers.provider.clone(), device, count };
+    let counts = [(Device::Cpu, workers.count - on_gpus), (Device::Gpu, on_gpus)];
+    counts.into_iter().filter(|(_, count)| *count > 0).map(pool).collect()
 }
 
 fn unstarted(id: RunId, spec: Spec, total_steps: Option<Step>) -> Run {

@@ -1,16 +1,18 @@
 //! Fills in the workers' count, provider and threads where the spec omits them, and says why.
 
 use bytesize::ByteSize;
-use shoal_protocol::{Choice, MANUAL, Omitted, ScalingSpec, Spec, Strategy, WorkersSpec};
+use shoal_protocol::{Choice, Device, MANUAL, Omitted, ScalingSpec, Spec, Strategy, WorkersSpec};
 
 use crate::blueprint::Blueprint;
 
 /// With less arithmetic than this in a step, one more core costs more in waking and copying than it saves.
 const FLOPS_A_CORE: u64 = 20_000_000;
 
-pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
+/// The run is to have a worker on each of `gpus`.
+pub fn resolve(spec: &mut Spec, blueprint: &Blueprint, gpus: u32) -> Vec<Choice> {
     let (omitted, mut choices) = (std::mem::take(&mut spec.workers.omitted), Vec::new());
     let (strategy, cores) = match spec.parallel.strategy {
+        _ if spec.workers.device == Device::Gpu => (Strategy::GpuPrimary, blueprint.tuning.cores),
         Strategy::Adaptive if omitted.count || omitted.threads => {
             let (strategy, cores, why) = adapt(spec, omitted, blueprint);
             choices.push(Choice::new("parallel.strategy", strategy, why));
@@ -22,6 +24,7 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
     if omitted.provider {
         let (provider, why) = match strategy {
             Strategy::Distributed => ("process", "`distributed` takes its workers from a provider"),
+            _ if gpus > 0 => ("process", "a GPU's driver that crashes must not take the server with it"),
             _ => ("thread", "threads share the weights without a socket"),
         };
         workers.provider = provider.to_owned();
@@ -34,6 +37,11 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
                 "scaling.reference_workers, which makes the batch `batch_size`".to_owned(),
             ),
             _ if workers.provider == MANUAL => (1, "the fewest that the run can start with".to_owned()),
+            _ if workers.device == Device::Gpu => (gpus.min(shards), "one for each GPU".to_owned()),
+            _ if gpus > 0 => (
+                (gpus + (cores.saturating_sub(gpus) / workers.threads).max(1)).min(shards.max(2)),
+                format!("one for each GPU ({gpus}), and others on the cores that those leave"),
+            ),
             _ if strategy == Strategy::CpuOptimal && omitted.threads => (
                 (blueprint.tuning.numa_nodes.len() as u32).min(cores).min(shards),
                 "one for each NUMA node".to_owned(),
@@ -66,7 +74,7 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint) -> Vec<Choice> {
 
 /// The strategy, the cores that it should use, and why.
 fn adapt(spec: &Spec, omitted: Omitted, blueprint: &Blueprint) -> (Strategy, u32, String) {
-    let (tuning, flops) = (&blueprint.tuning, blueprint.network.flops() * blueprint.largest_batch);
+    let (tuning, flops) = (&blueprint.tuning, blueprint.flops());
     let cores = (flops / FLOPS_A_CORE).clamp(1, tuning.cores.into()) as u32;
     // Each worker keeps the weights and a gradient of its own.
     let copies = ByteSize(u64::from(cores) * 8 * blueprint.network.parameters() as u64);

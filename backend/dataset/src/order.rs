@@ -4,6 +4,7 @@
 const ROUNDS: usize = 6;
 
 /// A Feistel network over the next power of four, walked until it lands on a row.
+#[derive(Clone, Copy)]
 pub struct RowOrder {
     rows: u64,
     half_bits: u32,

@@ -10,11 +10,11 @@
 mod convolution;
 mod denormals;
 mod dense;
+mod dropout;
 mod elementwise;
 mod loss;
 mod pages;
-#[cfg(test)]
-mod plain;
+pub mod plain;
 mod team;
 #[cfg(test)]
 mod tests;
@@ -22,6 +22,7 @@ mod tile;
 
 pub use convolution::{Convolution, Shape};
 pub use dense::Dense;
+pub use dropout::Dropout;
 pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, extrapolate, sgd, squared_norm};
 pub use loss::{RowScore, cross_entropy, squared_error};
 pub use pages::{PAGE, Pages, PagesMut};

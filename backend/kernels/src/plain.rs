@@ -1,6 +1,6 @@
 //! The kernels written the obvious way, as the oracle for the fast ones.
 
-use crate::{AdamStep, Convolution, Dense, SgdStep, Shape};
+use crate::{AdamStep, Convolution, Dense, Dropout, SgdStep, Shape};
 
 fn tree(sums: &[f32]) -> f32 {
     if let [sum] = sums {
@@ -98,6 +98,22 @@ pub fn convolution_slopes(
         }
     }
     [sums, before]
+}
+
+pub fn dropout(dropout: Dropout, seed: u32, units: &[f32]) -> Vec<f32> {
+    let kept = |(unit, value): (u32, &f32)| if dropout.keeps(seed, unit) { value * dropout.scale } else { 0.0 };
+    (0..).zip(units).map(kept).collect()
+}
+
+/// One row's loss and its gradient. A single output is a regression's.
+pub fn loss(outputs: &[f32], target: f32) -> (f64, Vec<f64>) {
+    if let [output] = outputs {
+        let error = f64::from(*output) - f64::from(target);
+        return (error * error, vec![2.0 * error]);
+    }
+    let total: f64 = outputs.iter().map(|logit| f64::from(*logit).exp()).sum();
+    let slope = |class: usize| f64::from(outputs[class]).exp() / total - f64::from(class == target as usize);
+    (total.ln() - f64::from(outputs[target as usize]), (0..outputs.len()).map(slope).collect())
 }
 
 /// The new weight and velocity.

@@ -7,20 +7,22 @@ mod holdout;
 mod network;
 mod optimizer;
 mod predictor;
+mod sheet;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod workspace;
 
 pub use card::Card;
-pub use fingerprint::fingerprint;
+pub use fingerprint::{Probe, fingerprint};
 pub use holdout::{Part, parts};
-pub use network::{Ends, Network};
+pub use network::{Ends, Layer, Network};
 pub use optimizer::Optimizer;
 pub use predictor::{Prediction, Predictor};
+pub use sheet::{Sheet, Training};
 pub use shoal_kernels::{Pages, PagesMut, Update, squared_norm};
 pub use tally::Tally;
-pub use workspace::{Training, Workspace};
+pub use workspace::Workspace;
 
 // The kernels read and write a layer's blocks where they are.
 const _: () = assert!(shoal_kernels::PAGE == shoal_protocol::BLOCK_VALUES);

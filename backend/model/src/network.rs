@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use shoal_dataset::Encoder;
-use shoal_kernels::{Convolution, Dense, Shape};
+use shoal_kernels::{Convolution, Dense, Dropout, Shape};
 use shoal_protocol::{Invalid, Layout, ModelSpec};
 
 /// What a network reads and answers.
@@ -25,14 +25,15 @@ impl From<&Encoder> for Ends {
 /// Convolutions, and then dense layers with a ReLU and the dropout after all but the last.
 #[derive(Clone, Debug)]
 pub struct Network {
-    pub(crate) layers: Vec<Layer>,
-    pub(crate) dropout: f32,
-    pub(crate) classes: usize,
+    pub layers: Vec<Layer>,
+    dropout: f32,
+    /// 0 for a regression.
+    pub classes: usize,
 }
 
 /// Its weights are stored (fan_in, units), and its biases follow them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Layer {
+pub struct Layer {
     /// A convolution's input. Its weights' rows are (y, x, channel).
     pub image: Option<Shape>,
     pub fan_in: usize,
@@ -139,6 +140,17 @@ impl Network {
 
     pub fn outputs(&self) -> usize {
         self.classes.max(1)
+    }
+
+    /// The most values that a layer gives for a row.
+    pub fn widest_output(&self) -> usize {
+        self.layers.iter().map(Layer::outputs).fold(0, usize::max)
+    }
+
+    /// In training.
+    pub fn dropout_after(&self, index: usize) -> Option<Dropout> {
+        let is_hidden = self.layers[index].image.is_none() && index + 1 < self.layers.len();
+        (is_hidden && self.dropout > 0.0).then(|| Dropout::new(self.dropout, index))
     }
 
     /// Draws weights and biases uniformly within ±1/√fan_in, as PyTorch's `nn.Linear` and `nn.Conv2d` do.

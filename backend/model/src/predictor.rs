@@ -40,9 +40,8 @@ impl Predictor {
         let mut workspace = Workspace::new(self.network.clone(), WHOLE, size);
         (0..data.rows()).step_by(size).try_for_each(|first| {
             let mut rows = first..data.rows().min(first + size as u64);
-            workspace.load(WHOLE, (rows.end - first) as usize, WHOLE.root(), |_, features, targets| {
-                data.gather(&mut rows, features, targets);
-            });
+            workspace.sheet.start(WHOLE, (rows.end - first) as usize, WHOLE.root());
+            workspace.load(|features, targets| data.gather(&mut rows, features, targets));
             each(&mut workspace)
         })
     }
@@ -77,11 +76,11 @@ impl Predictor {
     }
 
     pub fn evaluate(&self, data: &Batches) -> Figures {
-        let (mut tally, mut scores) = (Tally::new(self.card.encoder.target.clone(), data.rows()), Vec::new());
+        let mut tally = Tally::new(self.card.encoder.target.clone(), data.rows());
         let Ok(()) = self.pass::<std::convert::Infallible>(data, |workspace| {
             workspace.forward(&self.weights);
-            workspace.judge(&mut scores);
-            tally.add(scores.drain(..).map(|score| score.loss).sum(), workspace.outcomes());
+            workspace.judge();
+            tally.add(workspace.sheet.totals().map(|score| score.loss).sum(), workspace.sheet.outcomes());
             Ok(())
         });
         tally.figures()

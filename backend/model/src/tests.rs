@@ -40,16 +40,17 @@ impl Problem {
 
     fn pieces(&self, summation: Summation, shards: ShardRange) -> Vec<(Score, Vec<f32>)> {
         let mut workspace = Workspace::new(self.network.clone(), summation, self.labels.len());
-        (workspace.training, workspace.class_weights) =
+        (workspace.sheet.training, workspace.sheet.class_weights) =
             (Some(Training { key: 7, offset: 100 }), self.class_weights.clone());
         let width = self.network.features();
-        workspace.load(summation, self.labels.len(), shards, |rows, features, labels| {
+        let rows = workspace.sheet.start(summation, self.labels.len(), shards);
+        workspace.load(|features, labels| {
             features.copy_from_slice(&self.features[rows.start * width..rows.end * width]);
             labels.copy_from_slice(&self.labels[rows]);
         });
-        let mut scores = Vec::new();
         workspace.forward(&self.weights);
-        workspace.judge(&mut scores);
+        workspace.judge();
+        let scores: Vec<_> = workspace.sheet.totals().collect();
         let mut gradients = vec![vec![f32::NAN; self.weights.len()]; scores.len()];
         workspace.backward(&self.weights, &mut gradients);
         scores.into_iter().zip(gradients).collect()
@@ -126,11 +127,13 @@ fn a_step_allocates_nothing() {
     let (layers, mut gradient) = (problem.network.layers.clone(), problem.weights.clone());
     let (mut scores, shards) = (Vec::with_capacity(2), ShardRange::new(3, 6));
     let allocations = allocation_counter::measure(|| {
-        workspace.load(summation, 39, shards, |_, features, _| features.fill(1.0));
+        workspace.sheet.start(summation, 39, shards);
+        workspace.load(|features, _| features.fill(1.0));
         for (index, layer) in layers.iter().enumerate() {
             workspace.forward_through(index, &[&problem.weights[layer.range()]]);
         }
-        workspace.judge(&mut scores);
+        workspace.judge();
+        scores.extend(workspace.sheet.totals());
         for (index, layer) in layers.iter().enumerate().rev() {
             for piece in summation.pieces(shards) {
                 workspace.gradient(index, piece, &mut [&mut gradient[layer.range()]]);
@@ -159,8 +162,9 @@ fn dropout_keeps_its_share_and_the_mean_and_follows_the_place() {
     let (weights, whole) = (vec![1.0; network.parameters()], Summation { shards: 1, along_tree: true });
     let mut workspace = Workspace::new(network, whole, 2);
     let mut outputs = |training| {
-        workspace.training = training;
-        workspace.load(whole, 2, whole.root(), |_, features, _| features.fill(0.0));
+        workspace.sheet.training = training;
+        workspace.sheet.start(whole, 2, whole.root());
+        workspace.load(|features, _| features.fill(0.0));
         workspace.forward(&weights).to_vec()
     };
     assert_eq!(outputs(None), [4001.0; 2]);

@@ -3,33 +3,16 @@
 use std::ops::Range;
 
 use aligned_vec::{AVec, avec};
-use shoal_dataset::mix;
-use shoal_kernels::{
-    Convolution, Dense, PAGE, Pages, PagesMut, RowScore, Team, add, cross_entropy, squared_error,
-};
-use shoal_protocol::{Outcome, Score, ShardRange, Summation};
+use shoal_kernels::{Convolution, Dense, Dropout, PAGE, Pages, PagesMut, Team, add, cross_entropy, squared_error};
+use shoal_protocol::{ShardRange, Summation};
 
-use crate::{Network, network::Layer};
-
-/// A batch that is trained on, and not only judged.
-#[derive(Clone, Copy)]
-pub struct Training {
-    /// With a row's place in the epoch, this decides what the dropout drops, whoever computes the row.
-    pub key: u64,
-    /// The place of the batch's first row.
-    pub offset: u64,
-}
+use crate::{Layer, Network, Sheet};
 
 pub struct Workspace {
     network: Network,
-    summation: Summation,
-    /// The batch's rows, and the shards of it that are loaded.
-    batch: usize,
-    shards: ShardRange,
+    pub sheet: Sheet,
     /// Each layer's input: (rows, inputs).
     inputs: Vec<AVec<f32>>,
-    targets: Vec<f32>,
-    scores: Vec<RowScore>,
     /// The gradient at the current layer's output, (rows, outputs), and at its input, (rows, inputs).
     delta: AVec<f32>,
     next_delta: AVec<f32>,
@@ -38,10 +21,6 @@ pub struct Workspace {
     winners: Vec<Vec<u8>>,
     /// A convolution's gradient for each level of the tree of shards.
     subtotals: Vec<AVec<f32>>,
-    /// Of the loaded batch.
-    pub training: Option<Training>,
-    /// By class, in training. Empty for all alike.
-    pub class_weights: Vec<f32>,
     pub team: Team,
 }
 
@@ -54,10 +33,6 @@ fn convolutions(network: &Network) -> impl Iterator<Item = Convolution> {
     network.layers.iter().map_while(Layer::convolution)
 }
 
-fn widest_output(network: &Network) -> usize {
-    network.layers.iter().map(Layer::outputs).fold(0, usize::max)
-}
-
 /// The working memory of each thread.
 fn scratch(network: &Network, rows: usize) -> usize {
     convolutions(network).map(Convolution::scratch).fold(Dense::scratch(rows), usize::max)
@@ -68,19 +43,13 @@ impl Workspace {
     pub fn new(network: Network, summation: Summation, rows: usize) -> Self {
         let sums = convolutions(&network).map(Convolution::sums).fold(0, usize::max);
         Self {
-            summation,
-            batch: 0,
-            shards: ShardRange::new(0, 0),
+            sheet: Sheet::new(summation, rows),
             inputs: network.layers.iter().map(|layer| avec![0.0; rows * layer.inputs()]).collect(),
-            targets: vec![0.0; rows],
-            scores: vec![RowScore::default(); rows],
-            delta: avec![0.0; rows * widest_output(&network)],
-            next_delta: avec![0.0; rows * widest_output(&network)],
+            delta: avec![0.0; rows * network.widest_output()],
+            next_delta: avec![0.0; rows * network.widest_output()],
             segment_ends: Vec::with_capacity(summation.shards as usize),
             winners: convolutions(&network).map(|layer| vec![0; rows * layer.output().values()]).collect(),
             subtotals: vec![avec![0.0; sums]; summation.shards.next_power_of_two().ilog2() as usize + 1],
-            training: None,
-            class_weights: Vec::new(),
             team: Team::alone(scratch(&network, rows)),
             network,
         }
@@ -88,32 +57,16 @@ impl Workspace {
 
     /// What `new` would allocate, and eight vectors: weights and gradients on their way, a residual, local updates.
     pub fn worker_bytes(network: &Network, rows: usize, threads: u32) -> u64 {
-        let row = network.layers.iter().map(Layer::inputs).sum::<usize>() + 2 * widest_output(network) + 3;
+        let row = network.layers.iter().map(Layer::inputs).sum::<usize>() + 2 * network.widest_output() + 3;
         let winners: usize = convolutions(network).map(|layer| layer.output().values()).sum();
         let values = rows * row + 8 * network.parameters() + threads as usize * scratch(network, rows);
         (4 * values + rows * winners) as u64
     }
 
-    /// Starts on `shards` of a batch of `batch` rows. `fill` is given their places in the batch, and
-    /// writes their features, (rows, features), and their targets.
-    pub fn load(
-        &mut self,
-        summation: Summation,
-        batch: usize,
-        shards: ShardRange,
-        fill: impl FnOnce(Range<usize>, &mut [f32], &mut [f32]),
-    ) {
-        (self.summation, self.batch, self.shards) = (summation, batch, shards);
-        let rows = self.summation.rows(batch, shards);
-        let count = rows.len();
-        fill(rows, &mut self.inputs[0][..count * self.network.features()], &mut self.targets[..count]);
-    }
-
-    /// Where the rows of `range` are in the buffers.
-    fn rows(&self, range: ShardRange) -> Range<usize> {
-        let first = self.summation.rows(self.batch, self.shards).start;
-        let rows = self.summation.rows(self.batch, range);
-        rows.start - first..rows.end - first
+    /// Once the sheet is started, `fill` writes its rows' features, (rows, features), and their targets.
+    pub fn load(&mut self, fill: impl FnOnce(&mut [f32], &mut [f32])) {
+        let targets = &mut self.sheet.targets;
+        fill(&mut self.inputs[0][..targets.len() * self.network.features()], targets);
     }
 
     pub fn layers(&self) -> usize {
@@ -125,7 +78,7 @@ impl Workspace {
         for index in 0..self.layers() {
             self.forward_through(index, &self.pages(index, flat));
         }
-        &self.delta[..self.rows(self.shards).len() * self.network.outputs()]
+        &self.delta[..self.sheet.rows(self.sheet.shards).len() * self.network.outputs()]
     }
 
     fn pages<'a>(&self, index: usize, flat: &'a [f32]) -> Vec<&'a [f32]> {
@@ -134,7 +87,7 @@ impl Workspace {
 
     /// `parameters` is this layer's blocks.
     pub fn forward_through(&mut self, index: usize, parameters: Pages) {
-        let (layer, rows) = (self.network.layers[index], self.rows(self.shards));
+        let (layer, rows) = (self.network.layers[index], self.sheet.rows(self.sheet.shards));
         let (input, later) = self.inputs[index..].split_first_mut().expect("each layer has an input");
         let (input, outputs) = (&input[span(&rows, layer.inputs())], span(&rows, layer.outputs()));
         let is_hidden = !later.is_empty();
@@ -145,68 +98,35 @@ impl Workspace {
             }
             None => layer.dense().forward(parameters, input, is_hidden, output, &mut self.team),
         }
-        if let Some((Training { key, offset }, scale)) = self.training.zip(self.dropout_after(index)) {
-            let places = self.summation.rows(self.batch, self.shards).map(|row| offset + row as u64);
-            for (place, units) in places.zip(self.inputs[index + 1].chunks_exact_mut(layer.units)) {
-                let mut rng = fastrand::Rng::with_seed(mix(mix(key ^ index as u64) ^ place));
-                units
-                    .iter_mut()
-                    .for_each(|unit| *unit *= if rng.f32() < self.network.dropout { 0.0 } else { scale });
-            }
+        if let Some(dropout) = self.dropout_after(index) {
+            let rows = self.inputs[index + 1].chunks_exact_mut(layer.units);
+            self.sheet.seeds().zip(rows).for_each(|(seed, units)| dropout.apply(seed, units));
         }
     }
 
-    /// What the units that it keeps are multiplied by, if dropout follows this layer.
-    fn dropout_after(&self, index: usize) -> Option<f32> {
-        let is_hidden = (self.winners.len()..self.layers() - 1).contains(&index);
-        (self.training.is_some() && is_hidden && self.network.dropout > 0.0)
-            .then(|| (1.0 - self.network.dropout).recip())
+    fn dropout_after(&self, index: usize) -> Option<Dropout> {
+        self.sheet.training.and(self.network.dropout_after(index))
     }
 
-    /// After the last layer, appends each piece's score.
-    pub fn judge(&mut self, scores: &mut Vec<Score>) {
-        let (rows, width) = (self.rows(self.shards).len(), self.network.outputs());
-        let (outputs, targets) = (&mut self.delta[..rows * width], &self.targets[..rows]);
+    /// After the last layer, scores the sheet's rows.
+    pub fn judge(&mut self) {
+        let (sheet, width) = (&mut self.sheet, self.network.outputs());
+        let outputs = &mut self.delta[..sheet.targets.len() * width];
         match self.network.classes {
-            0 => squared_error(outputs, targets, &mut self.scores[..rows]),
-            classes => cross_entropy(outputs, classes, targets, &mut self.scores[..rows]),
+            0 => squared_error(outputs, &sheet.targets, &mut sheet.scores),
+            classes => cross_entropy(outputs, classes, &sheet.targets, &mut sheet.scores),
         }
-        for row in 0..rows {
-            if let Some(weight) = self.weight(row) {
-                self.delta[row * width..][..width].iter_mut().for_each(|slope| *slope *= weight);
+        for (row, slopes) in outputs.chunks_exact_mut(width).enumerate() {
+            if let Some(weight) = sheet.weight(row) {
+                slopes.iter_mut().for_each(|slope| *slope *= weight);
             }
         }
-        scores.extend(self.summation.pieces(self.shards).map(|piece| self.score(piece)));
-    }
-
-    fn weight(&self, row: usize) -> Option<f32> {
-        self.training.and(self.class_weights.get(self.targets[row] as usize)).copied()
-    }
-
-    /// After `judge`, one for each loaded row.
-    pub fn outcomes(&self) -> impl Iterator<Item = Outcome> {
-        self.rows(self.shards).map(|row| [self.targets[row], self.scores[row].answer])
-    }
-
-    fn score(&self, piece: ShardRange) -> Score {
-        let mut sum = Score::default();
-        if self.summation.along_tree && piece.len() > 1 {
-            let (left, right) = piece.halves();
-            sum = self.score(left);
-            sum += self.score(right);
-        } else {
-            for row in self.rows(piece) {
-                let weight = self.weight(row).map_or(1.0, f64::from);
-                sum += Score { loss: weight * f64::from(self.scores[row].loss), weight };
-            }
-        }
-        sum
     }
 
     /// After `judge`, overwrites `gradients` with each piece's sum over its rows.
     pub fn backward(&mut self, flat: &[f32], gradients: &mut [Vec<f32>]) {
         for index in (0..self.layers()).rev() {
-            for (piece, gradient) in self.summation.pieces(self.shards).zip(&mut *gradients) {
+            for (piece, gradient) in self.sheet.pieces().zip(&mut *gradients) {
                 let mut sums: Vec<_> =
                     gradient[self.network.layers[index].range()].chunks_mut(PAGE).collect();
                 self.gradient(index, piece, &mut sums);
@@ -217,7 +137,7 @@ impl Workspace {
 
     /// Overwrites this layer's blocks of a piece's gradient. The backward pass must have come to its output.
     pub fn gradient(&mut self, index: usize, piece: ShardRange, sums: PagesMut) {
-        let (layer, rows) = (self.network.layers[index], self.rows(piece));
+        let (layer, rows) = (self.network.layers[index], self.sheet.rows(piece));
         if let Some(convolution) = layer.convolution() {
             let mut subtotals = std::mem::take(&mut self.subtotals);
             let (total, deeper) = subtotals.split_first_mut().expect("one for each level");
@@ -227,8 +147,8 @@ impl Workspace {
         }
         // Only this sum runs over rows, so only here does a shard's edge matter.
         self.segment_ends.clear();
-        for end in if self.summation.along_tree { piece.start + 1 } else { piece.end }..=piece.end {
-            self.segment_ends.push(self.rows(ShardRange::new(piece.start, end)).len());
+        for end in if self.sheet.summation.along_tree { piece.start + 1 } else { piece.end }..=piece.end {
+            self.segment_ends.push(self.sheet.rows(ShardRange::new(piece.start, end)).len());
         }
         let (input, delta) =
             (&self.inputs[index][span(&rows, layer.fan_in)], &self.delta[span(&rows, layer.units)]);
@@ -244,7 +164,7 @@ impl Workspace {
         sum: &mut [f32],
         subtotals: &mut [AVec<f32>],
     ) {
-        if self.summation.along_tree && piece.len() > 1 {
+        if self.sheet.summation.along_tree && piece.len() > 1 {
             let ((left, right), (other, deeper)) =
                 (piece.halves(), subtotals.split_first_mut().expect("one for each level"));
             self.convolution_gradient(index, layer, left, sum, deeper);
@@ -252,7 +172,7 @@ impl Workspace {
             return add(sum, &other[..sum.len()]);
         }
         let [inputs, outputs] =
-            [layer.image, layer.output()].map(|shape| span(&self.rows(piece), shape.values()));
+            [layer.image, layer.output()].map(|shape| span(&self.sheet.rows(piece), shape.values()));
         let delta = (&self.delta[outputs.clone()], &self.winners[index][outputs]);
         layer.gradient(&self.inputs[index][inputs], delta, sum, &mut self.team);
     }
@@ -261,7 +181,7 @@ impl Workspace {
     pub fn backward_through(&mut self, index: usize, parameters: Pages) {
         let Some(previous) = index.checked_sub(1) else { return };
         let (layer, rows, dropout) =
-            (self.network.layers[index], self.rows(self.shards), self.dropout_after(previous));
+            (self.network.layers[index], self.sheet.rows(self.sheet.shards), self.dropout_after(previous));
         let (inputs, outputs) = (span(&rows, layer.inputs()), span(&rows, layer.outputs()));
         // A unit that was dropped is zero, and so is masked like one that the ReLU stopped.
         let (input, before) = (&self.inputs[index][inputs.clone()], &mut self.next_delta[inputs]);
@@ -272,7 +192,7 @@ impl Workspace {
             }
             None => layer.dense().backward(parameters, delta, input, before, team),
         }
-        if let Some(scale) = dropout {
+        if let Some(Dropout { scale, .. }) = dropout {
             before.iter_mut().for_each(|slope| *slope *= scale);
         }
         std::mem::swap(&mut self.delta, &mut self.next_delta);

@@ -3,6 +3,7 @@
 mod block;
 mod dataset;
 mod event;
+mod gpu;
 mod ids;
 mod message;
 mod reading;
@@ -18,6 +19,7 @@ mod worker;
 pub use block::*;
 pub use dataset::*;
 pub use event::*;
+pub use gpu::*;
 pub use ids::*;
 pub use message::*;
 pub use reading::*;

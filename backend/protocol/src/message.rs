@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Raised with any change to a message or to the framing. Both ends of a link must agree on it.
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 
 /// A joiner's introduction: the query of its upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,6 +65,9 @@ pub struct Welcome {
     pub memory: Option<SharedMemory>,
     /// The CPUs that it should keep to. Empty for any.
     pub cpus: Vec<u32>,
+    pub device: Device,
+    /// Which of the usable adapters a GPU worker takes. None where the server does not know its machine.
+    pub gpu_seat: Option<u32>,
     pub training: DataFile,
     pub validation: Option<DataFile>,
     pub heartbeat: Duration,
@@ -174,6 +177,7 @@ pub enum FromWorker {
         fingerprint: u32,
         warm_up: Duration,
         threads: u32,
+        adapter: Option<String>,
     },
     /// The frame's tensors are this block of each piece's gradient.
     Push {

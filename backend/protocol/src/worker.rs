@@ -22,6 +22,10 @@ pub struct Worker {
     #[schema(required)]
     pub pid: Option<u32>,
     pub device: Device,
+    /// The GPU that it computes on, once it has warmed up.
+    #[serde(default)]
+    #[schema(required)]
+    pub adapter: Option<String>,
     /// How many it computes on. Null until it has warmed up.
     #[schema(required)]
     pub threads: Option<u32>,
@@ -58,6 +62,7 @@ impl WorkerState {
 pub enum Device {
     #[default]
     Cpu,
+    Gpu,
 }
 
 /// Totals since the worker joined.

@@ -75,7 +75,7 @@ impl Provider for Processes {
     }
 }
 
-async fn supervise(mut command: Command, Launch { run, role, stop }: Launch) -> io::Result<String> {
+async fn supervise(mut command: Command, Launch { run, role, stop, .. }: Launch) -> io::Result<String> {
     let mut child = command.spawn()?;
     // Taken, because waiting for the child would close it.
     let _lifeline = child.stdin.take();

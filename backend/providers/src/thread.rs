@@ -5,7 +5,7 @@ use std::{path::PathBuf, pin::Pin};
 use shoal_control::{Connection, Launch, Provider};
 use shoal_protocol::Role;
 use shoal_wire::{Pool, dial::Endpoint};
-use shoal_worker::{DataFiles, Job, hello};
+use shoal_worker::{DataFiles, Equipment, Job, builtin, hello};
 
 pub struct Threads {
     pub datasets: PathBuf,
@@ -23,9 +23,9 @@ impl Provider for Threads {
                 Ok(connection) => connection,
                 Err(error) => return error.to_string(),
             };
-            let (files, threads) = (DataFiles::in_folder(&datasets, &welcome), welcome.spec.workers.threads);
+            let prepare = builtin(DataFiles::in_folder(&datasets, &welcome), Equipment::default());
             let pool = Pool::new(&welcome.layout, welcome.buffer_pool_bytes);
-            let job = Job { server, run: run.id().clone(), welcome, files, threads, pool };
+            let job = Job { server, run: run.id().clone(), welcome, prepare, pool };
             job.work(link).await.map_or_else(|error| error.to_string(), |_| "its thread ended".to_owned())
         })
     }

@@ -22,8 +22,8 @@ pub struct Intent {
     #[serde(default)]
     pub stopping: bool,
     pub pause_at: Option<Step>,
-    /// The arithmetic that the run began with.
-    pub fingerprint: u32,
+    /// The arithmetic that the run began with: that of its first worker.
+    pub fingerprint: Option<u32>,
     /// Kept because the data set, which it follows from, may be deleted once the run has ended.
     #[serde(default)]
     pub layout: Layout,

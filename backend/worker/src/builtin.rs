@@ -1,137 +1,136 @@
-//! The gradients of Shoal's own models, on a stored data set.
+//! The gradients of Shoal's own models, on a CPU or a GPU.
 
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::time::Instant;
 
 use bytesize::ByteSize;
-use shoal_dataset::{Batches, RowOrder, Table, mix};
-use shoal_model::{Card, Training, Workspace, parts};
-use shoal_protocol::{DataFile, DataPlacement, Layout, Pass, Plan, Spec, Stamp, Step, Task, Welcome};
+use shoal_dataset::Batches;
+use shoal_gpu::Gpu;
+use shoal_model::{Card, Sheet, Workspace};
+use shoal_protocol::{Adapter, BLOCK_VALUES, Device, Pass, Plan, Preference, Stamp, Step, Task, Welcome};
 
-use crate::{Computed, Error, Exchange, GradientSource, Interrupted, source::Private};
+use crate::{
+    Computed, DataFiles, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared, rows::Rows, source::Private,
+};
 
-pub struct DataFiles {
-    pub training: PathBuf,
-    pub validation: Option<PathBuf>,
+/// What a worker's own command line says, in place of the spec.
+#[derive(Clone, Default)]
+pub struct Equipment {
+    pub threads: Option<u32>,
+    pub gpu: Option<Preference>,
+    /// Which of the usable GPUs to take, where the server has not said.
+    pub gpu_seat: u32,
 }
 
-impl DataFiles {
-    /// The server's own files, for a worker on its machine.
-    pub fn in_folder(folder: &Path, welcome: &Welcome) -> Self {
-        let path = |file: &DataFile| folder.join(file.id.file_name());
-        Self { training: path(&welcome.training), validation: welcome.validation.as_ref().map(path) }
+pub fn builtin(files: DataFiles, equipment: Equipment) -> Prepare {
+    Box::new(move |welcome, log| prepare(welcome, &files, &equipment, log))
+}
+
+/// Opens the data and the device, and computes one whole batch, so that the first real one finds all in place.
+fn prepare(
+    welcome: &Welcome,
+    files: &DataFiles,
+    equipment: &Equipment,
+    log: &dyn Fn(String),
+) -> Result<Prepared, Error> {
+    let Welcome { spec, layout, .. } = welcome;
+    let card =
+        Card::parse(welcome.card.as_bytes()).map_err(|_| Error::Protocol("the model's description is unreadable"))?;
+    let network = card.network().map_err(|_| Error::Protocol("the model does not fit its data"))?;
+    let (data, summation) = (Rows::open(spec, &card, files, log)?, spec.summation());
+    let batch = data.training.rows().min(spec.largest_batch().into()) as u32;
+    let rows = data.validation.as_ref().map_or(0, Batches::rows).clamp(batch.into(), spec.largest_batch().into()) as usize;
+    let threads = if welcome.device == Device::Gpu { 1 } else { equipment.threads.unwrap_or(spec.workers.threads) };
+    let needed = ByteSize(Workspace::worker_bytes(&network, rows, threads));
+    let available = ByteSize(shoal_hardware::available_memory());
+    if needed > available {
+        return Err(Error::Memory { needed, available });
+    }
+
+    let (mut source, fingerprint, adapter): (Box<dyn GradientSource>, _, _) = match welcome.device {
+        Device::Cpu => {
+            let mut workspace = Workspace::new(network, summation, rows);
+            workspace.team.grow_to(threads as usize).map_err(|error| Error::Threads(threads, error.to_string()))?;
+            workspace.sheet.class_weights = card.class_weights;
+            (Box::new(OnCpu { data, workspace }), shoal_model::fingerprint(), None)
+        }
+        Device::Gpu => {
+            let adapter = adapter(welcome, equipment)?;
+            let (fingerprint, gpu) = shoal_gpu::fingerprint(Gpu::open(adapter)?)?;
+            let mut workspace = shoal_gpu::Workspace::new(gpu, network, summation, rows, &spec.parallel.gpu)?;
+            workspace.keep(&[&data.training].into_iter().chain(&data.validation).collect::<Vec<_>>())?;
+            workspace.sheet.class_weights = card.class_weights;
+            let data_is = if workspace.keeps_data() { "with the data" } else { "and each batch is sent to it" };
+            log(format!("holds {} on {adapter}, {data_is}", ByteSize(workspace.bytes)));
+            (Box::new(OnGpu { data, workspace }), fingerprint, Some(adapter.to_string()))
+        }
+    };
+    let (stamp, pass) = (Stamp::default(), Pass::Train { epoch: 0 });
+    let plan = Plan { stamp, version: Step(0), pass, offset: 0, rows: batch, summation, lr: 0.0 };
+    let ([weights, gradient], started) = (&mut [(); 2].map(|()| vec![0.0; layout.parameters()]), Instant::now());
+    match source.compute(Task { plan, shards: summation.root() }, &mut Private { layout, weights, gradient }) {
+        Err(Interrupted::Failed(error)) => Err(error),
+        _ => Ok(Prepared { source, fingerprint, warm_up: started.elapsed(), threads, adapter }),
     }
 }
 
-pub struct Builtin {
-    training: Batches,
-    validation: Option<Batches>,
+fn adapter(welcome: &Welcome, equipment: &Equipment) -> Result<&'static Adapter, shoal_gpu::Error> {
+    let preference = equipment.gpu.as_ref().or(welcome.spec.parallel.gpu.preferred_device.as_ref());
+    let usable = Adapter::usable(shoal_gpu::adapters(), preference).map_err(shoal_gpu::Error::Unavailable)?;
+    Ok(usable[welcome.gpu_seat.unwrap_or(equipment.gpu_seat) as usize % usable.len()])
+}
+
+fn computed(sheet: &Sheet) -> Computed {
+    let outcomes = sheet.outcomes().filter(|_| sheet.training.is_none()).collect();
+    Computed { scores: sheet.totals().collect(), outcomes, rows: sheet.targets.len() as u64, passes: 1 }
+}
+
+struct OnCpu {
+    data: Rows,
     workspace: Workspace,
-    seed: u64,
-    /// The first batch, at its largest.
-    rehearsal: Task,
 }
 
-impl Builtin {
-    pub fn open(
-        spec: &Spec,
-        card: &str,
-        files: &DataFiles,
-        threads: u32,
-        log: impl Fn(String),
-    ) -> Result<Self, Error> {
-        let open = |path: &Path| {
-            Table::open(path).inspect(|table| {
-                if spec.parallel.memory.data == DataPlacement::Resident
-                    && let Err(error) = table.make_resident()
-                {
-                    log(format!("the data was read, but may be paged out ({error}); raise `ulimit -l`"));
-                }
-            })
-        };
-        let card = Card::parse(card.as_bytes())
-            .map_err(|_| Error::Protocol("the model's description is unreadable"))?;
-        let network = card.network().map_err(|_| Error::Protocol("the model does not fit its data"))?;
-        let (training, validation) =
-            parts(spec, open(&files.training)?, files.validation.as_deref().map(open).transpose()?);
-        let bind = |(table, rows)| card.encoder.bind(table, rows);
-        let (training, validation) = (bind(training)?, validation.map(bind).transpose()?);
-        let largest = u64::from(spec.largest_batch());
-        let rows = largest.min(training.rows().max(validation.as_ref().map_or(0, Batches::rows))) as usize;
-
-        let needed = ByteSize(Workspace::worker_bytes(&network, rows, threads));
-        let available = ByteSize(shoal_hardware::available_memory());
-        if needed > available {
-            return Err(Error::Memory { needed, available });
-        }
-        let mut workspace = Workspace::new(network, spec.summation(), rows);
-        workspace
-            .team
-            .grow_to(threads as usize)
-            .map_err(|error| Error::Threads(threads, error.to_string()))?;
-        workspace.class_weights = card.class_weights;
-        let plan = Plan {
-            stamp: Stamp::default(),
-            version: Step(0),
-            pass: Pass::Train { epoch: 0 },
-            offset: 0,
-            rows: largest.min(training.rows()) as u32,
-            summation: spec.summation(),
-            lr: 0.0,
-        };
-        Ok(Self {
-            training,
-            validation,
-            workspace,
-            seed: spec.seed,
-            rehearsal: Task { plan, shards: plan.summation.root() },
-        })
-    }
-
-    /// Computes one whole batch, so that the first real one finds its pages and buffers in place.
-    pub fn warm_up(&mut self, layout: &Layout) -> Duration {
-        let ([weights, gradient], started) =
-            (&mut [(); 2].map(|()| vec![0.0; layout.parameters()]), Instant::now());
-        self.compute(self.rehearsal, &mut Private { layout, weights, gradient }).ok();
-        started.elapsed()
-    }
-}
-
-impl GradientSource for Builtin {
+impl GradientSource for OnCpu {
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
-        let Plan { pass, offset, rows, summation, .. } = task.plan;
-        self.workspace.training = match pass {
-            Pass::Train { epoch } => Some(Training { key: mix(mix(!self.seed) ^ u64::from(epoch)), offset }),
-            Pass::Validate => None,
-        };
-        self.workspace.load(summation, rows as usize, task.shards, |places, features, labels| {
-            let mut places = places.map(|place| offset + place as u64);
-            match pass {
-                Pass::Train { epoch } => {
-                    let order = RowOrder::new(self.training.rows(), self.seed, epoch);
-                    self.training.gather(&mut places.map(|place| order.row(place)), features, labels);
-                }
-                Pass::Validate => {
-                    let rows = self.validation.as_ref().expect("only a run with validation data validates");
-                    rows.gather(&mut places, features, labels);
-                }
-            }
-        });
-        let (mut scores, layers) = (Vec::new(), 0..self.workspace.layers());
+        let (layers, workspace) = (0..self.workspace.layers(), &mut self.workspace);
+        let (set, mut rows) = self.data.start(task, &mut workspace.sheet);
+        workspace.load(|features, targets| set.gather(&mut rows, features, targets));
         for layer in layers.clone() {
-            self.workspace.forward_through(layer, &exchange.weights(layer)?);
+            workspace.forward_through(layer, &exchange.weights(layer)?);
         }
-        self.workspace.judge(&mut scores);
-        for layer in layers.rev().filter(|_| pass != Pass::Validate) {
+        workspace.judge();
+        for layer in layers.rev().filter(|_| task.plan.pass != Pass::Validate) {
             exchange.push(layer, &mut |piece, sums| {
-                let piece = summation.pieces(task.shards).nth(piece).expect("it is one of the task's");
-                self.workspace.gradient(layer, piece, sums);
+                let piece = workspace.sheet.pieces().nth(piece).expect("it is one of the task's");
+                workspace.gradient(layer, piece, sums);
             });
-            self.workspace.backward_through(layer, &exchange.weights(layer)?);
+            workspace.backward_through(layer, &exchange.weights(layer)?);
         }
-        let outcomes = self.workspace.outcomes().filter(|_| pass == Pass::Validate).collect();
-        Ok(Computed { scores, outcomes, rows: task.rows() as u64, passes: 1 })
+        Ok(computed(&workspace.sheet))
+    }
+}
+
+struct OnGpu {
+    data: Rows,
+    workspace: shoal_gpu::Workspace,
+}
+
+impl GradientSource for OnGpu {
+    fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
+        let workspace = &mut self.workspace;
+        let (set, rows) = self.data.start(task, &mut workspace.sheet);
+        workspace.load(set, if task.plan.pass == Pass::Validate { self.data.training.rows() } else { 0 }, rows);
+        for layer in 0..workspace.layers() {
+            workspace.forward_through(layer, &exchange.weights(layer)?);
+        }
+        let count = workspace.sheet.pieces().count();
+        let finished = workspace.finish(|layer, pieces| {
+            let values = pieces.len() / count;
+            exchange.push(layer, &mut |piece, blocks| {
+                let sums = pieces[piece * values..][..values].chunks(BLOCK_VALUES);
+                blocks.iter_mut().zip(sums).for_each(|(block, sums)| block.copy_from_slice(sums));
+            });
+        });
+        finished.map_err(|error| Interrupted::Failed(error.into()))?;
+        Ok(computed(&workspace.sheet))
     }
 }

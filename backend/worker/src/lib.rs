@@ -5,19 +5,21 @@ mod cache;
 mod local;
 mod relay;
 mod remote;
+mod rows;
 mod source;
 mod station;
 mod work;
 
 use std::io;
 
-pub use builtin::DataFiles;
+pub use builtin::{Equipment, builtin};
+pub use rows::DataFiles;
 pub use cache::Cache;
 pub use remote::{Data, Remote};
 use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, ServerId, WorkerId};
 use shoal_wire::dial;
-pub use source::{Computed, Exchange, GradientSource, Interrupted};
-pub use work::Job;
+pub use source::{Computed, Exchange, GradientSource, Interrupted, Prepared};
+pub use work::{Job, Prepare};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,6 +33,8 @@ pub enum Error {
     Protocol(&'static str),
     #[error("the model needs {needed} of memory, and {available} is available")]
     Memory { needed: bytesize::ByteSize, available: bytesize::ByteSize },
+    #[error(transparent)]
+    Gpu(#[from] shoal_gpu::Error),
     #[error("cannot start {0} threads: {1}")]
     Threads(u32, String),
     #[error("cannot keep to the CPUs {0:?}: {1}")]

@@ -5,8 +5,8 @@ use shoal_protocol::{BLOCK_VALUES, Layout, OptimizerSpec, Pass, Plan, Score, Spe
 
 use crate::{Computed, Exchange, GradientSource, Interrupted, source::Private};
 
-pub struct LocalSteps<Source> {
-    source: Source,
+pub struct LocalSteps {
+    source: Box<dyn GradientSource>,
     spec: OptimizerSpec,
     batch_size: u32,
     layout: Layout,
@@ -17,8 +17,8 @@ pub struct LocalSteps<Source> {
     updates: Step,
 }
 
-impl<Source> LocalSteps<Source> {
-    pub fn new(source: Source, spec: &Spec, layout: &Layout) -> Self {
+impl LocalSteps {
+    pub fn new(source: Box<dyn GradientSource>, spec: &Spec, layout: &Layout) -> Self {
         Self {
             source,
             spec: spec.optimizer,
@@ -31,7 +31,7 @@ impl<Source> LocalSteps<Source> {
     }
 
     /// The worker's shards of each of the round's batches. A short batch may leave it none.
-    fn batches(&self, Task { plan, shards }: Task) -> impl Iterator<Item = Task> + use<Source> {
+    fn batches(&self, Task { plan, shards }: Task) -> impl Iterator<Item = Task> + use<> {
         let size = self.batch_size;
         let batch = move |done: u32| Plan {
             offset: plan.offset + u64::from(done),
@@ -45,7 +45,7 @@ impl<Source> LocalSteps<Source> {
     }
 }
 
-impl<Source: GradientSource> GradientSource for LocalSteps<Source> {
+impl GradientSource for LocalSteps {
     /// The one "gradient" is the way back to the server's weights, times the rows' weight, so that the server's mean weighs it by them.
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         if task.plan.pass == Pass::Validate {

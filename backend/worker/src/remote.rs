@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use shoal_protocol::{FromWorker, HeartbeatHello, Hello, ToWorker, Welcome, WorkerId};
+use shoal_protocol::{Device, FromWorker, HeartbeatHello, Hello, ToWorker, Welcome, WorkerId};
 use shoal_wire::{
     Frame, Link, Pool, WorkerLink, borrow, bridge, channel,
     dial::{Ending, Membership, Pulse, Socket},
     pushes,
 };
 
-use crate::{Cache, DataFiles, Error, Job, hello};
+use crate::{Cache, DataFiles, Equipment, Error, Job, builtin, hello};
 
 pub enum Data {
     /// The server's own folder of data sets.
@@ -22,8 +22,8 @@ pub struct Remote {
     /// Set when a provider started it.
     pub worker: Option<WorkerId>,
     pub data: Data,
-    /// In place of the spec's.
-    pub threads: Option<u32>,
+    pub device: Device,
+    pub equipment: Equipment,
 }
 
 impl Remote {
@@ -32,7 +32,7 @@ impl Remote {
         let lost = |error| if let Error::Dial(lost) = error { Ok(lost) } else { Err(error) };
         let session = async |welcome, socket| self.session(welcome, socket).await;
         let shares_memory = matches!(self.data, Data::Shared(_));
-        let hello = Hello { shares_memory, ..hello(self.worker, Some(std::process::id())) };
+        let hello = Hello { shares_memory, device: self.device, ..hello(self.worker, Some(std::process::id())) };
         self.membership.take_part("link", &hello, session, lost).await
     }
 
@@ -77,10 +77,11 @@ impl Remote {
                 }
             }
         };
-        // The spec's number was chosen for the server's machine, unless Shoal placed this worker itself.
-        let most = if self.worker.is_some() { u32::MAX } else { shoal_hardware::cores() };
-        let threads = self.threads.unwrap_or(welcome.spec.workers.threads.min(most));
-        Job { server: server.clone(), run: run.clone(), welcome, files, threads, pool }.work(link).await
+        // The spec's number was chosen for the server's machine.
+        let most = if let Data::Shared(_) = self.data { u32::MAX } else { shoal_hardware::cores() };
+        let threads = self.equipment.threads.or(Some(welcome.spec.workers.threads.min(most)));
+        let prepare = builtin(files, Equipment { threads, ..self.equipment.clone() });
+        Job { server: server.clone(), run: run.clone(), welcome, prepare, pool }.work(link).await
     }
 }
 

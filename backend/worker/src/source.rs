@@ -1,7 +1,22 @@
 //! What the worker loop needs of a model, and what it offers one.
 
+use std::time::Duration;
+
 use shoal_model::PagesMut;
 use shoal_protocol::{BLOCK_VALUES, Layout, Outcome, Score, Task};
+
+use crate::Error;
+
+/// A source that has warmed up.
+pub struct Prepared {
+    pub source: Box<dyn GradientSource>,
+    /// Of its arithmetic.
+    pub fingerprint: u32,
+    /// Its time for one whole batch.
+    pub warm_up: Duration,
+    pub threads: u32,
+    pub adapter: Option<String>,
+}
 
 pub trait GradientSource {
     /// In training, pushes each layer as soon as it is finished.
@@ -15,9 +30,13 @@ pub trait Exchange {
     fn push(&mut self, layer: usize, fill: &mut dyn FnMut(usize, PagesMut));
 }
 
-/// The task is void, or the worker is to end.
 #[derive(Debug)]
-pub struct Interrupted;
+pub enum Interrupted {
+    /// The task is void, or the worker is to end.
+    Void,
+    /// The source can compute nothing more.
+    Failed(Error),
+}
 
 pub struct Computed {
     /// One for each piece.

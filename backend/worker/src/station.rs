@@ -55,7 +55,11 @@ impl Station {
                 return ending;
             }
             match self.tasks.pop_front() {
-                Some((task, weights)) => self.perform(task, weights, source).unwrap_or_default(),
+                Some((task, weights)) => {
+                    if let Err(Interrupted::Failed(error)) = self.perform(task, weights, source) {
+                        return Err(error);
+                    }
+                }
                 None => self.listen(),
             }
         }
@@ -131,7 +135,7 @@ impl Exchange for Turn<'_> {
             station.listen();
             self.waited += since.elapsed();
             if station.ending.is_some() || station.incarnation > self.task.plan.stamp.incarnation {
-                return Err(Interrupted);
+                return Err(Interrupted::Void);
             }
         }
         Ok(station.weights[blocks].iter().map(|block| &block[..]).collect())

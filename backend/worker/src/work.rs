@@ -9,15 +9,17 @@ use shoal_wire::{
 };
 use tokio::sync::oneshot;
 
-use crate::{DataFiles, Error, builtin::Builtin, local::LocalSteps, relay::relay, station::Station};
+use crate::{Error, Prepared, local::LocalSteps, relay::relay, station::Station};
+
+/// Makes the source of gradients, on the worker's thread. It may write lines to the worker's log.
+pub type Prepare = Box<dyn FnOnce(&Welcome, &dyn Fn(String)) -> Result<Prepared, Error> + Send>;
 
 pub struct Job {
     /// For reaching the run's parameter servers.
     pub server: Endpoint,
     pub run: RunId,
     pub welcome: Welcome,
-    pub files: DataFiles,
-    pub threads: u32,
+    pub prepare: Prepare,
     /// For its gradients.
     pub pool: Pool,
 }
@@ -56,23 +58,22 @@ impl Job {
     }
 
     fn prepare_and_serve(self, link: WorkerLink) -> Result<Ending, Error> {
-        let Self { welcome: Welcome { spec, card, layout, cpus, .. }, files, threads, pool, .. } = self;
+        let Self { welcome, prepare, pool, .. } = self;
+        let Welcome { spec, layout, cpus, .. } = &welcome;
         let log = |line: String| link.outlet.send(FromWorker::Log(line).into());
         // First, so that its memory is touched from the node that will use it.
         if !cpus.is_empty() {
-            shoal_hardware::pin(&cpus).map_err(|error| Error::Pin(cpus.clone(), error))?;
+            shoal_hardware::pin(cpus).map_err(|error| Error::Pin(cpus.clone(), error))?;
             log(format!("pinned to the CPUs {cpus:?}"));
         }
-        let mut source = Builtin::open(&spec, &card, &files, threads, log)?;
-        let warm_up = source.warm_up(&layout);
+        let Prepared { mut source, fingerprint, warm_up, threads, adapter } = prepare(&welcome, &log)?;
         log(format!("warmed up on one batch in {warm_up:.1?}"));
-        link.outlet
-            .send(FromWorker::Ready { fingerprint: shoal_model::fingerprint(), warm_up, threads }.into());
+        link.outlet.send(FromWorker::Ready { fingerprint, warm_up, threads, adapter }.into());
 
         let station = Station::new(link, layout.clone(), spec.compression.codec, pool);
         match spec.sync {
-            SyncSpec::Local { .. } => station.serve(&mut LocalSteps::new(source, &spec, &layout)),
-            _ => station.serve(&mut source),
+            SyncSpec::Local { .. } => station.serve(&mut LocalSteps::new(source, spec, layout)),
+            _ => station.serve(&mut *source),
         }
     }
 }

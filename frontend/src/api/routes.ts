@@ -1,7 +1,7 @@
 // One function for each route that the dashboard uses.
 import { parseExactly } from "./exact-json";
 import { json, openSocket, request } from "./transport";
-import type { Block, LogEntry, Page, ParamServer, Run, Session, Snapshot, Worker } from "./types";
+import type { Block, LogEntry, Machine, Page, ParamServer, Run, Session, Snapshot, Worker } from "./types";
 
 const LARGEST_PAGE = 10_000;
 
@@ -29,6 +29,8 @@ export const runAgain = async (id: string) => createRun({ ...(await getExactRun(
 export const deleteRun = (id: string) => request("DELETE", runPath(id));
 
 export const getSession = () => json<Session>("GET", "/session");
+
+export const getHardware = () => json<Machine>("GET", "/hardware");
 
 export const listProviders = async () =>
   (await json<Page<{ name: string }>>("GET", "/providers")).items.map(({ name }) => name);

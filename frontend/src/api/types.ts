@@ -17,6 +17,7 @@ export type Validation = Schemas["Validation"];
 export type Bucket = Schemas["Bucket"];
 export type LogEntry = Schemas["LogEntry"];
 export type Problem = Schemas["Problem"];
+export type Machine = Schemas["Machine"];
 export type Session = Schemas["Session"];
 export type Dataset = Schemas["Dataset"];
 export type Column = Schemas["Column"];

@@ -10,6 +10,7 @@ import { Placeholder } from "../ui/placeholder";
 import { useFeed } from "../ui/use-feed";
 import { ComparePage } from "./compare/compare-page";
 import { DatasetsPage } from "./datasets/datasets-page";
+import { HardwarePage } from "./hardware-page";
 import { NewRunPage } from "./new/new-run-page";
 import { ReferencePage } from "./reference/reference-page";
 import { RunPage } from "./run/run-page";
@@ -44,6 +45,8 @@ export function SignedIn({ route }: { route: Route }) {
       return <ComparePage />;
     case "datasets":
       return <DatasetsPage />;
+    case "hardware":
+      return <HardwarePage />;
     case "api":
       return <ReferencePage />;
   }

@@ -4,7 +4,7 @@ import { useEffect } from "preact/hooks";
 import { access, signOut } from "../api/session";
 import type { Connection } from "../live/connection";
 import logo from "../logo.svg";
-import { API_LINK, DATASETS_LINK, parseRoute, RUNS_LINK } from "../route";
+import { API_LINK, DATASETS_LINK, HARDWARE_LINK, parseRoute, RUNS_LINK } from "../route";
 import { FailureToast } from "./failure-toast";
 import { Icon } from "./icon";
 import { ShareButton } from "./share-button";
@@ -14,6 +14,7 @@ import { useObservable } from "./use-observable";
 const PAGES = [
   { page: "runs", link: RUNS_LINK, label: "Runs" },
   { page: "datasets", link: DATASETS_LINK, label: "Data sets" },
+  { page: "hardware", link: HARDWARE_LINK, label: "Hardware" },
   { page: "api", link: API_LINK, label: "API" },
 ];
 

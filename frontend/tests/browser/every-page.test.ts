@@ -50,6 +50,7 @@ for (const [colorScheme, width] of [
     const pages = {
       "/": html("tag"),
       "/datasets": html("file"),
+      "/hardware": "GPU 0",
       "/new": "Drop a file here",
       [`/new?clone=${done.id}`]: html("column"),
       [`/runs/${done.id}`]: html("class1"),

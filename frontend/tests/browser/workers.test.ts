@@ -127,3 +127,18 @@ test("the count is set, the copied command adds a worker, and past snapshots sho
   await view.button("Back to the latest").click();
   await view.expectShards("Worker 1: shards 0–2", "Worker 2: shards 3–5", "Worker 3: shards 6–7");
 });
+
+test("a GPU worker is added from the page, and the hardware page lists its adapter", async ({ page, server }) => {
+  const view = runPage(page);
+  await page.goto(server.linkTo(await server.createRun({ workers: { count: 1 } })));
+  await page.getByLabel("Provider").selectOption("process");
+  await page.getByLabel("Device").selectOption("GPU");
+  await view.button("Add worker").click();
+  await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
+  await expect(view.worker(2)).toContainText(/active.*GPU process/);
+  await expect(page.getByText(/not reproducible.*computes on GPU/)).toBeVisible();
+  await view.expectGrowth();
+
+  await page.getByRole("link", { name: "Hardware" }).click();
+  await expect(page.getByRole("region", { name: "GPUs" })).toContainText(/llvmpipe.* software/);
+});

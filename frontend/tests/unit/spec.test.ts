@@ -18,8 +18,8 @@ test("every key of the spec has a field, and every field a key", () => {
     });
     return [...own, ...variants.flatMap((variant) => keysOf(variant, prefix))];
   }
-  // The data set has a card of its own, and `gpu` has no keys.
-  const keys = keysOf(schemas.Spec ?? {}, "").filter((key) => key !== "dataset" && key !== "parallel.gpu");
+  // The data set has a card of its own.
+  const keys = keysOf(schemas.Spec ?? {}, "").filter((key) => key !== "dataset");
   expect(new Set(SPEC_FIELDS.map(({ key }) => key))).toEqual(new Set([...keys, "validation", "early_stopping"]));
 });
 

@@ -4,7 +4,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use shoal_control::Error;
 use shoal_hardware::Hardware;
-use shoal_protocol::{Device, LogEntry, Run, RunId, Worker, WorkerId};
+use shoal_protocol::{Adapter, Device, LogEntry, Run, RunId, Worker, WorkerId};
 use shoal_store::LogQuery;
 use utoipa::{IntoParams, ToSchema};
 
@@ -29,10 +29,18 @@ pub async fn providers(State(control): Shared) -> Json<List<ProviderName>> {
     })
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Machine {
+    #[serde(flatten)]
+    hardware: Hardware,
+    gpus: Vec<Adapter>,
+}
+
 /// Show what the server's machine has
-#[utoipa::path(get, path = "/hardware", responses((status = 200, body = Hardware)))]
-pub async fn hardware() -> Json<Hardware> {
-    Json(Hardware::detect())
+#[utoipa::path(get, path = "/hardware", responses((status = 200, body = Machine)))]
+pub async fn hardware() -> Reply<Machine> {
+    let look = || Machine { hardware: Hardware::detect(), gpus: shoal_gpu::adapters().to_vec() };
+    Ok(Json(tokio::task::spawn_blocking(look).await.map_err(|error| Error::Io(error.into()))?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -58,6 +66,7 @@ pub async fn scale(
 pub struct NewWorker {
     /// The spec's by default.
     provider: Option<String>,
+    /// The spec's by default.
     device: Option<Device>,
 }
 
@@ -69,7 +78,7 @@ pub async fn add(
     Path(id): Path<RunId>,
     Body(body): Body<NewWorker>,
 ) -> Result<(StatusCode, Json<Worker>), Problem> {
-    let worker = control.live(&id).await?.add_worker(body.provider, body.device.unwrap_or_default()).await?;
+    let worker = control.live(&id).await?.add_worker(body.provider, body.device).await?;
     Ok((StatusCode::CREATED, Json(worker)))
 }
 

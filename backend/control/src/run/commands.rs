@@ -68,11 +68,13 @@ impl Driver<'_> {
             )));
         }
         self.control.check_provider("provider", &pool.provider)?;
+        self.check_device(pool)?;
         let max = self.recorder.run.spec.workers.max;
         if self.headcount() + by > max {
             return Err(Refusal::Full(max).into());
         }
-        let ((workers, demand), held) = (self.demand(by), self.demand(0).1.bytes);
+        let here = if self.control.is_local(&pool.provider) { by } else { 0 };
+        let ((workers, demand), held) = (self.demand(here), self.demand(0).1.bytes);
         self.blueprint.check_memory("workers", &self.recorder.run.spec, workers, held)?;
         self.lease
             .resize(demand)
@@ -81,14 +83,12 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn pool(&self, provider: Option<String>, device: Device) -> PoolKey {
-        PoolKey {
-            provider: provider.unwrap_or_else(|| self.recorder.run.spec.workers.provider.clone()),
-            device,
-        }
+    fn pool(&self, provider: Option<String>, device: Option<Device>) -> PoolKey {
+        let workers = &self.recorder.run.spec.workers;
+        PoolKey { provider: provider.unwrap_or_else(|| workers.provider.clone()), device: device.unwrap_or(workers.device) }
     }
 
-    pub fn add_worker(&mut self, provider: Option<String>, device: Device) -> Result<Worker, Error> {
+    pub fn add_worker(&mut self, provider: Option<String>, device: Option<Device>) -> Result<Worker, Error> {
         let pool = self.pool(provider, device);
         self.grow(&pool, 1)?;
         self.step_in();
@@ -125,7 +125,7 @@ impl Driver<'_> {
             )));
         }
         if let Some(more @ 1..) = total.checked_sub(self.headcount()) {
-            self.grow(&self.pool(None, Device::Cpu), more)?;
+            self.grow(&self.pool(None, None), more)?;
         }
         while self.headcount() > total {
             // Places that are only waiting for a replacement go first, and then the newest workers.

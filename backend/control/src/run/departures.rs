@@ -77,7 +77,7 @@ impl Driver<'_> {
             self.count_failure(&entry, &reason, matches!(how, Departure::Failed(_)));
         }
         (entry.view.state, entry.view.reason) = (state, Some(reason));
-        (entry.view.partition, entry.seat, entry.view.ended_at) = (None, None, Some(Time::now()));
+        (entry.view.partition, entry.seats, entry.view.ended_at) = (None, Vec::new(), Some(Time::now()));
         entry.end_unexplained = matches!(how, Departure::Disconnected);
         self.recorder.event(entry.sample());
         self.recorder.event(Event::Worker(entry.view.clone()));

@@ -101,14 +101,6 @@ impl<'a> Driver<'a> {
         mut blueprint: Blueprint,
         past: Past,
     ) -> Self {
-        let fingerprint = shoal_model::fingerprint();
-        if std::mem::replace(&mut recorder.intent.fingerprint, fingerprint) != fingerprint
-            && recorder.run.step > Step(0)
-        {
-            recorder
-                .irreproducible("it began on a build or a CPU whose arithmetic differs from this server's");
-        }
-
         let (spec, now) = (&recorder.run.spec, Instant::now());
         let config = Config {
             incarnation: handle.incarnation(),
@@ -119,7 +111,7 @@ impl<'a> Driver<'a> {
             min_workers: spec.workers.min,
             max_workers: spec.workers.max,
             timers: blueprint.tuning.timers,
-            balances: spec.parallel.optimization.load_balancing,
+            balances: spec.balances(),
             steals: spec.parallel.optimization.work_stealing,
             waits_for_lost: spec.parallel.fault_tolerance.on_worker_loss == OnLoss::Wait,
         };

@@ -120,7 +120,11 @@ impl RunHandle {
         self.steer(move |driver| driver.scale(workers)).await.map(|()| self.view())
     }
 
-    pub async fn add_worker(&self, provider: Option<String>, device: Device) -> Result<Worker, Error> {
+    pub async fn add_worker(&self, provider: Option<String>, device: Option<Device>) -> Result<Worker, Error> {
+        if device == Some(Device::Gpu) {
+            // Here, since loading the drivers would hold up a step on the run's thread.
+            crate::blocking(|| Ok(shoal_gpu::adapters())).await?;
+        }
         self.steer(move |driver| driver.add_worker(provider, device)).await
     }
 

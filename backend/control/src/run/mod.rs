@@ -36,15 +36,16 @@ pub(crate) fn spawn(
     control: &Arc<Control>,
     stored: StoredRun,
     blueprint: Blueprint,
-    past: Past,
+    mut past: Past,
 ) -> Result<RunHandle, Error> {
     let (key, incarnation, id) = (stored.key, stored.incarnation, stored.run.id.clone());
     let (mut recorder, (sender, inbox)) =
         (Recorder::new(control.store.journal.clone(), stored, past.seq), inbox::open());
     if let Some(why) = recorder.run.spec.gives_up_reproducible() {
         recorder.irreproducible(why);
-        recorder.publish();
     }
+    past.warning.take().into_iter().for_each(|warning| recorder.warn(warning));
+    recorder.publish();
     let handle =
         RunHandle::new(id.clone(), key, incarnation, sender, recorder.subscribe(), control.closing.clone());
     let (shared, own, runtime, alive) =

@@ -26,7 +26,8 @@ pub struct Entry {
     /// Its pool's generation, until it has done some good.
     pub unproven: Option<u32>,
     pub admitted: Option<Instant>,
-    pub seat: Option<Seat>,
+    /// Its CPUs and its GPU, on the server's machine.
+    pub seats: Vec<Seat>,
     /// Its latest, oldest first.
     pub tasks: VecDeque<Answered>,
     /// All that is known of its end is that its link closed.
@@ -45,6 +46,7 @@ impl Entry {
             host: None,
             pid: None,
             device: pool.device,
+            adapter: None,
             threads: None,
             partition: None,
             parameter_version: None,
@@ -58,7 +60,7 @@ impl Entry {
             stop,
             unproven: Some(generation),
             admitted: None,
-            seat: None,
+            seats: Vec::new(),
             tasks: VecDeque::new(),
             end_unexplained: false,
             log: VecDeque::new(),

@@ -1,7 +1,7 @@
 //! Starting workers, letting them in, and hearing what they say.
 
 use shoal_coordinator::Refusal;
-use shoal_protocol::{Event, FromWorker, Hello, MANUAL, Role, Welcome, Worker, WorkerId, WorkerState};
+use shoal_protocol::{Device, Event, FromWorker, Hello, Invalid, MANUAL, Role, Welcome, Worker, WorkerId, WorkerState};
 use shoal_wire::{Down, Frame, Inlet, Up, channel};
 use tokio::sync::oneshot;
 
@@ -12,7 +12,7 @@ use super::{
     pools::PoolKey,
     roster::{Entry, clipped},
 };
-use crate::{Error, Launch, Stop, budget::Demand};
+use crate::{Error, Launch, Stop, budget::Demand, devices};
 
 /// A worker that ends takes a vector's worth of shared slots with it. Once they are used up, tensors cross sockets.
 const SHARED_VECTORS: u64 = 16_384;
@@ -54,7 +54,8 @@ impl Driver<'_> {
 
     /// With this many more workers on the server's machine.
     pub fn demand(&self, more: u32) -> (u32, Demand) {
-        let workers = self.pools.desired().map(|(_, count)| count).sum::<u32>() + more;
+        let workers = self.pools.desired().filter(|(key, _)| self.control.is_local(&key.provider));
+        let workers = workers.map(|(_, count)| count).sum::<u32>() + more;
         (workers, self.blueprint.demand(&self.recorder.run.spec, workers))
     }
 
@@ -74,7 +75,8 @@ impl Driver<'_> {
             let workers = &self.recorder.run.spec.workers;
             let by_hand = if workers.provider == MANUAL { workers.count } else { 0 };
             // Not the headcount: an extra joiner that is slow to prepare must not hold up the start.
-            self.engine.coordinator.expect(self.demand(0).0.max(by_hand), self.now);
+            let wanted: u32 = self.pools.desired().map(|(_, count)| count).sum();
+            self.engine.coordinator.expect(wanted.max(by_hand), self.now);
         }
     }
 
@@ -86,9 +88,9 @@ impl Driver<'_> {
         Ok(id)
     }
 
-    pub fn start(&self, provider: &str, role: Role, stop: oneshot::Receiver<Stop>) {
+    pub fn start(&self, PoolKey { provider, device }: &PoolKey, role: Role, stop: oneshot::Receiver<Stop>) {
         let (run, provider) = (self.handle.clone(), self.control.providers.get(provider));
-        let running = provider.map(|provider| provider.run(Launch { run: run.clone(), role, stop }));
+        let running = provider.map(|provider| provider.run(Launch { run: run.clone(), role, device: *device, stop }));
         self.control.tasks.spawn(async move {
             let how = match running {
                 Some(running) => running.await,
@@ -101,7 +103,7 @@ impl Driver<'_> {
     pub fn launch(&mut self, pool: &PoolKey) -> Result<Worker, Refusal> {
         let (stopper, stop) = oneshot::channel();
         let worker = self.enrol(pool, Some(stopper))?;
-        self.start(&pool.provider, Role::Worker(worker), stop);
+        self.start(pool, Role::Worker(worker), stop);
         let view = self.roster[&worker].view.clone();
         self.recorder.event(Event::Worker(view.clone()));
         Ok(view)
@@ -113,7 +115,11 @@ impl Driver<'_> {
             Some(worker) => worker,
             // Vacancies count, so that it takes no place that a pool is about to fill.
             None if self.headcount() >= max => return Err(Refusal::Full(max).into()),
-            None => self.enrol(&PoolKey { provider: MANUAL.to_owned(), device: hello.device }, None)?,
+            None => {
+                let pool = PoolKey { provider: MANUAL.to_owned(), device: hello.device };
+                self.check_device(&pool)?;
+                self.enrol(&pool, None)?
+            }
         };
         self.engine.coordinator.connected(worker, sends_heartbeats)?;
         let entry = self.roster.get_mut(&worker).ok_or(Refusal::Unknown(worker))?;
@@ -121,8 +127,17 @@ impl Driver<'_> {
         entry.link = Some((outlet, inlet.closed()));
         (entry.view.host, entry.view.pid) = (Some(clipped(hello.host)), hello.pid);
         let (spec, tuning) = (self.recorder.run.spec.clone(), &self.blueprint.tuning);
-        let (places, count) = tuning.places(spec.parallel.optimization.pinning, spec.workers.threads);
-        entry.seat = hello.worker.map(|_| self.control.seats.take(places, count));
+        let (mut cpus, mut gpu_seat, device) = (Vec::new(), None, entry.view.device);
+        if self.control.is_local(&entry.view.provider) {
+            let (places, count) = tuning.places(spec.parallel.optimization.pinning, spec.workers.threads);
+            cpus = entry.seats.push_mut(self.control.seats.take(places, count)).units.clone();
+            if device == Device::Gpu {
+                let usable = devices::usable(&spec.parallel.gpu).unwrap_or_default();
+                let places = usable.iter().map(|adapter| vec![adapter.index]).collect();
+                let seat = entry.seats.push_mut(self.control.gpu_seats.take(places, 1));
+                gpu_seat = usable.iter().position(|adapter| seat.units == [adapter.index]).map(|at| at as u32);
+            }
+        }
         let layout = self.blueprint.network.layout();
         let shares_memory = hello.shares_memory && spec.param_servers.count == 0;
         let welcome = Welcome {
@@ -134,7 +149,9 @@ impl Driver<'_> {
             card: self.blueprint.card.to_json(),
             layout,
             buffer_pool_bytes: tuning.buffer_pool_bytes,
-            cpus: entry.seat.as_ref().map(|seat| seat.cpus.clone()).unwrap_or_default(),
+            cpus,
+            device,
+            gpu_seat,
             training: self.blueprint.training.clone(),
             validation: self.blueprint.validation.clone(),
             heartbeat: tuning.timers.heartbeat,
@@ -154,19 +171,38 @@ impl Driver<'_> {
                 self.note(worker, answer);
                 self.engine.hear(worker, message.into());
             }
-            FromWorker::Ready { fingerprint, warm_up, threads } => {
-                entry.view.threads = Some(threads);
-                if fingerprint != self.recorder.intent.fingerprint {
-                    self.recorder.irreproducible(&format!(
-                        "the arithmetic of worker {worker} differs from the server's"
-                    ));
-                }
+            FromWorker::Ready { fingerprint, warm_up, threads, adapter } => {
+                (entry.view.threads, entry.view.adapter) = (Some(threads), adapter.map(clipped));
+                self.compare_arithmetic(worker, fingerprint);
                 self.engine.coordinator.prepared(worker, warm_up, self.now);
             }
             FromWorker::Drain => self.drain(worker, "it was told to stop by a signal"),
             FromWorker::Log(line) => self.log(worker, line),
             FromWorker::Failed(reason) => self.lose(worker, Departure::Failed(clipped(reason))),
         }
+    }
+
+    /// The first worker sets the run's arithmetic, unless it goes before any step.
+    fn compare_arithmetic(&mut self, worker: WorkerId, fingerprint: u32) {
+        let is_alone = self.roster.values().filter(|entry| entry.view.threads.is_some()).count() == 1;
+        if self.recorder.intent.fingerprint == Some(fingerprint) {
+            return;
+        }
+        if is_alone && self.engine.frontier().0 == 0 {
+            self.recorder.intent.fingerprint = Some(fingerprint);
+            return self.recorder.save();
+        }
+        let device = self.roster[&worker].view.adapter.as_deref().unwrap_or("its CPU");
+        let why = format!("the arithmetic of worker {worker} differs from the first worker's, as it computes on {device}");
+        self.recorder.irreproducible(&why);
+    }
+
+    /// Refuses a GPU worker that the spec forbids, or that would find no GPU on the server's machine.
+    pub fn check_device(&self, pool: &PoolKey) -> Result<(), Invalid> {
+        let gpu = &self.recorder.run.spec.parallel.gpu;
+        let missing = || self.control.is_local(&pool.provider).then(|| devices::usable(gpu).err()).flatten();
+        let why = (pool.device == Device::Gpu).then(|| devices::ban(gpu, self.blueprint.flops()).or_else(missing));
+        why.flatten().map_or(Ok(()), |why| Err(Invalid::new("device", why)))
     }
 
     pub fn proved(&mut self, worker: WorkerId) {

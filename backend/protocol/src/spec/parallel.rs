@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Invalid, ScalingSpec, Spec, at_most, within};
+use crate::Preference;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"strategy\": \"adaptive\"}")]
@@ -28,7 +29,7 @@ pub struct HardwareSpec {
     pub numa_nodes: Option<Vec<Vec<u32>>>,
 }
 
-/// Fills in the workers' count, provider and threads, where the spec omits them.
+/// Fills in the workers' count, provider, device and threads, where the spec omits them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
@@ -41,6 +42,10 @@ pub enum Strategy {
     CpuOptimal,
     /// Workers from a provider.
     Distributed,
+    /// A worker on each GPU.
+    GpuPrimary,
+    /// A worker on each GPU and others on the remaining cores, with shards that follow their speed.
+    HybridCpuGpu,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -128,19 +133,51 @@ pub enum OnLoss {
     Wait,
 }
 
-/// It has no keys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct GpuSpec {}
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GpuSpec {
+    /// Null: a GPU is used when asked for. True: `adaptive` may choose one too. False: never.
+    pub enabled: Option<bool>,
+    pub preferred_device: Option<Preference>,
+    /// What each worker may allocate on its GPU.
+    pub memory_limit_bytes: Option<u64>,
+    /// A step of less arithmetic than this stays on the CPU.
+    pub min_flops: Option<u64>,
+    /// Layers whose gradients may be on their way from the GPU while it computes the next.
+    pub transfers_in_flight: u32,
+}
+
+impl Default for GpuSpec {
+    fn default() -> Self {
+        Self { enabled: None, preferred_device: None, memory_limit_bytes: None, min_flops: None, transfers_in_flight: 2 }
+    }
+}
+
+impl Spec {
+    /// Whether shards follow each member's measured speed.
+    pub fn balances(&self) -> bool {
+        let is_hybrid = self.parallel.strategy == Strategy::HybridCpuGpu;
+        self.parallel.optimization.load_balancing || (is_hybrid && self.against_balancing().is_none())
+    }
+
+    fn against_balancing(&self) -> Option<&'static str> {
+        match () {
+            () if self.scaling != ScalingSpec::Fixed => Some("scaling.type `linear`, where each member has one shard"),
+            () if self.sync.staleness().is_some() => Some("this sync.type, where each member takes whole batches"),
+            () => None,
+        }
+    }
+}
 
 impl ParallelSpec {
     pub(super) fn check(&self, spec: &Spec) -> Result<(), Invalid> {
-        let Self { hardware, memory, optimization, fault_tolerance, .. } = self;
+        let Self { hardware, memory, optimization, fault_tolerance, gpu, .. } = self;
         hardware.cores.map_or(Ok(()), |cores| within("parallel.hardware.cores", cores, 1..=65_536))?;
         for (key, bytes) in [
             ("parallel.hardware.memory_bytes", hardware.memory_bytes),
             ("parallel.hardware.cache_bytes", hardware.cache_bytes),
             ("parallel.memory.limit_bytes", memory.limit_bytes),
+            ("parallel.gpu.memory_limit_bytes", gpu.memory_limit_bytes),
         ] {
             bytes.map_or(Ok(()), |bytes| within(key, bytes, 1..=1 << 53))?;
         }
@@ -161,15 +198,9 @@ impl ParallelSpec {
             seconds.map_or(Ok(()), |seconds| within(&format!("parallel.{key}"), seconds, 0.01..=86_400.0))?;
         }
         within("parallel.fault_tolerance.retries", fault_tolerance.retries, 0..=1000)?;
-
-        let conflict = match () {
-            () if !optimization.load_balancing => return Ok(()),
-            () if spec.scaling != ScalingSpec::Fixed => {
-                "scaling.type `linear`, where each member has one shard"
-            }
-            () if spec.sync.staleness().is_some() => "this sync.type, where each member takes whole batches",
-            () => return Ok(()),
-        };
-        Err(Invalid::new("parallel.optimization.load_balancing", format!("cannot go with {conflict}")))
+        within("parallel.gpu.transfers_in_flight", gpu.transfers_in_flight, 1..=16)?;
+        spec.against_balancing().filter(|_| optimization.load_balancing).map_or(Ok(()), |conflict| {
+            Err(Invalid::new("parallel.optimization.load_balancing", format!("cannot go with {conflict}")))
+        })
     }
 }

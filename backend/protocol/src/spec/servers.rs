@@ -10,7 +10,7 @@ use super::{Invalid, within};
 pub struct ServersSpec {
     /// 0 is the one inside `shoal serve`. Any other number is that many processes.
     pub count: u32,
-    /// `process`, or `manual` if you start them.
+    /// `process`, a name from the server's configuration, or `manual` if you start them.
     pub provider: String,
 }
 

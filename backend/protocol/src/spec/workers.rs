@@ -9,7 +9,7 @@ use crate::{Device, MANUAL};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(from = "Keys")]
 pub struct WorkersSpec {
-    /// How many to start with. `parallel.strategy` chooses this, `provider` and `threads` if they are omitted.
+    /// How many to start with. `parallel.strategy` chooses this, `provider`, `device` and `threads` if they are omitted.
     #[serde(default)]
     pub count: u32,
     /// With fewer, the run waits.
@@ -17,7 +17,7 @@ pub struct WorkersSpec {
     pub min: u32,
     #[serde(default)]
     pub max: u32,
-    /// `thread`, `process`, or `manual` if you start them.
+    /// `thread`, `process`, a name from the server's configuration, or `manual` if you start them.
     #[serde(default)]
     pub provider: String,
     #[serde(default)]
@@ -34,6 +34,7 @@ pub struct WorkersSpec {
 pub struct Omitted {
     pub count: bool,
     pub provider: bool,
+    pub device: bool,
     pub threads: bool,
 }
 
@@ -81,6 +82,7 @@ impl From<Keys> for WorkersSpec {
             omitted: Omitted {
                 count: keys.count.is_none(),
                 provider: keys.provider.is_none(),
+                device: keys.device.is_none(),
                 threads: keys.threads.is_none(),
             },
             count: keys.count.unwrap_or(min.max(1).min(max)),

@@ -104,7 +104,7 @@ export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = 
     title: "Workers and parameter servers",
     fields: [
       menu("workers.provider", "Worker provider", CHOSEN, ["thread", "process", "manual"]),
-      menu("workers.device", "Device", "cpu", []),
+      menu("workers.device", "Device", CHOSEN, ["cpu", "gpu"]),
       number("workers.threads", "Threads in each worker", CHOSEN),
       number("workers.min", "Fewest workers", "1", { hint: "With fewer, the run waits." }),
       number("workers.max", "Most workers", "64"),
@@ -132,7 +132,7 @@ export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = 
   {
     title: "Hardware and faults",
     fields: [
-      menu("parallel.strategy", "Strategy", "adaptive", ["cpu_simd", "cpu_optimal", "distributed"]),
+      menu("parallel.strategy", "Strategy", "adaptive", ["cpu_simd", "cpu_optimal", "distributed", "gpu_primary", "hybrid_cpu_gpu"]),
       number("parallel.hardware.cores", "Cores", "detected"),
       number("parallel.hardware.memory_bytes", "Memory, in bytes", "detected"),
       number("parallel.hardware.cache_bytes", "Largest cache, in bytes", "detected"),
@@ -156,6 +156,16 @@ export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = 
       ),
       number("parallel.fault_tolerance.retries", "Retries of a failed start", "5"),
       menu("parallel.fault_tolerance.on_worker_loss", "When a worker is lost", "continue", ["wait"]),
+    ],
+  },
+  {
+    title: "GPUs",
+    fields: [
+      number("parallel.gpu.enabled", "Let the strategy use a GPU", "when asked for", { options: ["true", "false"] }),
+      number("parallel.gpu.preferred_device", "Preferred GPU", "the best", { hint: "Its index, or a part of its name." }),
+      number("parallel.gpu.memory_limit_bytes", "GPU memory limit, in bytes", "no limit"),
+      number("parallel.gpu.min_flops", "Fewest FLOP in a step", CHOSEN, { hint: "A smaller step stays on the CPU." }),
+      number("parallel.gpu.transfers_in_flight", "Transfers in flight", "2"),
     ],
   },
   {

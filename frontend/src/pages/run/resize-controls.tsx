@@ -6,7 +6,7 @@ import type { Run } from "../../api/types";
 import { ActionButton } from "../../ui/action-button";
 import { usePolled } from "../../ui/use-polled";
 
-const DEVICES: Record<Device, string> = { cpu: "CPU" };
+const DEVICES: Record<Device, string> = { cpu: "CPU", gpu: "GPU" };
 
 export function WorkerCount({ run, current }: { run: Run; current: number }) {
   const [typed, setTyped] = useState<string | null>(null);

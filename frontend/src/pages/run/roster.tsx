@@ -104,6 +104,13 @@ const PLACE: Column<Member> = {
     const url = "url" in member ? member.url : null;
     return (
       <>
+        {"device" in member && member.device === "gpu" && (
+          <>
+            <span class="tag" title={member.adapter ?? undefined}>
+              GPU
+            </span>{" "}
+          </>
+        )}
         {provider} {pid !== null && <span class="soft">pid {pid}</span>}
         {host && (
           <small title={url ? `${host}, dialled at ${url}` : host}>

@@ -149,7 +149,7 @@ impl Driver<'_> {
     fn launch_server(&mut self, slot: usize) {
         let ((stopper, stop), id) = (oneshot::channel(), self.servers.last.next());
         let view = self.post_server(slot, id, Some(stopper)).view.clone();
-        self.start(&view.provider, Role::Server(id), stop);
+        self.start(&self.servers.key, Role::Server(id), stop);
         self.recorder.event(Event::ParamServer(view));
     }
 
