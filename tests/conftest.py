@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import pytest
 
@@ -14,6 +15,7 @@ SPEC = {
     "epochs": 80,
 }
 PARAMETERS = 13 * 40 + 41 * 19 + 20 * 3
+HEAVY = ("pytorch", "root", "ecosystem", "cluster")
 QUICK_EVICTION = '[timeouts]\nheartbeat = "200ms"\neviction = "3s"\n'
 
 
@@ -23,7 +25,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        left_out = [item for item in items if any(map(item.get_closest_marker, ("pytorch", "root", "ecosystem")))]
+        left_out = [item for item in items if any(map(item.get_closest_marker, HEAVY))]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
 
@@ -60,6 +62,14 @@ def calm(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("calm")) as lab:
         run = lab.train(count=1)
         return outcome(run)
+
+
+def providers(**tables):
+    """As a configuration. A JSON string, number or list is also a TOML one."""
+    lines = []
+    for name, table in tables.items():
+        lines += [f"[providers.{json.dumps(name)}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
+    return "\n".join(lines)
 
 
 def outcome(run):

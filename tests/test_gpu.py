@@ -122,7 +122,10 @@ def test_several_gpus_get_a_worker_each_unless_one_is_preferred(drivers, serve):
     drivers(2)
     lab = serve()
     gpus = lab.call("GET", "/hardware")["gpus"]
-    assert [(gpu["index"], gpu["software"], gpu["kind"]) for gpu in gpus] == [(0, True, "software"), (1, True, "software")]
+    assert [(gpu["index"], gpu["software"], gpu["kind"]) for gpu in gpus] == [
+        (0, True, "software"),
+        (1, True, "software"),
+    ]
 
     def adapters(run, count):
         return sorted(worker["adapter"].split(",")[0] for worker in run.until_size(count))
@@ -133,10 +136,14 @@ def test_several_gpus_get_a_worker_each_unless_one_is_preferred(drivers, serve):
     assert adapters(run, 1) == ["GPU 1"]
     lab.worker(run, "--device", "gpu", "--gpu", "0")
     assert adapters(run, 2) == ["GPU 0", "GPU 1"]
-    assert "this machine has GPU 0, llvmpipe" in refusal(lab, workers=GPU, parallel={"gpu": {"preferred_device": "H100"}})
+    assert "this machine has GPU 0, llvmpipe" in refusal(
+        lab, workers=GPU, parallel={"gpu": {"preferred_device": "H100"}}
+    )
 
 
-@pytest.mark.parametrize(("gpu", "why"), [({"enabled": False}, "enabled is false"), ({"min_flops": 10**9}, "min_flops")])
+@pytest.mark.parametrize(
+    ("gpu", "why"), [({"enabled": False}, "enabled is false"), ({"min_flops": 10**9}, "min_flops")]
+)
 def test_a_spec_can_keep_a_run_off_the_gpu(lab, gpu, why):
     assert why in refusal(lab, workers=GPU, parallel={"gpu": gpu})
     run = lab.train(workers={}, parallel={"strategy": "gpu_primary", "gpu": gpu}, pause_at_step=1)

@@ -10,9 +10,8 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Serialize;
-use shoal_control::{Error, Keys};
+use shoal_control::{Error, Keys, is};
 use shoal_param_server::Door;
-use subtle::ConstantTimeEq;
 use url::Url;
 use utoipa::ToSchema;
 
@@ -33,9 +32,9 @@ pub enum Access {
     Read,
 }
 
-fn is(presented: &[u8], token: &str) -> bool {
-    presented.ct_eq(token.as_bytes()).into()
-}
+/// What was presented on the one route that checks it by itself.
+#[derive(Clone)]
+pub struct LaunchTicket(pub Vec<u8>);
 
 fn unknown() -> Problem {
     Problem::new(StatusCode::UNAUTHORIZED, "the token is not this server's")
@@ -53,7 +52,9 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
     let route: Vec<&str> = request.uri().path().split('/').skip(1).collect();
     let is_for_workers = matches!(route[..], ["datasets", _, "file"])
         || matches!(route[..], ["runs", _, link] if LINKS.contains(&link));
-    if is(&presented, &keys.token) {
+    if matches!(route[..], ["runs", _, "admission"]) {
+        request.extensions_mut().insert(LaunchTicket(presented));
+    } else if is(&presented, &keys.token) {
         request.extensions_mut().insert(Access::Full);
     } else if is(&presented, &keys.read_token) {
         if is_for_workers || ![Method::GET, Method::HEAD].contains(request.method()) {

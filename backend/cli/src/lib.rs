@@ -2,6 +2,7 @@
 
 mod demo;
 mod files;
+mod join_file;
 mod joining;
 mod listener;
 mod param_server;

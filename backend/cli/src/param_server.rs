@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::{Context, ensure};
 use shoal_param_server::{Door, Node};
-use shoal_protocol::ServerId;
 use url::Url;
 
 use crate::{
@@ -40,8 +39,9 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (signals, membership, join) =
-        (StopSignals::catch()?, options.joining.membership()?, &options.joining.join);
+    let mut signals = StopSignals::catch()?;
+    let membership = options.joining.membership(&mut signals).await?;
+    let join = &Url::parse(&membership.server.base())?;
     let advertises_http =
         options.advertise.as_ref().is_none_or(|url| ["http", "https"].contains(&url.scheme()));
     ensure!(advertises_http, "--advertise must start with http:// or https://");
@@ -61,10 +61,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         address.set_ip(towards(join)?);
     }
     let url = options.advertise.map_or_else(|| format!("{}://{address}", port.scheme()), String::from);
-    let node =
-        Node { membership, server: options.joining.launched_as.map(ServerId), url, door: Door::default() };
-    port.serve(DEAD_WORKER, shoal_api::param_server_router(node.door.clone(), &joining::token()?));
-    joining::see_through(&node.membership, signals, node.run()).await
+    let node = Node { membership, url, door: Door::default() };
+    port.serve(DEAD_WORKER, shoal_api::param_server_router(node.door.clone(), &node.membership.server.token));
+    joining::see_through(&options.joining, &node.membership, signals, node.run()).await
 }
 
 /// This machine's address on the way to `url`. Connecting a UDP socket sends nothing.

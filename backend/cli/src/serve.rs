@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Context, bail};
 use shoal_api::Site;
-use shoal_control::{Control, Keys, Provider, Providers, Settings};
-use shoal_providers::{Processes, Threads};
+use shoal_control::{Control, Keys, Settings};
+use shoal_providers::{Configured, Home};
 use shoal_store::{Folder, Store, write_atomically};
 use shoal_wire::dial::Endpoint;
 use tokio::time::timeout;
@@ -33,7 +33,7 @@ pub struct Options {
     /// Where data sets, runs and the token are kept [default: `shoal` in the user's data folder]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// A TOML file of timeouts and limits
+    /// A TOML file of timeouts, limits and providers
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The address by which others reach the server, such as https://example.org/shoal behind a proxy
@@ -48,6 +48,8 @@ pub struct Server {
     /// On this machine, and for others.
     pub url: String,
     pub public_url: String,
+    /// For workers on other machines.
+    pub outer_url: String,
     pub token: String,
     signals: StopSignals,
 }
@@ -67,10 +69,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 impl Server {
     pub async fn start(options: Options, if_taken: IfTaken) -> anyhow::Result<Self> {
         let signals = StopSignals::catch()?;
-        let settings = options.config.as_deref().map(read_settings).transpose()?.unwrap_or_default();
+        let (settings, configured) =
+            options.config.as_deref().map(read_settings).transpose()?.unwrap_or_default();
         let root = options.state_dir.or_else(|| Some(dirs::data_dir()?.join("shoal")));
         let folder = Folder::open(&root.context("this user has no data folder; give --state-dir")?)?;
-        let token = token(&folder)?;
+        let token = token_from_environment()?.map_or_else(|| kept_secret(&folder, &folder.token()), Ok)?;
         let port = listener::listen(options.listen.as_deref(), if_taken, &options.tls).await?;
         let url = format!("{}://{}", port.scheme(), listener::dialable(port.address));
         // Children get copies, since the files may be renewed while this server still presents the old ones.
@@ -86,25 +89,28 @@ impl Server {
         let datasets = folder.datasets();
         let server =
             Endpoint::new(url.parse()?, token.clone(), tls.as_ref().map(|(chain, _)| chain.clone()))?;
-        let processes = Processes {
+        let site = Site { public_url: options.public_url, scheme: port.scheme(), listening: port.address };
+        let public_url = site.public().unwrap_or(&url).to_owned();
+        let outer_url = match site.public().is_none() && port.address.ip().is_unspecified() {
+            true => format!("{}://{}:{}", port.scheme(), shoal_hardware::host_name(), port.address.port()),
+            false => public_url.clone(),
+        };
+        let home = Home {
             program: std::env::current_exe()?,
             url: url.clone(),
+            outer_url: outer_url.clone(),
             host: port.address.ip(),
             tls,
             token: token.clone(),
-            datasets: datasets.clone(),
+            datasets,
+            identity: kept_secret(&folder, &folder.identity())?,
         };
-        let providers = Providers::from([
-            ("process".to_owned(), Arc::new(processes) as Arc<dyn Provider>),
-            ("thread".to_owned(), Arc::new(Threads { datasets, server })),
-        ]);
+        let providers = configured.start(home, server)?;
         let patience = settings.timeouts.eviction.max(settings.timeouts.subscriber);
         let control =
             Control::start(Store::open(folder).await?, settings, Keys::new(token.clone()), providers).await?;
-        let site = Site { public_url: options.public_url, scheme: port.scheme(), listening: port.address };
-        let public_url = site.public().unwrap_or(&url).to_owned();
         port.serve(patience, shoal_api::router(control.clone(), site));
-        Ok(Self { control, url, public_url, token, signals })
+        Ok(Self { control, url, public_url, outer_url, token, signals })
     }
 
     /// For a link's fragment, which a browser sends to no server.
@@ -144,25 +150,24 @@ fn public_url(text: &str) -> anyhow::Result<Url> {
     Ok(url)
 }
 
-fn read_settings(path: &Path) -> anyhow::Result<Settings> {
-    let read = || -> anyhow::Result<Settings> {
-        let settings: Settings = toml::from_str(&fs::read_to_string(path)?)?;
+fn read_settings(path: &Path) -> anyhow::Result<(Settings, Configured)> {
+    let read = || {
+        let text = fs::read_to_string(path)?;
+        let (settings, providers): (Settings, Configured) = (toml::from_str(&text)?, toml::from_str(&text)?);
         settings.check()?;
-        Ok(settings)
+        providers.check()?;
+        anyhow::Ok((settings, providers))
     };
     read().with_context(|| format!("cannot use the configuration {}", path.display()))
 }
 
-fn token(folder: &Folder) -> anyhow::Result<String> {
-    if let Some(token) = token_from_environment()? {
-        return Ok(token);
-    }
-    let path = folder.token();
+/// A random word that is made at the first start.
+fn kept_secret(folder: &Folder, path: &Path) -> anyhow::Result<String> {
     if !path.exists() {
         let fresh = hex::encode(rand::random::<[u8; 24]>());
-        write_atomically(&folder.scratch(), &path, |out| writeln!(out, "{fresh}"))?;
+        write_atomically(&folder.scratch(), path, |out| writeln!(out, "{fresh}"))?;
     }
-    let token = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    anyhow::ensure!(!token.trim().is_empty(), "{} is empty; delete it to get a new token", path.display());
-    Ok(token.trim().to_owned())
+    let secret = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(!secret.trim().is_empty(), "{} is empty; delete it to get a new one", path.display());
+    Ok(secret.trim().to_owned())
 }

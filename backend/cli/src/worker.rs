@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use shoal_protocol::{Adapter, Device, Preference, WorkerId, WorkersSpec};
+use shoal_protocol::{Adapter, Device, Preference, WorkersSpec};
 use shoal_worker::{Cache, Data, Equipment, Remote};
 
 use crate::{joining, signals::StopSignals};
@@ -17,7 +17,7 @@ pub struct Options {
     #[command(flatten)]
     joining: joining::Options,
     /// What to compute on
-    #[arg(long, default_value = "cpu", value_parser = ["cpu", "gpu"])]
+    #[arg(long, default_value = "cpu", env = "SHOAL_DEVICE", value_parser = ["cpu", "gpu"])]
     device: String,
     /// Which GPU: its index, or a part of its name [default: the spec's preferred_device, or else the best]
     #[arg(long, value_name = "GPU")]
@@ -37,7 +37,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (signals, membership) = (StopSignals::catch()?, options.joining.membership()?);
+    let mut signals = StopSignals::catch()?;
     let device = if options.device == "gpu" { Device::Gpu } else { Device::Cpu };
     let gpu = options.gpu.map(|text| text.parse().map_or(Preference::Name(text), Preference::Index));
     if device == Device::Gpu {
@@ -55,12 +55,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Data::Fetched(Cache { folder, limit: options.cache_limit })
         }
     };
-    let worker = Remote {
-        membership,
-        worker: options.joining.launched_as.map(WorkerId),
-        data,
-        device,
-        equipment: Equipment { threads: options.threads, gpu, gpu_seat: 0 },
-    };
-    joining::see_through(&worker.membership, signals, worker.run()).await
+    // Vulkan does not heed this, but clusters tell a job its GPU by it.
+    let allotted =
+        std::env::var("CUDA_VISIBLE_DEVICES").ok().and_then(|list| list.split(',').next()?.parse().ok());
+    let equipment = Equipment { threads: options.threads, gpu, gpu_seat: allotted.unwrap_or(0) };
+    let worker =
+        Remote { membership: options.joining.membership(&mut signals).await?, data, device, equipment };
+    joining::see_through(&options.joining, &worker.membership, signals, worker.run()).await
 }

@@ -44,7 +44,9 @@ pub fn choose<'a>(
     let is_large = flops >= gpu.min_flops.unwrap_or(WORTH_A_GPU);
     let found = match ban(gpu, flops) {
         Some(why) => Err(why),
-        None if !is_asked && !is_large => Err(format!("a step of {flops} FLOP is too small to gain from a GPU")),
+        None if !is_asked && !is_large => {
+            Err(format!("a step of {flops} FLOP is too small to gain from a GPU"))
+        }
         None => look(gpu).unwrap_or(Ok(Vec::new())),
     };
     let found = found.and_then(|found| match found.first() {
@@ -53,7 +55,9 @@ pub fn choose<'a>(
         }
         _ => Ok(found),
     });
-    let choice = |device, why: &str| Some(Choice::new("workers.device", device, why)).filter(|_| workers.omitted.device);
+    let choice = |device, why: &str| {
+        Some(Choice::new("workers.device", device, why)).filter(|_| workers.omitted.device)
+    };
     Ok(match found {
         Err(why) if workers.device == Device::Gpu => return Err(Invalid::new("workers.device", why)),
         Err(why) if is_asked => Devices {
@@ -61,7 +65,9 @@ pub fn choose<'a>(
             warning: Some(format!("the strategy asks for a GPU, but the run starts on the CPU: {why}")),
             gpus: 0,
         },
-        Err(why) => Devices { choice: choice(Device::Cpu, &why).filter(|_| may_choose), ..Devices::default() },
+        Err(why) => {
+            Devices { choice: choice(Device::Cpu, &why).filter(|_| may_choose), ..Devices::default() }
+        }
         Ok(found) if is_asked || may_choose => {
             let why = match strategy {
                 Strategy::HybridCpuGpu => "the device of the workers beside those on GPUs",
@@ -76,9 +82,14 @@ pub fn choose<'a>(
         Ok(found) => {
             let advice = |first| {
                 let work = flops as f64 / 1e9;
-                format!("a step is {work:.1} GFLOP, so the run may be faster on {first}; ask for it with the strategy `gpu_primary`")
+                format!(
+                    "a step is {work:.1} GFLOP, so the run may be faster on {first}; ask for it with the strategy `gpu_primary`"
+                )
             };
-            Devices { warning: found.first().filter(|first| !first.software).map(advice), ..Devices::default() }
+            Devices {
+                warning: found.first().filter(|first| !first.software).map(advice),
+                ..Devices::default()
+            }
         }
     })
 }
@@ -97,8 +108,10 @@ mod tests {
             Adapter { index, name, kind, software, api: String::new(), driver: String::new() }
         };
         let all: Vec<_> = (0..).zip(kinds).map(adapter).collect();
-        let mut spec = Spec::parse(json!({"dataset": "d", "parallel": parallel}).to_string().as_bytes()).unwrap();
-        let devices = choose(&mut spec, flops, |gpu| Some(Adapter::usable(&all, gpu.preferred_device.as_ref())));
+        let mut spec =
+            Spec::parse(json!({"dataset": "d", "parallel": parallel}).to_string().as_bytes()).unwrap();
+        let devices =
+            choose(&mut spec, flops, |gpu| Some(Adapter::usable(&all, gpu.preferred_device.as_ref())));
         (spec.workers.device, devices.unwrap())
     }
 
@@ -106,7 +119,9 @@ mod tests {
     fn a_gpu_is_used_only_when_asked_for_and_a_run_that_would_gain_says_so() {
         let (real, large) = ([AdapterKind::Software, AdapterKind::Discrete], WORTH_A_GPU);
         let (device, Devices { warning, gpus, .. }) = outcome(&real, large, json!({}));
-        assert!((device, gpus) == (Device::Cpu, 0) && warning.unwrap().contains("faster on GPU 1, Discrete card"));
+        assert!(
+            (device, gpus) == (Device::Cpu, 0) && warning.unwrap().contains("faster on GPU 1, Discrete card")
+        );
         for (kinds, flops, gpu) in [
             (&real[..], large - 1, json!({})),
             (&real[..1], large, json!({})),
@@ -122,8 +137,14 @@ mod tests {
 
     #[test]
     fn only_the_best_kind_of_adapter_is_used_unless_another_is_preferred() {
-        let kinds = [AdapterKind::Integrated, AdapterKind::Discrete, AdapterKind::Discrete, AdapterKind::Software];
-        let gpus = |gpu| outcome(&kinds, 1, json!({"strategy": "gpu_primary", "gpu": {"preferred_device": gpu}})).1.gpus;
-        assert_eq!([json!(null), json!("integ"), json!("CARD"), json!(3), json!(4)].map(gpus), [2, 1, 4, 1, 0]);
+        let kinds =
+            [AdapterKind::Integrated, AdapterKind::Discrete, AdapterKind::Discrete, AdapterKind::Software];
+        let gpus = |gpu| {
+            outcome(&kinds, 1, json!({"strategy": "gpu_primary", "gpu": {"preferred_device": gpu}})).1.gpus
+        };
+        assert_eq!(
+            [json!(null), json!("integ"), json!("CARD"), json!(3), json!(4)].map(gpus),
+            [2, 1, 4, 1, 0]
+        );
     }
 }

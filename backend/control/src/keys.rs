@@ -2,7 +2,8 @@
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use shoal_protocol::{Run, RunId};
+use shoal_protocol::{Incarnation, LAUNCH_TICKET, Role, Run, RunId};
+use subtle::ConstantTimeEq;
 
 const TICKET: &str = "join.";
 
@@ -17,6 +18,11 @@ fn derive(token: &str, purpose: &str) -> String {
     hex::encode(&mac.chain_update(purpose).finalize().into_bytes()[..20])
 }
 
+/// In a time that tells nothing of the token.
+pub fn is(presented: &[u8], token: &str) -> bool {
+    presented.ct_eq(token.as_bytes()).into()
+}
+
 impl Keys {
     pub fn new(token: String) -> Self {
         Self { read_token: format!("read.{}", derive(&token, "read")), token }
@@ -25,6 +31,11 @@ impl Keys {
     /// For joining this run, and no later one of the same id.
     pub fn ticket(&self, run: &Run) -> String {
         format!("{TICKET}{}.{}", run.id, derive(&self.token, &format!("join {} {}", run.id, run.created_at)))
+    }
+
+    pub(crate) fn launch_ticket(&self, run: &Run, incarnation: Incarnation, role: Role) -> String {
+        let purpose = format!("launch {} {} {incarnation} {role}", run.id, run.created_at);
+        format!("{LAUNCH_TICKET}{}", derive(&self.token, &purpose))
     }
 
     /// The run that a ticket claims to be for.

@@ -30,17 +30,17 @@ use bytesize::ByteSize;
 use conversions::Conversions;
 pub use datasets::{Converting, Upload};
 pub use error::Error;
-pub use keys::Keys;
+pub use keys::{Keys, is};
 pub use models::{Trained, WEIGHTS_FILE};
 use parking_lot::Mutex;
-pub use provider::{Launch, Provider, Providers, Stop};
+pub use provider::{Exit, Launch, Progress, Provider, Providers, Stop};
 pub use run::{Connection, Pulse, RunHandle};
 pub use runs::Created;
 pub use scoring::Scorer;
 use seats::Seats;
 pub use settings::Settings;
 use shoal_hardware::Hardware;
-use shoal_ingest::{Progress, Workplace};
+use shoal_ingest::Workplace;
 use shoal_protocol::RunId;
 use shoal_store::Store;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -125,7 +125,7 @@ impl Control {
     /// Tells a conversion where and how much it may write.
     pub fn workplace<T>(
         &self,
-        progress: &Progress,
+        progress: &shoal_ingest::Progress,
         work: impl FnOnce(&Workplace) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let (scratch, most_bytes) = (self.store.folder.scratch(), self.settings.limits.decompressed.as_u64());

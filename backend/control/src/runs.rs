@@ -8,7 +8,11 @@ use shoal_protocol::{
 use shoal_store::{Intent, Page, Paging, PoolSize, RunKey};
 
 use crate::{
-    Control, Error, RunHandle, blocking, budget::Demand, devices::{self, Devices}, recovery::Past, run, strategy, uninterrupted,
+    Control, Error, RunHandle, blocking,
+    budget::Demand,
+    devices::{self, Devices},
+    recovery::Past,
+    run, strategy, uninterrupted,
 };
 
 /// How long `stop` waits for the model to be stored, before it answers with the run as it is.
@@ -43,7 +47,8 @@ impl Control {
         })
         .await?;
         let of_workers = strategy::resolve(&mut spec, &blueprint, gpus);
-        let choices = [from_data, Vec::from_iter(choice), of_workers, blueprint.tuning.choices.clone()].concat();
+        let choices =
+            [from_data, Vec::from_iter(choice), of_workers, blueprint.tuning.choices.clone()].concat();
         blueprint.tuning.check_pinning(spec.parallel.optimization.pinning)?;
         self.check_server_provider(&spec.param_servers.provider)?;
         let mut pools = Vec::new();
@@ -71,7 +76,9 @@ impl Control {
         let key = stored.key;
         let folder = self.store.folder.run(key);
         let blueprint = blocking(move || blueprint.store(&folder).map(|()| blueprint)).await;
-        match blueprint.and_then(|blueprint| run::spawn(&self, stored, blueprint, Past { warning, ..Past::default() })) {
+        match blueprint
+            .and_then(|blueprint| run::spawn(&self, stored, blueprint, Past { warning, ..Past::default() }))
+        {
             Ok(handle) => Ok(Created::New(handle.view())),
             Err(error) => self.store.delete_run(key).await.map_err(Error::from).and(Err(error)),
         }

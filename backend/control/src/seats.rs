@@ -18,7 +18,8 @@ impl Seats {
     /// Takes `count` of these places, each of which is some units.
     pub fn take(&self, mut places: Vec<Vec<u32>>, count: usize) -> Seat {
         let mut load = self.0.lock();
-        places.sort_by_key(|place| place.iter().map(|unit| load.get(unit).copied().unwrap_or_default()).min());
+        places
+            .sort_by_key(|place| place.iter().map(|unit| load.get(unit).copied().unwrap_or_default()).min());
         let units: Vec<u32> = places.into_iter().take(count).flatten().collect();
         units.iter().for_each(|unit| *load.entry(*unit).or_default() += 1);
         Seat { units, seats: self.clone() }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use shoal_coordinator::Timers;
 use shoal_protocol::Invalid;
 
@@ -14,6 +14,8 @@ pub struct Settings {
     pub checkpoints: Checkpoints,
     pub history: History,
     pub limits: Limits,
+    /// The providers read their own part.
+    pub providers: IgnoredAny,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -134,7 +136,7 @@ impl Timeouts {
 
 impl Settings {
     pub fn check(&self) -> Result<(), Invalid> {
-        let Self { timeouts, checkpoints, history, limits } = self;
+        let Self { timeouts, checkpoints, history, limits, .. } = self;
         let durations = [
             ("timeouts.heartbeat", timeouts.heartbeat),
             ("timeouts.eviction", timeouts.eviction),

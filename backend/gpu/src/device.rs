@@ -75,7 +75,9 @@ impl Gpu {
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(fault_of(error)))));
         device.set_device_lost_callback(move |reason, message| {
-            on_loss.get_or_init(|| Error::Lost(if message.is_empty() { format!("{reason:?}") } else { message }));
+            on_loss.get_or_init(|| {
+                Error::Lost(if message.is_empty() { format!("{reason:?}") } else { message })
+            });
         });
         Ok(Self {
             adapter,
@@ -124,7 +126,8 @@ impl Gpu {
     /// Writes `parts` end to end from the value `first`, ahead of the commands that are not yet submitted.
     pub(crate) fn write<T: Pod>(&self, array: &Buffer, first: usize, parts: &[&[T]]) {
         let bytes = BufferSize::new(parts.iter().map(|part| size_of_val(*part) as u64).sum());
-        let Some(mut view) = bytes.and_then(|bytes| self.queue.write_buffer_with(array, 4 * first as u64, bytes))
+        let Some(mut view) =
+            bytes.and_then(|bytes| self.queue.write_buffer_with(array, 4 * first as u64, bytes))
         else {
             return;
         };
@@ -151,7 +154,8 @@ impl Gpu {
         }
         let arrays = std::array::from_fn(|binding| given[binding].unwrap_or(&self.unused[binding]).clone());
         let group = self.groups.entry(arrays).or_insert_with_key(|arrays| {
-            let entry = |(binding, array)| BindGroupEntry { binding, resource: Buffer::as_entire_binding(array) };
+            let entry =
+                |(binding, array)| BindGroupEntry { binding, resource: Buffer::as_entire_binding(array) };
             let entries: Vec<_> = (0..).zip(arrays).map(entry).collect();
             let layout = &self.pipelines.bindings;
             self.device.create_bind_group(&BindGroupDescriptor { label: None, layout, entries: &entries })

@@ -80,29 +80,54 @@ impl Gpu {
     pub(crate) fn forward(&mut self, stage: &Stage, rows: usize, relu: bool, output: &Buffer) {
         let Stage { layer, parameters, input, winners } = stage;
         let shader = layer.image.map_or(Shader::DenseForward, |_| Shader::ConvolutionForward);
-        let call = Call { relu: relu.into(), ..product(layer, [rows * positions(layer), layer.units, layer.fan_in]) };
+        let call = Call {
+            relu: relu.into(),
+            ..product(layer, [rows * positions(layer), layer.units, layer.fan_in])
+        };
         let (a, b, out) = (Some(input), Some(parameters), Some(output));
         self.run(shader, call, Arrays { a, b, out, marks: winners.as_ref(), ..Arrays::default() });
     }
 
-    pub(crate) fn dropout(&mut self, dropout: Dropout, records: &Buffer, [rows, units]: [usize; 2], values: &Buffer) {
+    pub(crate) fn dropout(
+        &mut self,
+        dropout: Dropout,
+        records: &Buffer,
+        [rows, units]: [usize; 2],
+        values: &Buffer,
+    ) {
         let Dropout { threshold, scale, layer } = dropout;
         let arrays = Arrays { tags: Some(records), out: Some(values), ..Arrays::default() };
         self.run(Shader::Rows("dropout"), Call { threshold, scale, layer, ..each(rows, units) }, arrays);
     }
 
     /// Overwrites `outputs` with the gradient of each row's weighted loss. A regression has no classes.
-    pub(crate) fn judge(&mut self, records: &Buffer, [rows, classes]: [usize; 2], outputs: &Buffer, scores: &Buffer) {
+    pub(crate) fn judge(
+        &mut self,
+        records: &Buffer,
+        [rows, classes]: [usize; 2],
+        outputs: &Buffer,
+        scores: &Buffer,
+    ) {
         let shader = Shader::Rows(if classes == 0 { "squared_error" } else { "cross_entropy" });
-        let arrays = Arrays { tags: Some(records), out: Some(outputs), marks: Some(scores), ..Arrays::default() };
+        let arrays =
+            Arrays { tags: Some(records), out: Some(outputs), marks: Some(scores), ..Arrays::default() };
         self.run(shader, Call { k: classes as u32, ..each(rows, 1) }, arrays);
     }
 
     /// Carries `delta` to the input and through its ReLU, times `scale`.
-    pub(crate) fn backward(&mut self, stage: &Stage, rows: usize, delta: &Buffer, scale: f32, before: &Buffer) {
+    pub(crate) fn backward(
+        &mut self,
+        stage: &Stage,
+        rows: usize,
+        delta: &Buffer,
+        scale: f32,
+        before: &Buffer,
+    ) {
         let Stage { layer, parameters, input, winners } = stage;
         let (shader, sizes) = match layer.image {
-            Some(image) => (Shader::ConvolutionBackward, [rows * image.pixels(), image.channels, 9 * layer.units]),
+            Some(image) => {
+                (Shader::ConvolutionBackward, [rows * image.pixels(), image.channels, 9 * layer.units])
+            }
             None => (Shader::DenseBackward, [rows, layer.fan_in, layer.units]),
         };
         let (a, b, c, out) = (Some(delta), Some(parameters), Some(input), Some(before));
@@ -120,8 +145,10 @@ impl Gpu {
         level: usize,
     ) {
         let (Stage { layer, input, winners, .. }, rows) = (stage, sheet.rows(piece));
-        let (values, shards) = (layer.range().len(), if sheet.summation.along_tree { piece.len() } else { 1 });
-        let (offset, totals) = ((level * values) as u32, Arrays { out: Some(&sums.totals), ..Arrays::default() });
+        let (values, shards) =
+            (layer.range().len(), if sheet.summation.along_tree { piece.len() } else { 1 });
+        let (offset, totals) =
+            ((level * values) as u32, Arrays { out: Some(&sums.totals), ..Arrays::default() });
         if shards as usize > sums.shards_at_once {
             let (left, right) = piece.halves();
             self.gradient(stage, delta, (sheet, left), sums, level);
@@ -143,6 +170,10 @@ impl Gpu {
         let shader = layer.image.map_or(Shader::DenseGradient, |_| Shader::ConvolutionGradient);
         let (a, b, runs) = (Some(input), Some(delta), Some(&sums.runs));
         self.run(shader, call, Arrays { a, b, tags: winners.as_ref(), out: runs, ..Arrays::default() });
-        self.run(Shader::Rows("tree_sum"), Call { m: values as u32, n: 1, ..call }, Arrays { a: runs, ..totals });
+        self.run(
+            Shader::Rows("tree_sum"),
+            Call { m: values as u32, n: 1, ..call },
+            Arrays { a: runs, ..totals },
+        );
     }
 }

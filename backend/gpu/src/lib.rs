@@ -27,7 +27,9 @@ pub enum Error {
     OutOfMemory,
     #[error("the model needs {needed} of GPU memory, and parallel.gpu.memory_limit_bytes allows {limit}")]
     OverLimit { needed: ByteSize, limit: ByteSize },
-    #[error("a layer needs an array of {needed}, and this GPU allows {limit}; use a smaller batch_size or layer")]
+    #[error(
+        "a layer needs an array of {needed}, and this GPU allows {limit}; use a smaller batch_size or layer"
+    )]
     ArrayTooLarge { needed: ByteSize, limit: ByteSize },
     #[error("the GPU's driver refused a command: {0}")]
     Refused(String),

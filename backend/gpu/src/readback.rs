@@ -25,7 +25,8 @@ impl Readback {
     pub fn finish<T>(&mut self, gpu: &Gpu, take: impl FnOnce(&[f32]) -> T) -> Result<T, Error> {
         let (submission, bytes) = self.started.take().expect("it was started");
         gpu.wait(submission)?;
-        let view = self.buffer.get_mapped_range(..bytes.max(4)).map_err(|error| Error::Lost(error.to_string()))?;
+        let view =
+            self.buffer.get_mapped_range(..bytes.max(4)).map_err(|error| Error::Lost(error.to_string()))?;
         let taken = take(bytemuck::cast_slice(&view[..bytes as usize]));
         drop(view);
         self.buffer.unmap();

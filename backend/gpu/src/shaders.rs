@@ -90,7 +90,8 @@ impl Pipelines {
             },
             count: None,
         });
-        let bindings = device.create_bind_group_layout(&BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let bindings =
+            device.create_bind_group_layout(&BindGroupLayoutDescriptor { label: None, entries: &entries });
         let layout = device.create_pipeline_layout(&PipelineLayoutDescriptor {
             label: None,
             bind_group_layouts: &[Some(&bindings)],

@@ -23,7 +23,8 @@ impl Sizes {
         let shards = if summation.along_tree { summation.shards as usize } else { 1 };
         let a_shard = most(&|layer| layer.range().len() * rows.div_ceil(shards).div_ceil(run(layer)));
         let shards_at_once = (largest / a_shard.max(1)).clamp(1, MOST_SHARDS.min(shards));
-        let (layer, depth) = (most(&|layer| layer.range().len()), shards.next_power_of_two().ilog2() as usize);
+        let (layer, depth) =
+            (most(&|layer| layer.range().len()), shards.next_power_of_two().ilog2() as usize);
         let stage = |layer: &Layer| {
             [layer.range().len(), rows * layer.inputs(), layer.image.map_or(0, |_| rows * layer.outputs())]
         };

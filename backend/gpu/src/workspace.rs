@@ -42,17 +42,24 @@ pub struct Workspace {
 
 impl Workspace {
     /// For batches of up to `rows` rows, in up to `summation.shards` shards.
-    pub fn new(gpu: Gpu, network: Network, summation: Summation, rows: usize, spec: &GpuSpec) -> Result<Self, Error> {
+    pub fn new(
+        gpu: Gpu,
+        network: Network,
+        summation: Summation,
+        rows: usize,
+        spec: &GpuSpec,
+    ) -> Result<Self, Error> {
         let sizes = Sizes::new(&network, summation, rows, gpu.largest_array());
         let transfers = network.layers.len().min(spec.transfers_in_flight as usize);
         let (bytes, limit) = (sizes.bytes(rows, transfers), spec.memory_limit_bytes.unwrap_or(u64::MAX));
         if bytes > limit {
             return Err(Error::OverLimit { needed: ByteSize(bytes), limit: ByteSize(limit) });
         }
-        let stages = network.layers.iter().zip(&sizes.stages).map(|(&layer, &[parameters, input, winners])| {
-            let winners = layer.image.map(|_| gpu.array(winners)).transpose()?;
-            Ok(Stage { layer, parameters: gpu.array(parameters)?, input: gpu.array(input)?, winners })
-        });
+        let stages =
+            network.layers.iter().zip(&sizes.stages).map(|(&layer, &[parameters, input, winners])| {
+                let winners = layer.image.map(|_| gpu.array(winners)).transpose()?;
+                Ok(Stage { layer, parameters: gpu.array(parameters)?, input: gpu.array(input)?, winners })
+            });
         Ok(Self {
             sheet: Sheet::new(summation, rows),
             bytes,
@@ -66,7 +73,9 @@ impl Workspace {
             },
             records: gpu.array(4 * rows)?,
             scores: (gpu.array(2 * rows)?, Readback::new(&gpu, 2 * rows)?),
-            transfers: (0..transfers).map(|_| Readback::new(&gpu, sizes.transfer)).collect::<Result<_, _>>()?,
+            transfers: (0..transfers)
+                .map(|_| Readback::new(&gpu, sizes.transfer))
+                .collect::<Result<_, _>>()?,
             data: None,
             features: Vec::new(),
             network,
@@ -127,8 +136,11 @@ impl Workspace {
 
     fn send_records(&self, sources: impl Iterator<Item = u32>) {
         let sheet = &self.sheet;
-        let record = |(row, (seed, source))| {
-            Record { source, seed, target: sheet.targets[row], weight: sheet.weight(row).unwrap_or(1.0) }
+        let record = |(row, (seed, source))| Record {
+            source,
+            seed,
+            target: sheet.targets[row],
+            weight: sheet.weight(row).unwrap_or(1.0),
         };
         let records: Vec<_> = sheet.seeds().zip(sources).enumerate().map(record).collect();
         self.gpu.write(&self.records, 0, &[&records]);
@@ -183,7 +195,9 @@ impl Workspace {
 
     /// Starts a layer's gradient on its way, and carries the backward pass to the layer before.
     fn start_layer(&mut self, index: usize) {
-        let scale = index.checked_sub(1).map(|before| self.dropout_after(before).map_or(1.0, |dropout| dropout.scale));
+        let scale = index
+            .checked_sub(1)
+            .map(|before| self.dropout_after(before).map_or(1.0, |dropout| dropout.scale));
         let (stage, slot) = (&self.stages[index], index % self.transfers.len());
         let (transfer, values, mut filled) = (&mut self.transfers[slot], stage.layer.range().len(), 0);
         for piece in self.sheet.pieces() {

@@ -101,7 +101,8 @@ pub fn convolution_slopes(
 }
 
 pub fn dropout(dropout: Dropout, seed: u32, units: &[f32]) -> Vec<f32> {
-    let kept = |(unit, value): (u32, &f32)| if dropout.keeps(seed, unit) { value * dropout.scale } else { 0.0 };
+    let kept =
+        |(unit, value): (u32, &f32)| if dropout.keeps(seed, unit) { value * dropout.scale } else { 0.0 };
     (0..).zip(units).map(kept).collect()
 }
 

@@ -65,7 +65,9 @@ impl Sheet {
     /// For the dropout of each loaded row.
     pub fn seeds(&self) -> impl Iterator<Item = u32> + use<> {
         let Training { key, offset } = self.training.unwrap_or(Training { key: 0, offset: 0 });
-        self.summation.rows(self.batch, self.shards).map(move |row| mix(key ^ mix(offset + row as u64)) as u32)
+        self.summation
+            .rows(self.batch, self.shards)
+            .map(move |row| mix(key ^ mix(offset + row as u64)) as u32)
     }
 
     pub fn weight(&self, row: usize) -> Option<f32> {

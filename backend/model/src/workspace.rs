@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use aligned_vec::{AVec, avec};
-use shoal_kernels::{Convolution, Dense, Dropout, PAGE, Pages, PagesMut, Team, add, cross_entropy, squared_error};
+use shoal_kernels::{
+    Convolution, Dense, Dropout, PAGE, Pages, PagesMut, Team, add, cross_entropy, squared_error,
+};
 use shoal_protocol::{ShardRange, Summation};
 
 use crate::{Layer, Network, Sheet};

@@ -69,8 +69,6 @@ fn feed<T>(
 
 pub struct Node {
     pub membership: Membership,
-    /// Set when a provider started it.
-    pub server: Option<ServerId>,
     /// Where workers should dial it.
     pub url: String,
     pub door: Door,
@@ -84,7 +82,7 @@ impl Node {
             host: shoal_hardware::host_name(),
             pid: std::process::id(),
             url: self.url.clone(),
-            server: self.server,
+            server: self.membership.launched_as.map(ServerId),
         };
         let session = async |welcome, socket| Ok(self.session(welcome, socket).await);
         self.membership.take_part("server-link", &hello, session, Ok).await

@@ -52,9 +52,11 @@ impl Adapter {
             Some(Preference::Name(part)) => adapter.name.to_lowercase().contains(&part.to_lowercase()),
             None => adapter.kind == best,
         };
-        Some(all.iter().filter(suits).collect::<Vec<_>>()).filter(|found| !found.is_empty()).ok_or_else(|| {
-            let names: Vec<_> = all.iter().map(Self::to_string).collect();
-            format!("no GPU is {}; this machine has {}", serde_json::json!(preference), names.join("; "))
-        })
+        Some(all.iter().filter(suits).collect::<Vec<_>>()).filter(|found| !found.is_empty()).ok_or_else(
+            || {
+                let names: Vec<_> = all.iter().map(Self::to_string).collect();
+                format!("no GPU is {}; this machine has {}", serde_json::json!(preference), names.join("; "))
+            },
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! What the server and a worker say to each other. Tensors travel beside a message, not in it.
 
-use std::{ops::AddAssign, time::Duration};
+use std::{fmt, ops::AddAssign, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,10 +35,30 @@ pub struct SharedMemory {
 }
 
 /// What a provider can start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Worker(WorkerId),
     Server(ServerId),
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Worker(worker) => write!(f, "worker-{worker}"),
+            Self::Server(server) => write!(f, "param-server-{server}"),
+        }
+    }
+}
+
+/// How a token begins that is good only for being exchanged, once, for an `Admission`.
+pub const LAUNCH_TICKET: &str = "launch.";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admission {
+    /// The worker's or the parameter server's.
+    pub id: u32,
+    /// The run's.
+    pub ticket: String,
 }
 
 /// The query of the request for a heartbeat link, on which each byte sent is echoed.

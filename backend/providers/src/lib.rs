@@ -1,7 +1,31 @@
-//! The ways of starting and stopping workers, one module a kind.
+//! The ways of starting and stopping workers and parameter servers, one module a kind.
 
+mod cluster;
+mod config;
+mod job;
 mod process;
+mod ray;
+mod slurm;
+mod spark;
 mod thread;
 
-pub use process::Processes;
-pub use thread::Threads;
+use std::{net::IpAddr, path::PathBuf};
+
+pub use config::Configured;
+
+/// The server, as its providers see it.
+pub struct Home {
+    /// The `shoal` command.
+    pub program: PathBuf,
+    /// On its own machine, and from others.
+    pub url: String,
+    pub outer_url: String,
+    /// What it listens on, and so what the parameter servers beside it do.
+    pub host: IpAddr,
+    /// Its certificate and key, if it has them.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub token: String,
+    pub datasets: PathBuf,
+    /// The same after a restart, and unlike any other server's.
+    pub identity: String,
+}

@@ -2,15 +2,16 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     os::unix::process::ExitStatusExt,
-    path::PathBuf,
     pin::Pin,
     process::{ExitStatus, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
-use shoal_control::{Launch, Provider, Stop};
+use rustix::process::{Pid, Signal, kill_process_group};
+use shoal_control::{Exit, Launch, Provider, Stop};
 use shoal_protocol::Role;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
@@ -19,24 +20,56 @@ use tokio::{
     time::sleep,
 };
 
+use crate::{
+    Home,
+    config::Table,
+    job::{Job, TOKEN},
+};
+
 /// How long a child that is no longer wanted has to exit, before it is killed.
 const GRACE: Duration = Duration::from_secs(3);
 const LONGEST_LINE: u64 = 4096;
 
 pub struct Processes {
-    /// The `shoal` command.
-    pub program: PathBuf,
-    pub url: String,
-    /// What the server listens on, and so what its parameter servers do.
-    pub host: IpAddr,
-    /// The server's certificate and key, if it has them.
-    pub tls: Option<(PathBuf, PathBuf)>,
-    pub token: String,
-    pub datasets: PathBuf,
+    pub home: Arc<Home>,
+    /// With the operator's command, in place of `shoal`'s own.
+    pub table: Option<Table>,
 }
 
 impl Provider for Processes {
-    fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = String> + Send>> {
+    fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = Exit> + Send>> {
+        let mut command = match &self.table {
+            Some(table) => {
+                let job = Job::new("", table, &self.home, &launch);
+                let mut command = Command::new(&job.command[0]);
+                command.args(&job.command[1..]).envs(job.environment).env(TOKEN, job.ticket);
+                command
+            }
+            None => self.home.own_command(&launch),
+        };
+        // In a group of its own it misses the terminal's Ctrl-C, and is woken if it is orphaned while stopped.
+        command
+            .process_group(0)
+            .kill_on_drop(true)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
+        let failed = |error| format!("its process could not be run: {error}");
+        Box::pin(async move { supervise(command, launch).await.unwrap_or_else(failed).into() })
+    }
+
+    fn starts_servers(&self) -> bool {
+        self.table.is_none()
+    }
+
+    fn has_command(&self) -> bool {
+        self.table.is_some()
+    }
+}
+
+impl Home {
+    /// It exits when its standard input closes, as that does if the server is killed.
+    fn own_command(&self, launch: &Launch) -> Command {
         let mut command = Command::new(&self.program);
         match launch.role {
             Role::Worker(worker) => {
@@ -63,15 +96,8 @@ impl Provider for Processes {
         if let Some((chain, _)) = &self.tls {
             command.arg("--ca").arg(chain);
         }
-        // The child exits when its standard input closes, as it does if the server is killed. In a
-        // group of its own it misses the terminal's Ctrl-C, and is woken if it is orphaned while stopped.
-        command.env("SHOAL_TOKEN", &self.token).process_group(0).kill_on_drop(true);
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
-        Box::pin(async move {
-            supervise(command, launch)
-                .await
-                .unwrap_or_else(|error| format!("its process could not be run: {error}"))
-        })
+        command.env(TOKEN, &self.token);
+        command
     }
 }
 
@@ -96,10 +122,13 @@ async fn wait_or_kill(child: &mut Child, stop: oneshot::Receiver<Stop>) -> io::R
             sleep(GRACE).await;
         }
     };
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
     tokio::select! {
-        status = child.wait() => return status,
-        () = overdue => child.start_kill()?,
+        _ = child.wait() => {}
+        () = overdue => {}
     }
+    // The whole group, since an operator's command may have children that would outlive it.
+    group.map(|group| kill_process_group(group, Signal::KILL));
     child.wait().await
 }
 

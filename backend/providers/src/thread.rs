@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, pin::Pin};
 
-use shoal_control::{Connection, Launch, Provider};
+use shoal_control::{Connection, Exit, Launch, Provider};
 use shoal_protocol::Role;
 use shoal_wire::{Pool, dial::Endpoint};
 use shoal_worker::{DataFiles, Equipment, Job, builtin, hello};
@@ -15,9 +15,9 @@ pub struct Threads {
 
 impl Provider for Threads {
     /// A thread cannot be killed. It ends when it finds its link closed, after the task at hand.
-    fn run(&self, Launch { run, role, .. }: Launch) -> Pin<Box<dyn Future<Output = String> + Send>> {
+    fn run(&self, Launch { run, role, .. }: Launch) -> Pin<Box<dyn Future<Output = Exit> + Send>> {
         let (datasets, server) = (self.datasets.clone(), self.server.clone());
-        Box::pin(async move {
+        let working = async move {
             let Role::Worker(worker) = role else { return "a thread can only be a worker".to_owned() };
             let Connection { welcome, link, .. } = match run.connect(hello(Some(worker), None), false).await {
                 Ok(connection) => connection,
@@ -27,7 +27,8 @@ impl Provider for Threads {
             let pool = Pool::new(&welcome.layout, welcome.buffer_pool_bytes);
             let job = Job { server, run: run.id().clone(), welcome, prepare, pool };
             job.work(link).await.map_or_else(|error| error.to_string(), |_| "its thread ended".to_owned())
-        })
+        };
+        Box::pin(async { working.await.into() })
     }
 
     fn starts_servers(&self) -> bool {

@@ -52,6 +52,11 @@ impl Folder {
         self.root.join("shoal.db")
     }
 
+    /// Holds what tells this server's jobs on a cluster from any other's.
+    pub fn identity(&self) -> PathBuf {
+        self.root.join("identity")
+    }
+
     fn ballast(&self) -> PathBuf {
         self.root.join("ballast")
     }

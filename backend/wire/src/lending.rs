@@ -148,8 +148,9 @@ mod tests {
         for round in 0..100 {
             let up = guest.pack(push(&worker, round as f32));
             assert_eq!(up.tensors.len(), usize::from(round == 0));
-            let gradient = ledger.unpack(up).unwrap().tensors.remove(0);
-            let down = ledger.pack(weights(server.copy(&gradient)), &server);
+            // The gradient is dropped here, as it is once a socket has taken it.
+            let new = server.copy(&ledger.unpack(up).unwrap().tensors[0]);
+            let down = ledger.pack(weights(new), &server);
             assert!(down.tensors.is_empty());
             assert_eq!(**guest.unpack(down).unwrap().tensors[0], [round as f32; 3]);
         }

@@ -9,7 +9,8 @@ use shoal_model::{Card, Sheet, Workspace};
 use shoal_protocol::{Adapter, BLOCK_VALUES, Device, Pass, Plan, Preference, Stamp, Step, Task, Welcome};
 
 use crate::{
-    Computed, DataFiles, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared, rows::Rows, source::Private,
+    Computed, DataFiles, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared, rows::Rows,
+    source::Private,
 };
 
 /// What a worker's own command line says, in place of the spec.
@@ -33,13 +34,16 @@ fn prepare(
     log: &dyn Fn(String),
 ) -> Result<Prepared, Error> {
     let Welcome { spec, layout, .. } = welcome;
-    let card =
-        Card::parse(welcome.card.as_bytes()).map_err(|_| Error::Protocol("the model's description is unreadable"))?;
+    let card = Card::parse(welcome.card.as_bytes())
+        .map_err(|_| Error::Protocol("the model's description is unreadable"))?;
     let network = card.network().map_err(|_| Error::Protocol("the model does not fit its data"))?;
     let (data, summation) = (Rows::open(spec, &card, files, log)?, spec.summation());
     let batch = data.training.rows().min(spec.largest_batch().into()) as u32;
-    let rows = data.validation.as_ref().map_or(0, Batches::rows).clamp(batch.into(), spec.largest_batch().into()) as usize;
-    let threads = if welcome.device == Device::Gpu { 1 } else { equipment.threads.unwrap_or(spec.workers.threads) };
+    let rows =
+        data.validation.as_ref().map_or(0, Batches::rows).clamp(batch.into(), spec.largest_batch().into())
+            as usize;
+    let threads =
+        if welcome.device == Device::Gpu { 1 } else { equipment.threads.unwrap_or(spec.workers.threads) };
     let needed = ByteSize(Workspace::worker_bytes(&network, rows, threads));
     let available = ByteSize(shoal_hardware::available_memory());
     if needed > available {
@@ -49,7 +53,10 @@ fn prepare(
     let (mut source, fingerprint, adapter): (Box<dyn GradientSource>, _, _) = match welcome.device {
         Device::Cpu => {
             let mut workspace = Workspace::new(network, summation, rows);
-            workspace.team.grow_to(threads as usize).map_err(|error| Error::Threads(threads, error.to_string()))?;
+            workspace
+                .team
+                .grow_to(threads as usize)
+                .map_err(|error| Error::Threads(threads, error.to_string()))?;
             workspace.sheet.class_weights = card.class_weights;
             (Box::new(OnCpu { data, workspace }), shoal_model::fingerprint(), None)
         }
@@ -59,15 +66,18 @@ fn prepare(
             let mut workspace = shoal_gpu::Workspace::new(gpu, network, summation, rows, &spec.parallel.gpu)?;
             workspace.keep(&[&data.training].into_iter().chain(&data.validation).collect::<Vec<_>>())?;
             workspace.sheet.class_weights = card.class_weights;
-            let data_is = if workspace.keeps_data() { "with the data" } else { "and each batch is sent to it" };
+            let data_is =
+                if workspace.keeps_data() { "with the data" } else { "and each batch is sent to it" };
             log(format!("holds {} on {adapter}, {data_is}", ByteSize(workspace.bytes)));
             (Box::new(OnGpu { data, workspace }), fingerprint, Some(adapter.to_string()))
         }
     };
     let (stamp, pass) = (Stamp::default(), Pass::Train { epoch: 0 });
     let plan = Plan { stamp, version: Step(0), pass, offset: 0, rows: batch, summation, lr: 0.0 };
-    let ([weights, gradient], started) = (&mut [(); 2].map(|()| vec![0.0; layout.parameters()]), Instant::now());
-    match source.compute(Task { plan, shards: summation.root() }, &mut Private { layout, weights, gradient }) {
+    let ([weights, gradient], started) =
+        (&mut [(); 2].map(|()| vec![0.0; layout.parameters()]), Instant::now());
+    match source.compute(Task { plan, shards: summation.root() }, &mut Private { layout, weights, gradient })
+    {
         Err(Interrupted::Failed(error)) => Err(error),
         _ => Ok(Prepared { source, fingerprint, warm_up: started.elapsed(), threads, adapter }),
     }
@@ -118,7 +128,11 @@ impl GradientSource for OnGpu {
     fn compute(&mut self, task: Task, exchange: &mut dyn Exchange) -> Result<Computed, Interrupted> {
         let workspace = &mut self.workspace;
         let (set, rows) = self.data.start(task, &mut workspace.sheet);
-        workspace.load(set, if task.plan.pass == Pass::Validate { self.data.training.rows() } else { 0 }, rows);
+        workspace.load(
+            set,
+            if task.plan.pass == Pass::Validate { self.data.training.rows() } else { 0 },
+            rows,
+        );
         for layer in 0..workspace.layers() {
             workspace.forward_through(layer, &exchange.weights(layer)?);
         }

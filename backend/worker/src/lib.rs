@@ -13,9 +13,9 @@ mod work;
 use std::io;
 
 pub use builtin::{Equipment, builtin};
-pub use rows::DataFiles;
 pub use cache::Cache;
 pub use remote::{Data, Remote};
+pub use rows::DataFiles;
 use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, ServerId, WorkerId};
 use shoal_wire::dial;
 pub use source::{Computed, Exchange, GradientSource, Interrupted, Prepared};

@@ -19,8 +19,6 @@ pub enum Data {
 
 pub struct Remote {
     pub membership: Membership,
-    /// Set when a provider started it.
-    pub worker: Option<WorkerId>,
     pub data: Data,
     pub device: Device,
     pub equipment: Equipment,
@@ -32,7 +30,11 @@ impl Remote {
         let lost = |error| if let Error::Dial(lost) = error { Ok(lost) } else { Err(error) };
         let session = async |welcome, socket| self.session(welcome, socket).await;
         let shares_memory = matches!(self.data, Data::Shared(_));
-        let hello = Hello { shares_memory, device: self.device, ..hello(self.worker, Some(std::process::id())) };
+        let hello = Hello {
+            shares_memory,
+            device: self.device,
+            ..hello(self.membership.launched_as.map(WorkerId), Some(std::process::id()))
+        };
         self.membership.take_part("link", &hello, session, lost).await
     }
 

@@ -45,15 +45,22 @@ impl Rows {
     }
 
     /// Starts the sheet on a task, and gives the set and the rows of it that are meant.
-    pub fn start(&self, task: Task, sheet: &mut Sheet) -> (&Batches, impl Iterator<Item = u64> + Clone + use<>) {
+    pub fn start(
+        &self,
+        task: Task,
+        sheet: &mut Sheet,
+    ) -> (&Batches, impl Iterator<Item = u64> + Clone + use<>) {
         let Plan { pass, offset, rows, summation, .. } = task.plan;
         let (set, epoch) = match pass {
             Pass::Train { epoch } => (&self.training, Some(epoch)),
-            Pass::Validate => (self.validation.as_ref().expect("only a run with validation data validates"), None),
+            Pass::Validate => {
+                (self.validation.as_ref().expect("only a run with validation data validates"), None)
+            }
         };
         sheet.training = epoch.map(|epoch| Training { key: mix(mix(!self.seed) ^ u64::from(epoch)), offset });
         let order = epoch.map(|epoch| RowOrder::new(set.rows(), self.seed, epoch));
-        let places = sheet.start(summation, rows as usize, task.shards).map(move |place| offset + place as u64);
+        let places =
+            sheet.start(summation, rows as usize, task.shards).map(move |place| offset + place as u64);
         (set, places.map(move |place| order.map_or(place, |order| order.row(place))))
     }
 }

@@ -25,7 +25,7 @@ def parse() -> tuple[list[str], Options]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help="all of them by default")
+    add("sections", nargs="*", metavar="SECTION", help="all but gpu by default")
     add("--rounds", type=int, default=5, metavar="N", help="measurements of each contender (5)")
     add("--seconds", type=float, default=3, help="the length of a measurement, after its warm-up (3)")
     add("--cores", type=int, default=2, metavar="N", help="confines everything to this many (2)")
@@ -39,7 +39,7 @@ def parse() -> tuple[list[str], Options]:
     if given.rounds < 1 or given.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")
     options = Options(given.rounds, given.seconds, allowed[: given.cores], given.workloads, not given.no_peers)
-    return given.sections or list(SECTIONS), options
+    return given.sections or [name for name in SECTIONS if name != "gpu"], options
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 use std::io;
 
 use axum::{
+    Extension, Json,
     extract::{Request, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -13,14 +14,15 @@ use serde::{Deserialize, de::DeserializeOwned};
 use shoal_control::{Connection, Control, Error};
 use shoal_param_server::Door;
 use shoal_protocol::{
-    HeartbeatHello, Hello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerHello, ServerId, SliceHello,
-    WorkerId,
+    Admission, HeartbeatHello, Hello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerHello, ServerId,
+    SliceHello, WorkerId,
 };
 use shoal_wire::{Buffer, Frame, UPGRADE, bridge, lend};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     Problem, Shared,
+    auth::LaunchTicket,
     extract::{Path, Query},
 };
 
@@ -75,6 +77,21 @@ async fn admit<Hello: DeserializeOwned, Admitted>(
         other => other.into(),
     })?;
     Ok((upgrade, admitted))
+}
+
+pub async fn admission(
+    State(control): Shared,
+    Path(id): Path<RunId>,
+    Extension(LaunchTicket(ticket)): Extension<LaunchTicket>,
+) -> Result<Json<Admission>, Problem> {
+    match async { control.live(&id).await?.admit(ticket).await }.await {
+        Ok(Some(admission)) => Ok(Json(admission)),
+        Err(error @ Error::Conflict(_)) => Err(error.into()),
+        _ => Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "this launch's ticket is used, expired or not this server's",
+        )),
+    }
 }
 
 pub async fn worker(

@@ -10,7 +10,10 @@ mod servers;
 mod streams;
 mod workers;
 
-use axum::{extract::DefaultBodyLimit, routing::get};
+use axum::{
+    extract::DefaultBodyLimit,
+    routing::{get, post},
+};
 use shoal_control::Settings;
 use utoipa::{
     OpenApi,
@@ -76,6 +79,7 @@ pub fn all(settings: &Settings) -> OpenApiRouter<App> {
         .routes(routes!(streams::of_run))
         .routes(routes!(streams::of_states))
         // Only Shoal's own processes speak on these, so the description leaves them out.
+        .route("/runs/{id}/admission", post(links::admission))
         .route("/runs/{id}/link", get(links::worker))
         .route("/runs/{id}/heartbeat", get(links::worker_heartbeat))
         .route("/runs/{id}/server-link", get(links::server))

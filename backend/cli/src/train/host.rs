@@ -16,7 +16,9 @@ use reqwest::{
 use serde_json::{Value, json};
 use shoal_control::Upload;
 use shoal_ingest::{Purpose, Request, Source};
-use shoal_protocol::{ColumnKind, Conversion, Dataset, DatasetId, ReadingOptions, Run, RunId, RunState};
+use shoal_protocol::{
+    ColumnKind, Conversion, Dataset, DatasetId, MANUAL, ReadingOptions, Run, RunId, RunState,
+};
 use shoal_wire::dial::{Endpoint, Error};
 use tokio::time::sleep;
 use url::Url;
@@ -24,6 +26,7 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::{folder::files_in, watch};
 use crate::{
+    join_file::JoinFile,
     joining,
     listener::IfTaken,
     serve::{self, Server},
@@ -93,13 +96,28 @@ impl Host {
 
     pub async fn resume(&self, run: &Run, workers: Option<u32>) -> anyhow::Result<()> {
         let ask = |method, route: &str| self.endpoint.request(method, &format!("runs/{}/{route}", run.id));
-        if let Some(workers) = workers {
+        if let Some(workers) = workers.filter(|_| run.spec.workers.provider != MANUAL) {
             self.send(ask(Method::PUT, "scale").json(&json!({"workers": workers}))).await?;
         }
         if run.state == RunState::Paused {
             self.send(ask(Method::POST, "resume")).await?;
         }
         Ok(())
+    }
+
+    /// None if the run has ended.
+    pub async fn join_file(&self, run: &RunId) -> anyhow::Result<Option<JoinFile>> {
+        #[derive(serde::Deserialize)]
+        struct Granted {
+            ticket: String,
+        }
+        let ask = self.endpoint.request(Method::POST, &format!("runs/{run}/ticket"));
+        let Granted { ticket } = match self.endpoint.send(ask).await {
+            Err(Error::Refused { status: 409, .. }) => return Ok(None),
+            answer => answer?.json().await?,
+        };
+        let url = self.own.as_ref().map_or_else(|| self.endpoint.base(), |server| server.outer_url.clone());
+        Ok(Some(JoinFile { format: JoinFile::FORMAT, url, run: run.clone(), ticket }))
     }
 
     pub async fn model(&self, id: &RunId) -> anyhow::Result<Vec<u8>> {

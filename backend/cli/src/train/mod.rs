@@ -11,7 +11,7 @@ use folder::OutFolder;
 use host::Host;
 use serde_json::{Map, Value, json};
 use shoal_ingest::{Precedent, Purpose, Request};
-use shoal_protocol::{Dataset, Run, RunId, RunState, Spec, parse_json};
+use shoal_protocol::{Dataset, MANUAL, Run, RunId, RunState, Spec, parse_json};
 use url::Url;
 
 use crate::{
@@ -55,6 +55,9 @@ pub struct Options {
     /// The dashboard's address [default: 127.0.0.1:7420, or a free port]
     #[arg(long, value_name = "ADDRESS", conflicts_with = "server")]
     listen: Option<String>,
+    /// Write this file for `shoal worker --join-file`, and start no workers unless the spec names a provider
+    #[arg(long, value_name = "FILE")]
+    join_file: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -81,6 +84,7 @@ impl Options {
     }
 
     fn complete(&self, spec: &Map<String, Value>, training: &str, validation: &str) -> Value {
+        let names_provider = spec.get("workers").is_some_and(|workers| workers.get("provider").is_some());
         let mut spec = spec.clone();
         let mut set = |section: &str, key: &str, value: Value| {
             // The spec's own check refuses a section of any other kind.
@@ -90,6 +94,9 @@ impl Options {
         };
         self.validation.iter().for_each(|_| set("validation", "dataset", validation.into()));
         self.workers.iter().for_each(|count| set("workers", "count", (*count).into()));
+        if self.join_file.is_some() && !names_provider {
+            set("workers", "provider", MANUAL.into());
+        }
         spec.entry("name").or_insert(
             self.data
                 .file_name()
@@ -125,13 +132,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(url) => Host::remote(url, options.ca.clone())?,
         None => Host::own(out.state(), options.listen.clone()).await.inspect_err(|_| out.tidy())?,
     };
+    let interrupted = match options.server {
+        Some(_) => "interrupted; a run that has begun goes on at the server, and the same command follows it",
+        None => "interrupted; the same command resumes the run",
+    };
     let outcome = tokio::select! {
-           outcome = train(&options, &spec, &host, &out) => outcome,
-           () = signals.any() => Err(match options.server {
-    Some(_) => anyhow::anyhow!("interrupted; a run that has begun goes on at the server, and the same command follows it"),
-    None => anyhow::anyhow!("interrupted; the same command resumes the run"),
-    }),
-       };
+        outcome = train(&options, &spec, &host, &out) => outcome,
+        () = signals.any() => Err(anyhow::anyhow!(interrupted)),
+    };
+    options.join_file.iter().for_each(|path| drop(fs::remove_file(path)));
     let closed = host.close().await;
     out.tidy();
     let run = outcome?;
@@ -155,6 +164,9 @@ async fn train(
         None => start(options, spec, &id, host).await?,
     }
     out.claim()?;
+    if let Some(path) = &options.join_file {
+        host.join_file(&id).await?.map_or(Ok(()), |file| file.write(path))?;
+    }
     eprintln!("Watch it at {}", host.link(&id));
     let run = watch::follow(host, &id).await?;
     if run.state == RunState::Failed {

@@ -85,7 +85,10 @@ impl Driver<'_> {
 
     fn pool(&self, provider: Option<String>, device: Option<Device>) -> PoolKey {
         let workers = &self.recorder.run.spec.workers;
-        PoolKey { provider: provider.unwrap_or_else(|| workers.provider.clone()), device: device.unwrap_or(workers.device) }
+        PoolKey {
+            provider: provider.unwrap_or_else(|| workers.provider.clone()),
+            device: device.unwrap_or(workers.device),
+        }
     }
 
     pub fn add_worker(&mut self, provider: Option<String>, device: Option<Device>) -> Result<Worker, Error> {

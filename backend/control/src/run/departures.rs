@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use shoal_coordinator::Eviction;
-use shoal_protocol::{Cause, Event, MANUAL, Time, ToWorker, WorkerId, WorkerState};
+use shoal_protocol::{Cause, Event, MANUAL, Role, Time, ToWorker, WorkerId, WorkerState};
 
 use super::{driver::Driver, roster::Entry};
-use crate::Stop;
+use crate::{Exit, Stop};
 
 /// A member that lasts this long has proved its pool, even if it was given no work.
 pub const PROBATION: Duration = Duration::from_secs(10);
+
+pub const SIGNALLED: &str = "it was told to stop by a signal";
 
 pub enum Departure {
     /// After a drain, whose reason it shows already.
@@ -39,6 +41,7 @@ impl Driver<'_> {
 
     pub fn part(&mut self, worker: WorkerId, how: Departure) {
         let Some(mut entry) = self.roster.remove(&worker) else { return };
+        self.launches.remove(&Role::Worker(worker));
         let (state, reason, stop) = match &how {
             Departure::Released => {
                 (WorkerState::Removed, entry.view.reason.take().unwrap_or_default(), Stop::Expect)
@@ -103,15 +106,18 @@ impl Driver<'_> {
         }
     }
 
-    /// The provider knows more than the link did: an exit status, or a signal.
-    pub fn exited(&mut self, worker: WorkerId, how: String) {
+    /// The provider knows more than the link did: an exit status, a signal, or a cluster's reason.
+    pub fn exited(&mut self, worker: WorkerId, Exit { how, taken }: Exit) {
+        if let Some(entry) = self.roster.get_mut(&worker).filter(|_| taken) {
+            entry.unproven = None;
+        }
         if self.roster.get(&worker).is_some_and(|entry| entry.view.state != WorkerState::Leaving) {
             self.lose(worker, Departure::Failed(how.clone()));
         } else if self.roster.contains_key(&worker) {
             self.lose(worker, Departure::Disconnected);
         }
         let Some(mut entry) = self.exiting.remove(&worker) else { return };
-        if entry.end_unexplained {
+        if entry.end_unexplained || (taken && entry.view.reason.as_deref() == Some(SIGNALLED)) {
             self.pools.explain_failure(&entry.pool(), &how);
             entry.view.reason = Some(how);
             self.recorder.event(Event::Worker(entry.view.clone()));

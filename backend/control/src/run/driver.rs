@@ -21,6 +21,7 @@ use super::{
     departures::Departure,
     ending::Ending,
     inbox::{Inbox, Input},
+    launches::Stage,
     pools::Pools,
     roster::Entry,
     servers::{End, Servers},
@@ -47,6 +48,8 @@ pub struct Driver<'a> {
     pub roster: BTreeMap<WorkerId, Entry>,
     /// Workers that have ended, until their provider has said how.
     pub exiting: BTreeMap<WorkerId, Entry>,
+    /// Of the workers and parameter servers that providers run, until they end.
+    pub launches: HashMap<Role, Stage>,
     pub last_worker: WorkerId,
     pub pools: Pools,
     pub adviser: Adviser,
@@ -138,6 +141,7 @@ impl<'a> Driver<'a> {
             folder: control.store.folder.run(handle.key()),
             roster: BTreeMap::new(),
             exiting: BTreeMap::new(),
+            launches: HashMap::new(),
             last_worker: past.last_worker,
             pools: Pools::new(&recorder.intent.pools, spec.parallel.fault_tolerance.retries),
             servers: Servers::new(spec, past.last_server, now),
@@ -220,6 +224,7 @@ impl<'a> Driver<'a> {
             }
         }
         if self.now >= self.servers.next_check {
+            self.excuse_queued();
             self.check_servers();
         }
         if self.now >= self.next_tick {
@@ -251,8 +256,9 @@ impl<'a> Driver<'a> {
             Input::Disconnected(Role::Worker(worker)) => self.lose(worker, Departure::Disconnected),
             Input::Disconnected(Role::Server(server)) => self.end_server(server, End::Disconnected),
             Input::Log(worker, line) => self.log(worker, line),
-            Input::Exited(Role::Worker(worker), how) => self.exited(worker, how),
-            Input::Exited(Role::Server(server), how) => self.server_exited(server, how),
+            Input::Exited(Role::Worker(worker), exit) => self.exited(worker, exit),
+            Input::Exited(Role::Server(server), exit) => self.server_exited(server, exit.how),
+            Input::Progress(role, progress) => self.progressed(role, progress),
             Input::Call(call) => call(self),
         }
     }

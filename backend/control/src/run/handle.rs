@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use shoal_model::Card;
 use shoal_protocol::{
-    Block, CheckpointInfo, Device, Incarnation, ParamServer, Run, RunId, ServerId, Step, Timeline, Worker,
-    WorkerId,
+    Admission, Block, CheckpointInfo, Device, Incarnation, ParamServer, Role, Run, RunId, ServerId, Step,
+    Timeline, Worker, WorkerId,
 };
 use shoal_store::{Checkpoint, RunKey};
 use tokio::sync::{oneshot, watch};
@@ -15,7 +15,7 @@ use super::{
     driver::Driver,
     inbox::{Input, Mailer},
 };
-use crate::Error;
+use crate::{Error, Progress};
 
 #[derive(Clone)]
 pub struct RunHandle(Arc<Shared>);
@@ -120,7 +120,11 @@ impl RunHandle {
         self.steer(move |driver| driver.scale(workers)).await.map(|()| self.view())
     }
 
-    pub async fn add_worker(&self, provider: Option<String>, device: Option<Device>) -> Result<Worker, Error> {
+    pub async fn add_worker(
+        &self,
+        provider: Option<String>,
+        device: Option<Device>,
+    ) -> Result<Worker, Error> {
         if device == Some(Device::Gpu) {
             // Here, since loading the drivers would hold up a step on the run's thread.
             crate::blocking(|| Ok(shoal_gpu::adapters())).await?;
@@ -175,6 +179,15 @@ impl RunHandle {
 
     pub(crate) async fn blocks(&self) -> Result<Vec<Block>, Error> {
         self.call(|driver| Ok(driver.request_blocks())).await?.await.map_err(|_| self.gone())
+    }
+
+    pub fn report(&self, role: Role, progress: Progress) {
+        self.send(Input::Progress(role, progress));
+    }
+
+    /// Exchanges a launch's ticket. None if it is not one that can be used.
+    pub async fn admit(&self, ticket: Vec<u8>) -> Result<Option<Admission>, Error> {
+        self.call(move |driver| driver.admit(&ticket)).await
     }
 
     /// Adds a line of a worker's output to its log.

@@ -7,6 +7,7 @@ use shoal_protocol::{FromServer, FromWorker, Role, ServerId, WorkerId};
 use shoal_wire::{Frame, Report, Up, can_wait};
 
 use super::driver::Driver;
+use crate::{Exit, Progress};
 
 pub enum Input {
     Frame(WorkerId, Up),
@@ -15,7 +16,8 @@ pub enum Input {
     Disconnected(Role),
     Log(WorkerId, String),
     /// What a provider started is gone, and this is how it ended.
-    Exited(Role, String),
+    Exited(Role, Exit),
+    Progress(Role, Progress),
     Call(Box<dyn FnOnce(&mut Driver) + Send>),
 }
 

@@ -8,6 +8,7 @@ mod driver;
 mod ending;
 mod handle;
 mod inbox;
+mod launches;
 mod links;
 mod pools;
 mod recorder;

@@ -1,18 +1,19 @@
 //! Starting workers, letting them in, and hearing what they say.
 
 use shoal_coordinator::Refusal;
-use shoal_protocol::{Device, Event, FromWorker, Hello, Invalid, MANUAL, Role, Welcome, Worker, WorkerId, WorkerState};
+use shoal_protocol::{
+    Device, Event, FromWorker, Hello, Invalid, MANUAL, Role, Welcome, Worker, WorkerId, WorkerState,
+};
 use shoal_wire::{Down, Frame, Inlet, Up, channel};
 use tokio::sync::oneshot;
 
 use super::{
-    departures::Departure,
+    departures::{Departure, SIGNALLED},
     driver::Driver,
-    inbox::Input,
     pools::PoolKey,
     roster::{Entry, clipped},
 };
-use crate::{Error, Launch, Stop, budget::Demand, devices};
+use crate::{Error, Stop, budget::Demand, devices};
 
 /// A worker that ends takes a vector's worth of shared slots with it. Once they are used up, tensors cross sockets.
 const SHARED_VECTORS: u64 = 16_384;
@@ -88,18 +89,6 @@ impl Driver<'_> {
         Ok(id)
     }
 
-    pub fn start(&self, PoolKey { provider, device }: &PoolKey, role: Role, stop: oneshot::Receiver<Stop>) {
-        let (run, provider) = (self.handle.clone(), self.control.providers.get(provider));
-        let running = provider.map(|provider| provider.run(Launch { run: run.clone(), role, device: *device, stop }));
-        self.control.tasks.spawn(async move {
-            let how = match running {
-                Some(running) => running.await,
-                None => "this server has no such provider".to_owned(),
-            };
-            run.send(Input::Exited(role, how));
-        });
-    }
-
     pub fn launch(&mut self, pool: &PoolKey) -> Result<Worker, Refusal> {
         let (stopper, stop) = oneshot::channel();
         let worker = self.enrol(pool, Some(stopper))?;
@@ -135,7 +124,8 @@ impl Driver<'_> {
                 let usable = devices::usable(&spec.parallel.gpu).unwrap_or_default();
                 let places = usable.iter().map(|adapter| vec![adapter.index]).collect();
                 let seat = entry.seats.push_mut(self.control.gpu_seats.take(places, 1));
-                gpu_seat = usable.iter().position(|adapter| seat.units == [adapter.index]).map(|at| at as u32);
+                gpu_seat =
+                    usable.iter().position(|adapter| seat.units == [adapter.index]).map(|at| at as u32);
             }
         }
         let layout = self.blueprint.network.layout();
@@ -176,7 +166,7 @@ impl Driver<'_> {
                 self.compare_arithmetic(worker, fingerprint);
                 self.engine.coordinator.prepared(worker, warm_up, self.now);
             }
-            FromWorker::Drain => self.drain(worker, "it was told to stop by a signal"),
+            FromWorker::Drain => self.drain(worker, SIGNALLED),
             FromWorker::Log(line) => self.log(worker, line),
             FromWorker::Failed(reason) => self.lose(worker, Departure::Failed(clipped(reason))),
         }
@@ -193,7 +183,9 @@ impl Driver<'_> {
             return self.recorder.save();
         }
         let device = self.roster[&worker].view.adapter.as_deref().unwrap_or("its CPU");
-        let why = format!("the arithmetic of worker {worker} differs from the first worker's, as it computes on {device}");
+        let why = format!(
+            "the arithmetic of worker {worker} differs from the first worker's, as it computes on {device}"
+        );
         self.recorder.irreproducible(&why);
     }
 
@@ -201,7 +193,8 @@ impl Driver<'_> {
     pub fn check_device(&self, pool: &PoolKey) -> Result<(), Invalid> {
         let gpu = &self.recorder.run.spec.parallel.gpu;
         let missing = || self.control.is_local(&pool.provider).then(|| devices::usable(gpu).err()).flatten();
-        let why = (pool.device == Device::Gpu).then(|| devices::ban(gpu, self.blueprint.flops()).or_else(missing));
+        let why =
+            (pool.device == Device::Gpu).then(|| devices::ban(gpu, self.blueprint.flops()).or_else(missing));
         why.flatten().map_or(Ok(()), |why| Err(Invalid::new("device", why)))
     }
 

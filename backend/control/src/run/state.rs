@@ -48,10 +48,13 @@ impl Driver<'_> {
         let timers = self.blueprint.tuning.timers;
         let why = match self.servers.silent(timers.heartbeat) {
             _ if !self.engine.coordinator.is_stalled() => return None,
-            Some(server) => format!("parameter server {server} is silent, and is replaced after {:?} of that", timers.eviction),
+            Some(server) => {
+                format!("parameter server {server} is silent, and is replaced after {:?} of that", timers.eviction)
+            }
             None if self.recorder.run.spec.parallel.optimization.work_stealing => {
-                let last = self.pools.last_failure().map(|why| format!("; the last worker to fail: {why}")).unwrap_or_default();
-format!("no member has answered in time; add a worker, or wait for their eviction{last}")
+                let last = self.pools.last_failure().map(|why| format!("; the last worker to fail: {why}"));
+                let last = last.unwrap_or_default();
+                format!("no member has answered in time; add a worker, or wait for their eviction{last}")
             }
             None => "a member has not answered in time, and work_stealing is off; kill it, or wait for its eviction".to_owned(),
         };

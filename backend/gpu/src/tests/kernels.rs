@@ -50,7 +50,8 @@ impl Cpu {
         let (layer, rows) = (case.layer.convolution().unwrap(), case.sheet.rows(node));
         if node.len() > 1 {
             let (left, right) = node.halves();
-            let [mut sum, other] = [left, right].map(|node| Self::convolution_gradient(case, node, delta, winners));
+            let [mut sum, other] =
+                [left, right].map(|node| Self::convolution_gradient(case, node, delta, winners));
             add(&mut sum, &other);
             return sum;
         }
@@ -64,7 +65,8 @@ impl Cpu {
 
 impl Kernels for Cpu {
     fn forward(&mut self, case: &Case) -> (Vec<f32>, Vec<u8>) {
-        let (pages, count): (Vec<_>, _) = (case.parameters.chunks(PAGE).collect(), case.rows() * case.layer.outputs());
+        let (pages, count): (Vec<_>, _) =
+            (case.parameters.chunks(PAGE).collect(), case.rows() * case.layer.outputs());
         let (mut output, mut winners, team) = (vec![f32::NAN; count], vec![9; count], &mut Self::team(case));
         match case.layer.convolution() {
             Some(layer) => layer.forward(&pages, &case.input, &mut output, &mut winners, team),
@@ -78,7 +80,10 @@ impl Kernels for Cpu {
         let (pages, team): (Vec<_>, _) = (case.parameters.chunks(PAGE).collect(), &mut Self::team(case));
         let mut sum_pages: Vec<_> = sums.chunks_mut(PAGE).collect();
         if let Some(layer) = case.layer.convolution() {
-            layer.arrange(&Self::convolution_gradient(case, case.sheet.shards, delta, winners), &mut sum_pages);
+            layer.arrange(
+                &Self::convolution_gradient(case, case.sheet.shards, delta, winners),
+                &mut sum_pages,
+            );
             layer.backward(&pages, (delta, winners), &case.input, &mut before, team);
         } else {
             case.layer.dense().gradient(&case.input, delta, &case.ends(), &mut sum_pages, team);
@@ -128,7 +133,9 @@ impl Gpu {
     }
 
     fn records(&self, rows: impl Iterator<Item = (f32, u32)>) -> Buffer {
-        self.holding(&rows.map(|(target, seed)| Record { source: 0, target, weight: 1.0, seed }).collect::<Vec<_>>())
+        self.holding(
+            &rows.map(|(target, seed)| Record { source: 0, target, weight: 1.0, seed }).collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -142,7 +149,8 @@ impl Kernels for Gpu {
     }
 
     fn slopes(&mut self, case: &Case, delta: &[f32], winners: &[u8]) -> [Vec<f32>; 2] {
-        let (stage, delta, before) = (self.stage(case, winners), self.holding(delta), self.soiled(case.input.len()));
+        let (stage, delta, before) =
+            (self.stage(case, winners), self.holding(delta), self.soiled(case.input.len()));
         let count = case.parameters.len();
         let runs = self.soiled(8 * count * case.rows().div_ceil(run(&case.layer)));
         let sums = Sums { runs, totals: self.soiled(6 * count), shards_at_once: 1 + count % 8 };
@@ -165,14 +173,22 @@ impl Kernels for Gpu {
     }
 }
 
-fn check_layer(kernels: &mut dyn Kernels, rng: &mut Rng, (model, ends): (ModelSpec, Ends), rows: usize, shards: u32) {
-    let (layer, summation) = (Network::new(&model, ends).unwrap().layers[0], Summation { shards, along_tree: true });
+fn check_layer(
+    kernels: &mut dyn Kernels,
+    rng: &mut Rng,
+    (model, ends): (ModelSpec, Ends),
+    rows: usize,
+    shards: u32,
+) {
+    let (layer, summation) =
+        (Network::new(&model, ends).unwrap().layers[0], Summation { shards, along_tree: true });
     let mut sheet = Sheet::new(summation, rows);
     sheet.start(summation, rows, summation.root());
     let [parameters, input, mut delta] =
         [layer.range().len(), rows * layer.inputs(), rows * layer.outputs()].map(|count| values(rng, count));
     let case = Case { layer, sheet, relu: rng.bool(), parameters, input };
-    let (Case { parameters, input, .. }, name) = (&case, &format!("{rows} rows in {shards} shards of {layer:?}"));
+    let (Case { parameters, input, .. }, name) =
+        (&case, &format!("{rows} rows in {shards} shards of {layer:?}"));
 
     let (output, winners) = kernels.forward(&case);
     delta.iter_mut().zip(&output).for_each(|(slope, output)| *slope *= 0.1 * f32::from(*output > 0.0));
@@ -195,11 +211,14 @@ fn check_layer(kernels: &mut dyn Kernels, rng: &mut Rng, (model, ends): (ModelSp
 fn check_rows(kernels: &mut dyn Kernels, rng: &mut Rng, rows: usize, classes: usize) {
     let (width, name) = (classes.max(1), &format!("{rows} rows of {classes}"));
     let outputs: Vec<f32> = values(rng, rows * width).iter().map(|value| 20.0 * value).collect();
-    let (dropout, seeds): (_, Vec<_>) = (Dropout::new(rng.f32(), rng.usize(..9)), (0..rows).map(|_| rng.u32(..)).collect());
-    let expected = outputs.chunks(width).zip(&seeds).flat_map(|(units, seed)| plain::dropout(dropout, *seed, units));
+    let (dropout, seeds): (_, Vec<_>) =
+        (Dropout::new(rng.f32(), rng.usize(..9)), (0..rows).map(|_| rng.u32(..)).collect());
+    let expected =
+        outputs.chunks(width).zip(&seeds).flat_map(|(units, seed)| plain::dropout(dropout, *seed, units));
     assert_close(&kernels.dropout(dropout, &seeds, &outputs), expected, name);
 
-    let targets: Vec<f32> = (0..rows).map(|_| if classes == 0 { rng.f32() } else { rng.usize(..classes) as f32 }).collect();
+    let targets: Vec<f32> =
+        (0..rows).map(|_| if classes == 0 { rng.f32() } else { rng.usize(..classes) as f32 }).collect();
     let [slopes, scores] = kernels.judge(classes, &targets, &outputs);
     for (row, outputs) in outputs.chunks(width).enumerate() {
         let (loss, expected) = plain::loss(outputs, targets[row]);
@@ -212,7 +231,9 @@ fn check_rows(kernels: &mut dyn Kernels, rng: &mut Rng, rows: usize, classes: us
 
 fn check_every_kernel(kernels: &mut dyn Kernels) {
     let rng = &mut Rng::with_seed(8);
-    let dense = |features, units: usize| (ModelSpec::mlp(&[units as u32]), Ends { features, shape: None, classes: 2 });
+    let dense = |features, units: usize| {
+        (ModelSpec::mlp(&[units as u32]), Ends { features, shape: None, classes: 2 })
+    };
     let convolution = |shape: [usize; 3], units| {
         let ends = Ends { features: shape.iter().product(), shape: Some(shape), classes: 2 };
         (ModelSpec::Cnn { conv: vec![units], hidden: Vec::new(), dropout: 0.0 }, ends)

@@ -8,7 +8,8 @@ use crate::*;
 
 /// A real GPU where there is one.
 fn open() -> Gpu {
-    let usable = Adapter::usable(adapters(), None).expect("the tests need a driver, such as mesa-vulkan-drivers");
+    let usable =
+        Adapter::usable(adapters(), None).expect("the tests need a driver, such as mesa-vulkan-drivers");
     Gpu::open(usable[0]).unwrap()
 }
 

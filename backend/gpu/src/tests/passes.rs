@@ -97,7 +97,9 @@ fn a_piece_has_the_bits_of_its_shards_computed_alone() {
         let mut workspace = problem.workspace(gpu, summation, GpuSpec::default()).unwrap();
         let mut pieces = |range| problem.pieces(&mut workspace, range).unwrap();
         let alone: Vec<_> = (0..shards).flat_map(|shard| pieces(ShardRange::new(shard, shard + 1))).collect();
-        for range in [(0, shards), (1, shards), (1, shards - 1)].map(|(start, end)| ShardRange::new(start, end)) {
+        for range in
+            [(0, shards), (1, shards), (1, shards - 1)].map(|(start, end)| ShardRange::new(start, end))
+        {
             let expected: Vec<_> = summation.pieces(range).map(|node| tree(&alone, node)).collect();
             assert!(pieces(range) == expected, "{range} of {shards}");
         }

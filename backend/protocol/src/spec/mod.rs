@@ -162,8 +162,12 @@ impl Spec {
     /// Whether `run` was created from this spec, whatever was then chosen where it is silent.
     pub fn made(&self, run: &Run) -> bool {
         let Omitted { count, provider, device, threads } = self.workers.omitted;
-        let of_workers =
-            [("workers.count", count), ("workers.provider", provider), ("workers.device", device), ("workers.threads", threads)];
+        let of_workers = [
+            ("workers.count", count),
+            ("workers.provider", provider),
+            ("workers.device", device),
+            ("workers.threads", threads),
+        ];
         let mut sent = serde_json::json!(self);
         for Choice { key, value, .. } in &run.choices {
             let is_open = self.omitted.contains(&key.as_str()) || of_workers.contains(&(key, true));

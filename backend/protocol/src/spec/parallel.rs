@@ -149,7 +149,13 @@ pub struct GpuSpec {
 
 impl Default for GpuSpec {
     fn default() -> Self {
-        Self { enabled: None, preferred_device: None, memory_limit_bytes: None, min_flops: None, transfers_in_flight: 2 }
+        Self {
+            enabled: None,
+            preferred_device: None,
+            memory_limit_bytes: None,
+            min_flops: None,
+            transfers_in_flight: 2,
+        }
     }
 }
 
@@ -162,8 +168,12 @@ impl Spec {
 
     fn against_balancing(&self) -> Option<&'static str> {
         match () {
-            () if self.scaling != ScalingSpec::Fixed => Some("scaling.type `linear`, where each member has one shard"),
-            () if self.sync.staleness().is_some() => Some("this sync.type, where each member takes whole batches"),
+            () if self.scaling != ScalingSpec::Fixed => {
+                Some("scaling.type `linear`, where each member has one shard")
+            }
+            () if self.sync.staleness().is_some() => {
+                Some("this sync.type, where each member takes whole batches")
+            }
             () => None,
         }
     }

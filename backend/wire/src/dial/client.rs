@@ -19,7 +19,7 @@ pub type Socket = reqwest::Upgraded;
 #[derive(Clone)]
 pub struct Endpoint {
     url: Url,
-    token: String,
+    pub token: String,
     ca: Option<PathBuf>,
     client: Client,
 }
@@ -27,6 +27,10 @@ pub struct Endpoint {
 #[derive(Deserialize)]
 struct Problem {
     detail: String,
+}
+
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
 impl Endpoint {
@@ -67,8 +71,7 @@ impl Endpoint {
     }
 
     pub fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        let cause = root.to_string();
+        let cause = root_cause(error);
         let hint =
             if cause.contains("peer certificate") { "; give it, or its authority, as --ca" } else { "" };
         Error::Unreachable { address: self.base(), cause: cause + hint }

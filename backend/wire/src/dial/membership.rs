@@ -2,8 +2,9 @@
 
 use std::{future::pending, ops::RangeInclusive, pin::pin, time::Duration};
 
+use reqwest::Method;
 use serde::{Serialize, de::DeserializeOwned};
-use shoal_protocol::{HeartbeatHello, RunId};
+use shoal_protocol::{Admission, HeartbeatHello, LAUNCH_TICKET, RunId};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::{Instant, sleep, timeout},
@@ -14,6 +15,8 @@ use super::{Endpoint, Error, Socket};
 
 /// How long a process that was told to stop waits to be released.
 const DRAIN: Duration = Duration::from_secs(30);
+/// How long a job waits for the server to learn from the cluster that it has started.
+const UNSEEN: Duration = Duration::from_secs(600);
 /// Between two attempts to rejoin: a quarter of the time away, within this range.
 const RETRY: RangeInclusive<Duration> = Duration::from_millis(200)..=Duration::from_secs(3);
 
@@ -26,8 +29,9 @@ pub enum Ending {
 pub struct Membership {
     pub server: Endpoint,
     pub run: RunId,
-    /// None if a provider started it, since the provider then replaces it.
-    pub reconnect_for: Option<Duration>,
+    /// The id that a provider started it under. It then does not reconnect, since the provider replaces it.
+    pub launched_as: Option<u32>,
+    pub reconnect_for: Duration,
     /// Makes it ask to leave.
     pub drain: CancellationToken,
 }
@@ -41,6 +45,24 @@ pub struct Pulse {
 }
 
 impl Membership {
+    /// If its token is a launch's ticket, exchanges that for its id and the run's ticket.
+    pub async fn redeem(&mut self) -> Result<(), Error> {
+        let (server, started) = (&mut self.server, Instant::now());
+        while server.token.starts_with(LAUNCH_TICKET) {
+            match server.send(server.request(Method::POST, &format!("runs/{}/admission", self.run))).await {
+                Err(Error::Refused { status: 409, .. }) if started.elapsed() < UNSEEN => {
+                    sleep(*RETRY.start()).await
+                }
+                answer => {
+                    let Admission { id, ticket } =
+                        answer?.json().await.map_err(|error| server.unreachable(&error))?;
+                    (self.launched_as, server.token) = (Some(id), ticket);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Runs a `session` on each link that it gets, until it is no longer wanted, and says why that is.
     /// `lost` finds the fault of the network in a session's error, after which it joins again.
     pub async fn take_part<Welcome: DeserializeOwned, Fault: From<Error>>(
@@ -88,10 +110,8 @@ impl Membership {
     async fn wait_to_retry(&self, error: Error, lost_at: Option<Instant>) -> Result<(), Error> {
         // The run may be full (409) of this process's former self, until that is evicted.
         let lasting = matches!(error, Error::Refused { status, .. } if status < 500 && status != 409);
-        let (Some(limit), Some(lost_at), false) = (self.reconnect_for, lost_at, lasting) else {
-            return Err(error);
-        };
-        let away = lost_at.elapsed();
+        let (None, Some(lost_at), false) = (self.launched_as, lost_at, lasting) else { return Err(error) };
+        let (away, limit) = (lost_at.elapsed(), self.reconnect_for);
         if away >= limit {
             return Err(Error::GaveUp(limit, error.into()));
         }

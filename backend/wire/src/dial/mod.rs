@@ -5,7 +5,7 @@ mod membership;
 
 use std::time::Duration;
 
-pub use client::{Endpoint, Socket};
+pub use client::{Endpoint, Socket, root_cause};
 pub use membership::{Ending, Membership, Pulse};
 
 #[derive(Debug, thiserror::Error)]

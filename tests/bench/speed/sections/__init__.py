@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from bench.speed.sections import balance, command, idle, peers, priority, scaling, shapes
+from bench.speed.sections import balance, command, gpu, idle, peers, priority, scaling, shapes
 
 SECTIONS: dict[str, ModuleType] = {
     "peers": peers,
@@ -12,4 +12,5 @@ SECTIONS: dict[str, ModuleType] = {
     "priority": priority,
     "balance": balance,
     "idle": idle,
+    "gpu": gpu,
 }

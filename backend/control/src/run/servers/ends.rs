@@ -1,7 +1,7 @@
 //! The ways in which a parameter server ends: what it is told, what is recorded, and what the run goes back to.
 
 use shoal_coordinator::Eviction;
-use shoal_protocol::{EMBEDDED, Event, ParamServer, ServerId, Time, ToServer, WorkerState};
+use shoal_protocol::{EMBEDDED, Event, ParamServer, Role, ServerId, Time, ToServer, WorkerState};
 use shoal_store::Record;
 
 use super::{Post, Servers};
@@ -38,7 +38,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    pub(super) fn drain_server(&mut self, server: ServerId, reason: &str) {
+    pub fn drain_server(&mut self, server: ServerId, reason: &str) {
         if let Some((slot, post)) =
             self.servers.post(server).filter(|(_, post)| post.view.state == WorkerState::Active)
         {
@@ -83,6 +83,7 @@ impl Driver<'_> {
     /// Gives the slot that it leaves empty.
     fn retire(&mut self, server: ServerId, how: End) -> Option<usize> {
         let slot = self.servers.slot_of(server)?;
+        self.launches.remove(&Role::Server(server));
         let Post { mut view, link, stop, started: (since, step, generation), .. } =
             self.servers.slots[slot].take()?;
         let (state, reason, next) = match &how {

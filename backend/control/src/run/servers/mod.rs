@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    departures::Departure,
+    departures::{Departure, SIGNALLED},
     driver::Driver,
     pools::{PoolKey, Pools},
     roster::clipped,
@@ -149,7 +149,7 @@ impl Driver<'_> {
     fn launch_server(&mut self, slot: usize) {
         let ((stopper, stop), id) = (oneshot::channel(), self.servers.last.next());
         let view = self.post_server(slot, id, Some(stopper)).view.clone();
-        self.start(&self.servers.key, Role::Server(id), stop);
+        self.start(&self.servers.key.clone(), Role::Server(id), stop);
         self.recorder.event(Event::ParamServer(view));
     }
 
@@ -181,6 +181,13 @@ impl Driver<'_> {
             silent_for: Duration::ZERO,
             leaves_after: None,
         })
+    }
+
+    pub fn show_pending_server(&mut self, server: ServerId, reason: String) {
+        if let Some((_, post)) = self.servers.post(server) {
+            post.view.reason = Some(reason);
+            self.recorder.event(Event::ParamServer(post.view.clone()));
+        }
     }
 
     fn activate(&mut self, slot: usize) {
@@ -237,7 +244,7 @@ impl Driver<'_> {
     pub fn hear_server(&mut self, server: ServerId, report: Report) {
         let Some(slot) = self.servers.slot_of(server) else { return };
         match &report.message {
-            FromServer::Drain => return self.drain_server(server, "it was told to stop by a signal"),
+            FromServer::Drain => return self.drain_server(server, SIGNALLED),
             FromServer::Unlinked(worker) => return self.lose(*worker, Departure::Disconnected),
             FromServer::Received { worker, answer, .. } if slot == 0 => self.note(*worker, answer),
             _ => {}

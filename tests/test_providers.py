@@ -1,0 +1,56 @@
+"""Providers in the configuration, as far as they can be tried without a cluster."""
+
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from conftest import outcome, providers
+from harness.server import binary, is_alive
+from harness.waiting import until
+
+
+def test_an_operators_command_joins_by_its_environment_and_leaves_no_child(serve, calm):
+    command = ["sh", "-c", 'sleep 600 & "$0" worker', str(binary())]
+    lab = serve(providers(own={"type": "process", "command": command}))
+    assert [each["name"] for each in lab.items("/providers")] == ["own", "process", "thread"]
+    run = lab.train(1, "own", pause_at_step=5)
+    worker = psutil.Process(run.until_size(1)[0]["pid"])
+    assert worker.environ()["SHOAL_TOKEN"].startswith("launch.")
+    family = worker.parent().children()
+    os.kill(worker.pid, signal.SIGKILL)
+    run.until_worker(2, "active")
+    until(lambda: not any(map(is_alive, family)), "the command's children to end")
+    assert lab.http.post(f"{run.path}/workers", json={"command": ["id"]}).status_code == 422
+    assert outcome(run) == calm
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "problem"),
+    [
+        ("pool", {"type": "ray"}, "providers.pool.address: is required"),
+        ("pool", {"type": "ray", "address": "127.0.0.1:8265"}, "must start with http"),
+        ("pool", {"type": "slurm", "master": "local"}, "providers.pool.master: is not a key of this `type`"),
+        ("pool", {"type": "slurm", "cpu": 1}, "unknown field `cpu`"),
+        ("pool", {"type": "slurm", "cpus": 0}, "providers.pool.cpus: must be from 1"),
+        ("pool", {"type": "process", "command": []}, "must list a program"),
+        ("pool", {"type": "yarn"}, "unknown variant `yarn`"),
+        ("thread", {"type": "slurm"}, "that name is taken"),
+    ],
+)
+def test_a_bad_table_is_refused_by_its_key(tmp_path, name, table, problem):
+    (tmp_path / "shoal.toml").write_text(providers(**{name: table}))
+    command = [binary(), "serve", "--config", "shoal.toml", "--state-dir", "state", "--listen", "127.0.0.1:0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and problem in done.stderr
+
+
+@pytest.mark.parametrize("text", [None, "", '{"format": 1, "url": "http://127.0.0.1:9", "run": "r", "ticket": "t"}'])
+def test_a_join_file_that_never_names_a_live_server_is_given_up(tmp_path, text):
+    if text is not None:
+        (tmp_path / "join.json").write_text(text)
+    command = [binary(), "worker", "--join-file", "join.json", "--reconnect", "300ms"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "waited 300ms for join.json" in done.stderr
