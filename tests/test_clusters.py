@@ -96,7 +96,7 @@ def test_text_stays_text_and_a_job_gets_only_a_ticket_that_works_once(engines, s
     ("kind", "changes", "state", "reason"),
     [
         ("ray", {"address": "http://127.0.0.1:9"}, "failed", "cannot reach Ray at http://127.0.0.1:9"),
-        ("ray", {"address": f"{Ray.address}/elsewhere"}, "failed", "Ray refused"),
+        ("ray", {"token_file": "/dev/null"}, "failed", "Ray refused"),
         ("ray", {"program": "/no/shoal"}, "failed", "/no/shoal"),
         ("slurm", {"options": ["--hold"]}, "pending", "PENDING: JobHeldUser"),
         ("slurm", {"options": ["--hold"], "queue_timeout": "1s"}, "failed", "(queue_timeout)"),
@@ -121,7 +121,7 @@ def test_an_engine_that_is_down_full_or_refusing_shows_why(engines, serve, calm,
 def test_failed_launches_back_off_and_then_stop_with_the_cause(engines, serve, monkeypatch, tmp_path):
     (tmp_path / "down.conf").write_text((engines("slurm").folder / "slurm.conf").read_text() + "\nSlurmctldPort=9\n")
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "down.conf"))
-    run = serve(providers(pool=Slurm.table)).train(1, "pool", parallel={"fault_tolerance": {"retries": 1}})
+    run = serve(providers(pool=engines("slurm").table)).train(1, "pool", parallel={"fault_tolerance": {"retries": 1}})
     reason = run.until(lambda view: "2 times in a row" in view["reason"], "giving up")["reason"]
     assert "Unable to contact slurm controller" in reason and len(run.workers("failed")) == 2
 
@@ -179,7 +179,7 @@ def test_a_restarted_server_leaves_no_job_of_the_last(engines, serve, calm, kind
 def test_a_job_in_a_full_ray_is_not_late_and_its_ticket_sleeps(engines, serve, calm):
     engine = engines("ray")
     hog = {"submission_id": "hog", "entrypoint": "sleep 600", "entrypoint_num_cpus": 6, "metadata": {"description": ""}}
-    httpx.post(f"{Ray.address}/api/jobs/", json=hog).raise_for_status()
+    httpx.post(f"{Ray.address}/api/jobs/", json=hog, headers=Ray.headers).raise_for_status()
     until(lambda: any(job["status"] == "RUNNING" for job in engine.jobs()), "Ray to be full", 0.2)
     lab = serve('[timeouts]\nheartbeat = "100ms"\nlaunch = "2s"\n' + providers(pool=engine.table))
     run = lab.train(1, max_steps_per_second=10)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -37,15 +38,15 @@ def isolated() -> Iterator[None]:
             assert libc.setns(network.fileno(), 0) == libc.setns(name.fileno(), 0) == 0
 
 
-def fetch(url: str) -> Any:
+def fetch(url: str, headers: dict[str, str] | None = None) -> Any:
     with contextlib.suppress(httpx.HTTPError):
-        return httpx.get(url, trust_env=False, timeout=30).raise_for_status().json()
+        return httpx.get(url, headers=headers, trust_env=False, timeout=30).raise_for_status().json()
     return None
 
 
 class Engine(ABC):
     # A provider's table for it.
-    table: ClassVar[Json]
+    table: Json
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.daemons = folder, list[psutil.Popen]()
@@ -80,18 +81,21 @@ class Engine(ABC):
 
 class Ray(Engine):
     address = "http://127.0.0.1:8265"
-    table: ClassVar[Json] = {"type": "ray", "address": address, "cpus": 1, "poll": "300ms"}
+    headers: ClassVar = {"Authorization": "Bearer rays-own-token"}
 
     def start(self) -> None:
+        (token := self.folder / "token").write_text("rays-own-token\n")
+        self.table = {"type": "ray", "address": self.address, "token_file": str(token), "poll": "300ms"}
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN_PATH=str(token))
         resources = ["--num-cpus=6", "--num-gpus=1", "--object-store-memory=100000000"]
         # The folder's name is short, since sockets are made in it.
         place = ["--node-ip-address=127.0.0.1", f"--temp-dir={self.folder}", "--disable-usage-stats"]
         self.daemon("ray", TOOLS / "ray", "start", "--head", "--block", *resources, *place, RAY_USAGE_STATS_ENABLED="0")
         until(lambda: "Ray runtime started" in (self.folder / "ray.log").read_text(), "Ray", 0.2)
-        until(lambda: fetch(f"{self.address}/api/jobs/") is not None, "Ray's dashboard", 0.2)
+        until(lambda: fetch(f"{self.address}/api/jobs/", self.headers) is not None, "Ray's dashboard", 0.2)
 
     def jobs(self) -> list[Json]:
-        return list(fetch(f"{self.address}/api/jobs/"))
+        return list(fetch(f"{self.address}/api/jobs/", self.headers))
 
     def live(self) -> dict[str, str]:
         live = [job for job in self.jobs() if job["status"] in ("PENDING", "RUNNING")]
@@ -102,9 +106,8 @@ class Ray(Engine):
 
 
 class Slurm(Engine):
-    table: ClassVar[Json] = {"type": "slurm", "partition": "main", "time": "60", "poll": "300ms"}
-
     def start(self) -> None:
+        self.table = {"type": "slurm", "partition": "main", "time": "60", "poll": "300ms"}
         folder, key = self.folder, self.folder / "munge.key"
         key.write_bytes(os.urandom(128))
         key.chmod(0o600)
@@ -155,9 +158,9 @@ class Slurm(Engine):
 
 class Spark(Engine):
     master, driver = "spark://127.0.0.1:7077", "http://127.0.0.1:4040"
-    table: ClassVar[Json] = {"type": "spark", "master": master, "python": sys.executable}
 
     def start(self) -> None:
+        self.table = {"type": "spark", "master": self.master, "python": sys.executable}
         # A compiler that does less, since these processes do little but start.
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
         os.environ.update(JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
@@ -178,4 +181,8 @@ class Spark(Engine):
         return {str(job["jobId"]): job["description"] for jobs in lists for job in jobs or ()}
 
     def kill(self, job: str) -> None:
-        httpx.post(f"{self.driver}/jobs/job/kill/", params={"id": job}, trust_env=False)
+        """As the link on the driver's page does."""
+        with httpx.Client(base_url=self.driver, trust_env=False) as browser:
+            found = re.search(r'csrfToken(?:=|" value=")([\w-]+)', page := browser.get("/jobs/").text)
+            assert found, page
+            assert not browser.post("/jobs/job/kill/", params={"id": job, "csrfToken": found[1]}).is_error

@@ -68,13 +68,19 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
             Ok(_) | Err(Error::NotFound { .. }) => return Err(unknown()),
             Err(error) => return Err(error.into()),
         };
-        let mut datasets = [&run.spec.dataset].into_iter().chain(run.spec.validation_dataset());
         let is_its_own = match route[..] {
-            ["runs", other, _] => other == id.as_str(),
-            ["datasets", dataset, _] => !run.state.has_ended() && datasets.any(|own| own.as_str() == dataset),
+            ["runs", other, ..] => other == id.as_str(),
+            ["datasets", dataset, _] => {
+                !run.state.has_ended() && run.spec.datasets().any(|own| own.as_str() == dataset)
+            }
             _ => false,
         };
-        if !(is_for_workers && is_its_own) {
+        // A script follows its run, and takes the model home.
+        let is_for_scripts = matches!(
+            (request.method(), &route[..]),
+            (&Method::GET, ["runs", _] | ["runs", _, "model.safetensors"]) | (_, ["runs", _, "origin"])
+        );
+        if !(is_its_own && (is_for_workers || (is_for_scripts && run.spec.is_external()))) {
             return Err(Problem::new(
                 StatusCode::FORBIDDEN,
                 format!("this ticket is only for joining the run {id}"),

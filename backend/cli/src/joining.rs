@@ -1,16 +1,19 @@
 //! What `shoal worker` and `shoal param-server` share: the run that they join, and how they end.
 
-use std::{io, path::PathBuf, thread, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use humantime_serde::re::humantime;
 use shoal_protocol::RunId;
 use shoal_wire::dial::{Endpoint, Membership};
-use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::{join_file::JoinFile, signals::StopSignals, token_from_environment};
+use crate::{
+    join_file::JoinFile,
+    signals::{StopSignals, standard_input_closed},
+    token_from_environment,
+};
 
 #[derive(clap::Args)]
 #[group(id = "joining")]
@@ -89,13 +92,4 @@ pub async fn see_through<Error: Into<anyhow::Error>>(
         () = standard_input_closed(), if options.launched_as.is_some() => bail!("the server is gone"),
     }
     Ok(())
-}
-
-async fn standard_input_closed() {
-    let (open, closed) = oneshot::channel::<()>();
-    thread::spawn(move || {
-        io::copy(&mut io::stdin(), &mut io::sink()).ok();
-        drop(open);
-    });
-    closed.await.ok();
 }

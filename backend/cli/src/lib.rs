@@ -13,17 +13,26 @@ mod train;
 mod worker;
 
 use std::{
+    ffi::OsString,
     io::{self, IsTerminal},
     process::ExitCode,
+    sync::OnceLock,
     time::Duration,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
+
+const EXAMPLES: &str = "Examples:
+  shoal demo
+  shoal train sales.csv --target churn --out model
+  shoal predict model new.csv
+
+SHOAL_TOKEN sets the token for every command.";
 
 /// Elastic distributed training: workers come and go, and the model comes out the same.
 #[derive(Parser)]
-#[command(name = "shoal", version, after_help = "SHOAL_TOKEN sets the token for every command.")]
+#[command(name = "shoal", version, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -34,40 +43,69 @@ enum Command {
     /// Train a model on a file, to its end. Run again, it resumes
     Train(Box<train::Options>),
     /// Show what a file holds, with every guess that is made about it
+    #[command(after_help = "Example: shoal inspect sales.csv --target churn")]
     Inspect(files::Inspect),
     /// Write a model's predictions for a file, as CSV
+    #[command(after_help = "Example: shoal predict model new.csv --keep id > answers.csv")]
     Predict(files::Predict),
     /// Measure a model on a file that has the right answers, as JSON
+    #[command(after_help = "Example: shoal evaluate model test.csv")]
     Evaluate(files::Evaluate),
     /// Serve, start a run on built-in handwritten digits, and print the dashboard's link
+    #[command(after_help = "Example: shoal demo --listen 127.0.0.1:8000")]
     Demo(serve::Options),
     /// Run the server: the API, the dashboard, and the runs that it has not finished
+    #[command(after_help = "Example: shoal serve --listen 0.0.0.0:7420 --config shoal.toml")]
     Serve(serve::Options),
     /// Join a run as a worker, from any machine
     Worker(worker::Options),
     /// Hold a slice of a run's parameters, on any machine
     ParamServer(param_server::Options),
+    /// Print a shell's completions
+    #[command(
+        after_help = "Example: shoal completions bash > ~/.local/share/bash-completion/completions/shoal"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The words that start this command again, where those are not just this executable.
+static PROGRAM: OnceLock<Vec<String>> = OnceLock::new();
+
+fn program() -> io::Result<Vec<String>> {
+    PROGRAM
+        .get()
+        .cloned()
+        .map_or_else(|| Ok(vec![std::env::current_exe()?.to_string_lossy().into_owned()]), Ok)
 }
 
 pub fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+    finish(Arguments::parse().command).into()
+}
+
+/// For a host, such as Python, that `program` starts the command through. Gives the exit status.
+pub fn main_within(program: Vec<String>, arguments: Vec<OsString>) -> u8 {
+    PROGRAM.get_or_init(|| program);
+    finish(Arguments::parse_from([OsString::from("shoal")].into_iter().chain(arguments)).command)
+}
+
+fn finish(command: Command) -> u8 {
     // `train` shows a run's warnings itself, around its progress bar.
     let level = if let Command::Train(_) = command { Level::ERROR } else { Level::INFO };
     let log = tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
     log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     match run(command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // Whoever reads the output has had enough, as `head` does.
         Err(error)
             if error
                 .downcast_ref::<io::Error>()
                 .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
-            ExitCode::SUCCESS
+            0
         }
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            1
         }
     }
 }
@@ -89,6 +127,11 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(options) => serve::run(options).await,
             Command::Worker(options) => worker::run(options).await,
             Command::ParamServer(options) => param_server::run(options).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "shoal", &mut script);
+                Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+            }
         }
     });
     // Whatever is left is a conversion that nobody waits for, and the next start clears it away.

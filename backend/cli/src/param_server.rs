@@ -20,7 +20,7 @@ const DEAD_WORKER: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "SHOAL_TOKEN must hold the server's token. SIGTERM or Ctrl-C makes it hand its slice back and leave."
+    after_help = "Example: shoal param-server --join http://10.0.0.5:7420 --run first\n\nSHOAL_TOKEN must hold the server's token. SIGTERM or Ctrl-C makes it hand its slice back and leave."
 )]
 pub struct Options {
     #[command(flatten)]

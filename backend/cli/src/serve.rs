@@ -18,7 +18,7 @@ use url::Url;
 
 use crate::{
     listener::{self, IfTaken, Tls},
-    signals::StopSignals,
+    signals::{StopSignals, standard_input_closed},
     token_from_environment,
 };
 
@@ -39,6 +39,9 @@ pub struct Options {
     /// The address by which others reach the server, such as https://example.org/shoal behind a proxy
     #[arg(long, value_name = "URL", value_parser = public_url)]
     pub public_url: Option<Url>,
+    /// Shuts down when its standard input closes, as that does when the script that started it ends.
+    #[arg(long, hide = true)]
+    pub lifeline: bool,
     #[command(flatten)]
     pub tls: Tls,
 }
@@ -52,6 +55,7 @@ pub struct Server {
     pub outer_url: String,
     pub token: String,
     signals: StopSignals,
+    lifeline: bool,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -96,7 +100,7 @@ impl Server {
             false => public_url.clone(),
         };
         let home = Home {
-            program: std::env::current_exe()?,
+            program: crate::program()?,
             url: url.clone(),
             outer_url: outer_url.clone(),
             host: port.address.ip(),
@@ -110,7 +114,7 @@ impl Server {
         let control =
             Control::start(Store::open(folder).await?, settings, Keys::new(token.clone()), providers).await?;
         port.serve(patience, shoal_api::router(control.clone(), site));
-        Ok(Self { control, url, public_url, outer_url, token, signals })
+        Ok(Self { control, url, public_url, outer_url, token, signals, lifeline: options.lifeline })
     }
 
     /// For a link's fragment, which a browser sends to no server.
@@ -119,7 +123,10 @@ impl Server {
     }
 
     pub async fn serve_until_stopped(mut self) -> anyhow::Result<()> {
-        self.signals.any().await;
+        tokio::select! {
+            () = self.signals.any() => {}
+            () = standard_input_closed(), if self.lifeline => {}
+        }
         tracing::info!("shutting down; runs that have not ended go on at the next start");
         self.shut_down().await
     }

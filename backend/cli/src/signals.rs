@@ -1,8 +1,11 @@
-//! The two signals that ask a process to stop.
+//! What asks a process to stop: two signals, and the end of its standard input.
 
-use std::io;
+use std::{io, thread};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::oneshot,
+};
 
 pub struct StopSignals {
     terminate: Signal,
@@ -26,4 +29,13 @@ impl StopSignals {
     pub async fn interrupt(&mut self) {
         self.interrupt.recv().await;
     }
+}
+
+pub async fn standard_input_closed() {
+    let (open, closed) = oneshot::channel::<()>();
+    thread::spawn(move || {
+        io::copy(&mut io::stdin(), &mut io::sink()).ok();
+        drop(open);
+    });
+    closed.await.ok();
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use shoal_protocol::{Adapter, Device, Preference, WorkersSpec};
-use shoal_worker::{Cache, Data, Equipment, Remote};
+use shoal_worker::{Cache, Data, Equipment, Remote, Work};
 
 use crate::{joining, signals::StopSignals};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "SHOAL_TOKEN must hold the server's token. SIGTERM or Ctrl-C makes the worker finish its step and leave."
+    after_help = "Example: shoal worker --join http://10.0.0.5:7420 --run first\n\nSHOAL_TOKEN must hold the server's token. SIGTERM or Ctrl-C makes the worker finish its step and leave."
 )]
 pub struct Options {
     #[command(flatten)]
@@ -59,7 +59,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let allotted =
         std::env::var("CUDA_VISIBLE_DEVICES").ok().and_then(|list| list.split(',').next()?.parse().ok());
     let equipment = Equipment { threads: options.threads, gpu, gpu_seat: allotted.unwrap_or(0) };
-    let worker =
-        Remote { membership: options.joining.membership(&mut signals).await?, data, device, equipment };
+    let worker = Remote {
+        membership: options.joining.membership(&mut signals).await?,
+        device,
+        work: Work::Builtin(data, equipment),
+    };
     joining::see_through(&options.joining, &worker.membership, signals, worker.run()).await
 }

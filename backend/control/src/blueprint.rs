@@ -5,25 +5,23 @@ use std::{fs, sync::Arc};
 use shoal_coordinator::Schedule;
 use shoal_dataset::{Batches, Encoder, Table};
 use shoal_hardware::Hardware;
-use shoal_model::{Card, Network, parts};
+use shoal_model::{Card, parts};
 use shoal_protocol::{
-    Choice, ClassWeights, DataFile, DatasetId, DatasetTask, Description, Init, Invalid, RunId, Spec, Split,
+    Choice, ClassWeights, DataFile, DatasetId, DatasetTask, Description, Init, Invalid, Run, RunId, Spec,
+    Split,
 };
 use shoal_store::{RunFolder, write_atomically};
 
-use crate::{Control, Error, Trained, blocking, defaults, tuning::Tuning};
+use crate::{Control, Error, Trained, blocking, defaults, model::Model, tuning::Tuning};
 
 #[derive(Clone)]
 pub struct Blueprint {
-    pub card: Arc<Card>,
-    pub network: Network,
-    /// The weights of `init`, until the run has taken them.
+    pub model: Model,
+    /// The weights of `init` or of a script, until the run has taken them.
     pub first_weights: Option<Vec<f32>>,
     pub schedule: Schedule,
     pub tuning: Tuning,
     pub largest_batch: u64,
-    pub training: DataFile,
-    pub validation: Option<DataFile>,
 }
 
 struct Opened {
@@ -33,7 +31,7 @@ struct Opened {
 }
 
 /// Where a run's card and first weights come from.
-enum Origin {
+enum Ancestry {
     New(RunId, Option<Trained>),
     Stored(Box<Card>, Option<Vec<u8>>),
 }
@@ -45,7 +43,8 @@ impl Control {
         id: &RunId,
         spec: &mut Spec,
     ) -> Result<(Blueprint, Vec<Choice>), Error> {
-        let training = self.open_dataset("dataset", &spec.dataset).await?;
+        let Some(dataset) = &spec.dataset else { return Ok((self.awaiting(spec), Vec::new())) };
+        let training = self.open_dataset("dataset", dataset).await?;
         let start = match &spec.init {
             Some(Init { run, at }) => {
                 Some(self.trained(run, *at).await.map_err(|error| Invalid::new("init", error))?)
@@ -55,16 +54,13 @@ impl Control {
         let choices =
             defaults::choose(spec, training.table.schema(), start.as_ref().map(|start| &start.card.model));
         check_task(spec, &training.description)?;
-        Ok((self.draw(spec, training, Origin::New(id.clone(), start)).await?, choices))
+        Ok((self.draw(spec, training, Ancestry::New(id.clone(), start)).await?, choices))
     }
 
     /// For a run that goes on after a restart.
-    pub(crate) async fn blueprint(
-        &self,
-        id: &RunId,
-        spec: &Spec,
-        folder: &RunFolder,
-    ) -> Result<Blueprint, Error> {
+    pub(crate) async fn blueprint(&self, run: &Run, folder: &RunFolder) -> Result<Blueprint, Error> {
+        let Run { id, spec, .. } = run;
+        let Some(dataset) = &spec.dataset else { return self.external_blueprint(run, folder).await };
         // The card is written last, so without it a crash cut the run's creation short.
         if !folder.card().exists() {
             let (blueprint, _) = self.design(id, &mut spec.clone()).await?;
@@ -74,12 +70,8 @@ impl Control {
         let card =
             card.map_err(|why| Error::Conflict(format!("cannot use {}: {why}", folder.card().display())))?;
         let weights = spec.init.as_ref().map(|_| fs::read(folder.first_model())).transpose()?;
-        self.draw(
-            spec,
-            self.open_dataset("dataset", &spec.dataset).await?,
-            Origin::Stored(card.into(), weights),
-        )
-        .await
+        self.draw(spec, self.open_dataset("dataset", dataset).await?, Ancestry::Stored(card.into(), weights))
+            .await
     }
 
     async fn open_dataset(&self, field: &str, id: &DatasetId) -> Result<Opened, Error> {
@@ -92,7 +84,7 @@ impl Control {
         Ok(Opened { file, description, table: Table::open(&self.store.folder.dataset(id))? })
     }
 
-    async fn draw(&self, spec: &Spec, training: Opened, origin: Origin) -> Result<Blueprint, Error> {
+    async fn draw(&self, spec: &Spec, training: Opened, origin: Ancestry) -> Result<Blueprint, Error> {
         let (validation, other) = match spec.validation_dataset() {
             Some(id) => self
                 .open_dataset("validation.dataset", id)
@@ -105,13 +97,13 @@ impl Control {
         blocking(move || {
             let Opened { file, description: Description { columns, reading, .. }, table } = training;
             let ((table, rows), held_out) = parts(&spec, table, other);
-            let is_new = matches!(origin, Origin::New(..));
+            let is_new = matches!(origin, Ancestry::New(..));
             let (mut card, weights) = match origin {
-                Origin::Stored(card, weights) => (*card, weights),
-                Origin::New(run, Some(Trained { card, weights })) => {
+                Ancestry::Stored(card, weights) => (*card, weights),
+                Ancestry::New(run, Some(Trained { card, weights })) => {
                     (Card { run, model: spec.model.clone(), ..Card::clone(&card) }, Some(weights))
                 }
-                Origin::New(run, None) => {
+                Ancestry::New(run, None) => {
                     let (model, encoder) = (spec.model.clone(), Encoder::fit(&table, &rows));
                     (
                         Card {
@@ -146,13 +138,14 @@ impl Control {
             Ok(Blueprint {
                 first_weights: first_weights
                     .map_err(|why| Invalid::new("init", format!("its model is not `model`: {why}")))?,
-                card: Arc::new(card),
-                network,
+                model: Model::Builtin {
+                    card: Arc::new(card),
+                    network,
+                    data: [file].into_iter().chain(validation).collect(),
+                },
                 tuning,
                 largest_batch: training.rows().max(validation_rows).min(spec.largest_batch().into()),
                 schedule: Schedule::new(&spec, training.rows(), validation_rows),
-                training: file,
-                validation,
             })
         })
         .await
@@ -205,13 +198,12 @@ fn class_weights(spec: &Spec, classes: &[String], training: &Batches) -> Result<
 impl Blueprint {
     /// Keeps what could not be made again once the data or another run is gone.
     pub fn store(&self, folder: &RunFolder) -> Result<(), Error> {
+        let Model::Builtin { card, network, .. } = &self.model else { return Ok(()) };
         if let Some(weights) = &self.first_weights {
             write_atomically(&folder.scratch, &folder.first_model(), |out| {
-                out.write_all(&self.network.to_safetensors(weights))
+                out.write_all(&network.to_safetensors(weights))
             })?;
         }
-        Ok(write_atomically(&folder.scratch, &folder.card(), |out| {
-            out.write_all(self.card.to_json().as_bytes())
-        })?)
+        Ok(write_atomically(&folder.scratch, &folder.card(), |out| out.write_all(card.to_json().as_bytes()))?)
     }
 }

@@ -157,10 +157,12 @@ impl Control {
             }
             let _alone = control.changes.lock().await;
             control.dataset(&id).await?;
-            let user = control.live.lock().values().map(|handle| handle.view()).find(|run| {
-                !run.state.has_ended()
-                    && (run.spec.dataset == id || run.spec.validation_dataset() == Some(&id))
-            });
+            let user = control
+                .live
+                .lock()
+                .values()
+                .map(|handle| handle.view())
+                .find(|run| !run.state.has_ended() && run.spec.datasets().any(|used| *used == id));
             match user {
                 Some(run) => {
                     Err(Error::Conflict(format!("the run {} is using this data set; stop it first", run.id)))

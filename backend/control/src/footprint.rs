@@ -4,24 +4,30 @@ use bytesize::ByteSize;
 use shoal_model::{Optimizer, Workspace};
 use shoal_protocol::{DataPlacement, Invalid, Spec};
 
-use crate::{blueprint::Blueprint, budget::Demand};
+use crate::{blueprint::Blueprint, budget::Demand, model::Model};
 
 impl Blueprint {
-    /// Of one step.
+    /// Of one step. 0 where it is not known.
     pub fn flops(&self) -> u64 {
-        self.network.flops().saturating_mul(self.largest_batch)
+        let Model::Builtin { network, .. } = &self.model else { return 0 };
+        network.flops().saturating_mul(self.largest_batch)
     }
 
     /// With this many workers on the server's machine. Their buffers are all allocated before the first step.
     pub fn demand(&self, spec: &Spec, workers: u32) -> Demand {
         // The old, new, forecast and best weights, and the state on the servers, as saved, and being saved.
         let vectors = 7 + 3 * Optimizer::vectors(&spec.server_optimizer().rule) as u64;
-        let files = [&self.training].into_iter().chain(&self.validation);
+        let files = self.model.data().iter();
         let resident =
             files.filter(|_| spec.parallel.memory.data == DataPlacement::Resident).map(|file| file.bytes);
-        let shared = vectors * 4 * self.network.parameters() as u64 + resident.sum::<u64>();
-        let worker =
-            Workspace::worker_bytes(&self.network, self.largest_batch as usize, spec.workers.threads);
+        let shared = vectors * 4 * self.model.parameters() as u64 + resident.sum::<u64>();
+        let worker = match &self.model {
+            Model::Builtin { network, .. } => {
+                Workspace::worker_bytes(network, self.largest_batch as usize, spec.workers.threads)
+            }
+            // Weights and gradients on their way and in the script. Its activations are not known.
+            other => 8 * 4 * other.parameters() as u64,
+        };
         Demand {
             threads: u64::from(workers) * u64::from(spec.workers.threads),
             bytes: worker.saturating_mul(workers.into()).saturating_add(shared),
@@ -45,7 +51,7 @@ impl Blueprint {
             _ if needed > available => format!("{available} is available"),
             _ => return Ok(()),
         };
-        let parameters = self.network.parameters();
+        let parameters = self.model.parameters();
         let data = match spec.parallel.memory.data {
             DataPlacement::Resident => ", `mapped` for parallel.memory.data",
             DataPlacement::Mapped => "",

@@ -34,21 +34,20 @@ impl Control {
         self.close_workers(key, &mut recorder, &mut past).await?;
         self.close_servers(key, &mut recorder, &mut past).await?;
 
-        let blueprint =
-            match self.blueprint(&recorder.run.id, &recorder.run.spec, &self.store.folder.run(key)).await {
-                Ok(blueprint) => blueprint,
-                // Data that is gone for good must not keep the server, or the other runs, from starting.
-                Err(error)
-                    if matches!(&error, Error::Invalid(_))
-                        || matches!(&error, Error::Dataset(error) if error.is_permanent()) =>
-                {
-                    recorder.run.finished_at = Some(Time::now());
-                    recorder.set_state(RunState::Failed, Some(format!("it cannot be resumed: {error}")));
-                    self.store.journal.catch_up().await;
-                    return Ok(());
-                }
-                Err(error) => return Err(error),
-            };
+        let blueprint = match self.blueprint(&recorder.run, &self.store.folder.run(key)).await {
+            Ok(blueprint) => blueprint,
+            // Data that is gone for good must not keep the server, or the other runs, from starting.
+            Err(error)
+                if matches!(&error, Error::Invalid(_))
+                    || matches!(&error, Error::Dataset(error) if error.is_permanent()) =>
+            {
+                recorder.run.finished_at = Some(Time::now());
+                recorder.set_state(RunState::Failed, Some(format!("it cannot be resumed: {error}")));
+                self.store.journal.catch_up().await;
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        };
         self.load_checkpoint(key, &mut recorder, &mut past).await?;
         self.read_history(key, &mut recorder, &mut past).await?;
         recorder.run.epoch = (recorder.run.samples_seen / blueprint.schedule.rows) as u32;

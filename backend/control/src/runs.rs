@@ -41,8 +41,9 @@ impl Control {
         }
         let (blueprint, from_data) = self.design(&id, &mut spec).await?;
         let (flops, is_local) = (blueprint.flops(), self.is_local(&spec.workers.provider));
+        let looks = is_local && !spec.is_external();
         let (mut spec, Devices { gpus, choice, warning }) = blocking(move || {
-            let devices = devices::choose(&mut spec, flops, |gpu| is_local.then(|| devices::usable(gpu)))?;
+            let devices = devices::choose(&mut spec, flops, |gpu| looks.then(|| devices::usable(gpu)))?;
             Ok((spec, devices))
         })
         .await?;
@@ -53,7 +54,7 @@ impl Control {
         self.check_server_provider(&spec.param_servers.provider)?;
         let mut pools = Vec::new();
         if spec.workers.provider != MANUAL {
-            self.check_provider("workers.provider", &spec.workers.provider)?;
+            self.check_provider("workers.provider", &spec.workers.provider, &spec)?;
             pools = first_pools(&spec.workers, gpus);
         }
         let workers = if is_local { spec.workers.count } else { 0 };
@@ -69,9 +70,11 @@ impl Control {
             return Err(Error::TooManyRuns(self.settings.limits.live_runs));
         }
 
-        let layout = blueprint.network.layout();
-        let intent = Intent { pools, pause_at: spec.pause_at_step, layout, ..Intent::default() };
-        let run = Run { choices, ..unstarted(id, spec, blueprint.schedule.total_steps()) };
+        let layout = blueprint.model.layout();
+        let open_keys = spec.omitted.iter().map(|key| key.to_string()).collect();
+        let total_steps = blueprint.schedule.total_steps().filter(|_| !spec.is_external());
+        let intent = Intent { pools, pause_at: spec.pause_at_step, layout, open_keys, ..Intent::default() };
+        let run = Run { choices, ..unstarted(id, spec, total_steps) };
         let stored = self.store.add_run(run, intent).await?;
         let key = stored.key;
         let folder = self.store.folder.run(key);
@@ -89,9 +92,16 @@ impl Control {
         self.providers.get(provider).is_some_and(|provider| provider.is_local())
     }
 
-    pub(crate) fn check_provider(&self, field: &str, name: &str) -> Result<(), Invalid> {
-        if self.providers.contains_key(name) {
-            return Ok(());
+    pub(crate) fn check_provider(&self, field: &str, name: &str, spec: &Spec) -> Result<(), Invalid> {
+        match self.providers.get(name) {
+            Some(provider) if spec.is_external() && !provider.has_command() => {
+                let problem = format!(
+                    "{name:?} cannot run an `external` model; that takes a provider whose `command` is the script"
+                );
+                return Err(Invalid::new(field, problem));
+            }
+            Some(_) => return Ok(()),
+            None => {}
         }
         let known = self.provider_names().collect::<Vec<_>>().join(", ");
         let problem = format!(

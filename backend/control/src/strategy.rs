@@ -11,6 +11,9 @@ const FLOPS_A_CORE: u64 = 20_000_000;
 /// The run is to have a worker on each of `gpus`.
 pub fn resolve(spec: &mut Spec, blueprint: &Blueprint, gpus: u32) -> Vec<Choice> {
     let (omitted, mut choices) = (std::mem::take(&mut spec.workers.omitted), Vec::new());
+    if spec.is_external() {
+        return choices;
+    }
     let (strategy, cores) = match spec.parallel.strategy {
         _ if spec.workers.device == Device::Gpu => (Strategy::GpuPrimary, blueprint.tuning.cores),
         Strategy::Adaptive if omitted.count || omitted.threads => {
@@ -77,7 +80,7 @@ fn adapt(spec: &Spec, omitted: Omitted, blueprint: &Blueprint) -> (Strategy, u32
     let (tuning, flops) = (&blueprint.tuning, blueprint.flops());
     let cores = (flops / FLOPS_A_CORE).clamp(1, tuning.cores.into()) as u32;
     // Each worker keeps the weights and a gradient of its own.
-    let copies = ByteSize(u64::from(cores) * 8 * blueprint.network.parameters() as u64);
+    let copies = ByteSize(u64::from(cores) * 8 * blueprint.model.parameters() as u64);
     let (strategy, because) = match () {
         () if cores == 1 || !omitted.count || !omitted.threads || spec.workers.provider == MANUAL => {
             (Strategy::CpuSimd, String::new())

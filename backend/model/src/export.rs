@@ -9,6 +9,12 @@ use crate::Network;
 
 const FORMAT_VERSION: &str = "1";
 
+pub(crate) fn to_file<'a>(views: impl IntoIterator<Item = (&'a String, TensorView<'a>)>) -> Vec<u8> {
+    // One key only: a second would make the header follow a hash map's order.
+    let metadata = HashMap::from([("shoal_format".to_owned(), FORMAT_VERSION.to_owned())]);
+    safetensors::serialize(views, Some(metadata)).expect("the header is small and its tensors are whole")
+}
+
 /// A tensor of the file, and how the flat buffer holds it.
 struct Tensor {
     name: String,
@@ -66,9 +72,7 @@ impl Network {
             let view = TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values));
             (name, view.expect("the shape is that of the values"))
         });
-        // One key only: a second would make the header follow a hash map's order.
-        let metadata = HashMap::from([("shoal_format".to_owned(), FORMAT_VERSION.to_owned())]);
-        safetensors::serialize(views, Some(metadata)).expect("the header is small and its tensors are whole")
+        to_file(views)
     }
 
     /// The flat buffer, or what is wrong with the file.

@@ -78,6 +78,9 @@ impl Network {
     /// Allocates nothing for the parameters, so it can describe a model that is too large.
     pub fn new(spec: &ModelSpec, Ends { features, shape, classes }: Ends) -> Result<Self, Invalid> {
         let (mut layers, mut width, mut place, mut offset) = (Vec::new(), features, 0, 0);
+        if *spec == ModelSpec::External {
+            return Err(Invalid::new("model.type", "`external` is not one of Shoal's own models"));
+        }
         if !spec.conv().is_empty() {
             let needs_images = || {
                 Invalid::new(

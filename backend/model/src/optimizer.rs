@@ -37,6 +37,10 @@ impl Optimizer {
         &self.state
     }
 
+    pub fn state_mut(&mut self) -> &mut [Vec<f32>] {
+        &mut self.state
+    }
+
     /// Makes the weights of version `step`. False if they or the state are no longer finite.
     #[must_use]
     pub fn apply(&mut self, step: Step, lr: f64, update: Update) -> bool {

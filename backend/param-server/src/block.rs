@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_kernels::{Update, extrapolate};
+use shoal_kernels::{Update, all_finite, extrapolate};
 use shoal_model::Optimizer;
 use shoal_protocol::{Step, UpdateRule};
 use shoal_wire::{Buffer, Pool};
@@ -35,6 +35,31 @@ impl Kept {
         let (mut values, addend) = gradient.halves();
         let update = Update { values: &mut values, addend: addend.as_deref(), scale, old: &self.weights };
         self.optimizer.apply(step, lr, update).then_some(values)
+    }
+
+    /// As `update`, but a parameter that no row used keeps its value and its state, as in PyTorch. Workers mark it
+    /// with a gradient of -0, which a sum keeps only if every term is that.
+    pub fn update_used(&mut self, step: Step, lr: f64, gradient: Sum, scale: f32) -> Option<Buffer> {
+        let (gradient, is_unused) = (gradient.settle(), |value: f32| value.to_bits() == (-0f32).to_bits());
+        if !gradient.iter().fold(false, |found, value| found | is_unused(*value)) {
+            return self.update(step, lr, Sum::Whole(gradient), scale);
+        }
+        let unused: Vec<usize> = (0..gradient.len()).filter(|at| is_unused(gradient[*at])).collect();
+        let before = self.optimizer.state().to_vec();
+        let mut new = self.update(step, lr, Sum::Whole(gradient), scale)?;
+        let states =
+            self.optimizer.state_mut().iter_mut().zip(&before).map(|(now, old)| (&mut now[..], &old[..]));
+        for (now, old) in states.chain([(&mut new[..], &self.weights[..])]) {
+            unused.iter().for_each(|at| now[*at] = old[*at]);
+        }
+        Some(new)
+    }
+
+    /// Running statistics, whose "gradient" is how far the shards would lower them.
+    pub fn average(&self, falls: Sum, scale: f32) -> Option<Buffer> {
+        let mut values = falls.settle();
+        values.iter_mut().zip(&self.weights[..]).for_each(|(value, old)| *value = old - *value * scale);
+        all_finite(&values).then_some(values)
     }
 
     /// The forecast repeats this update `ahead` times, as far as momentum makes it.

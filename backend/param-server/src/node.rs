@@ -95,6 +95,7 @@ impl Node {
             incarnation,
             spec,
             layout,
+            groups,
             buffer_pool_bytes,
             heartbeat,
             eviction,
@@ -108,6 +109,7 @@ impl Node {
         let setup = Setup {
             layout,
             optimizer: spec.server_optimizer(),
+            groups,
             codec: spec.compression.codec,
             pool: pool.clone(),
             crew: Crew::default(),

@@ -21,6 +21,8 @@ use crate::{
 pub struct Setup {
     pub layout: Layout,
     pub optimizer: OptimizerSpec,
+    /// An external model's, one for each layer. A layer beyond them holds running statistics.
+    pub groups: Vec<OptimizerSpec>,
     pub codec: Codec,
     pub pool: Pool,
     /// Workers in this process, which share the sums and the update while they wait for them.
@@ -80,11 +82,15 @@ impl Slice {
                 self.kept.clear();
                 self.rounds.clear();
             }
-            ToServer::State => self.kept.push(Kept::new(self.setup.optimizer.rule, tensors)),
+            ToServer::State => {
+                let Setup { layout, optimizer, groups, .. } = &self.setup;
+                let group = groups.get(layout.layer_of(self.blocks.start + self.kept.len()));
+                self.kept.push(Kept::new(group.unwrap_or(optimizer).rule, tensors));
+            }
             ToServer::Open(plan) => self.open(plan),
             ToServer::Close(stamp) => drop(self.rounds.remove(&stamp)),
-            ToServer::Commit { stamp, step, lr, clip, ahead } => {
-                return self.commit(stamp, step, lr, clip, ahead);
+            ToServer::Commit { stamp, step, lr, rates, clip, ahead } => {
+                return self.commit(stamp, step, (lr, &rates), clip, ahead);
             }
             ToServer::Send { worker, stamp, forecast } => {
                 for (block, kept) in self.blocks.clone().zip(&self.kept) {
@@ -157,9 +163,12 @@ impl Slice {
         let helpers = self.helpers();
         let Some(round) = self.rounds.get_mut(&stamp).filter(|round| !round.reported) else { return };
         let Some(score) = round.score() else { return };
-        let Setup { optimizer, crew, .. } = &self.setup;
-        let squared_norms =
+        let Setup { optimizer, crew, layout, groups, .. } = &self.setup;
+        let mut squared_norms =
             optimizer.clip_norm.map(|_| round.squared_norms(crew, helpers)).unwrap_or_default();
+        if let Some(last) = groups.len().checked_sub(1) {
+            squared_norms.truncate(layout.blocks_of(last).end.saturating_sub(self.blocks.start));
+        }
         round.reported = true;
         let stats = ServerStats { pool_bytes: self.setup.pool.idle_bytes(), ..self.stats };
         self.report(FromServer::Ready { stamp, score, squared_norms, stats });
@@ -171,20 +180,33 @@ impl Slice {
     }
 
     /// A round that is not ready, or was committed already, changes nothing.
-    fn commit(&mut self, stamp: Stamp, step: Step, lr: f64, clip: f64, ahead: u64) -> Result<(), Diverged> {
+    fn commit(
+        &mut self,
+        stamp: Stamp,
+        step: Step,
+        (lr, rates): (f64, &[f64]),
+        clip: f64,
+        ahead: u64,
+    ) -> Result<(), Diverged> {
         let Some(round) = self.rounds.remove(&stamp).filter(|round| round.plan.pass != Pass::Validate) else {
             return Ok(());
         };
         let Some(score) = round.score() else { return Ok(()) };
-        let (scale, helpers) = (clip as f32 / score.weight as f32, self.helpers());
-        let update = move |(mut kept, gradient): (Kept, Merge<_>)| {
-            let new = kept.update(step, lr, gradient.into_total(), scale);
+        let (weight, helpers, is_external) = (score.divisor() as f32, self.helpers(), !rates.is_empty());
+        let update = move |((mut kept, gradient), rate): ((Kept, Merge<_>), Option<f64>)| {
+            let (gradient, scale) = (gradient.into_total(), clip as f32 / weight);
+            let new = match rate {
+                _ if !is_external => kept.update(step, lr, gradient, scale),
+                Some(rate) => kept.update_used(step, rate, gradient, scale),
+                None => kept.average(gradient, weight.recip()),
+            };
             (kept, new)
         };
-        let Setup { crew, pool, .. } = &self.setup;
+        let Setup { crew, pool, layout, .. } = &self.setup;
+        let rates = self.blocks.clone().map(|block| rates.get(layout.layer_of(block)).copied());
         let updates: Vec<_>;
         (self.kept, updates) =
-            crew.map(helpers, self.kept.drain(..).zip(round.blocks), update).into_iter().unzip();
+            crew.map(helpers, self.kept.drain(..).zip(round.blocks).zip(rates), update).into_iter().unzip();
         let updates: Vec<_> = updates.into_iter().collect::<Option<_>>().ok_or(Diverged(step))?;
         self.kept.iter_mut().zip(updates).for_each(|(kept, new)| kept.adopt(new, ahead, pool));
         self.step = step;

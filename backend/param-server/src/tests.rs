@@ -23,6 +23,7 @@ impl Rig {
             (Pool::new(&layout, 0), UpdateRule::Sgd(SgdSpec { momentum, ..SgdSpec::default() }));
         let optimizer = OptimizerSpec { rule, clip_norm: Some(1.0), schedule: None };
         let slice = Slice::new(Setup {
+            groups: Vec::new(),
             layout,
             optimizer,
             codec: Codec::None,
@@ -72,6 +73,7 @@ impl Rig {
         let (task, scores) =
             (Task { plan: self.plan, shards }, self.plan.summation.pieces(shards).map(score).collect());
         let answer = Answer {
+            metrics: Vec::new(),
             task,
             scores,
             outcomes: Vec::new(),
@@ -94,7 +96,9 @@ impl Rig {
     }
 
     fn commit(&mut self, lr: f64, ahead: u64) -> Result<(), Diverged> {
-        self.slice.obey(ToServer::Commit { stamp: STAMP, step: Step(1), lr, clip: 1.0, ahead }.into())
+        self.slice.obey(
+            ToServer::Commit { stamp: STAMP, step: Step(1), lr, rates: Vec::new(), clip: 1.0, ahead }.into(),
+        )
     }
 
     fn weights(&mut self, forecast: bool) -> Vec<f32> {

@@ -71,7 +71,7 @@ impl Layout {
         self.before(layer).1..self.ends[layer].1
     }
 
-    fn layer_of(&self, block: usize) -> usize {
+    pub fn layer_of(&self, block: usize) -> usize {
         self.ends.partition_point(|(end, _)| *end <= block)
     }
 

@@ -1,6 +1,6 @@
 //! What the server and a worker say to each other. Tensors travel beside a message, not in it.
 
-use std::{fmt, ops::AddAssign, time::Duration};
+use std::{collections::BTreeMap, fmt, ops::AddAssign, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,9 @@ pub struct Hello {
     /// It may be on the server's machine, and asks for tensors to stay in memory that they share.
     #[serde(default)]
     pub shares_memory: bool,
+    /// It is a script with a model of its own.
+    #[serde(default)]
+    pub external: bool,
 }
 
 /// Where a process on the server's machine finds the memory of a run's tensors.
@@ -77,7 +80,7 @@ pub struct Welcome {
     pub spec: Spec,
     /// What the run's parameter servers accept as a token.
     pub ticket: String,
-    /// The run's `model.json`.
+    /// The run's `model.json`, or an external model's manifest.
     pub card: String,
     pub layout: Layout,
     pub buffer_pool_bytes: u64,
@@ -88,8 +91,8 @@ pub struct Welcome {
     pub device: Device,
     /// Which of the usable adapters a GPU worker takes. None where the server does not know its machine.
     pub gpu_seat: Option<u32>,
-    pub training: DataFile,
-    pub validation: Option<DataFile>,
+    /// The training data, and then any for validation. Empty for an external model.
+    pub data: Vec<DataFile>,
     pub heartbeat: Duration,
     /// The silence after which each end gives the other up.
     pub eviction: Duration,
@@ -153,6 +156,16 @@ pub struct Score {
     pub weight: f64,
 }
 
+impl Score {
+    /// Rows that all weigh nothing have no loss and no gradient.
+    pub fn divisor(self) -> f64 {
+        if self.weight > 0.0 { self.weight } else { 1.0 }
+    }
+}
+
+/// A script's own figures over one shard, by name. Each has its sum as the `loss`.
+pub type Metrics = BTreeMap<String, Score>;
+
 impl AddAssign for Score {
     fn add_assign(&mut self, other: Self) {
         self.loss += other.loss;
@@ -171,6 +184,8 @@ pub struct Answer {
     pub scores: Vec<Score>,
     /// In validation, one for each of its rows.
     pub outcomes: Vec<Outcome>,
+    /// In an external model's validation, one for each of its shards.
+    pub metrics: Vec<Metrics>,
     /// Its time on the task, less its waits for weights.
     pub busy: Duration,
     pub stats: WorkerStats,
@@ -194,7 +209,10 @@ pub enum ToWorker {
 pub enum FromWorker {
     /// It has its data and has warmed up on one whole batch.
     Ready {
-        fingerprint: u32,
+        /// None if a script's code raised on that batch.
+        fingerprint: Option<u32>,
+        /// What it computes with, in words.
+        arithmetic: String,
         warm_up: Duration,
         threads: u32,
         adapter: Option<String>,
@@ -209,6 +227,8 @@ pub enum FromWorker {
     /// It asks to leave at the next step boundary.
     Drain,
     Log(String),
+    /// A script's code raised, with this traceback. An answer that is not finite follows.
+    Raised(String),
     /// It cannot go on.
     Failed(String),
 }

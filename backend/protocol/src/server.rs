@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Answer, Block, Incarnation, Layout, Plan, Score, ServerId, Spec, Stamp, Step, Task, Time, WorkerId,
-    WorkerState,
+    Answer, Block, Incarnation, Layout, OptimizerSpec, Plan, Score, ServerId, Spec, Stamp, Step, Task, Time,
+    WorkerId, WorkerState,
 };
 
 /// The provider of the parameter server inside `shoal serve`, whose id is 0.
@@ -73,6 +73,8 @@ pub struct ServerWelcome {
     pub ticket: String,
     pub spec: Spec,
     pub layout: Layout,
+    /// An external model's groups of parameters.
+    pub groups: Vec<OptimizerSpec>,
     pub buffer_pool_bytes: u64,
     pub heartbeat: Duration,
     pub eviction: Duration,
@@ -112,6 +114,8 @@ pub enum ToServer {
         stamp: Stamp,
         step: Step,
         lr: f64,
+        /// In place of `lr`, that of each of an external model's groups.
+        rates: Vec<f64>,
         clip: f64,
         ahead: u64,
     },

@@ -1,6 +1,6 @@
 //! How well a model does on rows that it was not trained on.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -21,6 +21,7 @@ pub struct Validation {
 pub struct Figures {
     pub rows: u64,
     /// The mean cross-entropy, without class weights, or the mean squared error of the standardised target.
+    /// An external model has its own.
     pub loss: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,
@@ -32,6 +33,9 @@ pub struct Figures {
     /// Absent if every row has the same target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
+    /// What a script's `metrics` gave. One that is named `accuracy` is that figure too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
     /// For up to 1,000 classes, in the order of the model's outputs.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<ClassFigures>>)]

@@ -29,12 +29,14 @@ impl Job {
     pub fn new(tag: &str, table: &Table, home: &Home, launch: &Launch) -> Self {
         let Launch { run, role, device, ticket, .. } = launch;
         let (cpus, on_gpu) = (table.cpus.unwrap_or(1), *device == Device::Gpu);
-        let program = table.program.clone().unwrap_or_else(|| home.program.to_string_lossy().into_owned());
-        let (given, usual) = match role {
-            Role::Worker(_) if on_gpu => (&table.command, vec![program, "worker".into()]),
-            Role::Worker(_) => (&table.command, vec![program, "worker".into(), format!("--threads={cpus}")]),
-            Role::Server(_) => (&table.param_server_command, vec![program, "param-server".into()]),
+        let (given, arguments) = match role {
+            Role::Worker(_) if on_gpu => (&table.command, vec!["worker".into()]),
+            Role::Worker(_) => (&table.command, vec!["worker".into(), format!("--threads={cpus}")]),
+            Role::Server(_) => (&table.param_server_command, vec!["param-server".into()]),
         };
+        let usual =
+            [table.program.clone().map_or_else(|| home.program.clone(), |path| vec![path]), arguments]
+                .concat();
         let (url, ca) = match table.kind {
             Kind::Process => {
                 (&home.url, home.tls.as_ref().map(|(chain, _)| chain.to_string_lossy().into_owned()))

@@ -15,8 +15,8 @@ pub use config::Configured;
 
 /// The server, as its providers see it.
 pub struct Home {
-    /// The `shoal` command.
-    pub program: PathBuf,
+    /// The words that start the `shoal` command.
+    pub program: Vec<String>,
     /// On its own machine, and from others.
     pub url: String,
     pub outer_url: String,

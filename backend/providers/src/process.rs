@@ -70,7 +70,8 @@ impl Provider for Processes {
 impl Home {
     /// It exits when its standard input closes, as that does if the server is killed.
     fn own_command(&self, launch: &Launch) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = Command::new(&self.program[0]);
+        command.args(&self.program[1..]);
         match launch.role {
             Role::Worker(worker) => {
                 command

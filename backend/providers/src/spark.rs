@@ -47,10 +47,9 @@ impl Spark {
         // Or the driver would keep all that the cluster has, with or without work.
         set("dynamicAllocation.enabled", "true");
         set("dynamicAllocation.shuffleTracking.enabled", "true");
-        if table.memory.is_some() || table.gpus.is_some() {
-            // Spark grants these to executors, so each worker gets one of its own.
-            set("executor.cores", &cpus);
-        }
+        // Spark grants memory and GPUs to executors, so each job gets one of its own.
+        set("executor.cores", &cpus);
+        set("ui.showConsoleProgress", "false");
         if let Some(memory) = table.memory {
             set("executor.memory", &format!("{}m", memory.as_u64().div_ceil(1 << 20)));
         }

@@ -27,6 +27,9 @@ pub struct Intent {
     /// Kept because the data set, which it follows from, may be deleted once the run has ended.
     #[serde(default)]
     pub layout: Layout,
+    /// The keys of the spec that were left to the script of an external model.
+    #[serde(default)]
+    pub open_keys: Vec<String>,
     /// As it was at the run's end.
     #[serde(default)]
     pub timeline: Timeline,

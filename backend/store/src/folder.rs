@@ -117,7 +117,7 @@ impl RunFolder {
         self.path.join("model.json")
     }
 
-    /// Of a run that starts from another's weights.
+    /// Of a run that starts from another's weights, or from what a script supplied.
     pub fn first_model(&self) -> PathBuf {
         self.path.join("first.safetensors")
     }

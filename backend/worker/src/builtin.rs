@@ -79,7 +79,14 @@ fn prepare(
     match source.compute(Task { plan, shards: summation.root() }, &mut Private { layout, weights, gradient })
     {
         Err(Interrupted::Failed(error)) => Err(error),
-        _ => Ok(Prepared { source, fingerprint, warm_up: started.elapsed(), threads, adapter }),
+        _ => Ok(Prepared {
+            source,
+            fingerprint: Some(fingerprint),
+            arithmetic: adapter.clone().unwrap_or_else(|| "its CPU".to_owned()),
+            warm_up: started.elapsed(),
+            threads,
+            adapter,
+        }),
     }
 }
 
@@ -91,7 +98,13 @@ fn adapter(welcome: &Welcome, equipment: &Equipment) -> Result<&'static Adapter,
 
 fn computed(sheet: &Sheet) -> Computed {
     let outcomes = sheet.outcomes().filter(|_| sheet.training.is_none()).collect();
-    Computed { scores: sheet.totals().collect(), outcomes, rows: sheet.targets.len() as u64, passes: 1 }
+    Computed {
+        scores: sheet.totals().collect(),
+        outcomes,
+        rows: sheet.targets.len() as u64,
+        passes: 1,
+        ..Computed::default()
+    }
 }
 
 struct OnCpu {

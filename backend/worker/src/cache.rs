@@ -32,7 +32,7 @@ impl Cache {
         welcome: &Welcome,
         log: &Outlet<Up>,
     ) -> Result<DataFiles, Error> {
-        let needed: Vec<&DataFile> = [&welcome.training].into_iter().chain(&welcome.validation).collect();
+        let needed: Vec<&DataFile> = welcome.data.iter().collect();
         if needed.iter().any(|file| hex::decode(&file.sha256).is_err()) {
             return Err(Error::Protocol("a data set's hash is not hexadecimal"));
         }
@@ -47,8 +47,7 @@ impl Cache {
                 FromWorker::Log(format!("data set {} ({}) {how}", file.id, ByteSize(file.bytes))).into(),
             );
         }
-        let path = |file| self.path(file);
-        Ok(DataFiles { training: path(&welcome.training), validation: welcome.validation.as_ref().map(path) })
+        Ok(DataFiles(welcome.data.iter().map(|file| self.path(file)).collect()))
     }
 
     fn path(&self, file: &DataFile) -> PathBuf {

@@ -14,7 +14,7 @@ use std::io;
 
 pub use builtin::{Equipment, builtin};
 pub use cache::Cache;
-pub use remote::{Data, Remote};
+pub use remote::{Data, Remote, Work};
 pub use rows::DataFiles;
 use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, ServerId, WorkerId};
 use shoal_wire::dial;
@@ -45,6 +45,8 @@ pub enum Error {
     Mismatch(#[from] shoal_dataset::Mismatch),
     #[error("cannot cache the data set in {0}: {1}")]
     Cache(std::path::PathBuf, io::Error),
+    #[error("{0}")]
+    Script(String),
     #[error("the worker panicked: {0}")]
     Panicked(String),
 }
@@ -52,5 +54,13 @@ pub enum Error {
 /// How a worker on this machine introduces itself.
 pub fn hello(worker: Option<WorkerId>, pid: Option<u32>) -> Hello {
     let host = shoal_hardware::host_name();
-    Hello { protocol: PROTOCOL_VERSION, host, pid, device: Device::Cpu, worker, shares_memory: false }
+    Hello {
+        protocol: PROTOCOL_VERSION,
+        host,
+        pid,
+        device: Device::Cpu,
+        worker,
+        shares_memory: false,
+        external: false,
+    }
 }

@@ -90,6 +90,6 @@ impl GradientSource for LocalSteps {
                     .for_each(|(to, block)| to.copy_from_slice(block));
             });
         }
-        Ok(Computed { scores: vec![score], outcomes: Vec::new(), rows, passes })
+        Ok(Computed { scores: vec![score], rows, passes, ..Computed::default() })
     }
 }

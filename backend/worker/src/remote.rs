@@ -9,7 +9,7 @@ use shoal_wire::{
     pushes,
 };
 
-use crate::{Cache, DataFiles, Equipment, Error, Job, builtin, hello};
+use crate::{Cache, DataFiles, Equipment, Error, Job, Prepare, builtin, hello};
 
 pub enum Data {
     /// The server's own folder of data sets.
@@ -17,11 +17,16 @@ pub enum Data {
     Fetched(Cache),
 }
 
+pub enum Work {
+    Builtin(Data, Equipment),
+    /// A script's own model, which is prepared anew each time that it joins.
+    External(Box<dyn Fn() -> Prepare + Send + Sync>),
+}
+
 pub struct Remote {
     pub membership: Membership,
-    pub data: Data,
     pub device: Device,
-    pub equipment: Equipment,
+    pub work: Work,
 }
 
 impl Remote {
@@ -29,12 +34,12 @@ impl Remote {
     pub async fn run(&self) -> Result<String, Error> {
         let lost = |error| if let Error::Dial(lost) = error { Ok(lost) } else { Err(error) };
         let session = async |welcome, socket| self.session(welcome, socket).await;
-        let shares_memory = matches!(self.data, Data::Shared(_));
-        let hello = Hello {
-            shares_memory,
-            device: self.device,
-            ..hello(self.membership.launched_as.map(WorkerId), Some(std::process::id()))
-        };
+        let external = matches!(self.work, Work::External(_));
+        let shares_memory = matches!(self.work, Work::Builtin(Data::Shared(_), _))
+            || (external && self.membership.server.is_loopback());
+        let id = self.membership.launched_as.map(WorkerId);
+        let hello =
+            Hello { shares_memory, external, device: self.device, ..hello(id, Some(std::process::id())) };
         self.membership.take_part("link", &hello, session, lost).await
     }
 
@@ -68,7 +73,12 @@ impl Remote {
         pool: Pool,
     ) -> Result<Ending, Error> {
         let (Membership { server, run, .. }, closed) = (&self.membership, link.inlet.closed());
-        let files = match &self.data {
+        let job = |welcome, prepare| Job { server: server.clone(), run: run.clone(), welcome, prepare, pool };
+        let (data, equipment) = match &self.work {
+            Work::Builtin(data, equipment) => (data, equipment),
+            Work::External(preparer) => return job(welcome, preparer()).work(link).await,
+        };
+        let files = match data {
             Data::Shared(folder) => DataFiles::in_folder(folder, &welcome),
             Data::Fetched(cache) => {
                 match closed.run_until_cancelled(cache.fetch(server, &welcome, &link.outlet)).await {
@@ -80,10 +90,10 @@ impl Remote {
             }
         };
         // The spec's number was chosen for the server's machine.
-        let most = if let Data::Shared(_) = self.data { u32::MAX } else { shoal_hardware::cores() };
-        let threads = self.equipment.threads.or(Some(welcome.spec.workers.threads.min(most)));
-        let prepare = builtin(files, Equipment { threads, ..self.equipment.clone() });
-        Job { server: server.clone(), run: run.clone(), welcome, prepare, pool }.work(link).await
+        let most = if let Data::Shared(_) = data { u32::MAX } else { shoal_hardware::cores() };
+        let threads = equipment.threads.or(Some(welcome.spec.workers.threads.min(most)));
+        let prepare = builtin(files, Equipment { threads, ..equipment.clone() });
+        job(welcome, prepare).work(link).await
     }
 }
 

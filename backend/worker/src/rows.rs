@@ -4,20 +4,17 @@ use std::path::{Path, PathBuf};
 
 use shoal_dataset::{Batches, RowOrder, Table, mix};
 use shoal_model::{Card, Sheet, Training, parts};
-use shoal_protocol::{DataFile, DataPlacement, Pass, Plan, Spec, Task, Welcome};
+use shoal_protocol::{DataPlacement, Pass, Plan, Spec, Task, Welcome};
 
 use crate::Error;
 
-pub struct DataFiles {
-    pub training: PathBuf,
-    pub validation: Option<PathBuf>,
-}
+/// The training data, and then any for validation.
+pub struct DataFiles(pub Vec<PathBuf>);
 
 impl DataFiles {
     /// The server's own files, for a worker on its machine.
     pub fn in_folder(folder: &Path, welcome: &Welcome) -> Self {
-        let path = |file: &DataFile| folder.join(file.id.file_name());
-        Self { training: path(&welcome.training), validation: welcome.validation.as_ref().map(path) }
+        Self(welcome.data.iter().map(|file| folder.join(file.id.file_name())).collect())
     }
 }
 
@@ -29,7 +26,7 @@ pub struct Rows {
 
 impl Rows {
     pub fn open(spec: &Spec, card: &Card, files: &DataFiles, log: &dyn Fn(String)) -> Result<Self, Error> {
-        let open = |path: &Path| {
+        let open = |path: &PathBuf| {
             Table::open(path).inspect(|table| {
                 if spec.parallel.memory.data == DataPlacement::Resident
                     && let Err(error) = table.make_resident()
@@ -38,8 +35,9 @@ impl Rows {
                 }
             })
         };
-        let (training, validation) =
-            parts(spec, open(&files.training)?, files.validation.as_deref().map(open).transpose()?);
+        let mut tables = files.0.iter().map(open);
+        let training = tables.next().ok_or(Error::Protocol("the run has no data"))??;
+        let (training, validation) = parts(spec, training, tables.next().transpose()?);
         let bind = |(table, rows)| card.encoder.bind(table, rows);
         Ok(Self { training: bind(training)?, validation: validation.map(bind).transpose()?, seed: spec.seed })
     }

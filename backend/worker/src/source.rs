@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use shoal_model::PagesMut;
-use shoal_protocol::{BLOCK_VALUES, Layout, Outcome, Score, Task};
+use shoal_protocol::{BLOCK_VALUES, Layout, Metrics, Outcome, Score, Task};
 
 use crate::Error;
 
 /// A source that has warmed up.
 pub struct Prepared {
     pub source: Box<dyn GradientSource>,
-    /// Of its arithmetic.
-    pub fingerprint: u32,
+    /// Of its arithmetic, as a checksum and in words.
+    pub fingerprint: Option<u32>,
+    pub arithmetic: String,
     /// Its time for one whole batch.
     pub warm_up: Duration,
     pub threads: u32,
@@ -34,15 +35,20 @@ pub trait Exchange {
 pub enum Interrupted {
     /// The task is void, or the worker is to end.
     Void,
+    /// A script's code raised on these rows, with this traceback.
+    Raised(String),
     /// The source can compute nothing more.
     Failed(Error),
 }
 
+#[derive(Default)]
 pub struct Computed {
     /// One for each piece.
     pub scores: Vec<Score>,
     /// In validation, one for each row.
     pub outcomes: Vec<Outcome>,
+    /// In an external model's validation, one for each shard.
+    pub metrics: Vec<Metrics>,
     pub rows: u64,
     /// How many times the model was run.
     pub passes: u64,

@@ -8,7 +8,7 @@ use std::{
 
 use shoal_model::PagesMut;
 use shoal_protocol::{
-    Answer, Codec, FromWorker, Incarnation, Layout, Pass, Stamp, Task, ToWorker, WorkerStats,
+    Answer, Codec, FromWorker, Incarnation, Layout, Pass, Score, Stamp, Task, ToWorker, WorkerStats,
 };
 use shoal_wire::{Buffer, Compressor, Frame, Pool, WorkerLink, dial::Ending};
 
@@ -101,7 +101,13 @@ impl Station {
         }
         let (started, trains) = (Instant::now(), task.plan.pass != Pass::Validate);
         let mut turn = Turn { station: self, task, waited: Duration::ZERO };
-        let Computed { scores, outcomes, rows, passes } = source.compute(task, &mut turn)?;
+        let Computed { scores, outcomes, metrics, rows, passes } = match source.compute(task, &mut turn) {
+            Err(Interrupted::Raised(traceback)) => {
+                turn.station.link.outlet.send(FromWorker::Raised(traceback).into());
+                Computed { scores: vec![Score { loss: f64::NAN, weight: 0.0 }], ..Computed::default() }
+            }
+            other => other?,
+        };
         let busy = started.elapsed().saturating_sub(turn.waited);
         if trains {
             self.stats.samples_processed += rows;
@@ -109,9 +115,9 @@ impl Station {
         }
         self.stats.compute_time_ms += busy.as_secs_f64() * 1e3;
         self.stats.communication_rounds += 1;
-        self.link
-            .outlet
-            .send(FromWorker::Answer(Answer { task, scores, outcomes, busy, stats: self.stats }).into());
+        self.link.outlet.send(
+            FromWorker::Answer(Answer { task, scores, outcomes, metrics, busy, stats: self.stats }).into(),
+        );
         Ok(())
     }
 }
@@ -165,7 +171,7 @@ impl Exchange for Turn<'_> {
 mod tests {
     use std::{sync::mpsc, thread};
 
-    use shoal_protocol::{Layer, Plan, Score, Step, Summation};
+    use shoal_protocol::{Layer, Plan, Step, Summation};
     use shoal_wire::{Link, channel};
 
     use super::*;
@@ -184,7 +190,7 @@ mod tests {
             exchange.push(1, &mut |_, _| ());
             self.gate.recv().unwrap();
             exchange.push(0, &mut |_, _| ());
-            Ok(Computed { scores: vec![Score::default()], outcomes: Vec::new(), rows: 1, passes: 1 })
+            Ok(Computed { scores: vec![Score::default()], ..Computed::default() })
         }
     }
 

@@ -66,9 +66,10 @@ impl Job {
             shoal_hardware::pin(cpus).map_err(|error| Error::Pin(cpus.clone(), error))?;
             log(format!("pinned to the CPUs {cpus:?}"));
         }
-        let Prepared { mut source, fingerprint, warm_up, threads, adapter } = prepare(&welcome, &log)?;
+        let Prepared { mut source, fingerprint, arithmetic, warm_up, threads, adapter } =
+            prepare(&welcome, &log)?;
         log(format!("warmed up on one batch in {warm_up:.1?}"));
-        link.outlet.send(FromWorker::Ready { fingerprint, warm_up, threads, adapter }.into());
+        link.outlet.send(FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter }.into());
 
         let station = Station::new(link, layout.clone(), spec.compression.codec, pool);
         match spec.sync {

@@ -44,7 +44,8 @@ pub struct Ticket {
 /// Get a command that joins this run from another machine
 #[utoipa::path(post, path = "/runs/{id}/ticket", responses((status = 200, body = Ticket)))]
 pub async fn ticket(State(app): State<App>, Path(id): Path<RunId>, headers: HeaderMap) -> Reply<Ticket> {
-    let ticket = app.control.keys.ticket(&app.control.live(&id).await?.view());
+    let run = app.control.live(&id).await?.view();
+    let ticket = app.control.keys.ticket(&run);
     let (url, missing) = match app
         .site
         .for_joining(headers.get(header::HOST).and_then(|host| host.to_str().ok()))
@@ -64,6 +65,9 @@ pub async fn ticket(State(app): State<App>, Path(id): Path<RunId>, headers: Head
         ),
     };
     let quoted = shlex::try_quote(&url).unwrap_or_default();
-    let command = format!("SHOAL_TOKEN={ticket} shoal worker --join {quoted} --run {id}");
+    let command = match run.spec.is_external() {
+        true => format!("SHOAL_TOKEN={ticket} SHOAL_URL={quoted} SHOAL_RUN={id} python SCRIPT"),
+        false => format!("SHOAL_TOKEN={ticket} shoal worker --join {quoted} --run {id}"),
+    };
     Ok(Json(Ticket { ticket, url, command, missing: missing.map(str::to_owned) }))
 }

@@ -5,6 +5,7 @@ mod datasets;
 mod history;
 pub mod links;
 mod models;
+mod origins;
 mod runs;
 mod servers;
 mod streams;
@@ -56,6 +57,7 @@ pub fn all(settings: &Settings) -> OpenApiRouter<App> {
         .routes(routes!(runs::pace))
         .routes(routes!(models::weights))
         .routes(routes!(models::folder))
+        .routes(routes!(origins::supply, origins::download))
         .routes(routes!(workers::providers))
         .routes(routes!(workers::hardware))
         .routes(routes!(workers::scale))

@@ -49,7 +49,7 @@ pub fn attachment(name: &str, kind: &str) -> [(header::HeaderName, String); 2] {
     ]
 }
 
-/// Download the weights, named and laid out as PyTorch's `nn.Sequential` would
+/// Download the weights, named and laid out as PyTorch's `nn.Sequential` would, or as a script's own `state_dict`
 ///
 /// The latest by default.
 #[utoipa::path(get, path = "/runs/{id}/model.safetensors", params(ModelQuery),
@@ -59,7 +59,7 @@ pub async fn weights(
     Path(id): Path<RunId>,
     Query(query): Query<ModelQuery>,
 ) -> Result<impl IntoResponse, Problem> {
-    let weights = control.trained(&id, query.at.or(Some(Which::Last))).await?.weights;
+    let weights = control.weights(&id, query.at.or(Some(Which::Last))).await?;
     Ok((attachment("model.safetensors", "application/octet-stream"), weights))
 }
 

@@ -1,6 +1,7 @@
 //! The coordinator and its side of the parameter servers as one machine, with no I/O and no clock.
 //! It turns what servers report into orders for them, tasks for workers, and events for the log.
 
+mod means;
 mod replay;
 mod saving;
 mod servers;
@@ -14,12 +15,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use means::Means;
 pub use replay::Recorded;
 use replay::Replay;
 use saving::Save;
 use servers::Servers;
 use shoal_coordinator::{Action, Config, Coordinator, Eviction};
-use shoal_model::Tally;
+use shoal_model::{Origin, Tally};
 use shoal_param_server::Setup;
 use shoal_protocol::{
     Block, Cause, EpochSnapshot, GroupVersion, Pass, Position, Rewound, Stamp, Step, StepReport, Task,
@@ -65,7 +67,9 @@ pub struct Start {
     pub checkpoint: Checkpoint,
     pub recorded: Recorded,
     pub reproducible: bool,
-    pub tally: Tally,
+    /// Shoal's own models have the first, and external ones the second.
+    pub tally: Option<Tally>,
+    pub origin: Option<Arc<Origin>>,
 }
 
 pub struct Engine {
@@ -85,7 +89,9 @@ pub struct Engine {
     ledgers: HashMap<WorkerId, Ledger>,
     sums: HashMap<Stamp, Sums>,
     /// Of the validation under way.
-    tally: Tally,
+    tally: Option<Tally>,
+    means: Means,
+    origin: Option<Arc<Origin>>,
     latest: Option<Validation>,
     best: Option<Validation>,
     replay: Replay,
@@ -112,6 +118,8 @@ impl Engine {
             ledgers: HashMap::new(),
             sums: HashMap::new(),
             tally: start.tally,
+            means: Means::default(),
+            origin: start.origin,
             latest: None,
             best: None,
             since: now,

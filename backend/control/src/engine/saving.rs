@@ -69,8 +69,8 @@ impl Engine {
         (self.position, self.latest, self.best) =
             (*position, latest.clone(), best.as_ref().map(|(best, _)| best.clone()));
         self.forecasts = false;
-        self.tally.clear();
         self.coordinator.restore(self.config.incarnation, *position, unfinished);
+        self.clear_validation();
         self.saves.clear();
         self.sums.clear();
         self.ledgers.values_mut().for_each(|ledger| *ledger = Default::default());

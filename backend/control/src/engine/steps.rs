@@ -6,9 +6,10 @@ use std::{
 };
 
 use shoal_coordinator::Commit;
+use shoal_model::Tally;
 use shoal_protocol::{
-    Answer, Outcome, Pass, Position, Score, ShardRange, Stamp, Step, StepReport, SyncSpec, Task, ToServer,
-    ToWorker, Validation, WorkerId,
+    Answer, Metrics, Outcome, Pass, Position, Score, ShardRange, Stamp, Step, StepReport, SyncSpec, Task,
+    ToServer, ToWorker, Validation, WorkerId,
 };
 
 use super::{Answered, Engine, Output};
@@ -30,6 +31,8 @@ pub struct Sums {
     ready: BTreeMap<usize, (Score, Vec<f64>)>,
     /// By row. A row that is computed twice counts once.
     outcomes: BTreeMap<usize, Outcome>,
+    /// By shard, likewise.
+    metrics: BTreeMap<u32, Metrics>,
 }
 
 impl Engine {
@@ -60,6 +63,7 @@ impl Engine {
         if let Some(sums) = self.sums.get_mut(&task.plan.stamp).filter(|_| counted && slot == 0) {
             let rows = task.plan.summation.rows(task.plan.rows as usize, task.shards);
             sums.outcomes.extend(rows.zip(answer.outcomes.iter().copied()));
+            sums.metrics.extend((task.shards.start..task.shards.end).zip(answer.metrics.iter().cloned()));
         }
         let current = task.plan.stamp.incarnation == self.config.incarnation;
         let Some(ledger) = self.ledgers.get_mut(&worker).filter(|_| current) else { return };
@@ -90,7 +94,7 @@ impl Engine {
         if sums.len() == self.servers.slots() {
             // In the blocks' order, so that the sum does not depend on the number of servers.
             let squared_norm: f64 = sums.values().flat_map(|(_, norms)| norms).sum();
-            self.coordinator.summed(stamp, squared_norm.sqrt() / sums[&0].0.weight, now);
+            self.coordinator.summed(stamp, squared_norm.sqrt() / sums[&0].0.divisor(), now);
         }
     }
 
@@ -99,26 +103,32 @@ impl Engine {
         Commit { plan, staleness, ahead, clip, world_size, position }: Commit,
         now: Instant,
     ) {
-        let Sums { ready, outcomes } =
+        let Sums { ready, outcomes, metrics } =
             self.sums.remove(&plan.stamp).expect("only a ready round is committed");
         let (score, _) = ready[&0];
         let lr =
             if let SyncSpec::Local { outer_lr, .. } = self.config.schedule.sync { outer_lr } else { plan.lr };
         let (step, rows) = (position.step, u64::from(plan.rows));
-        if !self.order_all(ToServer::Commit { stamp: plan.stamp, step, lr, clip, ahead }) {
+        let rates =
+            self.origin.as_ref().map(|origin| origin.rates(plan.version).to_vec()).unwrap_or_default();
+        let shown_lr = rates.first().copied().unwrap_or(plan.lr);
+        if !self.order_all(ToServer::Commit { stamp: plan.stamp, step, lr, rates, clip, ahead }) {
             return self.diverged(format!("the update of step {step}"));
         }
         self.forecasts = ahead > 0 && plan.pass != Pass::Validate;
         if plan.pass == Pass::Validate {
             self.position = position;
-            self.tally.add(score.loss, outcomes.into_values());
+            match &mut self.tally {
+                Some(tally) => tally.add(score.loss, outcomes.into_values()),
+                None => self.means.add(rows, score, metrics.into_values()),
+            }
             if !position.validation_due {
                 self.validated(now);
             }
             return;
         }
 
-        let loss = score.loss / score.weight;
+        let loss = score.loss / score.divisor();
         if let Some(recorded) =
             self.replay.recorded_loss(self.position.step).filter(|recorded| *recorded != loss)
         {
@@ -130,18 +140,25 @@ impl Engine {
             self.replay.record(loss);
             let samples_per_second = rows as f64 / seconds;
             let report =
-                StepReport { step, loss, lr: plan.lr, rows, world_size, staleness, samples_per_second };
+                StepReport { step, loss, lr: shown_lr, rows, world_size, staleness, samples_per_second };
             self.outputs.push_back(Output::Step(report));
         }
     }
 
+    pub(super) fn clear_validation(&mut self) {
+        self.tally.iter_mut().for_each(Tally::clear);
+        self.means = Default::default();
+    }
+
     fn validated(&mut self, now: Instant) {
         let Position { step, epoch, plateau, .. } = self.position;
-        let validation = Validation { step, epoch, figures: self.tally.figures() };
+        let figures =
+            self.tally.as_ref().map_or_else(|| std::mem::take(&mut self.means).figures(), Tally::figures);
+        let validation = Validation { step, epoch, figures };
         let is_best = self.best.as_ref().is_none_or(|best| validation.beats(best));
         let is_more_accurate =
             self.best.as_ref().is_none_or(|best| validation.figures.accuracy > best.figures.accuracy);
-        self.tally.clear();
+        self.clear_validation();
         (self.latest, self.position.plateau) =
             (Some(validation.clone()), plateau.after(validation.figures.loss, is_more_accurate));
         self.coordinator.validated(self.position.plateau, now);

@@ -67,7 +67,7 @@ impl Driver<'_> {
                 "Shoal does not start `{MANUAL}` workers; run `{how}`, or add a worker with another `provider`"
             )));
         }
-        self.control.check_provider("provider", &pool.provider)?;
+        self.control.check_provider("provider", &pool.provider, &self.recorder.run.spec)?;
         self.check_device(pool)?;
         let max = self.recorder.run.spec.workers.max;
         if self.headcount() + by > max {

@@ -42,6 +42,7 @@ impl Driver<'_> {
     pub fn part(&mut self, worker: WorkerId, how: Departure) {
         let Some(mut entry) = self.roster.remove(&worker) else { return };
         self.launches.remove(&Role::Worker(worker));
+        self.raised.remove(&worker);
         let (state, reason, stop) = match &how {
             Departure::Released => {
                 (WorkerState::Removed, entry.view.reason.take().unwrap_or_default(), Stop::Expect)

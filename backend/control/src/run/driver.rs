@@ -6,11 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_coordinator::Config;
-use shoal_model::{Optimizer, Tally};
-use shoal_param_server::Setup;
-use shoal_protocol::{Block, Event, OnLoss, Position, Role, RunState, Spec, Step, Ticket, WorkerId};
-use shoal_store::{Checkpoint, RunFolder};
+use shoal_protocol::{Block, Event, Role, RunState, Step, Ticket, WorkerId};
+use shoal_store::RunFolder;
 use shoal_wire::{Crew, Pool};
 use tokio::sync::oneshot;
 
@@ -20,6 +17,7 @@ use super::{
     checkpoints::Checkpoints,
     departures::Departure,
     ending::Ending,
+    equipping::equip,
     inbox::{Inbox, Input},
     launches::Stage,
     pools::Pools,
@@ -30,7 +28,7 @@ use crate::{
     Control, Error,
     blueprint::Blueprint,
     budget::{Lease, Shortage},
-    engine::{Engine, Output, Start},
+    engine::{Engine, Output},
     recovery::Past,
 };
 
@@ -50,6 +48,8 @@ pub struct Driver<'a> {
     pub exiting: BTreeMap<WorkerId, Entry>,
     /// Of the workers and parameter servers that providers run, until they end.
     pub launches: HashMap<Role, Stage>,
+    /// The latest traceback of each worker whose script has raised during the open step.
+    pub raised: BTreeMap<WorkerId, String>,
     pub last_worker: WorkerId,
     pub pools: Pools,
     pub adviser: Adviser,
@@ -78,70 +78,22 @@ pub struct Driver<'a> {
     next_sample: Instant,
 }
 
-fn initial(blueprint: &mut Blueprint, spec: &Spec) -> Checkpoint {
-    let zeros = vec![0.0; blueprint.network.parameters()];
-    let (optimizer, mut weights) =
-        (vec![zeros.clone(); Optimizer::vectors(&spec.server_optimizer().rule)], zeros);
-    match blueprint.first_weights.take() {
-        Some(first) => weights = first,
-        None => blueprint.network.initialise(spec.seed, &mut weights),
-    }
-    Checkpoint {
-        position: Position::default(),
-        unfinished: Vec::new(),
-        weights,
-        optimizer,
-        latest: None,
-        best: None,
-    }
-}
-
 impl<'a> Driver<'a> {
     pub fn new(
         control: Arc<Control>,
         handle: RunHandle,
         recorder: &'a mut Recorder,
         mut blueprint: Blueprint,
-        past: Past,
+        mut past: Past,
     ) -> Self {
         let (spec, now) = (&recorder.run.spec, Instant::now());
-        let config = Config {
-            incarnation: handle.incarnation(),
-            schedule: blueprint.schedule,
-            summation: spec.summation(),
-            optimizer: spec.optimizer,
-            server_optimizer: spec.server_optimizer(),
-            min_workers: spec.workers.min,
-            max_workers: spec.workers.max,
-            timers: blueprint.tuning.timers,
-            balances: spec.balances(),
-            steals: spec.parallel.optimization.work_stealing,
-            waits_for_lost: spec.parallel.fault_tolerance.on_worker_loss == OnLoss::Wait,
-        };
-        let layout = blueprint.network.layout();
-        let (pool, crew) = (Pool::new(&layout, blueprint.tuning.buffer_pool_bytes), Crew::default());
-        let start = Start {
-            config,
-            version: past.version,
-            slices: Setup {
-                layout,
-                optimizer: config.server_optimizer,
-                codec: spec.compression.codec,
-                pool: pool.clone(),
-                crew: crew.clone(),
-            },
-            servers: spec.param_servers.count,
-            checkpoint: past.checkpoint.unwrap_or_else(|| initial(&mut blueprint, spec)),
-            recorded: past.recorded,
-            reproducible: recorder.run.reproducible,
-            tally: Tally::new(blueprint.card.encoder.target.clone(), blueprint.schedule.validation_rows),
-        };
-        let engine = Engine::new(start, now);
+        let (engine, pool, crew) = equip(&recorder.run, handle.incarnation(), &mut blueprint, &mut past, now);
         Self {
             folder: control.store.folder.run(handle.key()),
             roster: BTreeMap::new(),
             exiting: BTreeMap::new(),
             launches: HashMap::new(),
+            raised: BTreeMap::new(),
             last_worker: past.last_worker,
             pools: Pools::new(&recorder.intent.pools, spec.parallel.fault_tolerance.retries),
             servers: Servers::new(spec, past.last_server, now),
@@ -295,14 +247,14 @@ impl<'a> Driver<'a> {
                 Output::Step(report) => {
                     self.recorder.run.loss = Some(report.loss);
                     self.recorder.event(Event::Step(report));
-                    if let Some(advice) = self.adviser.stepped(&report, self.blueprint.network.parameters()) {
+                    if let Some(advice) = self.adviser.stepped(&report, self.blueprint.model.parameters()) {
                         self.recorder.warn(advice);
                     }
                 }
                 Output::Validation(validation) => self.recorder.event(Event::Validation(validation)),
                 Output::Snapshot(snapshot) => self.regroup(snapshot),
                 Output::Released(worker) => self.part(worker, Departure::Released),
-                Output::Evicted(worker, why) => self.part(worker, Departure::Evicted(why)),
+                Output::Evicted(worker, why) => self.evicted(worker, why),
                 Output::Answered(worker, answered) => self.time(worker, answered),
                 Output::Proved(worker) => self.proved(worker),
                 Output::Malformed(worker) => {
@@ -321,7 +273,7 @@ impl<'a> Driver<'a> {
                     self.recorder.irreproducible(&rewound.reason);
                     self.recorder.event(Event::Rewound(rewound));
                 }
-                Output::Failed(reason) => self.conclude(Ending::Failed(reason)),
+                Output::Failed(reason) => self.conclude(Ending::Failed(self.traceback().unwrap_or(reason))),
             }
         }
         self.show_progress();

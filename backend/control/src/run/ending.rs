@@ -3,7 +3,7 @@
 use std::{io, path::Path, time::Duration};
 
 use sha2::{Digest, Sha256};
-use shoal_protocol::{RunState, Time};
+use shoal_protocol::{RunState, Step, Time};
 use shoal_store::write_atomically;
 
 use super::{departures::Departure, driver::Driver, servers::End};
@@ -83,6 +83,7 @@ impl Driver<'_> {
     }
 
     pub fn end(mut self, ending: Ending) {
+        // A script tells the end of its run from its own removal by the first two words.
         let (state, reason, farewell) = match ending {
             Ending::Completed => {
                 let position = self.engine.position();
@@ -142,17 +143,18 @@ impl Driver<'_> {
 
     fn store_models(&mut self) -> io::Result<()> {
         let saved = self.engine.saved();
-        if let Some((_, best)) = &saved.best {
-            self.store_model(&self.folder.best_model(), best)?;
+        if let Some((validation, best)) = &saved.best {
+            self.store_model(&self.folder.best_model(), best, validation.step)?;
         }
-        self.recorder.run.weights_sha256 = Some(self.store_model(&self.folder.last_model(), &saved.weights)?);
+        self.recorder.run.weights_sha256 =
+            Some(self.store_model(&self.folder.last_model(), &saved.weights, saved.position.step)?);
         self.recorder.run.best_validation = saved.best.as_ref().map(|(best, _)| best.clone());
         Ok(())
     }
 
     /// Gives the file's hash.
-    fn store_model(&self, path: &Path, weights: &[f32]) -> io::Result<String> {
-        let file = self.blueprint.network.to_safetensors(weights);
+    fn store_model(&self, path: &Path, weights: &[f32], step: Step) -> io::Result<String> {
+        let file = self.blueprint.model.to_safetensors(weights, step)?;
         write_atomically(&self.folder.scratch, path, |out| out.write_all(&file))?;
         Ok(hex::encode(Sha256::digest(&file)))
     }

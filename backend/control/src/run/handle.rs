@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use shoal_model::Card;
 use shoal_protocol::{
     Admission, Block, CheckpointInfo, Device, Incarnation, ParamServer, Role, Run, RunId, ServerId, Step,
     Timeline, Worker, WorkerId,
@@ -15,7 +14,7 @@ use super::{
     driver::Driver,
     inbox::{Input, Mailer},
 };
-use crate::{Error, Progress};
+use crate::{Error, Progress, external::Supply, model::Model};
 
 #[derive(Clone)]
 pub struct RunHandle(Arc<Shared>);
@@ -136,6 +135,10 @@ impl RunHandle {
         self.steer(move |driver| driver.remove_worker(worker, force)).await
     }
 
+    pub(crate) async fn supply(&self, supply: Supply) -> Result<Run, Error> {
+        self.steer(move |driver| driver.supply(supply)).await.map(|()| self.view())
+    }
+
     pub(crate) async fn stop(&self) -> Result<(), Error> {
         self.steer(|driver| driver.stop()).await
     }
@@ -157,11 +160,11 @@ impl RunHandle {
         })
     }
 
-    /// The card, and the whole state as of the history's last step.
-    pub(crate) async fn state(&self) -> Result<(Arc<Card>, Arc<Checkpoint>), Error> {
-        let (card, saved) =
-            self.call(|driver| Ok((driver.blueprint.card.clone(), driver.request_state()))).await?;
-        Ok((card, saved.await.map_err(|_| self.gone())??))
+    /// The model, and the whole state as of the history's last step.
+    pub(crate) async fn state(&self) -> Result<(Model, Arc<Checkpoint>), Error> {
+        let (model, saved) =
+            self.call(|driver| Ok((driver.blueprint.model.clone(), driver.request_state()))).await?;
+        Ok((model, saved.await.map_err(|_| self.gone())??))
     }
 
     /// Those that have not ended.

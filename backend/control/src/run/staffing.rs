@@ -18,6 +18,9 @@ use crate::{Error, Stop, budget::Demand, devices};
 /// A worker that ends takes a vector's worth of shared slots with it. Once they are used up, tensors cross sockets.
 const SHARED_VECTORS: u64 = 16_384;
 
+pub const AWAITING: &str =
+    "it waits for a script to supply its model, by calling `shoal.fit` with this run's id";
+
 impl Driver<'_> {
     pub fn staying(&self) -> impl Iterator<Item = &Entry> {
         self.roster.values().filter(|entry| entry.view.state != WorkerState::Leaving)
@@ -40,7 +43,10 @@ impl Driver<'_> {
     }
 
     pub fn join_command(&self) -> String {
-        format!("shoal worker --join URL --run {}", self.recorder.run.id)
+        match &self.recorder.run {
+            run if run.spec.is_external() => format!("SHOAL_URL=URL SHOAL_RUN={} python SCRIPT", run.id),
+            run => format!("shoal worker --join URL --run {}", run.id),
+        }
     }
 
     /// What a run that lacks workers can hope for.
@@ -66,7 +72,9 @@ impl Driver<'_> {
         if !self.lease.is_granted() {
             return;
         }
-        self.staff_servers();
+        if !self.awaits_model() {
+            self.staff_servers();
+        }
         for pool in self.vacancies() {
             if self.pools.may_launch(&pool, self.now) {
                 self.launch(&pool).ok();
@@ -99,7 +107,17 @@ impl Driver<'_> {
     }
 
     pub fn connect(&mut self, hello: Hello, sends_heartbeats: bool) -> Result<(Welcome, Inlet<Down>), Error> {
-        let max = self.recorder.run.spec.workers.max;
+        let (max, is_external) = (self.recorder.run.spec.workers.max, self.recorder.run.spec.is_external());
+        if hello.external != is_external {
+            let how = if is_external {
+                "its own script, and not `shoal worker`"
+            } else {
+                "`shoal worker`, and not a script"
+            };
+            return Err(Invalid::new("run", format!("its workers are {how}")).into());
+        } else if self.awaits_model() {
+            return Err(Error::Conflict(AWAITING.to_owned()));
+        }
         let worker = match hello.worker {
             Some(worker) => worker,
             // Vacancies count, so that it takes no place that a pool is about to fill.
@@ -120,7 +138,7 @@ impl Driver<'_> {
         if self.control.is_local(&entry.view.provider) {
             let (places, count) = tuning.places(spec.parallel.optimization.pinning, spec.workers.threads);
             cpus = entry.seats.push_mut(self.control.seats.take(places, count)).units.clone();
-            if device == Device::Gpu {
+            if device == Device::Gpu && !is_external {
                 let usable = devices::usable(&spec.parallel.gpu).unwrap_or_default();
                 let places = usable.iter().map(|adapter| vec![adapter.index]).collect();
                 let seat = entry.seats.push_mut(self.control.gpu_seats.take(places, 1));
@@ -128,7 +146,7 @@ impl Driver<'_> {
                     usable.iter().position(|adapter| seat.units == [adapter.index]).map(|at| at as u32);
             }
         }
-        let layout = self.blueprint.network.layout();
+        let layout = self.blueprint.model.layout();
         let shares_memory = hello.shares_memory && spec.param_servers.count == 0;
         let welcome = Welcome {
             memory: shares_memory.then(|| self.pool.share(SHARED_VECTORS * layout.blocks() as u64)).flatten(),
@@ -136,14 +154,13 @@ impl Driver<'_> {
             incarnation: self.handle.incarnation(),
             spec,
             ticket: self.control.keys.ticket(&self.recorder.run),
-            card: self.blueprint.card.to_json(),
+            card: self.blueprint.model.description(),
             layout,
             buffer_pool_bytes: tuning.buffer_pool_bytes,
             cpus,
             device,
             gpu_seat,
-            training: self.blueprint.training.clone(),
-            validation: self.blueprint.validation.clone(),
+            data: self.blueprint.model.data().to_vec(),
             heartbeat: tuning.timers.heartbeat,
             eviction: tuning.timers.eviction,
         };
@@ -161,28 +178,30 @@ impl Driver<'_> {
                 self.note(worker, answer);
                 self.engine.hear(worker, message.into());
             }
-            FromWorker::Ready { fingerprint, warm_up, threads, adapter } => {
+            FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter } => {
                 (entry.view.threads, entry.view.adapter) = (Some(threads), adapter.map(clipped));
-                self.compare_arithmetic(worker, fingerprint);
+                if let Some(fingerprint) = fingerprint {
+                    self.compare_arithmetic(worker, fingerprint, &clipped(arithmetic));
+                }
                 self.engine.coordinator.prepared(worker, warm_up, self.now);
             }
             FromWorker::Drain => self.drain(worker, SIGNALLED),
+            FromWorker::Raised(traceback) => self.raised(worker, &traceback),
             FromWorker::Log(line) => self.log(worker, line),
             FromWorker::Failed(reason) => self.lose(worker, Departure::Failed(clipped(reason))),
         }
     }
 
     /// The first worker sets the run's arithmetic, unless it goes before any step.
-    fn compare_arithmetic(&mut self, worker: WorkerId, fingerprint: u32) {
+    fn compare_arithmetic(&mut self, worker: WorkerId, fingerprint: u32, device: &str) {
         let is_alone = self.roster.values().filter(|entry| entry.view.threads.is_some()).count() == 1;
         if self.recorder.intent.fingerprint == Some(fingerprint) {
             return;
         }
-        if is_alone && self.engine.frontier().0 == 0 {
+        if self.recorder.intent.fingerprint.is_none() || (is_alone && self.engine.frontier().0 == 0) {
             self.recorder.intent.fingerprint = Some(fingerprint);
             return self.recorder.save();
         }
-        let device = self.roster[&worker].view.adapter.as_deref().unwrap_or("its CPU");
         let why = format!(
             "the arithmetic of worker {worker} differs from the first worker's, as it computes on {device}"
         );
@@ -191,6 +210,9 @@ impl Driver<'_> {
 
     /// Refuses a GPU worker that the spec forbids, or that would find no GPU on the server's machine.
     pub fn check_device(&self, pool: &PoolKey) -> Result<(), Invalid> {
+        if self.recorder.run.spec.is_external() {
+            return Ok(());
+        }
         let gpu = &self.recorder.run.spec.parallel.gpu;
         let missing = || self.control.is_local(&pool.provider).then(|| devices::usable(gpu).err()).flatten();
         let why =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use shoal_coordinator::{Activity, Wait};
 use shoal_protocol::RunState;
 
-use super::{driver::Driver, ending::Ending};
+use super::{driver::Driver, ending::Ending, staffing::AWAITING};
 
 impl Driver<'_> {
     pub fn show_progress(&mut self) {
@@ -65,6 +65,11 @@ impl Driver<'_> {
         let (frontier, serverless_since) =
             (self.engine.frontier(), self.serverless_since.take().unwrap_or(self.now));
         let (state, mut reason) = match (self.engine.coordinator.activity(), self.hold(), self.shortage) {
+            _ if self.awaits_model() && !self.recorder.intent.paused => {
+                let failures =
+                    self.pools.given_up("workers").map(|why| format!("; {why}")).unwrap_or_default();
+                (RunState::Waiting, Some(format!("{AWAITING}{failures}")))
+            }
             (Activity::Finished, ..) => return self.try_to_complete(),
             (_, Some(why), _) => (RunState::Paused, Some(why.to_owned())),
             (Activity::Held, ..) => {

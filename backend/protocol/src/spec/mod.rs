@@ -1,5 +1,6 @@
 //! What a run is asked to do, with every default filled in and every number checked.
 
+mod external;
 mod model;
 mod optimizer;
 mod parallel;
@@ -33,7 +34,7 @@ use utoipa::ToSchema;
 pub use validation::*;
 pub use workers::*;
 
-use crate::{Choice, DatasetId, Run, RunId, Step, Summation};
+use crate::{Choice, DatasetId, MANUAL, Run, RunId, Step, Summation};
 
 /// A request that cannot be taken, with the field at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,7 +80,8 @@ pub struct Spec {
     pub name: Option<String>,
     #[serde(default)]
     pub tags: Vec<String>,
-    pub dataset: DatasetId,
+    /// Required, unless the model is `external`.
+    pub dataset: Option<DatasetId>,
     /// What to validate on after each epoch and at the end.
     pub validation: Option<ValidationSpec>,
     pub early_stopping: Option<EarlyStopping>,
@@ -152,9 +154,14 @@ impl Spec {
 
     pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
         let (mut spec, given): (Self, HashMap<String, IgnoredAny>) = (parse_json(json)?, parse_json(json)?);
-        let chosen = ["model", "batch_size", "epochs", "validation", "early_stopping"];
+        let chosen =
+            ["model", "batch_size", "epochs", "validation", "early_stopping", "shards", "seed", "optimizer"];
         spec.omitted = chosen.into_iter().filter(|key| !given.contains_key(*key)).collect();
-        spec.validation.iter_mut().for_each(ValidationSpec::fill);
+        if !spec.is_external() {
+            spec.validation.iter_mut().for_each(ValidationSpec::fill);
+        } else if spec.workers.omitted.provider {
+            spec.workers.provider = MANUAL.to_owned();
+        }
         spec.check()?;
         Ok(spec)
     }
@@ -177,6 +184,10 @@ impl Spec {
             }
         }
         sent == serde_json::json!(run.spec)
+    }
+
+    pub fn datasets(&self) -> impl Iterator<Item = &DatasetId> {
+        self.dataset.iter().chain(self.validation_dataset())
     }
 
     pub fn validation_dataset(&self) -> Option<&DatasetId> {
@@ -221,6 +232,11 @@ impl Spec {
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
+        if self.is_external() {
+            self.check_external()?;
+        } else if self.dataset.is_none() {
+            return Err(Invalid::new("dataset", "is required, unless the model is `external`"));
+        }
         at_most("name", self.name.as_ref().map_or(0, |name| name.chars().count()), 200, "characters")?;
         at_most("tags", self.tags.len(), 64, "tags")?;
         for (index, tag) in self.tags.iter().enumerate() {
@@ -254,7 +270,7 @@ impl Spec {
         self.optimizer.check()?;
         self.param_servers.check()?;
         self.parallel.check(self)?;
-        self.workers.check()
+        self.workers.check(self.is_external())
     }
 }
 

@@ -28,6 +28,8 @@ pub enum ModelSpec {
         #[serde(default)]
         dropout: f64,
     },
+    /// The user's own, which the first script to call `shoal.fit` on the run supplies with its data.
+    External,
 }
 
 const DEFAULT_HIDDEN: [u32; 3] = [256, 128, 100];
@@ -93,6 +95,7 @@ enum Kind {
     #[default]
     Mlp,
     Cnn,
+    External,
 }
 
 impl TryFrom<Keys> for ModelSpec {
@@ -103,6 +106,7 @@ impl TryFrom<Keys> for ModelSpec {
         let dropout = dropout.unwrap_or_default();
         match r#type {
             Kind::Linear => refuse_given("linear", &given).map(|()| Self::Linear),
+            Kind::External => refuse_given("external", &given).map(|()| Self::External),
             Kind::Mlp => refuse_given("mlp", &given[..1])
                 .map(|()| Self::Mlp { hidden: hidden.unwrap_or(DEFAULT_HIDDEN.to_vec()), dropout }),
             Kind::Cnn => Ok(Self::Cnn {

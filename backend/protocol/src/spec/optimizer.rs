@@ -75,7 +75,7 @@ impl OptimizerSpec {
         self.clip_norm.map_or(1.0, |most| (most / (norm() + 1e-6)).min(1.0))
     }
 
-    pub(super) fn check(&self) -> Result<(), Invalid> {
+    pub fn check(&self) -> Result<(), Invalid> {
         let require = |key: &str, value: f64, holds: bool, rule: &str| match holds {
             true => Ok(()),
             false => Err(Invalid::new(&format!("optimizer.{key}"), format!("must be {rule}, not {value:?}"))),

@@ -41,7 +41,8 @@ pub struct Omitted {
 impl WorkersSpec {
     pub const MOST_THREADS: u32 = 1024;
 
-    pub(super) fn check(&self) -> Result<(), Invalid> {
+    /// The script that supplies an external model is a worker too, beyond the count.
+    pub(super) fn check(&self, is_external: bool) -> Result<(), Invalid> {
         within("workers.max", self.max, 1..=1024)?;
         within("workers.threads", self.threads, 1..=Self::MOST_THREADS)?;
         let beyond =
@@ -50,7 +51,7 @@ impl WorkersSpec {
             beyond("workers.min", self.min, "above workers.max", self.max)
         } else if self.count > self.max {
             beyond("workers.count", self.count, "above workers.max", self.max)
-        } else if self.count < self.min && self.provider != MANUAL {
+        } else if self.count + u32::from(is_external) < self.min && self.provider != MANUAL {
             beyond("workers.count", self.count, "below workers.min", self.min)
         } else {
             Ok(())

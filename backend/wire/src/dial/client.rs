@@ -77,6 +77,11 @@ impl Endpoint {
         Error::Unreachable { address: self.base(), cause: cause + hint }
     }
 
+    pub fn is_loopback(&self) -> bool {
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    }
+
     /// Without the fragment, since the dashboard's link holds the token there.
     pub fn base(&self) -> String {
         self.url[..url::Position::AfterPath].trim_end_matches('/').to_owned()

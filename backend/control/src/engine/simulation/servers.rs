@@ -110,6 +110,7 @@ impl World {
         let scores = scores.map(|((loss, _), piece)| Score { loss: *loss, weight: weight(piece) }).collect();
         let outcomes = vec![[0.0; 2]; task.rows()];
         let answer = Answer {
+            metrics: Vec::new(),
             task: *task,
             scores,
             outcomes,

@@ -79,7 +79,17 @@ pub fn boot(
     let target = Target::Classification { name: String::new(), classes: vec![String::new()] };
     let tally = Tally::new(target, job.schedule.validation_rows);
     Engine::new(
-        Start { config, version, slices, servers: job.servers, checkpoint, recorded, reproducible, tally },
+        Start {
+            config,
+            version,
+            slices,
+            servers: job.servers,
+            checkpoint,
+            recorded,
+            reproducible,
+            tally: Some(tally),
+            origin: None,
+        },
         now,
     )
 }
@@ -87,6 +97,7 @@ pub fn boot(
 fn setup(job: Job) -> Setup {
     let layout = vec![Layer { name: String::new(), values: 1 }; PARAMETERS].into();
     Setup {
+        groups: Vec::new(),
         layout,
         optimizer: job.optimizer,
         codec: Codec::None,

@@ -21,6 +21,7 @@ use super::{
     driver::Driver,
     pools::{PoolKey, Pools},
     roster::clipped,
+    staffing::AWAITING,
 };
 use crate::{Error, Stop};
 
@@ -155,7 +156,7 @@ impl Driver<'_> {
 
     fn post_server(&mut self, slot: usize, id: ServerId, stop: Option<oneshot::Sender<Stop>>) -> &mut Post {
         let (Servers { slots, key, pools, last, .. }, layout) =
-            (&mut self.servers, self.blueprint.network.layout());
+            (&mut self.servers, self.blueprint.model.layout());
         let values =
             Some(layout.span(layout.slices(slots.len())[slot].clone())).filter(|values| !values.is_empty());
         let view = ParamServer {
@@ -202,6 +203,9 @@ impl Driver<'_> {
     }
 
     pub fn connect_server(&mut self, hello: ServerHello) -> Result<(ServerWelcome, Inlet<Order>), Error> {
+        if self.awaits_model() {
+            return Err(Error::Conflict(AWAITING.to_owned()));
+        }
         let (spec, vacancy) =
             (self.recorder.run.spec.clone(), self.servers.slots.iter().position(Option::is_none));
         let server = match (hello.server, vacancy) {
@@ -232,7 +236,8 @@ impl Driver<'_> {
             incarnation: self.handle.incarnation(),
             ticket: self.control.keys.ticket(&self.recorder.run),
             spec,
-            layout: self.blueprint.network.layout(),
+            layout: self.blueprint.model.layout(),
+            groups: self.blueprint.model.groups(),
             buffer_pool_bytes: tuning.buffer_pool_bytes,
             heartbeat: tuning.timers.heartbeat,
             eviction: tuning.timers.eviction,

@@ -1,0 +1,86 @@
+"""A small transformer that learns the next byte of each line of a text: by default, Python's own help topics."""
+
+import argparse
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import torch
+from torch import Tensor, nn
+
+import shoal
+
+BYTES, CONTEXT, WIDTH, PADDING = 256, 64, 64, -100
+
+
+class LanguageModel(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens, self.places = nn.Embedding(BYTES, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+        layers = (nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, batch_first=True, norm_first=True) for _ in range(2))
+        self.layers, self.norm = nn.ModuleList(layers), nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, BYTES, bias=False)
+        self.head.weight = self.tokens.weight
+        for embedding in (self.tokens, self.places):
+            nn.init.normal_(embedding.weight, std=0.05)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        states = self.tokens(tokens) + self.places.weight[: tokens.shape[1]]
+        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], device=tokens.device)
+        for layer in self.layers:
+            states = layer(states, mask, is_causal=True)
+        logits: Tensor = self.head(self.norm(states))
+        return logits
+
+
+def collate(lines: list[bytes]) -> dict[str, Tensor]:
+    padded = nn.utils.rnn.pad_sequence([torch.tensor(list(line)) for line in lines], True, PADDING)
+    return {"inputs": padded[:, :-1].clamp(min=0), "targets": padded[:, 1:]}
+
+
+def loss(model: nn.Module, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """A sum and its weight, so that every token counts alike, whatever the length of its line."""
+    logits, targets = model(batch["inputs"]).flatten(0, 1), batch["targets"].flatten()
+    return nn.functional.cross_entropy(logits, targets, reduction="sum"), (targets != PADDING).sum()
+
+
+def metrics(model: nn.Module, batch: dict[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
+    targets = batch["targets"]
+    return {"accuracy": ((model(batch["inputs"]).argmax(2) == targets).sum(), (targets != PADDING).sum())}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--text", type=Path)
+    parser.add_argument("--rows", type=int, help="use only so many lines")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--workers", type=int, default=1)
+    options = parser.parse_args()
+    text = options.text.read_bytes() if options.text else "".join(topics.values()).encode()
+    lines = [line.strip()[: CONTEXT + 1] for line in text.splitlines() if len(line.strip()) > 1][: options.rows]
+
+    torch.manual_seed(0)
+    model, held_out = LanguageModel(), len(lines) // 10
+    decayed = [parameter for parameter in model.parameters() if parameter.ndim > 1]
+    others = [parameter for parameter in model.parameters() if parameter.ndim == 1]
+    optimizer = torch.optim.AdamW([{"params": decayed}, {"params": others, "weight_decay": 0}], lr=0.005)
+    result = shoal.fit(
+        model,
+        lines[held_out:],
+        loss=loss,
+        optimizer=optimizer,
+        scheduler=torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.1, total_iters=20),
+        clip_norm=1.0,
+        batch_size=32,
+        shards=4,
+        epochs=options.epochs,
+        validation=lines[:held_out],
+        metrics=metrics,
+        collate_fn=collate,
+        workers=options.workers,
+        run="language-model",
+    )
+    print(result.state, result.weights_sha256, result.validation)
+
+
+if __name__ == "__main__":
+    main()

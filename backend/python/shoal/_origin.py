@@ -1,0 +1,86 @@
+"""What the first script supplies to its run, and what each later one is compared with."""
+
+import hashlib
+import json
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from shoal._anatomy import Anatomy, rates_of, rule_of
+from shoal._rows import Rows
+from shoal.client import Json
+from shoal.errors import Mismatch
+
+FORMAT = 1
+RATES = "shoal.rates"
+MOST_NAMED = 3
+
+
+class Origin:
+    def __init__(
+        self,
+        model: nn.Module,
+        anatomy: Anatomy,
+        data: tuple[Rows, Rows | None],
+        tuning: tuple[Optimizer, LRScheduler | None, float | None],
+        settings: Json,
+        most_steps: int | None,
+    ) -> None:
+        (training, validation), (optimizer, scheduler, clip_norm), self.anatomy = data, tuning, anatomy
+        steps = -(-training.count // settings["batch_size"]) * settings["epochs"]
+        self.rates = rates_of(optimizer, scheduler, min(steps, most_steps or steps))[:, list(anatomy.groups)]
+        # A rule's own rate is only shown, and must be above 0.
+        peaks = [float(rates.max()) or 1.0 for rates in self.rates.T]
+        rules = [rule_of(optimizer, index, peak) for index, peak in zip(anatomy.groups, peaks, strict=True)]
+        groups = list(zip(rules, anatomy.groups.values(), strict=True))
+        facts = {f"the module {name or 'itself'}": type(module).__name__ for name, module in model.named_modules()}
+        facts |= {f"the tensor {name}": f"{each.dtype} {list(each.shape)}" for name, each in anatomy.tensors.items()}
+        facts |= {f"the tie of {alias}": name for alias, name in anatomy.aliases.items()}
+        facts |= {f"the place of {name} among those trained": str(place) for place, name in enumerate(anatomy.trained)}
+        facts |= {f"the optimizer of group {index}": f"{rule} on {len(names)}" for index, (rule, names) in enumerate(groups)}
+        facts |= {"the number of running statistics": str(len(anatomy.statistics)), "clip_norm": str(clip_norm)}
+        facts |= {key: str(value) for key, value in settings.items()}
+        facts["the checksum of the rates"] = hashlib.sha256(self.rates.float().numpy().tobytes()).hexdigest()[:12]
+        for name, rows in (("the training set", training), ("the validation set", validation)):
+            if rows:
+                facts[f"the length of {name}"] = str(rows.count)
+                facts[f"the checksum of some rows of {name}"] = rows.checksum()
+        self.manifest: Json = {
+            "format": FORMAT,
+            "settings": settings | {"optimizer": rules[0] | {"clip_norm": clip_norm}},
+            "rows": training.count,
+            "validation_rows": validation.count if validation else 0,
+            "groups": [{"optimizer": rule, "tensors": names} for rule, names in groups],
+            "statistics": anatomy.statistics,
+            "counters": anatomy.counters,
+            "aliases": anatomy.aliases,
+            "facts": facts,
+        }
+
+    def file(self) -> bytes:
+        tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.anatomy.tensors.items()}
+        metadata = {"shoal_manifest": json.dumps(self.manifest)}
+        return safetensors.torch.save(tensors | {RATES: self.rates.contiguous()}, metadata)
+
+    def compare(self, manifest: dict[str, Any]) -> None:
+        ours, theirs = self.manifest["facts"], manifest.get("facts", {})
+        differences = [
+            f"{fact} is {ours.get(fact, 'absent')} here, and {theirs.get(fact, 'absent')} in the run"
+            for fact in theirs | ours
+            if ours.get(fact) != theirs.get(fact)
+        ]
+        if differences:
+            more = f"; and {len(differences) - MOST_NAMED} more" if len(differences) > MOST_NAMED else ""
+            raise Mismatch(f"the script differs from its run: {'; '.join(differences[:MOST_NAMED])}{more}")
+
+
+def load(anatomy: Anatomy, file: bytes) -> None:
+    """Copies a run's tensors into the model's."""
+    found: dict[str, Tensor] = safetensors.torch.load(file)
+    for name, tensor in anatomy.tensors.items():
+        if name not in found or found[name].shape != tensor.shape:
+            raise Mismatch(f"the script differs from its run, which has no tensor {name} of {list(tensor.shape)}")
+        tensor.data.copy_(found[name])

@@ -1,0 +1,82 @@
+"""One script's part in a run: creating or finding it, working in it, and taking its model home."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+from shoal._native import Worker
+from shoal._origin import Origin, load
+from shoal._source import Source
+from shoal.client import ENDED, Client, Json
+from shoal.errors import Mismatch, Refused
+
+LOOK = 0.05
+
+
+@contextlib.contextmanager
+def refusal_ignored(status: int) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.status != status:
+            raise
+
+
+class Session:
+    def __init__(self, client: Client, worker: Worker, run: str, origin: Origin) -> None:
+        self.client, self.worker, self.run, self.origin = client, worker, run, origin
+        self.created, self.farewell = False, ""
+        # The signal that it left for.
+        self.signalled: int | None = None
+        self._first: bytes | None = None
+        self._mismatch: Mismatch | None = None
+
+    def open(self, spec: Json) -> Json:
+        """Of scripts that start together, one creates the run and one supplies it. The others are told 409."""
+        view = None
+        with refusal_ignored(404):
+            view = self.client.run(self.run)
+        if not view:
+            with refusal_ignored(409):
+                self.client.create(**spec, id=self.run, model={"type": "external"})
+            view = self.client.run(self.run)
+        if view["spec"]["model"]["type"] != "external":
+            raise Mismatch(f"the run {self.run} trains one of Shoal's own models, and not a script's")
+        if view["total_steps"] is None and view["state"] not in ENDED:
+            with refusal_ignored(409):
+                file = self.origin.file()
+                self.client.request("PUT", f"runs/{self.run}/origin", content=file)
+                self.created, self._first = True, file
+        return view
+
+    def _adopt(self, manifest: Json) -> None:
+        try:
+            self.origin.compare(manifest)
+        except Mismatch as mismatch:
+            self._mismatch = mismatch
+            raise
+        file, self._first = self._first, None
+        load(self.origin.anatomy, file or self.client.request("GET", f"runs/{self.run}/origin").content)
+
+    def work(self, source: Source) -> None:
+        """Until it is no longer wanted. A signal drains it, and a second Ctrl-C ends it at once."""
+
+        def drain(number: int, _: object) -> None:
+            if self.signalled and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self.signalled = number
+            self.worker.drain()
+
+        source.adopt = self._adopt
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    stack.callback(signal.signal, number, signal.signal(number, drain) or signal.SIG_DFL)
+            self.worker.start(source, source.device.type != "cpu")
+            try:
+                while (farewell := self.worker.wait(LOOK)) is None:
+                    pass
+                self.farewell = farewell
+            except RuntimeError as error:
+                raise self._mismatch or error from None

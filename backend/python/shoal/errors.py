@@ -1,0 +1,21 @@
+"""What the package raises."""
+
+
+class Refused(RuntimeError):
+    """The server refused a request."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(f"{detail} ({status})")
+        self.status, self.detail = status, detail
+
+
+class Unsupported(ValueError):
+    """`fit` was given something that it cannot train faithfully."""
+
+
+class Mismatch(ValueError):
+    """This script's model, data or settings are not those of the run that it joins."""
+
+
+class RunFailed(RuntimeError):
+    """The run has failed. The message is its reason."""
