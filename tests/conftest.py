@@ -23,6 +23,11 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that need PyTorch, root or other servers")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """It imports PyTorch."""
+    return (collection_path.name == "test_fit.py" and not config.getoption("--all")) or None
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         left_out = [item for item in items if any(map(item.get_closest_marker, HEAVY))]

@@ -18,6 +18,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+from harness import scripts
 from harness.data import fashion_spec
 from harness.run import Json, Run
 from harness.server import Server, binary
@@ -27,6 +28,7 @@ SETTLED_STEPS = 100
 # Shoal's event, and the one of torchft's that it is held against.
 AGAINST = {"nothing": None, "join": "join", "drain": "join", "SIGKILL": "SIGKILL", "SIGSTOP": "SIGKILL"}
 SERVER = "SIGKILL of a parameter server"
+SCRIPT = {"join, under `shoal.fit`": "join", "SIGKILL, under `shoal.fit`": "SIGKILL"}
 
 
 def stall(run: Run, event: Callable[[], object], size: int) -> float:
@@ -63,6 +65,17 @@ def shoal(server: Server, spec: Json) -> dict[str, float]:
     return stalls
 
 
+def fit(server: Server) -> dict[str, float]:
+    run = scripts.external(server)
+    start = partial(scripts.start, run, "-m", "bench.fit_script", "mlp", "2")
+    first = start()
+    run.until_step(SETTLED_STEPS)
+    stalls = stall(run, start, 2), stall(run, server.by_hand[-1].kill, 1)
+    run.call("POST", "stop")
+    scripts.output(first)
+    return dict(zip(SCRIPT, stalls, strict=True))
+
+
 def lose_a_server(server: Server, spec: Json) -> float:
     """One of two. A checkpoint comes just before, so that there are few steps to repeat."""
     run = server.create(spec | {"epochs": 1000, "workers": {"count": 1}, "param_servers": {"count": 2}})
@@ -92,11 +105,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), program=binary("release")) as server:
         spec = fashion_spec(server)
         rounds = [
-            (shoal(server, spec) | {SERVER: lose_a_server(server, spec)}, torchft())
+            (shoal(server, spec) | {SERVER: lose_a_server(server, spec)} | fit(server), torchft())
             for _ in range(parser.parse_args().rounds)
         ]
     print("| event | Shoal, median | range | torchft, median | ratio |\n|---|---|---|---|---|")
-    for event, other in (AGAINST | {SERVER: None}).items():
+    for event, other in (AGAINST | {SERVER: None} | SCRIPT).items():
         ours = [1000 * stalls[event] for stalls, _ in rounds]
         row = f"| {event} | {statistics.median(ours):.1f} ms | {min(ours):.1f} to {max(ours):.1f} ms |"
         if other:

@@ -3,9 +3,10 @@
 import itertools
 
 import torch
+from examples.resnet import resnet
 from torch import nn
 
-from bench.speed.workloads import MLP, SIDE, Workload
+from bench.speed.workloads import MLP, RESNET, SIDE, Workload
 
 BATCH = MLP.batch
 
@@ -19,7 +20,7 @@ def build_model(workload: Workload = MLP) -> nn.Sequential:
         layers = [nn.Unflatten(1, (1, SIDE, SIDE)), *layers, nn.Flatten()]
     for inputs, outputs in itertools.pairwise(workload.widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
-    model = nn.Sequential(*layers[:-1])
+    model = nn.Sequential(*([nn.Unflatten(1, (1, SIDE, SIDE)), resnet()] if workload is RESNET else layers[:-1]))
     for weight in model.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.to(memory_format=torch.channels_last)

@@ -123,12 +123,14 @@ class Server:
     def worker(self, run: Run, *flags: str, url: str = "", prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
         """Starts `shoal worker`, whose output `communicate` gives."""
         command = ["worker", "--join", url or self.url, "--run", run.id, "--cache-dir", str(self.folder / "cache")]
-        return self._start_by_hand([*prefix, self.program, *command, *flags])
+        return self.start_by_hand([*prefix, self.program, *command, *flags])
 
     def param_server(self, run: Run, *flags: str, prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
-        return self._start_by_hand([*prefix, self.program, "param-server", "--join", self.url, "--run", run.id, *flags])
+        return self.start_by_hand([*prefix, self.program, "param-server", "--join", self.url, "--run", run.id, *flags])
 
-    def _start_by_hand(self, command: list[str | Path]) -> subprocess.Popen[str]:
-        process = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    def start_by_hand(self, command: list[str | Path], **environment: str) -> subprocess.Popen[str]:
+        process = subprocess.Popen(
+            command, env=self.env | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
         self.by_hand.append(process)
         return process

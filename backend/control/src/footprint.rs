@@ -16,7 +16,7 @@ impl Blueprint {
     /// With this many workers on the server's machine. Their buffers are all allocated before the first step.
     pub fn demand(&self, spec: &Spec, workers: u32) -> Demand {
         // The old, new, forecast and best weights, and the state on the servers, as saved, and being saved.
-        let vectors = 7 + 3 * Optimizer::vectors(&spec.server_optimizer().rule) as u64;
+        let vectors = 7 + 3 * Optimizer::server_vectors(spec) as u64;
         let files = self.model.data().iter();
         let resident =
             files.filter(|_| spec.parallel.memory.data == DataPlacement::Resident).map(|file| file.bytes);

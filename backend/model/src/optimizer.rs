@@ -1,7 +1,7 @@
 //! SGD, Adam and AdamW, as PyTorch defines them.
 
 use shoal_kernels::{AdamStep, SgdStep, Update};
-use shoal_protocol::{AdamSpec, SgdSpec, Step, UpdateRule};
+use shoal_protocol::{AdamSpec, SgdSpec, Spec, Step, UpdateRule};
 
 pub struct Optimizer {
     spec: UpdateRule,
@@ -25,6 +25,12 @@ impl Optimizer {
         if let UpdateRule::Sgd(_) = spec { 1 } else { 2 }
     }
 
+    /// How many a parameter server keeps beside each weight. For an external model the last holds the bits of a u32:
+    /// the steps in which the parameter was not used.
+    pub fn server_vectors(spec: &Spec) -> usize {
+        Self::vectors(&spec.server_optimizer().rule) + usize::from(spec.is_external())
+    }
+
     /// The share of one update that carries over into the next.
     pub fn momentum(&self) -> f64 {
         match self.spec {
@@ -37,25 +43,28 @@ impl Optimizer {
         &self.state
     }
 
-    pub fn state_mut(&mut self) -> &mut [Vec<f32>] {
-        &mut self.state
-    }
-
     /// Makes the weights of version `step`. False if they or the state are no longer finite.
     #[must_use]
     pub fn apply(&mut self, step: Step, lr: f64, update: Update) -> bool {
+        self.apply_from(0, step, lr, update)
+    }
+
+    /// As `apply`, to the parameters from `start` on that `update` has.
+    #[must_use]
+    pub fn apply_from(&mut self, start: usize, step: Step, lr: f64, update: Update) -> bool {
+        let part = start..start + update.old.len();
         match (self.spec, &mut self.state[..]) {
             (UpdateRule::Sgd(spec), [velocity]) => {
-                shoal_kernels::sgd(sgd_step(spec, step, lr), update, velocity)
+                shoal_kernels::sgd(sgd_step(spec, step, lr), update, &mut velocity[part])
             }
             (UpdateRule::Adam(spec), [mean, square]) => {
                 let step = AdamStep { weight_decay: spec.weight_decay as f32, ..adam_step(spec, step, lr) };
-                shoal_kernels::adam(step, update, mean, square)
+                shoal_kernels::adam(step, update, &mut mean[part.clone()], &mut square[part])
             }
             (UpdateRule::AdamW(spec), [mean, square]) => {
                 let step =
                     AdamStep { shrink: (1.0 - lr * spec.weight_decay) as f32, ..adam_step(spec, step, lr) };
-                shoal_kernels::adam(step, update, mean, square)
+                shoal_kernels::adam(step, update, &mut mean[part.clone()], &mut square[part])
             }
             _ => unreachable!("both constructors match the state to the spec"),
         }

@@ -15,19 +15,26 @@ pub struct Kept {
     /// Where the weights will be when a batch that is handed out now comes back, if others land first.
     pub forecast: Arc<Buffer>,
     optimizer: Optimizer,
+    /// For an external model: the steps in which each parameter was not used.
+    missed: Option<Vec<u32>>,
 }
 
 impl Kept {
     /// From the tensors that `state` gave.
     pub fn new(rule: UpdateRule, mut tensors: Vec<Buffer>) -> Self {
         let weights = Arc::new(tensors.remove(0));
-        let optimizer = Optimizer::restore(rule, tensors.iter().map(|vector| vector.to_vec()).collect());
-        Self { forecast: weights.clone(), weights, optimizer }
+        let mut vectors = tensors.iter().map(|vector| vector.to_vec());
+        let optimizer = Optimizer::restore(rule, vectors.by_ref().take(Optimizer::vectors(&rule)).collect());
+        let missed = vectors.next().map(|counts| counts.into_iter().map(f32::to_bits).collect());
+        Self { forecast: weights.clone(), weights, optimizer, missed }
     }
 
     pub fn state(&self, pool: &Pool) -> Vec<Buffer> {
         let vectors = [&self.weights[..]].into_iter().chain(self.optimizer.state().iter().map(Vec::as_slice));
-        vectors.map(|vector| pool.copy(vector)).collect()
+        vectors
+            .chain(self.missed.as_deref().map(bytemuck::cast_slice))
+            .map(|vector| pool.copy(vector))
+            .collect()
     }
 
     /// The weights of `step`, to `adopt`. None if they are not finite, and the optimizer's state is then spoilt.
@@ -37,20 +44,29 @@ impl Kept {
         self.optimizer.apply(step, lr, update).then_some(values)
     }
 
-    /// As `update`, but a parameter that no row used keeps its value and its state, as in PyTorch. Workers mark it
-    /// with a gradient of -0, which a sum keeps only if every term is that.
+    /// As `update`, but a parameter that no row used keeps its value, its state and its count of steps, as in PyTorch.
+    /// Workers mark it with a gradient of -0, which a sum keeps only if every term is that.
     pub fn update_used(&mut self, step: Step, lr: f64, gradient: Sum, scale: f32) -> Option<Buffer> {
-        let (gradient, is_unused) = (gradient.settle(), |value: f32| value.to_bits() == (-0f32).to_bits());
-        if !gradient.iter().fold(false, |found, value| found | is_unused(*value)) {
-            return self.update(step, lr, Sum::Whole(gradient), scale);
-        }
-        let unused: Vec<usize> = (0..gradient.len()).filter(|at| is_unused(gradient[*at])).collect();
-        let before = self.optimizer.state().to_vec();
-        let mut new = self.update(step, lr, Sum::Whole(gradient), scale)?;
-        let states =
-            self.optimizer.state_mut().iter_mut().zip(&before).map(|(now, old)| (&mut now[..], &old[..]));
-        for (now, old) in states.chain([(&mut new[..], &self.weights[..])]) {
-            unused.iter().for_each(|at| now[*at] = old[*at]);
+        let (mut new, is_unused) = (gradient.settle(), |value: f32| value.to_bits() == (-0f32).to_bits());
+        let missed = self.missed.as_mut().expect("an external model's state has the counts");
+        let mut start = 0;
+        while start < new.len() {
+            let kind = (is_unused(new[start]), missed[start]);
+            let differs = |(value, count): (&f32, &u32)| (is_unused(*value) != kind.0) | (*count != kind.1);
+            let rest = || new[start..].iter().zip(&missed[start..]);
+            // Nearly every block is all alike, and a fold finds that out with SIMD.
+            let is_mixed = start > 0 || rest().fold(false, |found, each| found | differs(each));
+            let end = is_mixed.then(|| rest().position(differs)).flatten().map_or(new.len(), |at| start + at);
+            let (values, old) = (&mut new[start..end], &self.weights[start..end]);
+            if kind.0 {
+                values.copy_from_slice(old);
+                missed[start..end].fill(kind.1.saturating_add(1));
+            } else {
+                let (own, update) =
+                    (Step(step.0 - u64::from(kind.1)), Update { values, addend: None, scale, old });
+                self.optimizer.apply_from(start, own, lr, update).then_some(())?;
+            }
+            start = end;
         }
         Some(new)
     }

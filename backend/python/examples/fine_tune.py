@@ -31,7 +31,11 @@ def main() -> None:
     def collate(batch: list[tuple[str, int]]) -> dict[str, Any]:
         texts, labels = zip(*batch, strict=True)
         encoded = tokenizer(list(texts), padding=True, truncation=True, max_length=32, return_tensors="pt")
-        return {"input_ids": encoded.input_ids, "attention_mask": encoded.attention_mask, "labels": torch.tensor(labels)}
+        return {
+            "input_ids": encoded.input_ids,
+            "attention_mask": encoded.attention_mask,
+            "labels": torch.tensor(labels),
+        }
 
     result = shoal.fit(
         model,

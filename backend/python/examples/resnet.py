@@ -46,7 +46,9 @@ class Block(nn.Module):
 
 def resnet() -> nn.Module:
     blocks = Block(16, 16, 1), Block(16, 32, 2), Block(32, 64, 2)
-    return nn.Sequential(convolution(1, 16), nn.ReLU(), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
+    return nn.Sequential(
+        convolution(1, 16), nn.ReLU(), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
+    )
 
 
 def loss(model: nn.Module, batch: list[Tensor]) -> Tensor:

@@ -64,7 +64,9 @@ def dissect(model: nn.Module, optimizer: Optimizer) -> Anatomy:
     anatomy = Anatomy({name: state[name] for name in names.values()}, aliases, groups, statistics, counters)
     for name in anatomy.trained + statistics:
         if state[name].dtype != torch.float32:
-            raise Unsupported(f"{name} is {state[name].dtype}; what is trained must be float32, with `autocast` for speed")
+            raise Unsupported(
+                f"{name} is {state[name].dtype}; what is trained must be float32, with `autocast` for speed"
+            )
     return anatomy
 
 

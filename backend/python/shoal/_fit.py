@@ -95,7 +95,13 @@ def fit(
     one that gives their results by name. `scheduler` is stepped after each optimizer step. `spec` has further keys for
     a run that this call creates. Without SHOAL_URL it serves on `listen`, and starts `workers - 1` copies of the script.
     """
-    for name, count in {"batch_size": batch_size, "shards": shards, "epochs": epochs, "threads": threads, "workers": workers}.items():
+    for name, count in {
+        "batch_size": batch_size,
+        "shards": shards,
+        "epochs": epochs,
+        "threads": threads,
+        "workers": workers,
+    }.items():
         if not isinstance(count, int) or count < 1:
             raise Unsupported(f"{name} must be a whole number from 1, not {count!r}")
     place, url = torch.device(device), os.environ.get("SHOAL_URL")

@@ -40,7 +40,9 @@ class Origin:
         facts |= {f"the tensor {name}": f"{each.dtype} {list(each.shape)}" for name, each in anatomy.tensors.items()}
         facts |= {f"the tie of {alias}": name for alias, name in anatomy.aliases.items()}
         facts |= {f"the place of {name} among those trained": str(place) for place, name in enumerate(anatomy.trained)}
-        facts |= {f"the optimizer of group {index}": f"{rule} on {len(names)}" for index, (rule, names) in enumerate(groups)}
+        facts |= {
+            f"the optimizer of group {index}": f"{rule} on {len(names)}" for index, (rule, names) in enumerate(groups)
+        }
         facts |= {"the number of running statistics": str(len(anatomy.statistics)), "clip_norm": str(clip_norm)}
         facts |= {key: str(value) for key, value in settings.items()}
         facts["the checksum of the rates"] = hashlib.sha256(self.rates.float().numpy().tobytes()).hexdigest()[:12]

@@ -49,7 +49,9 @@ def contents(row: Any) -> Iterator[bytes]:
 
 class Rows:
     def __init__(self, name: str, dataset: Any, collate: Callable[[list[Any]], Any] | None) -> None:
-        if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, each) for each in ("__len__", "__getitem__")):
+        if isinstance(dataset, IterableDataset) or not all(
+            hasattr(dataset, each) for each in ("__len__", "__getitem__")
+        ):
             raise Unsupported(f"{name} is a {type(dataset).__name__}, and must be a map-style data set with a length")
         if not len(dataset):
             raise Unsupported(f"{name} has no rows")

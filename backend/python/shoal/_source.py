@@ -25,7 +25,9 @@ Pair = tuple[float, float]
 def weighed(name: str, figure: Figure, rows: int) -> Pair:
     """Its sum and its weight."""
     parts = figure if isinstance(figure, tuple | list) else (figure,)
-    if len(parts) not in (1, 2) or not all(hasattr(part, "__float__") and not getattr(part, "ndim", 0) for part in parts):
+    if len(parts) not in (1, 2) or not all(
+        hasattr(part, "__float__") and not getattr(part, "ndim", 0) for part in parts
+    ):
         raise Unsupported(f"{name} must give a mean, or (sum, weight), as numbers without dimensions")
     value, *weight = (float(part.detach() if isinstance(part, Tensor) else part) for part in parts)
     return (value, weight[0]) if weight else (value * rows, float(rows))
@@ -59,10 +61,18 @@ class Source:
         self.weights, self.gradient = self.resident.cpu(), self.slopes.cpu()
         self.modes = {module: module.training for module in self.model.modules()}
         self.is_training = True
-        self.counters = [(self.anatomy.tensors[name], int(self.anatomy.tensors[name])) for name in self.anatomy.counters]
+        self.counters = [
+            (self.anatomy.tensors[name], int(self.anatomy.tensors[name])) for name in self.anatomy.counters
+        ]
         own = [tensor.data for tensor in tensors]
+        # One that is laid out otherwise, such as channels last, stays so and is copied from its place.
+        self.strided: list[tuple[Tensor, Tensor]] = []
         for tensor, start in zip(tensors, edges, strict=False):
-            tensor.data = self.resident[start : start + tensor.numel()].view(tensor.shape)
+            place = self.resident[start : start + tensor.numel()].view(tensor.shape)
+            if tensor.ndim > 1 and tensor.stride() != place.stride():
+                self.strided.append((tensor.data, place))
+            else:
+                tensor.data = place
         try:
             yield
         finally:
@@ -88,7 +98,9 @@ class Source:
                     raise Unsupported(f"{why}; change batch_size or shards") from error
         for name, tensor in before.items():
             if not torch.allclose(tensor, self.anatomy.tensors[name], rtol=0, atol=0, equal_nan=True):
-                raise Unsupported(f"the forward pass changes {name}, and only BatchNorm's running statistics may change")
+                raise Unsupported(
+                    f"the forward pass changes {name}, and only BatchNorm's running statistics may change"
+                )
 
     def prepare(self, manifest: str) -> tuple[NDArray[Any], NDArray[Any], int, str]:
         """On the worker's thread, each time that it joins."""
@@ -96,9 +108,11 @@ class Source:
         torch.set_flush_denormal(True)
         self.adopt(json.loads(manifest))
         self.counters = [(counter, int(counter)) for counter, _ in self.counters]
+        for tensor, place in self.strided:
+            place.copy_(tensor)
         self.weights.copy_(self.resident)
-        place = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "its CPU"
-        arithmetic = f"{place} with PyTorch {torch.__version__}, threads={self.threads} and autocast={self.autocast}"
+        where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "its CPU"
+        arithmetic = f"{where} with PyTorch {torch.__version__}, threads={self.threads} and autocast={self.autocast}"
         return self.weights.numpy(), self.gradient.numpy(), self.threads, arithmetic
 
     def _set_mode(self, training: bool) -> None:
@@ -111,6 +125,8 @@ class Source:
         self._set_mode(training)
         if self.weights is not self.resident:
             self.resident.copy_(self.weights)
+        for tensor, place in self.strided:
+            tensor.copy_(place)
         seed_all(seed, self.device)
         return torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
 
@@ -140,7 +156,11 @@ class Source:
         torch.cat(slopes, out=self.trained_slopes)
         if self.gradient is not self.slopes:
             self.gradient.copy_(self.slopes)
-        return total, weight, [span for each, span in zip(self.parameters, self.spans, strict=True) if each.grad is None]
+        return (
+            total,
+            weight,
+            [span for each, span in zip(self.parameters, self.spans, strict=True) if each.grad is None],
+        )
 
     def validate(self, rows: Sequence[int], seed: int, _version: int) -> tuple[Pair, dict[str, Pair]]:
         assert self.validation, "only a run with validation data validates"

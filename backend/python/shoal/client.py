@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import httpx
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from shoal.errors import Refused
@@ -51,10 +52,12 @@ class Client:
         except httpx.TransportError as error:
             raise ConnectionError(f"cannot reach {self.url}: {error}") from error
         if not response.is_success:
-            is_problem = "problem+json" in response.headers.get("content-type", "")
-            detail = response.json()["detail"] if is_problem else f"{self.url} does not answer as a Shoal server"
-            raise Refused(response.status_code, detail)
+            raise self._refusal(response.status_code, response.headers.get("content-type", ""), response.content)
         return response
+
+    def _refusal(self, status: int, kind: str, body: bytes | bytearray) -> Refused:
+        stranger = f"{self.url} does not answer as a Shoal server"
+        return Refused(status, json.loads(body)["detail"] if "problem+json" in kind else stranger)
 
     def _json(self, method: str, path: str, **options: Any) -> Json:
         return dict(self.request(method, path, **options).json())
@@ -116,5 +119,11 @@ class Client:
         query = {"after": after, "types": ",".join(types) or None, "every": every or None}
         url = httpx.URL(f"ws{self.url.removeprefix('http')}/api/v1/runs/{run}/stream")
         url = url.copy_with(params={key: value for key, value in query.items() if value is not None})
-        with connect(str(url), additional_headers=self._headers, ssl=self._trust, proxy=None, max_size=None) as socket:
-            yield from map(json.loads, socket)
+        try:
+            with connect(
+                str(url), additional_headers=self._headers, ssl=self._trust, proxy=None, max_size=None
+            ) as socket:
+                yield from map(json.loads, socket)
+        except InvalidStatus as error:
+            answer = error.response
+            raise self._refusal(answer.status_code, answer.headers.get("content-type", ""), answer.body) from None

@@ -35,7 +35,11 @@ class Shoal:
         if workload.data not in self.datasets:
             self.datasets[workload.data] = self.server.upload(*workload.data.files())
         spec = workload.spec | {"dataset": self.datasets[workload.data], "epochs": ENDLESS}
-        run = self.server.create(spec | (changes or {}))
+        with self.ending(self.server.create(spec | (changes or {}))) as run:
+            yield run
+
+    @contextmanager
+    def ending(self, run: Run) -> Iterator[Run]:
         yield run
         run.call("POST", "stop")
         until(lambda: run.view(wait=5)["state"] in ENDED, "the end")

@@ -90,7 +90,9 @@ class Workload:
 MLP = Workload("mlp", (256, 128, 100), 128)
 WIDE = Workload("wide", (1024, 1024), 512, lr=0.05, momentum=0.9)
 CNN = Workload("cnn", (128,), 128, conv=(32, 64))
+# The example's model, which only PyTorch computes.
+RESNET = Workload("resnet", (), 128, lr=0.05, momentum=0.9)
 UNTUNED = [
     Workload(f"{data.name.lower()}-{batch}", (300, 77), batch, data=data) for data in Data for batch in (50, 1000)
 ]
-WORKLOADS = {workload.name: workload for workload in (MLP, WIDE, CNN, *UNTUNED)}
+WORKLOADS = {workload.name: workload for workload in (MLP, WIDE, CNN, RESNET, *UNTUNED)}

@@ -21,8 +21,7 @@ use crate::{
 
 fn initial(blueprint: &mut Blueprint, spec: &Spec) -> Checkpoint {
     let zeros = vec![0.0; blueprint.model.parameters()];
-    let (optimizer, mut weights) =
-        (vec![zeros.clone(); Optimizer::vectors(&spec.server_optimizer().rule)], zeros);
+    let (optimizer, mut weights) = (vec![zeros.clone(); Optimizer::server_vectors(spec)], zeros);
     match (blueprint.first_weights.take(), &blueprint.model) {
         (Some(first), _) => weights = first,
         (None, Model::Builtin { network, .. }) => network.initialise(spec.seed, &mut weights),
@@ -93,7 +92,7 @@ impl Driver<'_> {
     /// No worker or parameter server has connected before this, so the old engine holds nothing but their places.
     pub fn supply(&mut self, Supply { file, origin, weights }: Supply) -> Result<(), Error> {
         if !self.awaits_model() || self.ending.is_some() {
-            return Err(Error::Conflict("the run awaits no model".to_owned()));
+            return Err(Error::Conflict("the run has its model, and awaits no script's".to_owned()));
         }
         let (spec, choices) = settle(&self.recorder.run.spec, &self.recorder.intent.open_keys, &origin)?;
         let mut blueprint = self.blueprint.clone().supplied(&spec, origin, weights, &self.folder);

@@ -132,5 +132,5 @@ fn a_body_that_is_no_object_is_refused_with_its_place() {
         let error = Spec::parse(body.as_bytes()).unwrap_err().to_string();
         assert!(error.contains("line 1"), "{error}");
     }
-    assert!(Spec::parse(b"{}").unwrap_err().to_string().contains("`dataset`"));
+    assert!(Spec::parse(b"{}").unwrap_err().to_string().starts_with("dataset: "));
 }

@@ -1,6 +1,6 @@
 """The peers as contenders."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
@@ -15,7 +15,7 @@ PEERS = (EAGER, COMPILED, DDP, JAX, SCAN)
 
 
 @contextmanager
-def field(lab: Lab, workload: Workload) -> Iterator[dict[str, Callable[[], float]]]:
+def field(lab: Lab, workload: Workload, names: Sequence[str] = PEERS) -> Iterator[dict[str, Callable[[], float]]]:
     """For each peer, a function that measures its samples a second. There are none under `--no-peers`."""
     if not lab.options.peers:
         yield {}
@@ -34,7 +34,8 @@ def field(lab: Lab, workload: Workload) -> Iterator[dict[str, Callable[[], float
         del commands[SCAN]
     with ExitStack() as stack:
         contenders: dict[str, Callable[[], float]] = {}
-        for name, (module, flags) in commands.items():
+        for name in filter(commands.__contains__, names):
+            module, flags = commands[name]
             arguments = [[workload.name, *each] for each in flags]
             peer = stack.enter_context(started(module, arguments, lab.options.cpus, workload.batch))
             contenders[name] = partial(peer.speed, lab.options.seconds)

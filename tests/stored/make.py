@@ -1,0 +1,57 @@
+"""Stores a small state folder, with what its server said of it. Make one whenever a stored format changes.
+
+cd tests && python -m stored.make NAME [--script]
+"""
+
+import argparse
+import hashlib
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+from harness import scripts
+from harness.data import blobs_csv
+from harness.run import Json, Run
+from harness.server import Server
+
+LISTS = ("steps", "validations", "snapshots", "checkpoints", "workers", "events")
+
+
+def account(server: Server) -> Json:
+    def of(run: Run) -> Json:
+        weights = hashlib.sha256(run.model()).hexdigest()
+        return {"view": run.view(), "weights": weights} | {route: run.items(route) for route in LISTS}
+
+    runs = {run["id"]: of(Run(server, run["id"])) for run in server.items("/runs")}
+    return {"datasets": server.items("/datasets"), "runs": runs}
+
+
+def fill(server: Server, with_script: bool) -> None:
+    data = {"dataset": server.upload(blobs_csv(120)), "validation": {"dataset": server.upload(blobs_csv(30, seed=1))}}
+    spec = data | {"model": {"type": "mlp", "hidden": [8]}, "batch_size": 12, "epochs": 5, "workers": {"count": 2}}
+    server.create(spec | {"id": "ended"}).finish()
+    server.create(spec | {"id": "paused", "pause_at_step": 35}).until_state("paused")
+    if with_script:
+        run = scripts.external(server, id="script", pause_at_step=35)
+        scripts.start(run, scripts.SMALL, "{}")
+        run.until_state("paused")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name")
+    parser.add_argument("--script", action="store_true", help="add a run of `shoal.fit`")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
+        fill(server, options.script)
+        Path(folder, "account.json").write_text(json.dumps(account(server)))
+        assert server.stop() == 0
+        (server.state / "ballast").unlink()
+        with tarfile.open(Path(__file__).with_name(f"{options.name}.tar.xz"), "w:xz") as archive:
+            for name in ("state", "account.json"):
+                archive.add(Path(folder, name), name)
+
+
+if __name__ == "__main__":
+    main()

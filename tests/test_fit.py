@@ -1,0 +1,205 @@
+"""`shoal.fit` in this process, held against plain PyTorch."""
+
+import copy
+import hashlib
+import re
+
+import pytest
+import torch
+from safetensors.torch import load
+from torch import nn, optim
+from torch.optim import lr_scheduler as schedulers
+
+import shoal
+from scripts.small import ROWS, Rows, accuracy, arguments, loss
+
+pytestmark = pytest.mark.pytorch
+
+
+@pytest.fixture(autouse=True)
+def served(lab, monkeypatch):
+    monkeypatch.setenv("SHOAL_URL", lab.url)
+    monkeypatch.setenv("SHOAL_TOKEN", lab.token)
+
+
+def batches(given):
+    rows, size = given["train_set"], given["batch_size"]
+    for epoch in range(given["epochs"]):
+        order = shoal.row_order(len(rows), 0, epoch)
+        for start in range(0, len(order), size):
+            yield [rows[row] for row in order[start : start + size]]
+
+
+def plain_loop(given):
+    model, optimizer = given["model"], given["optimizer"]
+    for rows in batches(given):
+        optimizer.zero_grad()
+        figure = given["loss"](model, torch.utils.data.default_collate(rows))
+        (figure[0] / figure[1] if isinstance(figure, tuple) else figure).backward()
+        if "clip_norm" in given:
+            nn.utils.clip_grad_norm_(model.parameters(), given["clip_norm"])
+        optimizer.step()
+        if "scheduler" in given:
+            given["scheduler"].step()
+
+
+def weighted(model, batch):
+    weights = (batch["label"] + 1.0) ** 2
+    losses = nn.functional.cross_entropy(model(batch["features"]), batch["label"], reduction="none")
+    return (losses * weights).sum(), weights.sum()
+
+
+def in_groups(model):
+    weights = [each for each in model.parameters() if each.ndim > 1]
+    biases = [each for each in model.parameters() if each.ndim == 1]
+    optimizer = optim.AdamW([{"params": weights}, {"params": biases, "lr": 0.02, "weight_decay": 0}], 0.005)
+    return {"optimizer": optimizer, "scheduler": schedulers.CosineAnnealingLR(optimizer, 50), "clip_norm": 0.3}
+
+
+def transposed(model):
+    model.head.weight.data = model.head.weight.data.T.contiguous().T
+    return {}
+
+
+RECIPES = {
+    "strides": transposed,
+    "momentum": lambda _: {},
+    "nesterov": lambda model: {"optimizer": optim.SGD(model.parameters(), 0.05, 0.9, nesterov=True)},
+    "dampening": lambda model: {"optimizer": optim.SGD(model.parameters(), 0.05, 0.9, dampening=0.5)},
+    "adam": lambda model: {"optimizer": optim.Adam(model.parameters(), 0.003, (0.8, 0.9), weight_decay=0.1)},
+    "groups": in_groups,
+    "weighted": lambda _: {"loss": weighted},
+    "empty shards": lambda _: {"shards": 32},
+    "head alone": lambda model: {"optimizer": optim.SGD(model.head.parameters(), 0.1)},
+}
+
+
+@pytest.mark.parametrize("servers", [0, 2])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_fifty_steps_match_a_plain_loop(lab, recipe, servers):
+    ours, theirs = ((given := arguments()) | RECIPES[recipe](given["model"]) for _ in range(2))
+    first = copy.deepcopy(ours["model"].state_dict())
+    result = shoal.fit(**ours, spec={"param_servers": {"count": servers}})
+    plain_loop(theirs)
+
+    assert (result.state, result.step, result.reproducible, result.created) == ("completed", 50, True, True)
+    trained = ours["model"].state_dict()
+    torch.testing.assert_close(trained, theirs["model"].state_dict(), rtol=0, atol=1e-4)
+    assert (trained["head.weight"] - first["head.weight"]).abs().max() > 0.01
+    assert all(torch.equal(trained[name], first[name]) for name in ("frozen.weight", "unused.weight"))
+    assert ours["model"].tied.weight is ours["model"].first.weight
+
+    held_out = torch.utils.data.default_collate([ours["validation"][row] for row in range(50)])
+    assert result.validation["metrics"]["accuracy"] == pytest.approx(accuracy(ours["model"], held_out).item())
+    assert lab.call("GET", f"/runs/{result.run}")["samples_seen"] == 5 * ROWS
+
+
+def test_the_downloaded_weights_are_the_models_own_state_dict(lab):
+    result = shoal.fit(**(given := arguments()), run="resnet-1")
+    file = lab.http.get("/runs/resnet-1/model.safetensors").content
+    assert hashlib.sha256(file).hexdigest() == result.weights_sha256
+    torch.testing.assert_close(load(file), dict(given["model"].state_dict()), rtol=0, atol=0)
+
+    again = shoal.fit(**(late := arguments()), run="resnet-1")
+    assert (again.weights_sha256, again.created) == (result.weights_sha256, False)
+    torch.testing.assert_close(late["model"].state_dict(), given["model"].state_dict(), rtol=0, atol=0)
+
+
+def with_model(*layers, **changes):
+    torch.manual_seed(0)
+    model = nn.Sequential(*copy.deepcopy(layers))
+    return arguments(model=model, optimizer=optim.SGD(model.parameters(), 0.05)) | changes
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_running_statistics_are_the_mean_of_the_shards(momentum):
+    given = with_model(nn.BatchNorm1d(6, momentum=momentum), nn.Linear(6, 3), train_set=Rows(200), batch_size=20)
+    expected = copy.deepcopy(given["model"][0])
+    shoal.fit(**given)
+    for rows in batches(given):
+        shards = [copy.deepcopy(expected) for _ in range(4)]
+        for norm, features in zip(shards, torch.stack([row["features"] for row in rows]).chunk(4), strict=True):
+            norm(features)
+        for name, buffer in expected.named_buffers():
+            buffer.copy_(torch.stack([norm.get_buffer(name).double() for norm in shards]).mean(0))
+    torch.testing.assert_close(dict(given["model"][0].named_buffers()), dict(expected.named_buffers()))
+
+
+def test_dropout_follows_the_seed_and_the_callers_generator_is_left_alone():
+    layers, hashes = (nn.Linear(6, 16), nn.Dropout(0.5), nn.Linear(16, 3)), []
+    for noise, seed in ((1, 0), (2, 0), (1, 1)):
+        given, state = with_model(*layers), torch.manual_seed(noise).get_state()
+        hashes.append(shoal.fit(**given, seed=seed).weights_sha256)
+        assert torch.equal(torch.get_rng_state(), state) and given["model"].training
+    assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_autocast_and_threads_hold_while_the_loss_runs(lab):
+    seen = set()
+
+    def watched(model, batch):
+        seen.add((model(batch["features"]).dtype, torch.get_num_threads()))
+        return loss(model, batch)
+
+    result = shoal.fit(**arguments(loss=watched), autocast=torch.bfloat16, threads=2, device="cpu")
+    assert seen == {(torch.bfloat16, 2)} and result.validation["metrics"]["accuracy"] > 0.5
+
+
+class Counting(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 3)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, features):
+        self.calls += 1
+        return super().forward(features)
+
+
+def scheduled(kind, *options, **keywords):
+    given = arguments()
+    return given | {"scheduler": kind(given["optimizer"], *options, **keywords)}
+
+
+def optimized(kind, **options):
+    given = arguments()
+    return given | {"optimizer": kind(given["model"].parameters(), **options)}
+
+
+@pytest.mark.parametrize(
+    ("given", "named"),
+    [
+        (lambda: optimized(optim.RMSprop), "RMSprop"),
+        (lambda: optimized(optim.Adam, amsgrad=True), "amsgrad"),
+        (lambda: arguments(optimizer=arguments()["optimizer"]), "not the model's"),
+        (lambda: scheduled(schedulers.ReduceLROnPlateau), "ReduceLROnPlateau"),
+        (lambda: scheduled(schedulers.OneCycleLR, 0.1, total_steps=50), "cycle_momentum=False"),
+        (lambda: with_model(nn.Linear(6, 3).double()), "0.weight is torch.float64"),
+        (lambda: with_model(nn.SyncBatchNorm(6)), "SyncBatchNorm"),
+        (lambda: with_model(nn.Embedding(6, 3, sparse=True)), "sparse"),
+        (lambda: with_model(nn.LazyLinear(3)), "lazy"),
+        (lambda: with_model(Counting()), "changes 0.calls"),
+        (lambda: with_model(nn.BatchNorm1d(6), shards=16), "a single row"),
+        (lambda: arguments(train_set=iter([])), "map-style"),
+        (lambda: arguments(train_set=[]), "no rows"),
+        (lambda: arguments(loss=lambda model, batch: model(batch["features"])), "loss must give a mean"),
+        (lambda: arguments(autocast=torch.float16), "float16"),
+        (lambda: arguments(device="meta"), "device meta"),
+        (lambda: arguments(validation=None), "metrics need"),
+        (lambda: arguments(batch_size=0), "batch_size"),
+        (lambda: arguments(spec={"epochs": 2}), "epochs"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name_before_a_run_exists(lab, given, named):
+    with pytest.raises(shoal.Unsupported, match=re.escape(named)):
+        shoal.fit(**given())
+    assert lab.items("/runs") == []
+
+
+def test_a_spec_that_cannot_go_with_the_script_is_refused_by_its_key(lab):
+    with pytest.raises(shoal.Refused, match=r"sync\.type"):
+        shoal.fit(**arguments(), spec={"sync": {"type": "async"}})
+    lab.create({"id": "fixed", "model": {"type": "external"}, "batch_size": 64})
+    with pytest.raises(shoal.Refused, match="the run's spec has 64, and the script 21"):
+        shoal.fit(**arguments(), run="fixed")
+    with pytest.raises(shoal.Mismatch, match="Shoal's own models"):
+        shoal.fit(**arguments(), run=lab.train(epochs=1).id)

@@ -1,0 +1,67 @@
+"""State folders that earlier versions wrote. `stored/make.py` made them."""
+
+import json
+import tarfile
+
+import pytest
+
+from harness import scripts
+from harness.run import Run
+from harness.server import ROOT, Server
+from stored.make import account
+
+ARCHIVES = sorted((ROOT / "tests/stored").glob("*.tar.xz"))
+every_version = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+
+
+def unpacked(archive, folder):
+    with tarfile.open(archive) as files:
+        files.extractall(folder, filter="data")
+    return json.loads((folder / "account.json").read_text())
+
+
+def within(then, now):
+    """`now`, without the keys and the later items that `then` lacks."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: within(then[key], now[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list):
+        return [within(*pair) for pair in zip(then, now, strict=False)]
+    return now
+
+
+@every_version
+def test_a_stored_state_folder_opens_whole_and_its_runs_go_on(archive, tmp_path):
+    then = unpacked(archive, tmp_path)
+    for name, run in then["runs"].items():
+        if name != "ended":
+            # Its workers left with its server.
+            run["view"] = {key: run["view"][key] for key in ("spec", "step", "samples_seen", "validation")}
+            run["workers"] = [{"id": worker["id"]} for worker in run["workers"]]
+    with Server(tmp_path) as server:
+        assert within(then, account(server)) == then
+
+        ended, paused = Run(server, "ended"), Run(server, "paused")
+        assert ended.call("GET", "series", metric="loss", points=1)["items"][0]["max"] == max(
+            step["loss"] for step in then["runs"]["ended"]["steps"]
+        )
+        # Another CPU or build may round otherwise.
+        expected = pytest.approx(ended.view()["validation"]["loss"], rel=1e-4)
+        again = server.create(ended.view()["spec"] | {"id": "again"})
+        assert paused.finish()["validation"]["loss"] == expected == again.finish()["validation"]["loss"]
+        row = {f"x{column}": 0 for column in range(12)}
+        assert ended.call("POST", "predict", {"rows": [row]})["rows"][0]["prediction"] in ("0", "1", "2")
+
+
+@pytest.mark.pytorch
+def test_a_scripts_stored_run_goes_on(tmp_path):
+    unpacked(ARCHIVES[-1], tmp_path)
+    with Server(tmp_path) as server:
+        runs = Run(server, "script"), scripts.external(server)
+        for run in runs:
+            scripts.start(run, scripts.SMALL, "{}")
+        resumed, fresh = (run.finish()["validation"]["loss"] for run in runs)
+        assert resumed == pytest.approx(fresh, rel=1e-4)
+
+
+def test_the_newest_stored_folder_has_every_migration():
+    assert ARCHIVES[-1].name.startswith(max((ROOT / "migrations").iterdir()).name[:4])
