@@ -1,4 +1,4 @@
-"""Installs the archive, the wheel and the last commit outside the checkout, and runs the demo and an example on each."""
+"""Installs the archive, the wheel and the last commit outside the checkout, and tries each."""
 
 import os
 import re
@@ -25,7 +25,9 @@ def check_demo(shoal: Path, folder: Path) -> None:
     command: list[str | Path] = [shoal, "demo", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, cwd=folder, env=bare(folder), stdout=subprocess.PIPE, text=True) as demo:
         try:
-            assert demo.stdout and (link := re.search(r"(http://\S+)/#(\S+)\?token=(\S+)", demo.stdout.readline()))
+            assert demo.stdout
+            link = re.search(r"(http://\S+)/#(\S+)\?token=(\S+)", demo.stdout.readline())
+            assert link
             url, run, token = link.groups()
             with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, trust_env=False) as http:
                 assert "<script" in http.get("/").text

@@ -141,3 +141,14 @@ def test_a_folder_of_images_trains_here_or_on_a_server(shoal, lab, tmp_path):
     assert contents(tmp_path / "here")["model.safetensors"] == contents(tmp_path / "there")["model.safetensors"]
     answers = list(csv.DictReader(io.StringIO(shoal("predict", "here", "pictures/level", "--keep", "file"))))
     assert np.mean([each["prediction"] == "level" for each in answers]) > 0.9 and answers[0]["file"].endswith(".png")
+
+
+@pytest.mark.parametrize("command", ["", "train", "inspect", "predict", "evaluate", "demo", "serve", "worker", "param-server"])
+def test_help_has_an_example(command):
+    text = subprocess.check_output([binary(), *command.split(), "--help"], text=True)
+    assert f"shoal {command}" in text.partition("Example")[2]
+
+
+def test_bash_completes_a_commands_flags():
+    script = 'source <("$0" completions bash); COMP_WORDS=(shoal train --tar) COMP_CWORD=2; _shoal shoal --tar train'
+    assert subprocess.check_output(["bash", "-c", f"{script}; echo $COMPREPLY", binary()], text=True) == "--target\n"

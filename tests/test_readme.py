@@ -1,4 +1,4 @@
-"""The README's examples, run as they are written, and the demo."""
+"""The manual's examples, run as they are written, and the demo."""
 
 import json
 import os
@@ -7,14 +7,15 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 from safetensors.numpy import load_file
 
 from harness.data import customers
 from harness.server import ROOT, binary
 
 
-def example(language, holding):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def example(language, holding, page="README.md"):
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return next(block for block in blocks if holding in block)
 
 
@@ -37,6 +38,14 @@ def test_the_train_and_predict_example_works(tmp_path):
     env = os.environ | {"PATH": f"{binary().parent}:{os.environ['PATH']}"}
     output = subprocess.check_output(["bash", "-ec", example("sh", "shoal train")], env=env, cwd=tmp_path, text=True)
     assert output.splitlines()[-6] == "customer id,prediction,p_leaves,p_stays"
+
+
+@pytest.mark.parametrize("holding", ["shoal.Client", pytest.param("shoal.fit", marks=pytest.mark.pytorch)])
+def test_the_python_examples_work(lab, tmp_path, holding):
+    (tmp_path / "sales.csv").write_bytes(customers(300))
+    command = [sys.executable, "-c", example("python", holding, "docs/python.md")]
+    output = subprocess.check_output(command, env=lab.env | {"SHOAL_URL": lab.url}, cwd=tmp_path, text=True)
+    assert output.splitlines()[-1].startswith("completed") and lab.items("/runs")[0]["loss"] < 0.7
 
 
 def test_the_demo_lasts_three_minutes_learns_and_picks_up_where_it_was(tmp_path):

@@ -85,3 +85,15 @@ def test_a_client_that_leaves_aborts_its_conversion(lab):
 def test_an_upload_past_the_limit_after_decompression_is_refused(serve):
     response = serve('[limits]\ndecompressed = "1MB"').http.post("/datasets", files={"file": ("t.csv", SLOW)})
     assert response.status_code == 422 and "limit" in response.json()["detail"]
+
+
+def test_reading_options_are_fields_of_an_upload(lab):
+    rows = [f"2024{month:02}{month + 1:02},{month if month > 2 else 'nil'},{month},{month % 2}" for month in range(1, 13)]
+    file = "\n".join(["a,b,c,d", "day,size,id,y", *rows]).encode()
+    options = {"skip_rows": "1", "date_format": "%Y%m%d", "na": "nil", "numeric": "id"}
+    columns = lab.call("GET", f"/datasets/{lab.upload(file, **options)}")["columns"]
+    assert [(column["name"], column["kind"], column["missing"]) for column in columns[:3]] == [
+        ("day", "date", 0),
+        ("size", "number", 2),
+        ("id", "number", 0),
+    ]

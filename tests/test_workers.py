@@ -208,3 +208,11 @@ def test_64_worker_processes_all_compute_under_a_soft_limit_of_1024_files(serve)
     assert [(worker["state"], worker["stats"]["samples_processed"] > 0) for worker in run.workers()] == [
         ("removed", True)
     ] * 64
+
+
+def test_a_workers_statistics_count_its_work(lab):
+    run = lab.train(1, "process", max_steps=10, validation=None)
+    view = run.finish()
+    stats = run.workers()[0]["stats"]
+    assert (stats["samples_processed"], stats["communication_rounds"]) == (390, 10)
+    assert 0 < stats["compute_time_ms"] < 1000 * view["training_seconds"]

@@ -49,6 +49,11 @@ def accuracy(model, batch):
     return (model(batch["features"]).argmax(1) == batch["label"]).float().mean()
 
 
+def margin(model, batch):
+    first, second = model(batch["features"]).topk(2).values.T
+    return (first - second).mean()
+
+
 def arguments(width=16, rows=ROWS, data_seed=0, raises=None, lr=0.05, **changes):
     torch.manual_seed(0)
     model = Model(width)
@@ -61,7 +66,7 @@ def arguments(width=16, rows=ROWS, data_seed=0, raises=None, lr=0.05, **changes)
         "shards": 4,
         "epochs": 5,
         "validation": Rows(50, seed=9),
-        "metrics": {"accuracy": accuracy},
+        "metrics": {"accuracy": accuracy, "margin": margin},
     } | changes
 
 

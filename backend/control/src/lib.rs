@@ -115,8 +115,8 @@ impl Control {
         self.store.journal.durable(self.store.journal.mark()).await;
     }
 
-    pub fn provider_names(&self) -> impl Iterator<Item = &str> {
-        self.providers.keys().map(String::as_str)
+    pub fn providers(&self) -> impl Iterator<Item = (&str, &dyn Provider)> {
+        self.providers.iter().map(|(name, provider)| (name.as_str(), &**provider))
     }
 
     /// Predictions queue as conversions do, but apart from them.

@@ -103,7 +103,7 @@ impl Control {
             Some(_) => return Ok(()),
             None => {}
         }
-        let known = self.provider_names().collect::<Vec<_>>().join(", ");
+        let known = self.providers().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
         let problem = format!(
             "the server cannot start {name:?} workers; it starts {known}, and you start `{MANUAL}` ones"
         );

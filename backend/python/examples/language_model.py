@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +63,8 @@ def main() -> None:
     model, held_out = LanguageModel(), len(lines) // 10
     decayed = [parameter for parameter in model.parameters() if parameter.ndim > 1]
     others = [parameter for parameter in model.parameters() if parameter.ndim == 1]
-    optimizer = torch.optim.AdamW([{"params": decayed}, {"params": others, "weight_decay": 0}], lr=0.005)
+    groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, lr=0.005)
     result = shoal.fit(
         model,
         lines[held_out:],

@@ -36,7 +36,7 @@ def dissect(model: nn.Module, optimizer: Optimizer) -> Anatomy:
     names: dict[int, str] = {}
     state = model.state_dict(keep_vars=True)
     for name, tensor in state.items():
-        if not isinstance(tensor, Tensor) or isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+        if not isinstance(tensor, Tensor) or nn.parameter.is_lazy(tensor):
             raise Unsupported(f"{name} is not a tensor with values; a lazy module needs one forward pass first")
         names.setdefault(id(tensor), name)
 

@@ -93,7 +93,8 @@ def fit(
 
     `loss(model, batch)` gives a mean over the batch's rows, or (sum, weight). `metrics` is such functions by name, or
     one that gives their results by name. `scheduler` is stepped after each optimizer step. `spec` has further keys for
-    a run that this call creates. Without SHOAL_URL it serves on `listen`, and starts `workers - 1` copies of the script.
+    a run that this call creates. Without SHOAL_URL it serves on `listen`, and starts `workers - 1` copies of
+    the script.
     """
     for name, count in {
         "batch_size": batch_size,

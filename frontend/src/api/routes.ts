@@ -32,8 +32,13 @@ export const getSession = () => json<Session>("GET", "/session");
 
 export const getHardware = () => json<Machine>("GET", "/hardware");
 
-export const listProviders = async () =>
-  (await json<Page<{ name: string }>>("GET", "/providers")).items.map(({ name }) => name);
+const getProviders = async () => (await json<Page<{ name: string; has_command: boolean }>>("GET", "/providers")).items;
+
+export const listProviders = async () => (await getProviders()).map(({ name }) => name);
+
+/** Those that can start a script. */
+export const listScriptProviders = async () =>
+  (await getProviders()).filter(({ has_command }) => has_command).map(({ name }) => name);
 
 export const listWorkers = (id: string) => everyItem<Worker>(`${runPath(id)}/workers`);
 

@@ -1,7 +1,7 @@
 // A real Shoal server for each test, with a state folder of its own.
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -53,6 +53,16 @@ export class Server {
         if (link) resolve(new URL(link));
       });
     });
+  }
+
+  /** Starts again on one of the state folders in `tests/stored`. */
+  async restore(name: string): Promise<void> {
+    await this.stop();
+    await rm(this.stateDir, { recursive: true });
+    await mkdir(this.stateDir);
+    const archive = join(import.meta.dirname, `../../../tests/stored/${name}.tar.xz`);
+    execFileSync("tar", ["-xf", archive, "-C", this.stateDir, "--strip-components=1", "state"]);
+    await this.start();
   }
 
   /** Runs a `shoal` command as a person would, until `stop`. */

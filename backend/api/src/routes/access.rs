@@ -36,6 +36,7 @@ pub struct Ticket {
     url: String,
     /// For a POSIX shell.
     command: String,
+    param_server_command: String,
     /// What the server lacks, if `url` works only on its own machine.
     #[schema(required)]
     missing: Option<String>,
@@ -69,5 +70,6 @@ pub async fn ticket(State(app): State<App>, Path(id): Path<RunId>, headers: Head
         true => format!("SHOAL_TOKEN={ticket} SHOAL_URL={quoted} SHOAL_RUN={id} python SCRIPT"),
         false => format!("SHOAL_TOKEN={ticket} shoal worker --join {quoted} --run {id}"),
     };
-    Ok(Json(Ticket { ticket, url, command, missing: missing.map(str::to_owned) }))
+    let param_server_command = format!("SHOAL_TOKEN={ticket} shoal param-server --join {quoted} --run {id}");
+    Ok(Json(Ticket { ticket, url, command, param_server_command, missing: missing.map(str::to_owned) }))
 }

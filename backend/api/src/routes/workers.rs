@@ -18,13 +18,21 @@ use crate::{
 #[derive(Serialize, ToSchema)]
 pub struct ProviderName {
     name: String,
+    /// It starts the operator's `command`, which an `external` model needs.
+    has_command: bool,
 }
 
 /// List the providers that this server can start workers with
 #[utoipa::path(get, path = "/providers", responses((status = 200, body = List<ProviderName>)))]
 pub async fn providers(State(control): Shared) -> Json<List<ProviderName>> {
     Json(List {
-        items: control.provider_names().map(|name| ProviderName { name: name.to_owned() }).collect(),
+        items: control
+            .providers()
+            .map(|(name, provider)| ProviderName {
+                name: name.to_owned(),
+                has_command: provider.has_command(),
+            })
+            .collect(),
         next: None,
     })
 }

@@ -11,7 +11,7 @@ const MOST_VALIDATIONS = 2_000;
 
 export interface Contender {
   run: Run;
-  /** Null once it has been deleted. */
+  /** Null once it has been deleted, and for a script's. */
   dataset: Dataset | null;
   /** What its validation rows come from: `dataset`, unless the spec names another. */
   validatedOn: Dataset | null;
@@ -49,7 +49,7 @@ async function load(id: string, known: Contender | undefined): Promise<Contender
     (await json<Page<Item>>("GET", `${runPath(id)}/${route}`, { query })).items;
   const { dataset: training, validation } = run.spec;
   const [dataset, other, began, loss, throughput, validations] = await Promise.all([
-    known ? known.dataset : unlessMissing(getDataset(training)),
+    known ? known.dataset : training ? unlessMissing(getDataset(training)) : null,
     known ? known.validatedOn : validation?.dataset ? unlessMissing(getDataset(validation.dataset)) : null,
     known?.began ?? items<Bucket>("series", { to: 1, points: 1 }).then(([first]) => first?.time),
     items<Bucket>("series", { metric: "loss", points: BUCKETS }),

@@ -1,5 +1,6 @@
 // How runs differ: in their specs, and in the rows that their scores come from.
 import { flatten } from "../../api/exact-json";
+import { isExternal, isValidated } from "../../api/external";
 import * as format from "../../format";
 import type { Contender } from "./contenders";
 
@@ -29,6 +30,7 @@ export function specRows(specs: readonly object[]): Row[] {
 
 export function describeValidation({ run, validatedOn }: Contender): string {
   const { validation, dataset } = run.spec;
+  if (isExternal(run) && isValidated(run)) return "the script’s validation set";
   if (!validation) return "none";
   const name = validatedOn?.name ?? validation.dataset ?? dataset;
   if (validation.dataset) return `all of ${name}`;
@@ -37,10 +39,10 @@ export function describeValidation({ run, validatedOn }: Contender): string {
   return `a ${validation.split ?? "random"} ${share} of ${name}, seed ${JSON.stringify(validation.seed ?? 0)}`;
 }
 
-/** Equal for runs whose scores come from the same rows, even if the file was uploaded twice. Null without validation. */
+/** Equal for runs whose scores come from the same rows, even if the file was uploaded twice. Null if those are unknown. */
 export function validationIdentity({ run, validatedOn }: Contender): string | null {
   const { validation, dataset } = run.spec;
-  if (!validation) return null;
+  if (!validation || isExternal(run)) return null;
   const { fraction, split, seed } = validation;
   const content = validatedOn?.sha256 ?? validation.dataset ?? dataset;
   return JSON.stringify(validation.dataset ? [content] : [content, fraction, split, split === "tail" ? null : seed]);

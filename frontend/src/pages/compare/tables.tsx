@@ -23,10 +23,15 @@ export function Results({ contenders }: { contenders: readonly Contender[] }) {
   const classes = new Set(
     contenders.flatMap(({ run }) => run.best_validation?.per_class?.map((one) => one.class) ?? []),
   );
+  const metrics = new Set(contenders.flatMap(({ run }) => Object.keys(run.best_validation?.metrics ?? {})));
   const rows = [
     of("State", ({ run }) => run.state),
     of("Data", ({ run, dataset }) =>
-      dataset ? `${dataset.name}, to predict ${dataset.target}` : `${run.spec.dataset} (deleted)`,
+      dataset
+        ? `${dataset.name}, to predict ${dataset.target}`
+        : run.spec.dataset
+          ? `${run.spec.dataset} (deleted)`
+          : "the script’s",
     ),
     of("Steps", ({ run }) => format.count(run.step)),
     of("Training time", ({ run }) => format.duration(run.training_seconds)),
@@ -38,6 +43,9 @@ export function Results({ contenders }: { contenders: readonly Contender[] }) {
     ...best("RMSE", format.decimal, (one) => one.rmse),
     ...best("MAE", format.decimal, (one) => one.mae),
     ...best("R²", format.decimal, (one) => one.r2),
+    ...[...metrics]
+      .filter((name) => name !== "accuracy")
+      .flatMap((name) => best(`Metric ${name}`, format.decimal, (one) => one.metrics?.[name])),
     ...[...classes]
       .slice(0, MOST_CLASSES)
       .flatMap((name) =>

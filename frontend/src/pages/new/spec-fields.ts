@@ -132,7 +132,13 @@ export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = 
   {
     title: "Hardware and faults",
     fields: [
-      menu("parallel.strategy", "Strategy", "adaptive", ["cpu_simd", "cpu_optimal", "distributed", "gpu_primary", "hybrid_cpu_gpu"]),
+      menu("parallel.strategy", "Strategy", "adaptive", [
+        "cpu_simd",
+        "cpu_optimal",
+        "distributed",
+        "gpu_primary",
+        "hybrid_cpu_gpu",
+      ]),
       number("parallel.hardware.cores", "Cores", "detected"),
       number("parallel.hardware.memory_bytes", "Memory, in bytes", "detected"),
       number("parallel.hardware.cache_bytes", "Largest cache, in bytes", "detected"),
@@ -162,7 +168,9 @@ export const SECTIONS: readonly { title: string; fields: readonly Field[] }[] = 
     title: "GPUs",
     fields: [
       number("parallel.gpu.enabled", "Let the strategy use a GPU", "when asked for", { options: ["true", "false"] }),
-      number("parallel.gpu.preferred_device", "Preferred GPU", "the best", { hint: "Its index, or a part of its name." }),
+      number("parallel.gpu.preferred_device", "Preferred GPU", "the best", {
+        hint: "Its index, or a part of its name.",
+      }),
       number("parallel.gpu.memory_limit_bytes", "GPU memory limit, in bytes", "no limit"),
       number("parallel.gpu.min_flops", "Fewest FLOP in a step", CHOSEN, { hint: "A smaller step stays on the CPU." }),
       number("parallel.gpu.transfers_in_flight", "Transfers in flight", "2"),

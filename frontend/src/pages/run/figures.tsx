@@ -56,6 +56,7 @@ export function Figures({ run, history, refresh }: Props) {
 
 function bestScore({ best_validation: best }: Run): { label: string; value: string } {
   if (best?.rmse != null) return { label: "Best RMSE", value: format.decimal(best.rmse) };
+  if (best && best.accuracy == null) return { label: "Best loss", value: format.decimal(best.loss) };
   return { label: best ? "Best accuracy" : "Best score", value: format.percent(best?.accuracy) };
 }
 

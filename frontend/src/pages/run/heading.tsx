@@ -1,5 +1,6 @@
 // A run's name and state, the reason for that state, its warnings, and the buttons that steer it.
 import { useState } from "preact/hooks";
+import { isExternal } from "../../api/external";
 import * as api from "../../api/routes";
 import { makeCheckpoint } from "../../api/run-routes";
 import { hasEnded } from "../../api/states";
@@ -26,6 +27,7 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
   const [saved, setSaved] = useState<number>();
   const checkpoint = async () => setSaved((await makeCheckpoint(run.id)).step);
   const canSteer = useCanSteer();
+  const [summary, ...traceback] = (run.reason ?? "").split("\n");
   const paused = run.state === "paused";
   return (
     <>
@@ -42,7 +44,7 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
             <span>Started {format.dateTime(run.created_at)}</span>
             <Tags tags={run.spec.tags} />
             <a href={compareLink([run.id])}>Compare</a>
-            {canSteer && (
+            {canSteer && !isExternal(run) && (
               <a href={cloneLink(run.id)} title="Start a new run from this spec, with changes">
                 Clone
               </a>
@@ -82,7 +84,8 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
       </div>
       {run.reason && (
         <p class="notice" data-tone={TONES[run.state]}>
-          <strong>{run.state}</strong> <Prose text={run.reason} />
+          <strong>{run.state}</strong> <Prose text={summary} />
+          {traceback.length > 0 && <samp>{traceback.join("\n")}</samp>}
         </p>
       )}
       {run.warnings.map((warning, index) => (

@@ -1,5 +1,6 @@
 // The command that joins a process to a run by hand, with a ticket that is good for that run alone.
 import { useCallback, useState } from "preact/hooks";
+import { isExternal } from "../../api/external";
 import { getTicket } from "../../api/run-routes";
 import type { Run } from "../../api/types";
 import { Card } from "../../ui/card";
@@ -15,7 +16,9 @@ export function JoinCard({ run }: { run: Run }) {
         <JoinCommand id={run.id} as="worker" />
       ) : (
         <div class="join-offer">
-          <p class="soft">Any machine with Shoal can work on this run, and leave it at any time.</p>
+          <p class="soft">
+            Any machine with {isExternal(run) ? "the script" : "Shoal"} can work on this run, and leave it at any time.
+          </p>
           <button onClick={() => setShown(true)}>Show the command</button>
         </div>
       )}
@@ -27,7 +30,8 @@ export function JoinCommand({ id, as }: { id: string; as: "worker" | "param-serv
   const load = useCallback(() => getTicket(id), [id]);
   const { value: ticket, failed } = usePolled(load, null);
   if (!ticket) return <p class="soft">{failed ? "The server gave no ticket. Asking again…" : "Getting a ticket…"}</p>;
-  const { command, missing, url } = ticket;
+  const { command, param_server_command, missing, url } = ticket;
+  const isScript = as === "worker" && command.endsWith("SCRIPT");
   return (
     <div class="join">
       {missing && (
@@ -38,11 +42,11 @@ export function JoinCommand({ id, as }: { id: string; as: "worker" | "param-serv
       <p class="soft">
         Run this on {missing ? "the server’s machine" : "the other machine"}. Its ticket is good for this run alone.
       </p>
-      <Command text={command.replace("shoal worker", `shoal ${as}`)} />
+      <Command text={as === "worker" ? command : param_server_command} />
       {url.startsWith("https:") && (
         <p class="soft">
-          If that machine does not trust the server’s certificate, add <code>--ca FILE</code> with the certificate, or
-          its authority’s, in PEM.
+          If that machine does not trust the server’s certificate, add{" "}
+          <code>{isScript ? "SHOAL_CA=FILE" : "--ca FILE"}</code> with the certificate, or its authority’s, in PEM.
         </p>
       )}
     </div>

@@ -1,4 +1,5 @@
 // What a run trains, and the buttons that download its weights.
+import { awaitsModel } from "../../api/external";
 import { downloadWeights } from "../../api/run-routes";
 import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
@@ -8,6 +9,7 @@ import { unusualSettings } from "./settings";
 
 export function ModelCard({ run }: { run: Run }) {
   const { model, optimizer, dataset, shards, scaling } = run.spec;
+  if (awaitsModel(run)) return null;
   const downloads = (
     <div class="buttons">
       <ActionButton class="small" icon="download" action={() => downloadWeights(run.id, "last")}>
@@ -35,9 +37,7 @@ export function ModelCard({ run }: { run: Run }) {
         </div>
         <div>
           <dt>Data set</dt>
-          <dd>
-            <code>{dataset}</code>
-          </dd>
+          <dd>{dataset ? <code>{dataset}</code> : "the script’s"}</dd>
         </div>
         <div>
           <dt>Shards</dt>
@@ -68,6 +68,7 @@ export function ModelCard({ run }: { run: Run }) {
 
 function describeNetwork(model: Spec["model"]): string | undefined {
   if (model === undefined || model.type === "linear") return model?.type;
+  if (model.type === "external") return "the script’s";
   return [
     model.type.toUpperCase(),
     model.type === "cnn" && `channels ${(model.conv ?? []).join(", ")}`,

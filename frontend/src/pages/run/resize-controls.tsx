@@ -1,6 +1,7 @@
 // The controls that set the number of a run's workers, and add one.
 import { useRef, useState } from "preact/hooks";
-import { listProviders } from "../../api/routes";
+import { isExternal } from "../../api/external";
+import { listProviders, listScriptProviders } from "../../api/routes";
 import { type Device, setWorkerCount, startWorker } from "../../api/run-routes";
 import type { Run } from "../../api/types";
 import { ActionButton } from "../../ui/action-button";
@@ -38,8 +39,9 @@ export function WorkerCount({ run, current }: { run: Run; current: number }) {
 }
 
 export function AddWorker({ run }: { run: Run }) {
+  const listed = usePolled(isExternal(run) ? listScriptProviders : listProviders, null).value;
   // Every server has these two, so the control works before the list arrives.
-  const providers = usePolled(listProviders, null).value ?? ["thread", "process"];
+  const providers = listed ?? (isExternal(run) ? [] : ["thread", "process"]);
   const [wanted, setWanted] = useState(run.spec.workers?.provider);
   const [device, setDevice] = useState(run.spec.workers?.device ?? "cpu");
   const provider = providers.find((name) => name === wanted) ?? providers[0];
@@ -51,13 +53,15 @@ export function AddWorker({ run }: { run: Run }) {
           <option key={name}>{name}</option>
         ))}
       </select>
-      <select aria-label="Device" value={device} onChange={(event) => setDevice(event.currentTarget.value as Device)}>
-        {Object.entries(DEVICES).map(([value, label]) => (
-          <option key={value} value={value}>
-            {label}
-          </option>
-        ))}
-      </select>
+      {!isExternal(run) && (
+        <select aria-label="Device" value={device} onChange={(event) => setDevice(event.currentTarget.value as Device)}>
+          {Object.entries(DEVICES).map(([value, label]) => (
+            <option key={value} value={value}>
+              {label}
+            </option>
+          ))}
+        </select>
+      )}
       <ActionButton class="primary" icon="plus" action={() => startWorker(run.id, provider, device)}>
         Add worker
       </ActionButton>

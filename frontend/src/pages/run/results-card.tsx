@@ -1,5 +1,7 @@
 // How the model does on the validation rows, at its best or at its latest.
 import { useMemo } from "preact/hooks";
+import { isExternal } from "../../api/external";
+import { hasEnded } from "../../api/states";
 import type { Run, Validation } from "../../api/types";
 import * as format from "../../format";
 import { useViewParams } from "../../route";
@@ -23,7 +25,8 @@ export function ResultsCard({ run }: { run: Run }) {
       </button>
     </div>
   );
-  const missing = run.spec.validation ? "The first validation will fill this in" : "This run has no validation data";
+  const mayCome = Boolean(run.spec.validation) || (isExternal(run) && !hasEnded(run) && run.epoch === 0);
+  const missing = mayCome ? "The first validation will fill this in" : "This run has no validation data";
   return (
     <Card title="Results" class="results" aside={choice}>
       {results ?? <p class="vacancy">{missing}</p>}
@@ -32,7 +35,7 @@ export function ResultsCard({ run }: { run: Run }) {
 }
 
 function Results({ validation }: { validation: Validation }) {
-  const { step, rows, loss, accuracy, rmse, mae, r2, per_class, confusion, points } = validation;
+  const { step, rows, loss, accuracy, rmse, mae, r2, metrics = {}, per_class, confusion, points } = validation;
   const figures = {
     Accuracy: accuracy != null && format.percent(accuracy),
     RMSE: rmse != null && format.decimal(rmse),
@@ -42,13 +45,15 @@ function Results({ validation }: { validation: Validation }) {
     "Validation rows": format.count(rows),
     "At step": format.count(step),
   };
+  const own = Object.entries(metrics).filter(([name]) => name !== "accuracy");
+  const shown = [...own.map(([name, value]) => [name, format.decimal(value)] as const), ...Object.entries(figures)];
   return (
     <>
       <dl class="facts scores">
-        {Object.entries(figures).map(
-          ([label, figure]) =>
+        {shown.map(
+          ([label, figure], index) =>
             figure && (
-              <div key={label}>
+              <div key={index}>
                 <dt>{label}</dt>
                 <dd>{figure}</dd>
               </div>

@@ -1,5 +1,6 @@
 // A run's charts, on one axis of steps that they zoom together.
 import { useCallback } from "preact/hooks";
+import { isExternal, isValidated } from "../../api/external";
 import type { StepRange } from "../../api/run-routes";
 import type { Run } from "../../api/types";
 import { Chart } from "../../charts/chart";
@@ -31,14 +32,15 @@ export function RunCharts({ run, history }: { run: Run; history: History }) {
   const mode = run.spec.sync?.type;
   const relaxed = mode === "async" || mode === "bounded";
   const scoreKind = (latest.validation ?? run.validation)?.rmse == null ? ACCURACY : ERROR;
+  const isScored = !isExternal(run) || run.validation?.accuracy != null;
   return (
     <>
       <ChartControls range={range} lastStep={lastStep} />
       <div class="charts">
-        {run.spec.validation ? (
+        {isValidated(run) ? (
           <>
             <Chart {...shared} kind={LOSS} data={[curves.loss, validationLoss]} />
-            <Chart {...shared} kind={scoreKind} data={[score]} whenEmpty="No validation yet" />
+            {isScored && <Chart {...shared} kind={scoreKind} data={[score]} whenEmpty="No validation yet" />}
           </>
         ) : (
           <Chart {...shared} kind={TRAINING_LOSS} data={[curves.loss]} />

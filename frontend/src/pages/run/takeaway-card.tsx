@@ -1,5 +1,6 @@
 // What a person takes away from a run: its model, its history, and predictions.
-import { downloadHistory, downloadModel } from "../../api/run-routes";
+import { isExternal } from "../../api/external";
+import { downloadHistory, downloadModel, downloadWeights } from "../../api/run-routes";
 import type { Run } from "../../api/types";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
@@ -7,21 +8,31 @@ import { useCanSteer } from "../../ui/use-can-steer";
 import { Predictor } from "./predictor";
 
 export function TakeawayCard({ run }: { run: Run }) {
-  const canPredict = useCanSteer();
+  const external = isExternal(run);
+  const canPredict = useCanSteer() && !external;
   return (
     <Card title="Use it" class="takeaway">
       <div class="buttons">
-        <ActionButton icon="download" action={() => downloadModel(run.id)}>
+        <ActionButton
+          icon="download"
+          action={() => (external ? downloadWeights(run.id, "last") : downloadModel(run.id))}
+        >
           Download the model
         </ActionButton>
         <ActionButton icon="download" action={() => downloadHistory(run.id)}>
           History as CSV
         </ActionButton>
       </div>
-      <p class="soft">
-        The zip holds the {run.best_validation ? "best" : "latest"} weights and the preprocessing, for{" "}
-        <code>shoal predict</code> or PyTorch.
-      </p>
+      {external ? (
+        <p class="soft">
+          The file is the model’s own <code>state_dict</code>, for <code>safetensors.torch.load_file</code>.
+        </p>
+      ) : (
+        <p class="soft">
+          The zip holds the {run.best_validation ? "best" : "latest"} weights and the preprocessing, for{" "}
+          <code>shoal predict</code> or PyTorch.
+        </p>
+      )}
       {canPredict && <Predictor runId={run.id} />}
     </Card>
   );

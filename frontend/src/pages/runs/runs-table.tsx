@@ -81,8 +81,7 @@ function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (pick
         {format.decimal(run.loss)}
       </td>
       <td class="number" data-label="Best score">
-        {best?.accuracy == null ? format.decimal(best?.r2) : format.percent(best.accuracy)}
-        {best && <small>{best.accuracy == null ? `R², RMSE ${format.decimal(best.rmse)}` : "accuracy"}</small>}
+        <BestScore best={best} />
       </td>
       <td class="number" data-label="Duration">
         {format.duration(run.training_seconds)}
@@ -93,5 +92,21 @@ function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (pick
         </time>
       </td>
     </tr>
+  );
+}
+
+function BestScore({ best }: { best: Run["best_validation"] }) {
+  if (!best) return <>{format.decimal(null)}</>;
+  const [figure, label] =
+    best.accuracy != null
+      ? [format.percent(best.accuracy), "accuracy"]
+      : best.rmse != null
+        ? [format.decimal(best.r2), `R², RMSE ${format.decimal(best.rmse)}`]
+        : [format.decimal(best.loss), "loss"];
+  return (
+    <>
+      {figure}
+      <small>{label}</small>
+    </>
   );
 }

@@ -13,7 +13,8 @@ from bench.torch_peer import build_model
 
 def captured(step: Callable[[], None]) -> Callable[[], None]:
     """As PyTorch's notes on CUDA graphs ask, the steps before the capture run on a stream of their own."""
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    graph = torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(3):
