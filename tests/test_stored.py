@@ -1,11 +1,13 @@
 """State folders that earlier versions wrote. `stored/make.py` made them."""
 
 import json
+import math
 import tarfile
 
 import pytest
 
 from harness import scripts
+from harness.data import blobs
 from harness.run import Run
 from harness.server import ROOT, Server
 from stored.make import account
@@ -46,10 +48,14 @@ def test_a_stored_state_folder_opens_whole_and_its_runs_go_on(archive, tmp_path)
         )
         # Another CPU or build may round otherwise.
         expected = pytest.approx(ended.view()["validation"]["loss"], rel=1e-4)
-        again = server.create(ended.view()["spec"] | {"id": "again"})
-        assert paused.finish()["validation"]["loss"] == expected == again.finish()["validation"]["loss"]
-        row = {f"x{column}": 0 for column in range(12)}
-        assert ended.call("POST", "predict", {"rows": [row]})["rows"][0]["prediction"] in ("0", "1", "2")
+        assert paused.finish()["validation"]["loss"] == expected
+        assert server.create(ended.view()["spec"] | {"id": "again"}).finish()["validation"]["loss"] < math.log(3)
+
+        features, labels = blobs(30, seed=1)
+        rows = [{f"x{column}": value for column, value in enumerate(row)} for row in features.tolist()]
+        answers = ended.call("POST", "predict", {"rows": rows}, at="last")["rows"]
+        losses = [-math.log(answer[f"p_{label}"]) for answer, label in zip(answers, labels, strict=True)]
+        assert sum(losses) / 30 == expected
 
 
 @pytest.mark.pytorch

@@ -27,6 +27,7 @@ def test_an_upload_shows_its_guesses_and_is_read_again_without_a_second_upload(l
     assert (first["target"], first["reading"]["delimiter"]) == ("churn", ",") and "customer id" in str(
         first["warnings"]
     )
+    assert first["features"] == 5
     preview = lab.call("GET", f"{path}/preview")
     assert preview["columns"][0] == "customer id" and preview["rows"][7][4] == "NA"
 

@@ -47,7 +47,8 @@ def main() -> None:
         fill(server, options.script)
         Path(folder, "account.json").write_text(json.dumps(account(server)))
         assert server.stop() == 0
-        (server.state / "ballast").unlink()
+        for name in ("ballast", "identity"):
+            (server.state / name).unlink(missing_ok=True)
         with tarfile.open(Path(__file__).with_name(f"{options.name}.tar.xz"), "w:xz") as archive:
             for name in ("state", "account.json"):
                 archive.add(Path(folder, name), name)

@@ -59,12 +59,10 @@ impl Control {
 
     /// For a run that goes on after a restart.
     pub(crate) async fn blueprint(&self, run: &Run, folder: &RunFolder) -> Result<Blueprint, Error> {
-        let Run { id, spec, .. } = run;
+        let spec = &run.spec;
         let Some(dataset) = &spec.dataset else { return self.external_blueprint(run, folder).await };
-        // The card is written last, so without it a crash cut the run's creation short.
         if !folder.card().exists() {
-            let (blueprint, _) = self.design(id, &mut spec.clone()).await?;
-            return blueprint.store(folder).map(|()| blueprint);
+            return self.restore_card(run, folder).await;
         }
         let card = Card::parse(&fs::read(folder.card())?);
         let card =
@@ -72,6 +70,16 @@ impl Control {
         let weights = spec.init.as_ref().map(|_| fs::read(folder.first_model())).transpose()?;
         self.draw(spec, self.open_dataset("dataset", dataset).await?, Ancestry::Stored(card.into(), weights))
             .await
+    }
+
+    /// The card is written last, so a crash may leave a new run without one. A run that has steps and no card is
+    /// from before there were cards, when numbers were read as they are.
+    pub(crate) async fn restore_card(&self, run: &Run, folder: &RunFolder) -> Result<Blueprint, Error> {
+        let (mut blueprint, _) = self.design(&run.id, &mut run.spec.clone()).await?;
+        if let (Model::Builtin { card, .. }, 1..) = (&mut blueprint.model, run.step.0) {
+            Arc::make_mut(card).encoder.unscale();
+        }
+        blueprint.store(folder).map(|()| blueprint)
     }
 
     async fn open_dataset(&self, field: &str, id: &DatasetId) -> Result<Opened, Error> {
@@ -95,7 +103,10 @@ impl Control {
         };
         let (spec, tuning) = (spec.clone(), Tuning::new(&spec.parallel, &Hardware::detect(), &self.settings));
         blocking(move || {
-            let Opened { file, description: Description { columns, reading, .. }, table } = training;
+            let Opened { file, description: Description { columns, mut reading, target, task, .. }, table } =
+                training;
+            // A data set of format 1 has no reading options.
+            (reading.target, reading.task) = (Some(target), Some(task));
             let ((table, rows), held_out) = parts(&spec, table, other);
             let is_new = matches!(origin, Ancestry::New(..));
             let (mut card, weights) = match origin {

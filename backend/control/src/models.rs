@@ -68,7 +68,11 @@ impl Control {
                 "the model of the run {id} is a script's, so Shoal has only its {WEIGHTS_FILE}"
             )));
         }
-        let (weights, path) = (self.weights(id, at).await?, self.store.folder.run(key).card());
+        let (weights, folder) = (self.weights(id, at).await?, self.store.folder.run(key));
+        let path = folder.card();
+        if !path.exists() {
+            Box::pin(self.restore_card(&run, &folder)).await?;
+        }
         blocking(move || Ok(Trained { card: read_card(&path)?, weights })).await
     }
 

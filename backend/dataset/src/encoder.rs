@@ -107,6 +107,15 @@ impl Target {
 }
 
 impl Encoder {
+    /// Leaves numbers as they are stored.
+    pub fn unscale(&mut self) {
+        for input in &mut self.inputs {
+            if let Encoding::Number { scale, .. } = &mut input.encoding {
+                *scale = Scale { mean: 0.0, deviation: 1.0 };
+            }
+        }
+    }
+
     pub fn features(&self) -> usize {
         self.inputs.iter().map(|input| input.encoding.features()).sum()
     }

@@ -61,6 +61,19 @@ impl Schema {
         self.columns.iter().map(|column| column.kind.bytes()).sum()
     }
 
+    /// How many values of a row a model reads. None if that differs from row to row.
+    pub fn features(&self) -> Option<u64> {
+        let read =
+            self.columns.iter().enumerate().filter(|(index, it)| !it.ignored && Some(*index) != self.target);
+        let values = |(_, column): (_, &Column)| match column.kind {
+            Kind::Sparse => None,
+            Kind::Unused => Some(0),
+            Kind::Pixels { .. } => Some(column.kind.bytes() as u64),
+            Kind::Number | Kind::Date | Kind::Category { .. } => Some(1),
+        };
+        read.map(values).sum()
+    }
+
     /// Each column, with where its cell starts in a row.
     pub(crate) fn cells(&self) -> impl Iterator<Item = (usize, &Column)> {
         self.columns

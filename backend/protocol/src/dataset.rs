@@ -23,6 +23,9 @@ pub struct Description {
     /// The SHA-256 of its stored form, by which workers cache it.
     pub sha256: String,
     pub rows: u64,
+    /// How many values of a row a model reads, before categories and dates are encoded. Null for sparse vectors.
+    #[schema(required)]
+    pub features: Option<u64>,
     pub task: DatasetTask,
     /// The column to predict.
     pub target: String,

@@ -89,7 +89,7 @@ pub fn convert(
 
         let (schema, columns, warnings) =
             describe(table, &roles, &pass, request).map_err(|problem| table.source.fault(problem))?;
-        let classes = schema.classes();
+        let (classes, features) = (schema.classes(), schema.features());
         let task = precedent.and_then(|precedent| precedent.reading.task);
         let task = task.unwrap_or(if classes.is_empty() {
             DatasetTask::Regression
@@ -112,6 +112,7 @@ pub fn convert(
                 bytes,
                 sha256,
                 rows,
+                features,
                 task,
                 target,
                 classes,
