@@ -112,6 +112,7 @@ def test_text_stays_text_and_a_job_gets_only_a_ticket_that_works_once(engines, s
 def test_an_engine_that_is_down_full_or_refusing_shows_why(engines, serve, calm, kind, changes, state, reason):
     engine = engines(kind)
     run = serve(providers(pool=engine.table | changes)).train(1, pause_at_step=5)
+    run.until_step(5)
     run.call("POST", "workers", {"provider": "pool"})
     run.until_worker(2, state, reason)
     assert outcome(run) == calm
@@ -161,6 +162,7 @@ def test_a_restarted_server_leaves_no_job_of_the_last(engines, serve, calm, kind
     engine = engines(kind)
     lab = serve(providers(pool=engine.table, idle=engine.table | {"command": ["sleep", "600"]}))
     run = lab.train(1, pause_at_step=5)
+    run.until_step(5)
     # It never joins, so nothing but the engine can end it.
     run.call("POST", "workers", {"provider": "idle"})
     run.until_worker(2, "pending", "has started its job")
@@ -183,6 +185,7 @@ def test_a_job_in_a_full_ray_is_not_late_and_its_ticket_sleeps(engines, serve, c
     until(lambda: any(job["status"] == "RUNNING" for job in engine.jobs()), "Ray to be full", 0.2)
     lab = serve('[timeouts]\nheartbeat = "100ms"\nlaunch = "2s"\n' + providers(pool=engine.table))
     run = lab.train(1, max_steps_per_second=10)
+    run.until_step(1)
     run.call("POST", "workers", {"provider": "pool"})
     run.until_worker(2, "pending", "waiting for resources")
     run.until_step(run.view()["step"] + 30)
@@ -253,5 +256,5 @@ spark.read.csv("blobs.csv", header=True, inferSchema=True).repartition(3).write.
     (tmp_path / "spec.json").write_text(json.dumps({"epochs": 10, "workers": {"count": 2, "provider": "pool"}}))
     command = [binary(), "train", "blobs", "--server", lab.url, "--spec", "spec.json", "--out", "model"]
     subprocess.run(command, cwd=tmp_path, env=lab.env, check=True)
-    assert lab.items("/datasets")[0]["rows"] == 600
+    assert lab.items("/datasets")[-1]["rows"] == 600
     assert lab.items("/runs")[0]["best_validation"]["accuracy"] > 0.7
