@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import re
+import signal
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch import nn, optim
 from torch.optim import lr_scheduler as schedulers
 
 import shoal
+from harness.run import Run
 from scripts.small import ROWS, Rows, accuracy, arguments, loss
 
 pytestmark = pytest.mark.pytorch
@@ -143,6 +145,28 @@ def test_autocast_and_threads_hold_while_the_loss_runs(lab):
 
     result = shoal.fit(**arguments(loss=watched), autocast=torch.bfloat16, threads=2, device="cpu")
     assert seen == {(torch.bfloat16, 2)} and result.validation["metrics"]["accuracy"] > 0.5
+
+
+@pytest.mark.parametrize("cause", ["restart", "stop"])
+def test_nothing_touches_the_model_during_a_pass_that_outlives_its_membership(lab, cause):
+    run, calls, inside = Run(lab, "slow"), [], []
+
+    def stuck(model, batch):
+        calls.append(len(inside))
+        inside.append(None)
+        if len(calls) == 30 and cause == "stop":
+            run.call("POST", "stop")
+            run.until_worker(1, "removed")
+        elif len(calls) == 30:
+            lab.stop(signal.SIGKILL)
+            lab.start()
+        inside.pop()
+        return loss(model, batch)
+
+    result = shoal.fit(**arguments(loss=stuck), run="slow")
+    assert not any(calls) and not inside and len(calls) >= 30
+    if cause == "restart":
+        assert result.weights_sha256 == shoal.fit(**arguments()).weights_sha256 and len(run.workers()) == 2
 
 
 class Counting(nn.Linear):

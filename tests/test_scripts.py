@@ -146,7 +146,7 @@ def test_shoals_own_workers_and_routes_say_that_the_model_is_a_scripts(lab):
     refusals = [
         lab.http.put(f"{run.path}/origin", content=lab.http.get(f"{run.path}/origin").content),
         lab.http.post(f"{run.path}/workers", json={"provider": "thread"}),
-        lab.http.post(f"{run.path}/predict", json={"rows": []}),
+        lab.http.post(f"{run.path}/predict", json={"rows": [{"x": 1}]}),
         lab.http.get(f"{run.path}/model.zip"),
     ]
     for each in refusals:

@@ -1,7 +1,7 @@
 //! Fills in the workers' count, provider and threads where the spec omits them, and says why.
 
 use bytesize::ByteSize;
-use shoal_protocol::{Choice, Device, MANUAL, Omitted, ScalingSpec, Spec, Strategy, WorkersSpec};
+use shoal_protocol::{Choice, Device, MANUAL, Omitted, ScalingSpec, Spec, Strategy, THREAD, WorkersSpec};
 
 use crate::blueprint::Blueprint;
 
@@ -28,7 +28,7 @@ pub fn resolve(spec: &mut Spec, blueprint: &Blueprint, gpus: u32) -> Vec<Choice>
         let (provider, why) = match strategy {
             Strategy::Distributed => ("process", "`distributed` takes its workers from a provider"),
             _ if gpus > 0 => ("process", "a GPU's driver that crashes must not take the server with it"),
-            _ => ("thread", "threads share the weights without a socket"),
+            _ => (THREAD, "threads share the weights without a socket"),
         };
         workers.provider = provider.to_owned();
         choices.push(Choice::new("workers.provider", provider, why));

@@ -17,6 +17,7 @@ pub struct Kept {
     optimizer: Optimizer,
     /// For an external model: the steps in which each parameter was not used.
     missed: Option<Vec<u32>>,
+    has_missed: bool,
 }
 
 impl Kept {
@@ -25,8 +26,10 @@ impl Kept {
         let weights = Arc::new(tensors.remove(0));
         let mut vectors = tensors.iter().map(|vector| vector.to_vec());
         let optimizer = Optimizer::restore(rule, vectors.by_ref().take(Optimizer::vectors(&rule)).collect());
-        let missed = vectors.next().map(|counts| counts.into_iter().map(f32::to_bits).collect());
-        Self { forecast: weights.clone(), weights, optimizer, missed }
+        let missed: Option<Vec<u32>> =
+            vectors.next().map(|counts| counts.into_iter().map(f32::to_bits).collect());
+        let has_missed = missed.iter().flatten().any(|count| *count > 0);
+        Self { forecast: weights.clone(), weights, optimizer, missed, has_missed }
     }
 
     pub fn state(&self, pool: &Pool) -> Vec<Buffer> {
@@ -47,18 +50,26 @@ impl Kept {
     /// As `update`, but a parameter that no row used keeps its value, its state and its count of steps, as in PyTorch.
     /// Workers mark it with a gradient of -0, which a sum keeps only if every term is that.
     pub fn update_used(&mut self, step: Step, lr: f64, gradient: Sum, scale: f32) -> Option<Buffer> {
-        let (mut new, is_unused) = (gradient.settle(), |value: f32| value.to_bits() == (-0f32).to_bits());
-        let missed = self.missed.as_mut().expect("an external model's state has the counts");
+        let ((first, addend), is_unused) =
+            (gradient.halves(), |value: f32| value.to_bits() == (-0f32).to_bits());
+        let is_plain =
+            !self.has_missed && !first.iter().fold(false, |found, value| found | is_unused(*value));
+        let gradient =
+            addend.into_iter().map(Sum::Whole).fold(Sum::Whole(first), |sum, addend| sum.plus(addend, 2));
+        if is_plain {
+            return self.update(step, lr, gradient, scale);
+        }
+        let (mut new, missed) =
+            (gradient.settle(), self.missed.as_mut().expect("an external model has the counts"));
         let mut start = 0;
         while start < new.len() {
             let kind = (is_unused(new[start]), missed[start]);
-            let differs = |(value, count): (&f32, &u32)| (is_unused(*value) != kind.0) | (*count != kind.1);
-            let rest = || new[start..].iter().zip(&missed[start..]);
-            // Nearly every block is all alike, and a fold finds that out with SIMD.
-            let is_mixed = start > 0 || rest().fold(false, |found, each| found | differs(each));
-            let end = is_mixed.then(|| rest().position(differs)).flatten().map_or(new.len(), |at| start + at);
+            let differs = |(value, count): (&f32, &u32)| (is_unused(*value), *count) != kind;
+            let alike = new[start..].iter().zip(&missed[start..]).position(differs);
+            let end = alike.map_or(new.len(), |length| start + length);
             let (values, old) = (&mut new[start..end], &self.weights[start..end]);
             if kind.0 {
+                self.has_missed = true;
                 values.copy_from_slice(old);
                 missed[start..end].fill(kind.1.saturating_add(1));
             } else {

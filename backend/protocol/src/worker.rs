@@ -7,6 +7,8 @@ use crate::{ShardRange, Step, Time, WorkerId};
 
 /// The provider of workers that a person starts with `shoal worker`.
 pub const MANUAL: &str = "manual";
+/// The provider of workers inside the server.
+pub const THREAD: &str = "thread";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Worker {

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use shoal_control::{Provider, Providers};
-use shoal_protocol::{EMBEDDED, Invalid, MANUAL, within};
+use shoal_protocol::{EMBEDDED, Invalid, MANUAL, THREAD, within};
 use shoal_wire::dial::Endpoint;
 
 use crate::{
@@ -122,7 +122,7 @@ impl Table {
 impl Configured {
     pub fn check(&self) -> Result<(), Invalid> {
         self.providers.iter().try_for_each(|(name, table)| {
-            if ["thread", "process", MANUAL, EMBEDDED, ""].contains(&name.as_str()) {
+            if [THREAD, "process", MANUAL, EMBEDDED, ""].contains(&name.as_str()) {
                 return Err(Invalid::new(&format!("providers.{name}"), "that name is taken"));
             }
             table.check().map_err(|invalid| in_table(name, invalid))
@@ -137,7 +137,7 @@ impl Configured {
                 "process".to_owned(),
                 Arc::new(Processes { home: home.clone(), table: None }) as Arc<dyn Provider>,
             ),
-            ("thread".to_owned(), Arc::new(Threads { datasets: home.datasets.clone(), server })),
+            (THREAD.to_owned(), Arc::new(Threads { datasets: home.datasets.clone(), server })),
         ]);
         for (name, table) in self.providers {
             let tag =

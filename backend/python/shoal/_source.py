@@ -131,7 +131,7 @@ class Source:
         return torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
 
     def train(self, rows: Sequence[int], seed: int, version: int) -> tuple[float, float, list[tuple[int, int]]]:
-        """Leaves the rows' summed gradient in the buffer. Gives their loss, their weight, and what they left unused."""
+        """Leaves the rows' summed gradient in the buffer. Gives their loss, their weight, and the spans that they used."""
         precision, batch = self._begin(True, seed), self.training.batch(rows, self.device)
         for parameter in self.parameters:
             parameter.grad = None
@@ -151,16 +151,13 @@ class Source:
                 torch.mul(before - self.statistics, weight, out=self.falls)
         finally:
             self.statistics.data.copy_(before)
-        # The place of one that was not used is marked afterwards, so anything of its size will do.
+        # The place of one that was not used is not read, so anything of its size will do.
         slopes = [(each.detach() if each.grad is None else each.grad).reshape(-1) for each in self.parameters]
         torch.cat(slopes, out=self.trained_slopes)
         if self.gradient is not self.slopes:
             self.gradient.copy_(self.slopes)
-        return (
-            total,
-            weight,
-            [span for each, span in zip(self.parameters, self.spans, strict=True) if each.grad is None],
-        )
+        used = [span for each, span in zip(self.parameters, self.spans, strict=True) if each.grad is not None]
+        return total, weight, [*used, (self.spans[-1][1], len(self.slopes))]
 
     def validate(self, rows: Sequence[int], seed: int, _version: int) -> tuple[Pair, dict[str, Pair]]:
         assert self.validation, "only a run with validation data validates"

@@ -1,5 +1,6 @@
 //! The native part of the Python package: the `shoal` command, and the worker loop with a script as its source.
 
+mod flat;
 mod script;
 mod worker;
 

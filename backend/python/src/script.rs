@@ -1,10 +1,9 @@
 //! A script's model as a source of gradients. It computes one shard at a time, and they are added along the tree here.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Instant};
 
-use pyo3::{buffer::PyBuffer, prelude::*};
+use pyo3::prelude::*;
 use shoal_dataset::{RowOrder, mix};
-use shoal_kernels::add;
 use shoal_model::Manifest;
 use shoal_protocol::{
     BLOCK_VALUES, Device, Layout, Metrics, Pass, Plan, Score, ShardRange, Stamp, Step, Summation, Task,
@@ -12,19 +11,14 @@ use shoal_protocol::{
 };
 use shoal_worker::{Computed, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared};
 
-/// The gradient of a parameter that no row used. A parameter server leaves such a one as it is.
-const UNUSED: f32 = -0.0;
+use crate::flat::{Flat, Gradient};
 
 struct Script {
     source: Arc<Py<PyAny>>,
-    /// The flat buffers that the script's tensors are views of.
-    weights: PyBuffer<f32>,
-    gradient: PyBuffer<f32>,
+    flat: Flat,
     layout: Layout,
     rows: u64,
     seed: u64,
-    /// Flat vectors that are not in use.
-    spare: Vec<Vec<f32>>,
 }
 
 fn traceback(py: Python, error: &PyErr) -> String {
@@ -47,11 +41,10 @@ fn prepare(source: Arc<Py<PyAny>>, welcome: &Welcome, log: &dyn Fn(String)) -> R
             },
         )
     })?;
+    let flat = Flat::new(weights, gradient, layout.parameters());
+    let flat = flat.ok_or(Error::Protocol("the script's buffers are not of the model's size"))?;
     let (layout, rows) = (layout.clone(), manifest.rows);
-    let mut script = Script { source, weights, gradient, layout, rows, seed: spec.seed, spare: Vec::new() };
-    if [script.weights.item_count(), script.gradient.item_count()] != [script.layout.parameters(); 2] {
-        return Err(Error::Protocol("the script's buffers are not of the model's size"));
-    }
+    let mut script = Script { source, flat, layout, rows, seed: spec.seed };
 
     let (summation, started) = (Summation { shards: spec.shards, along_tree: true }, Instant::now());
     let (pass, rows) = (Pass::Train { epoch: 0 }, rows.min(spec.batch_size.into()) as u32);
@@ -60,6 +53,7 @@ fn prepare(source: Arc<Py<PyAny>>, welcome: &Welcome, log: &dyn Fn(String)) -> R
     let rehearsed = script.sum(plan, ShardRange::new(0, 1)).ok();
     let warm_up = started.elapsed() * spec.shards;
     let fingerprint = rehearsed.map(|(_, gradient)| {
+        let gradient = script.flat.keep(gradient);
         // A GPU's kernels need not give the same bits twice, so only what it is counts there.
         let bits = if welcome.device == Device::Cpu { &gradient[..] } else { &[] };
         crc32fast::hash(bytemuck::cast_slice(bits)) ^ crc32fast::hash(arithmetic.as_bytes())
@@ -69,10 +63,6 @@ fn prepare(source: Arc<Py<PyAny>>, welcome: &Welcome, log: &dyn Fn(String)) -> R
 }
 
 impl Script {
-    fn vector(&mut self) -> Vec<f32> {
-        self.spare.pop().unwrap_or_else(|| vec![0.0; self.layout.parameters()])
-    }
-
     /// Calls `method` on a shard's rows, with a seed that follows from their place alone. None if it has no rows.
     fn call<T>(
         &self,
@@ -101,28 +91,19 @@ impl Script {
     }
 
     /// A piece's score and gradient. Off the tree any order would do, so it takes the same one.
-    fn sum(&mut self, plan: Plan, piece: ShardRange) -> Result<(Score, Vec<f32>), Interrupted> {
+    fn sum(&mut self, plan: Plan, piece: ShardRange) -> Result<(Score, Gradient), Interrupted> {
         if piece.len() > 1 {
-            let ((mut score, mut sum), (more, other)) =
-                (self.sum(plan, piece.halves().0)?, self.sum(plan, piece.halves().1)?);
+            let (mut score, first) = self.sum(plan, piece.halves().0)?;
+            let mut sum = self.flat.keep(first);
+            let (more, second) = self.sum(plan, piece.halves().1)?;
             score += more;
-            add(&mut sum, &other);
-            self.spare.push(other);
-            return Ok((score, sum));
+            self.flat.add(&mut sum, second);
+            return Ok((score, Gradient::Kept(sum)));
         }
-        let mut sum = self.vector();
-        let score = self.call("train", plan, piece.start, |answer| {
-            let (loss, weight, unused): (f64, f64, Vec<(usize, usize)>) = answer.extract()?;
-            self.gradient.copy_to_slice(answer.py(), &mut sum)?;
-            // Adding 0 turns a -0 that was computed into 0.
-            sum.iter_mut().for_each(|slope| *slope += 0.0);
-            unused.into_iter().for_each(|(start, end)| sum[start..end].fill(UNUSED));
-            Ok(Score { loss, weight })
-        })?;
-        if score.is_none() {
-            sum.fill(UNUSED);
-        }
-        Ok((score.unwrap_or_default(), sum))
+        let answer = self.call("train", plan, piece.start, |answer| answer.extract::<(_, _, Vec<_>)>())?;
+        let (loss, weight, used) = answer.unwrap_or_default();
+        let used: Vec<Range<usize>> = used.into_iter().map(|(start, end)| start..end).collect();
+        Ok((Score { loss, weight }, Gradient::Fresh { used }))
     }
 
     fn judge(&self, plan: Plan, piece: ShardRange, metrics: &mut Vec<Metrics>) -> Result<Score, Interrupted> {
@@ -147,15 +128,10 @@ impl GradientSource for Script {
         Task { plan, shards }: Task,
         exchange: &mut dyn Exchange,
     ) -> Result<Computed, Interrupted> {
-        // Gathered first, so that the wait does not hold the GIL.
-        let mut weights = self.vector();
         for layer in 0..self.layout.layers() {
-            let places = weights[self.layout.values_of(layer)].chunks_mut(BLOCK_VALUES);
+            let places = self.flat.weights()[self.layout.values_of(layer)].chunks_mut(BLOCK_VALUES);
             places.zip(exchange.weights(layer)?).for_each(|(place, block)| place.copy_from_slice(block));
         }
-        Python::attach(|py| self.weights.copy_from_slice(py, &weights))
-            .map_err(|error| Interrupted::Failed(Error::Script(error.to_string())))?;
-        self.spare.push(weights);
         let rows = Task { plan, shards }.rows() as u64;
         let mut computed = Computed { rows, passes: rows.min(shards.len().into()), ..Computed::default() };
         let mut sums = Vec::new();
@@ -163,6 +139,9 @@ impl GradientSource for Script {
             let score = match plan.pass {
                 Pass::Validate => self.judge(plan, piece, &mut computed.metrics)?,
                 Pass::Train { .. } => {
+                    if let Some(last) = sums.pop() {
+                        sums.push(Gradient::Kept(self.flat.keep(last)));
+                    }
                     let (score, sum) = self.sum(plan, piece)?;
                     sums.push(sum);
                     score
@@ -172,11 +151,14 @@ impl GradientSource for Script {
         }
         for layer in (0..self.layout.layers()).filter(|_| !sums.is_empty()) {
             exchange.push(layer, &mut |piece, blocks| {
-                let parts = sums[piece][self.layout.values_of(layer)].chunks(BLOCK_VALUES);
-                blocks.iter_mut().zip(parts).for_each(|(block, part)| block.copy_from_slice(part));
+                for (block, start) in
+                    blocks.iter_mut().zip(self.layout.values_of(layer).step_by(BLOCK_VALUES))
+                {
+                    self.flat.read(&sums[piece], start, block);
+                }
             });
         }
-        self.spare.append(&mut sums);
+        sums.into_iter().for_each(|sum| self.flat.recycle(sum));
         Ok(computed)
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flume::{Receiver, TryRecvError, WeakSender};
+use flume::{Receiver, Sender, TryRecvError, WeakSender};
 use parking_lot::Mutex;
 
 /// How long a wait keeps its core before it sleeps. Waking a core can take a tenth of a small model's step.
@@ -16,7 +16,11 @@ const SPIN: Duration = Duration::from_micros(500);
 type Chore = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub struct Crew(Arc<Board>);
+pub struct Crew {
+    board: Arc<Board>,
+    /// The bells of the threads that do nothing else, which end with the crew.
+    _hired: Arc<[Sender<()>]>,
+}
 
 #[derive(Default)]
 struct Board {
@@ -26,12 +30,24 @@ struct Board {
 }
 
 impl Crew {
+    /// For a run whose workers are not threads, and so cannot help. A thread that cannot be started is done without.
+    pub fn hiring(threads: usize) -> Self {
+        let crew = Self::default();
+        let hire = |_| {
+            let (bell, rings) = flume::unbounded();
+            let member = crew.enlist(bell.downgrade());
+            let help = move || rings.iter().for_each(|()| member.help());
+            thread::Builder::new().name("crew".to_owned()).spawn(help).ok().map(|_| bell)
+        };
+        Self { _hired: (0..threads).filter_map(hire).collect(), ..crew }
+    }
+
     pub fn members(&self) -> usize {
-        self.0.bells.lock().len()
+        self.board.bells.lock().len()
     }
 
     pub(crate) fn enlist(&self, bell: WeakSender<()>) -> Member {
-        Member { crew: self.clone(), bell: self.0.bells.lock().push_mut(Arc::new(bell)).clone() }
+        Member { board: self.board.clone(), bell: self.board.bells.lock().push_mut(Arc::new(bell)).clone() }
     }
 
     /// The caller works through the items, and up to `helpers` members do so too if they are waiting.
@@ -57,9 +73,9 @@ impl Crew {
             }
         });
 
-        *self.0.chore.lock() = Some(chore.clone());
+        *self.board.chore.lock() = Some(chore.clone());
         for bell in self
-            .0
+            .board
             .bells
             .lock()
             .iter()
@@ -70,7 +86,7 @@ impl Crew {
             bell.send(()).ok();
         }
         chore();
-        *self.0.chore.lock() = None;
+        *self.board.chore.lock() = None;
         let result = |_| receive_soon(&results).expect("a helper panicked");
         let mut results: Vec<(usize, U)> = (0..count).map(result).collect();
         results.sort_unstable_by_key(|(place, _)| *place);
@@ -91,20 +107,20 @@ pub(crate) fn receive_soon<T>(channel: &Receiver<T>) -> Option<T> {
 }
 
 pub(crate) struct Member {
-    crew: Crew,
+    board: Arc<Board>,
     bell: Arc<WeakSender<()>>,
 }
 
 impl Member {
     pub fn help(&self) {
-        let chore = self.crew.0.chore.lock().clone();
+        let chore = self.board.chore.lock().clone();
         chore.into_iter().for_each(|chore| chore());
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.crew.0.bells.lock().retain(|bell| !Arc::ptr_eq(bell, &self.bell));
+        self.board.bells.lock().retain(|bell| !Arc::ptr_eq(bell, &self.bell));
     }
 }
 

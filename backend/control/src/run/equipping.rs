@@ -5,7 +5,7 @@ use std::{fs::File, time::Instant};
 use shoal_coordinator::Config;
 use shoal_model::{Optimizer, Tally};
 use shoal_param_server::Setup;
-use shoal_protocol::{Incarnation, OnLoss, Position, Run, Spec};
+use shoal_protocol::{Incarnation, OnLoss, Position, Run, Spec, THREAD};
 use shoal_store::{Checkpoint, write_atomically};
 use shoal_wire::{Crew, Pool};
 
@@ -18,6 +18,9 @@ use crate::{
     model::Model,
     recovery::Past,
 };
+
+/// For the embedded server's update. Memory is the limit past this.
+const MOST_CORES: u32 = 8;
 
 fn initial(blueprint: &mut Blueprint, spec: &Spec) -> Checkpoint {
     let zeros = vec![0.0; blueprint.model.parameters()];
@@ -59,7 +62,10 @@ pub fn equip(
         waits_for_lost: spec.parallel.fault_tolerance.on_worker_loss == OnLoss::Wait,
     };
     let layout = blueprint.model.layout();
-    let (pool, crew) = (Pool::new(&layout, blueprint.tuning.buffer_pool_bytes), Crew::default());
+    let pool = Pool::new(&layout, blueprint.tuning.buffer_pool_bytes);
+    let needs_help = spec.workers.provider != THREAD && spec.param_servers.count == 0;
+    let crew =
+        Crew::hiring(if needs_help { blueprint.tuning.cores.clamp(1, MOST_CORES) as usize - 1 } else { 0 });
     let start = Start {
         config,
         version: past.version,

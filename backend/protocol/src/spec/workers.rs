@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Invalid, within};
-use crate::{Device, MANUAL};
+use crate::{Device, MANUAL, THREAD};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(from = "Keys")]
@@ -89,7 +89,7 @@ impl From<Keys> for WorkersSpec {
             count: keys.count.unwrap_or(min.max(1).min(max)),
             min,
             max,
-            provider: keys.provider.unwrap_or_else(|| "thread".to_owned()),
+            provider: keys.provider.unwrap_or_else(|| THREAD.to_owned()),
             device: keys.device.unwrap_or_default(),
             threads: keys.threads.unwrap_or(1),
         }
