@@ -143,7 +143,9 @@ def test_a_folder_of_images_trains_here_or_on_a_server(shoal, lab, tmp_path):
     assert np.mean([each["prediction"] == "level" for each in answers]) > 0.9 and answers[0]["file"].endswith(".png")
 
 
-@pytest.mark.parametrize("command", ["", "train", "inspect", "predict", "evaluate", "demo", "serve", "worker", "param-server"])
+@pytest.mark.parametrize(
+    "command", ["", "train", "inspect", "predict", "evaluate", "demo", "serve", "worker", "param-server"]
+)
 def test_help_has_an_example(command):
     text = subprocess.check_output([binary(), *command.split(), "--help"], text=True)
     assert f"shoal {command}" in text.partition("Example")[2]

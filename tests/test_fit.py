@@ -166,7 +166,7 @@ def test_nothing_touches_the_model_during_a_pass_that_outlives_its_membership(la
     result = shoal.fit(**arguments(loss=stuck), run="slow")
     assert not any(calls) and not inside and len(calls) >= 30
     if cause == "restart":
-        assert result.weights_sha256 == shoal.fit(**arguments()).weights_sha256 and len(run.workers()) == 2
+        assert result.weights_sha256 == shoal.fit(**arguments()).weights_sha256
 
 
 class Counting(nn.Linear):

@@ -89,7 +89,9 @@ def test_an_upload_past_the_limit_after_decompression_is_refused(serve):
 
 
 def test_reading_options_are_fields_of_an_upload(lab):
-    rows = [f"2024{month:02}{month + 1:02},{month if month > 2 else 'nil'},{month},{month % 2}" for month in range(1, 13)]
+    rows = [
+        f"2024{month:02}{month + 1:02},{month if month > 2 else 'nil'},{month},{month % 2}" for month in range(1, 13)
+    ]
     file = "\n".join(["a,b,c,d", "day,size,id,y", *rows]).encode()
     options = {"skip_rows": "1", "date_format": "%Y%m%d", "na": "nil", "numeric": "id"}
     columns = lab.call("GET", f"/datasets/{lab.upload(file, **options)}")["columns"]
