@@ -131,7 +131,7 @@ class Source:
         return torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
 
     def train(self, rows: Sequence[int], seed: int, version: int) -> tuple[float, float, list[tuple[int, int]]]:
-        """Leaves the rows' summed gradient in the buffer. Gives their loss, their weight, and the spans that they used."""
+        """Sums the rows' gradients in the buffer. Gives their loss and weight, and the spans that they used."""
         precision, batch = self._begin(True, seed), self.training.batch(rows, self.device)
         for parameter in self.parameters:
             parameter.grad = None
