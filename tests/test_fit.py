@@ -84,7 +84,7 @@ def test_fifty_steps_match_a_plain_loop(lab, recipe, servers):
     result = shoal.fit(**ours, spec={"param_servers": {"count": servers}})
     plain_loop(theirs)
 
-    assert (result.state, result.step, result.reproducible, result.created) == ("completed", 50, True, True)
+    assert (result.state, result.step, result.reproducible, result.is_main) == ("completed", 50, True, True)
     trained = ours["model"].state_dict()
     torch.testing.assert_close(trained, theirs["model"].state_dict(), rtol=0, atol=1e-4)
     assert (trained["head.weight"] - first["head.weight"]).abs().max() > 0.01
@@ -103,8 +103,57 @@ def test_the_downloaded_weights_are_the_models_own_state_dict(lab):
     torch.testing.assert_close(load(file), dict(given["model"].state_dict()), rtol=0, atol=0)
 
     again = shoal.fit(**(late := arguments()), run="resnet-1")
-    assert (again.weights_sha256, again.created) == (result.weights_sha256, False)
+    assert (again.weights_sha256, again.is_main) == (result.weights_sha256, False)
     torch.testing.assert_close(late["model"].state_dict(), given["model"].state_dict(), rtol=0, atol=0)
+    with pytest.raises(shoal.Mismatch, match=r"(?s)0\.5.*choose another `run`"):
+        shoal.fit(**arguments(lr=0.5), run="resnet-1")
+
+
+def test_early_stopping_ends_the_run_and_the_best_weights_can_be_kept(lab, monkeypatch):
+    monkeypatch.setenv("SHOAL_URL", f"{lab.url}/api/v1/")
+    result = shoal.fit(**(given := arguments(epochs=500)), keep="best", spec={"early_stopping": {"patience": 2}})
+    best = Run(lab, result.run).model(at="best")
+    assert result.step < 5000 and hashlib.sha256(best).hexdigest() != result.weights_sha256
+    torch.testing.assert_close(load(best), dict(given["model"].state_dict()), rtol=0, atol=0)
+
+
+def test_a_slip_in_a_metric_shows_before_a_run_exists(lab):
+    with pytest.raises(KeyError, match="labl"):
+        shoal.fit(**arguments(metrics={"slip": lambda _, batch: batch["labl"]}))
+    assert lab.items("/runs") == []
+
+
+@pytest.fixture
+def unserved(monkeypatch, tmp_path):
+    monkeypatch.delenv("SHOAL_URL")
+    (folder := tmp_path / "script").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_a_local_run_that_fails_late_leaves_its_weights_and_can_be_started_anew(unserved):
+    given = arguments(raises=shoal.row_order(ROWS, 0, 0)[-1])
+    first = copy.deepcopy(given["model"].head.weight)
+    with pytest.raises(shoal.RunFailed, match=r"(?s)torn.*late\.safetensors"):
+        shoal.fit(**given, run="late")
+    rescued = load((unserved / ".shoal/late.safetensors").read_bytes())["head.weight"]
+    assert torch.equal(rescued, given["model"].head.weight) and not torch.equal(rescued, first)
+    assert shoal.fit(**arguments(), run="late").state == "completed"
+    with pytest.raises(shoal.Unsupported, match="first `fit`"):
+        shoal.fit(**arguments(), workers=2)
+
+
+@pytest.mark.parametrize("name", ["my run", "..", "../up"])
+def test_a_name_that_is_refused_leaves_nothing_behind(unserved, name):
+    with pytest.raises(ValueError, match="run"):
+        shoal.fit(**arguments(), run=name)
+    assert list(unserved.iterdir()) == []
+
+
+def partly_training():
+    given = arguments()
+    given["model"].eval().head.train()
+    return given
 
 
 def with_model(*layers, **changes):
@@ -209,6 +258,11 @@ def optimized(kind, **options):
         (lambda: arguments(autocast=torch.float16), "float16"),
         (lambda: arguments(device="meta"), "device meta"),
         (lambda: arguments(validation=None), "metrics need"),
+        (partly_training, "call its train()"),
+        (lambda: arguments(loss=lambda *given: loss(*given).detach()), "no gradient"),
+        (lambda: arguments(loss=nn.CrossEntropyLoss()), "(model, batch)"),
+        (lambda: arguments(metrics=[accuracy]), "a dict"),
+        (lambda: arguments(keep="first"), "'first'"),
         (lambda: arguments(batch_size=0), "batch_size"),
         (lambda: arguments(spec={"epochs": 2}), "epochs"),
     ],

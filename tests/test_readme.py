@@ -46,6 +46,7 @@ def test_the_python_examples_work(lab, tmp_path, holding):
     command = [sys.executable, "-c", example("python", holding, "docs/python.md")]
     output = subprocess.check_output(command, env=lab.env | {"SHOAL_URL": lab.url}, cwd=tmp_path, text=True)
     assert output.splitlines()[-1].startswith("completed") and lab.items("/runs")[0]["loss"] < 0.7
+    assert len(output.splitlines()) == (6 if holding == "shoal.Client" else 1)
 
 
 def test_the_demo_lasts_three_minutes_learns_and_picks_up_where_it_was(tmp_path):

@@ -154,9 +154,11 @@ def test_shoals_own_workers_and_routes_say_that_the_model_is_a_scripts(lab):
 
 
 def test_without_a_server_it_serves_starts_copies_and_resumes_after_a_kill(tmp_path, alone):
+    (tmp_path / "data").mkdir()
+
     @contextlib.contextmanager
     def hosting():
-        changes = {"run": "mine", "workers": 2, "spec": {"pause_at_step": 10}}
+        changes = {"run": "mine", "workers": 2, "spec": {"pause_at_step": 10}, "chdir": "data"}
         environment = {key: value for key, value in os.environ.items() if not key.startswith("SHOAL_")}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(
@@ -179,5 +181,5 @@ def test_without_a_server_it_serves_starts_copies_and_resumes_after_a_kill(tmp_p
         client.request("POST", "runs/mine/checkpoints")
     with hosting() as (host, client):
         client.resume("mine")
-        assert result(host)["weights_sha256"] == alone
-    assert list(tmp_path.iterdir()) == []
+        assert result(host).items() >= {"weights_sha256": alone, "is_main": True}.items()
+    assert list(tmp_path.rglob("*")) == [tmp_path / "data"]

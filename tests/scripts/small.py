@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import sys
 
 import torch
@@ -71,4 +72,6 @@ def arguments(width=16, rows=ROWS, data_seed=0, raises=None, lr=0.05, **changes)
 
 
 if __name__ == "__main__":
-    print(json.dumps(dataclasses.asdict(shoal.fit(**arguments(**json.loads(sys.argv[1]))))))
+    changes = json.loads(sys.argv[1])
+    os.chdir(changes.pop("chdir", "."))
+    print(json.dumps(dataclasses.asdict(shoal.fit(**arguments(**changes)))))

@@ -52,7 +52,7 @@ def main() -> None:
         workers=options.workers,
         run="fine-tune",
     )
-    if result.created:
+    if result.is_main:
         model.save_pretrained(options.out)
         tokenizer.save_pretrained(options.out)
     print(result.state, result.weights_sha256, result.validation)

@@ -4,9 +4,7 @@ import signal
 import sys
 
 from shoal import _native
-
-# -P keeps a folder named shoal in the working directory from standing in for this package.
-PROGRAM = [sys.executable, "-P", "-m", "shoal"]
+from shoal._local import PROGRAM
 
 
 def main() -> None:

@@ -3,15 +3,10 @@
 import os
 import random
 import secrets
-import signal
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,31 +16,14 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from shoal import _local
 from shoal._anatomy import dissect
+from shoal._ending import Result, conclude
 from shoal._native import Worker
-from shoal._origin import Origin, load
+from shoal._origin import Origin
 from shoal._rows import Rows
 from shoal._session import Session
 from shoal._source import Measure, Metrics, Source
-from shoal.client import ENDED, Client, Json
-from shoal.errors import Mismatch, RunFailed, Unsupported
-
-# How long a script keeps its server up for others that joined by hand to fetch the model: seconds, and bytes a second.
-LINGER, SLOW_LINK = 3.0, 10e6
-# How the reason begins that a worker is given at the end of its run.
-RUN_ENDED = "the run "
-
-
-@dataclass(frozen=True)
-class Result:
-    run: str
-    # "completed" or "stopped", or the state of a run that goes on without this worker.
-    state: str
-    step: int
-    weights_sha256: str | None
-    validation: Json | None
-    reproducible: bool
-    # This script supplied the model. Use it to save or report in one place only.
-    created: bool
+from shoal.client import Client, Json, address
+from shoal.errors import Mismatch, Unsupported
 
 
 @contextmanager
@@ -54,6 +32,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
     modes, threads = {module: module.training for module in model.modules()}, torch.get_num_threads()
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     if not model.training:
+        if any(modes.values()):
+            raise Unsupported("only parts of the model are in training mode; call its train(), then eval() on the rest")
         model.train()
     try:
         yield
@@ -83,6 +63,7 @@ def fit(
     device: str | torch.device = "cpu",
     autocast: torch.dtype | None = None,
     run: str | None = None,
+    keep: Literal["last", "best"] = "last",
     seed: int = 0,
     threads: int = 1,
     workers: int = 1,
@@ -96,13 +77,8 @@ def fit(
     a run that this call creates. Without SHOAL_URL it serves on `listen`, and starts `workers - 1` copies of
     the script.
     """
-    for name, count in {
-        "batch_size": batch_size,
-        "shards": shards,
-        "epochs": epochs,
-        "threads": threads,
-        "workers": workers,
-    }.items():
+    settings = {"batch_size": batch_size, "shards": shards, "epochs": epochs}
+    for name, count in (settings | {"threads": threads, "workers": workers}).items():
         if not isinstance(count, int) or count < 1:
             raise Unsupported(f"{name} must be a whole number from 1, not {count!r}")
     place, url = torch.device(device), os.environ.get("SHOAL_URL")
@@ -110,11 +86,18 @@ def fit(
         raise Unsupported(f"the device {place} is not available; Shoal trains on cpu, and on cuda where PyTorch has it")
     if autocast not in (None, torch.bfloat16):
         raise Unsupported(f"autocast={autocast!r} is not supported; torch.bfloat16 is, since it needs no loss scaling")
-    if metrics and validation is None:
-        raise Unsupported("metrics need a validation set")
-    if workers > 1 and not url and not _local.can_start_copies():
-        raise Unsupported("workers above 1 needs a script that can be started again, and not a notebook or a prompt")
-    settings = {"batch_size": batch_size, "shards": shards, "epochs": epochs, "seed": seed}
+    if isinstance(loss, nn.modules.loss._Loss):
+        raise Unsupported("loss takes (model, batch), as in lambda model, batch: criterion(model(batch[0]), batch[1])")
+    if not (metrics is None or callable(metrics) or isinstance(metrics, Mapping)):
+        raise Unsupported("metrics must be a dict of functions, or a function that gives a dict")
+    if keep not in ("last", "best"):
+        raise Unsupported(f"keep must be 'last' or 'best', not {keep!r}")
+    if (metrics or keep == "best") and validation is None:
+        raise Unsupported("metrics need a validation set, and so does keep='best'")
+    starts_copies = _local.can_start_copies()
+    if workers > 1 and not url and not starts_copies:
+        raise Unsupported("workers above 1 starts the script again, so it is for the first `fit` of a script's file")
+    settings["seed"] = seed
     if taken := sorted((spec := dict(spec or {})).keys() & {*settings, "optimizer", "model", "id"}):
         raise Unsupported(f"spec has {taken[0]}, which fit's own arguments set")
 
@@ -133,45 +116,31 @@ def fit(
 
         named = (url and os.environ.get("SHOAL_RUN")) or run
         run, token, server = named or f"fit-{secrets.token_hex(4)}", os.environ.get("SHOAL_TOKEN", ""), None
+        if held_out:
+            spec.setdefault("validation", {})
         if not url:
-            server = stack.enter_context(_local.serve(Path(".shoal", quote(run, safe="")) if named else None, listen))
+            server = stack.enter_context(_local.serve(run, bool(named), listen, starts_copies))
             url, token = server.url, server.token
-            if _local.can_start_copies():
+            if starts_copies:
                 spec["workers"] = {"provider": _local.PROVIDER, "count": workers - 1} | spec.get("workers", {})
-            print(f"Watch it at {url}/#/runs/{run}?token={quote(token, safe='')}", file=sys.stderr, flush=True)
-        worker = Worker(url, token.strip(), run, os.environ.get("SHOAL_CA"))
+        worker = Worker(address(url), token.strip(), run, os.environ.get("SHOAL_CA"))
+        if workers > 1 and not server and not worker.is_launched:
+            print(f"warning: with SHOAL_URL, a script is one worker, and not {workers}", file=sys.stderr)
         session = Session(stack.enter_context(Client(url, worker.token)), worker, run, origin)
-        return take_part(session, spec, source, server)
+        take_part(session, spec, source, server)
+        return conclude(session, server, keep)
 
 
-def take_part(session: Session, spec: Json, source: Source, server: _local.Server | None) -> Result:
-    client, run = session.client, session.run
-    if session.open(spec)["state"] not in ENDED:
-        try:
+def take_part(session: Session, spec: Json, source: Source, server: _local.Server | None) -> None:
+    try:
+        view = session.open(spec)
+        if server:
+            server.is_kept = server.is_named
+            if view["step"]:
+                print(f"Resuming at step {view['step']}, with the spec that the run began with", file=sys.stderr)
+        if not session.came_late:
             with source.flattened():
                 session.work(source)
-        except Mismatch as mismatch:
-            if server:
-                mismatch.add_note(f"To start the run anew, delete {server.kept_in}.")
-            raise
-    if session.worker.is_launched or session.signalled == signal.SIGTERM:
-        # What follows `fit` in the script is not for a copy that a provider may kill at any moment now.
-        raise SystemExit(0)
-    # A script that hosts its run stays for it. Any other waits only for an end that is under way.
-    stays = not session.signalled and (server or session.farewell.startswith(RUN_ENDED))
-    view = client.wait(run) if stays else client.run(run)
-    if server and view["state"] in ENDED:
-        server.kept_in = None
-    if view["state"] == "failed":
-        raise RunFailed(view["reason"])
-    load(session.origin.anatomy, file := client.weights(run))
-    if session.signalled:
-        raise KeyboardInterrupt
-    if server:
-        by_hand = [each for each in client.items(f"runs/{run}/workers") if each["provider"] == "manual"]
-        if others := sum(each["reason"].startswith(RUN_ENDED) and each["pid"] != os.getpid() for each in by_hand):
-            time.sleep(LINGER + others * len(file) / SLOW_LINK)
-    for warning in view["warnings"]:
-        print(f"warning: {warning}", file=sys.stderr)
-    keys = ("state", "step", "weights_sha256", "validation", "reproducible")
-    return Result(run=run, created=session.created, **{key: view[key] for key in keys})
+    except Mismatch as mismatch:
+        mismatch.add_note(f"To start anew, delete {server.folder}." if server else session.how_to_start_anew)
+        raise

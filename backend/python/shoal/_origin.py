@@ -15,7 +15,7 @@ from shoal.client import Json
 from shoal.errors import Mismatch
 
 FORMAT = 1
-RATES = "shoal.rates"
+MANIFEST, RATES = "shoal_manifest", "shoal.rates"
 MOST_NAMED = 3
 
 
@@ -64,7 +64,7 @@ class Origin:
 
     def file(self) -> bytes:
         tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.anatomy.tensors.items()}
-        metadata = {"shoal_manifest": json.dumps(self.manifest)}
+        metadata = {MANIFEST: json.dumps(self.manifest)}
         return safetensors.torch.save(tensors | {RATES: self.rates.contiguous()}, metadata)
 
     def compare(self, manifest: dict[str, Any]) -> None:
@@ -77,6 +77,11 @@ class Origin:
         if differences:
             more = f"; and {len(differences) - MOST_NAMED} more" if len(differences) > MOST_NAMED else ""
             raise Mismatch(f"the script differs from its run: {'; '.join(differences[:MOST_NAMED])}{more}")
+
+
+def manifest_of(file: bytes) -> Json:
+    header = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])
+    return dict(json.loads(header["__metadata__"][MANIFEST]))
 
 
 def load(anatomy: Anatomy, file: bytes) -> None:

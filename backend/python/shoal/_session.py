@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from shoal._native import Worker
-from shoal._origin import Origin, load
+from shoal._origin import Origin, load, manifest_of
 from shoal._source import Source
 from shoal.client import ENDED, Client, Json
 from shoal.errors import Mismatch, Refused
@@ -26,7 +26,8 @@ def refusal_ignored(status: int) -> Iterator[None]:
 class Session:
     def __init__(self, client: Client, worker: Worker, run: str, origin: Origin) -> None:
         self.client, self.worker, self.run, self.origin = client, worker, run, origin
-        self.created, self.farewell = False, ""
+        self.supplied, self.came_late, self.farewell = False, False, ""
+        self.how_to_start_anew = f"To train anew, choose another `run` than {run!r}, or delete that run."
         # The signal that it left for.
         self.signalled: int | None = None
         self._first: bytes | None = None
@@ -43,12 +44,18 @@ class Session:
             view = self.client.run(self.run)
         if view["spec"]["model"]["type"] != "external":
             raise Mismatch(f"the run {self.run} trains one of Shoal's own models, and not a script's")
-        if view["total_steps"] is None and view["state"] not in ENDED:
+        self.came_late = view["state"] in ENDED
+        if self.came_late and view["total_steps"] is not None:
+            self.origin.compare(manifest_of(self._origin()))
+        elif not self.came_late and view["total_steps"] is None:
             with refusal_ignored(409):
                 file = self.origin.file()
                 self.client.request("PUT", f"runs/{self.run}/origin", content=file)
-                self.created, self._first = True, file
+                self.supplied, self._first = True, file
         return view
+
+    def _origin(self) -> bytes:
+        return self.client.request("GET", f"runs/{self.run}/origin").content
 
     def _adopt(self, manifest: Json) -> None:
         try:
@@ -57,7 +64,7 @@ class Session:
             self._mismatch = mismatch
             raise
         file, self._first = self._first, None
-        load(self.origin.anatomy, file or self.client.request("GET", f"runs/{self.run}/origin").content)
+        load(self.origin.anatomy, file or self._origin())
 
     def work(self, source: Source) -> None:
         """Until it is no longer wanted. A signal drains it, and a second Ctrl-C ends it at once."""

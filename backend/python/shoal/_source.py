@@ -84,23 +84,28 @@ class Source:
                 counter.fill_(start)
 
     def rehearse(self, rows: int, meets_single_row: bool) -> None:
-        """Refuses what shows only in a pass. Any other error is left for the run, which can tell whose it is."""
+        """Refuses what shows only in a pass. The loss's errors are left for the run, which can tell whose they are."""
         fixed = self.anatomy.tensors.keys() - {*self.anatomy.statistics, *self.anatomy.counters}
         before = {name: self.anatomy.tensors[name].detach().clone() for name in sorted(fixed)}
         for count in [rows, 1] if meets_single_row else [rows]:
             try:
                 self.train(list(range(count)), 0, 0)
+                if all(parameter.grad is None for parameter in self.parameters):
+                    raise Unsupported("the loss has no gradient for any parameter of the optimizer")
             except Unsupported:
                 raise
             except Exception as error:
                 if "more than 1 value per channel" in str(error):
                     why = "BatchNorm sees one shard at a time, and a shard of some batch would have a single row"
                     raise Unsupported(f"{why}; change batch_size or shards") from error
+                return
         for name, tensor in before.items():
             if not torch.allclose(tensor, self.anatomy.tensors[name], rtol=0, atol=0, equal_nan=True):
-                raise Unsupported(
-                    f"the forward pass changes {name}, and only BatchNorm's running statistics may change"
-                )
+                rule = "only running statistics may change, which rules out spectral_norm and Embedding's max_norm"
+                raise Unsupported(f"the forward pass changes {name}, and {rule}")
+        if self.validation:
+            # Otherwise a slip in a metric would show only after an epoch.
+            self.validate(list(range(min(rows, self.validation.count))), 0, 0)
 
     def prepare(self, manifest: str) -> tuple[NDArray[Any], NDArray[Any], int, str]:
         """On the worker's thread, each time that it joins."""

@@ -20,11 +20,18 @@ ENDED = ("completed", "stopped", "failed")
 LONGEST_WAIT = 30.0
 
 
+def address(url: str) -> str:
+    """A server's, from any link to its dashboard or its API."""
+    if not url.startswith(("http://", "https://")):
+        raise ValueError(f"the server's address, {url.partition('#')[0]!r}, must start with http:// or https://")
+    return url.partition("#")[0].rstrip("/").removesuffix("/api/v1")
+
+
 class Client:
     """By default it reads SHOAL_URL, SHOAL_TOKEN and SHOAL_CA, a file of certificates to trust."""
 
     def __init__(self, url: str | None = None, token: str | None = None, ca: str | None = None) -> None:
-        self.url = (url or os.environ.get("SHOAL_URL") or "http://127.0.0.1:7420").partition("#")[0].rstrip("/")
+        self.url = address(url or os.environ.get("SHOAL_URL") or "http://127.0.0.1:7420")
         if not (token := (token or os.environ.get("SHOAL_TOKEN", "")).strip()):
             raise ValueError("set SHOAL_TOKEN to the server's token")
         ca = ca or os.environ.get("SHOAL_CA")

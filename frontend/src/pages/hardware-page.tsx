@@ -35,9 +35,9 @@ function Processor({ host, architecture, cores, simd, caches, numa_nodes, ...mem
   const facts = {
     Host: host,
     Cores: `${cores} (${architecture})`,
-    Vectors: simd.join(", "),
+    SIMD: simd.join(", "),
     Memory: `${format.bytes(memory.available_memory_bytes)} free of ${format.bytes(memory.memory_bytes)}`,
-    Caches: dataCaches.map(({ level, bytes }) => `L${level} ${format.bytes(bytes)}`).join(", "),
+    Caches: dataCaches.map(({ level, bytes }) => `L${level} ${format.count(bytes / 1024)} KiB`).join(", "),
     "CPUs of each NUMA node": numa_nodes.map(({ cpus }) => cpus).join("; "),
   };
   return (

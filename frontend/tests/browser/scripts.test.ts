@@ -12,7 +12,7 @@ test("a run that awaits its script says how to start one", async ({ page, server
 test("a script's run shows its metrics, gives its weights, and can be compared", async ({ page, server }) => {
   await server.restore("0002");
   await page.goto(server.linkTo({ id: "script" }));
-  await expect(page.getByRole("region", { name: "Results" })).toContainText(/margin.*Accuracy/);
+  await expect(page.getByRole("region", { name: "Results" })).toContainText(/Accuracy.*margin/);
   const download = page.waitForEvent("download");
   await page.getByRole("button", { name: "Download the model" }).click();
   expect((await download).suggestedFilename()).toMatch(/\.safetensors$/);

@@ -70,7 +70,7 @@ export function Heading({ run, refresh }: { run: Run; refresh: () => Promise<voi
               </ActionButton>
             </>
           )}
-          {canSteer && (
+          {canSteer && !isExternal(run) && (
             <ActionButton
               class={hasEnded(run) ? "primary" : ""}
               icon="again"

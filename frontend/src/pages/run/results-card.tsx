@@ -46,7 +46,11 @@ function Results({ validation }: { validation: Validation }) {
     "At step": format.count(step),
   };
   const own = Object.entries(metrics).filter(([name]) => name !== "accuracy");
-  const shown = [...own.map(([name, value]) => [name, format.decimal(value)] as const), ...Object.entries(figures)];
+  const shown = Object.entries(figures).toSpliced(
+    1,
+    0,
+    ...own.map(([name, value]): [string, string] => [name, format.decimal(value)]),
+  );
   return (
     <>
       <dl class="facts scores">

@@ -1,5 +1,6 @@
 // The page of one run.
 import { useCallback, useMemo } from "preact/hooks";
+import { isExternal } from "../../api/external";
 import { getTimeline } from "../../api/run-routes";
 import { hasEnded } from "../../api/states";
 import type { ParamServer, Run } from "../../api/types";
@@ -92,7 +93,8 @@ function Sections({ run, servers, history, refresh }: Props) {
       {ended ? [...using, ...watching] : [...watching, ...using]}
       <ParamServersCard run={run} servers={servers} />
       <ModelCard run={run} />
-      <ChoicesCard choices={run.choices} />
+      {/* The keys at the top of a script's spec are its own arguments. */}
+      <ChoicesCard choices={run.choices.filter(({ key }) => !isExternal(run) || key.includes("."))} />
       <WorkerDialog runId={run.id} history={history} />
     </>
   );

@@ -60,7 +60,7 @@ function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (pick
           {run.name && <code>{run.id}</code>}
           <Tags tags={run.spec.tags} />
         </div>
-        {run.reason && <small>{run.reason}</small>}
+        {run.reason && <small>{run.reason.trimEnd().split("\n").at(-1)}</small>}
       </th>
       <td class="state">
         <StateBadge state={run.state} />
