@@ -43,7 +43,8 @@ def check_package(requirement: str, folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     # What does not depend on the clone's path is compiled already.
     building = os.environ | {"CARGO_TARGET_DIR": str(ROOT / "target")}
-    subprocess.run([folder / "bin/pip", "install", "--quiet", requirement], cwd=folder, env=building, check=True)
+    install: list[str | Path] = [folder / "bin/pip", "install", "--quiet", requirement, "torch"]
+    subprocess.run(install, cwd=folder, env=building, check=True)
     check_demo(folder / "bin/shoal", folder)
     example = shutil.copy(EXAMPLES / "language_model.py", folder)
     command = [folder / "bin/python", example, "--epochs=1", "--workers=2"]
@@ -58,7 +59,7 @@ def main() -> None:
     print(f"{archive.name} runs the demo", flush=True)
     for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
         with tempfile.TemporaryDirectory() as folder:
-            check_package(f"shoal[torch] @ {source}", Path(folder))
+            check_package(source, Path(folder))
         print(f"{source} runs the demo and an example", flush=True)
 
 
