@@ -50,13 +50,9 @@ impl Kept {
     /// As `update`, but a parameter that no row used keeps its value, its state and its count of steps, as in PyTorch.
     /// Workers mark it with a gradient of -0, which a sum keeps only if every term is that.
     pub fn update_used(&mut self, step: Step, lr: f64, gradient: Sum, scale: f32) -> Option<Buffer> {
-        let ((first, addend), is_unused) =
-            (gradient.halves(), |value: f32| value.to_bits() == (-0f32).to_bits());
-        let is_plain =
-            !self.has_missed && !first.iter().fold(false, |found, value| found | is_unused(*value));
-        let gradient =
-            addend.into_iter().map(Sum::Whole).fold(Sum::Whole(first), |sum, addend| sum.plus(addend, 2));
-        if is_plain {
+        let is_unused = |value: f32| value.to_bits() == (-0f32).to_bits();
+        let has_marks = gradient.first_term().iter().fold(false, |found, value| found | is_unused(*value));
+        if !self.has_missed && !has_marks {
             return self.update(step, lr, gradient, scale);
         }
         let (mut new, missed) =

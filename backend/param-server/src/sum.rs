@@ -27,6 +27,13 @@ impl Sum {
         }
     }
 
+    pub fn first_term(&self) -> &[f32] {
+        match self {
+            Self::Whole(sum) => sum,
+            Self::Pending(halves) => halves[0].first_term(),
+        }
+    }
+
     /// Does every addition but the last.
     pub fn halves(self) -> (Buffer, Option<Buffer>) {
         match self {

@@ -6,10 +6,9 @@ use pyo3::prelude::*;
 use shoal_dataset::{RowOrder, mix};
 use shoal_model::Manifest;
 use shoal_protocol::{
-    BLOCK_VALUES, Device, Layout, Metrics, Pass, Plan, Score, ShardRange, Stamp, Step, Summation, Task,
-    Welcome,
+    BLOCK_VALUES, Device, Layout, Metrics, Pass, Plan, Score, ShardRange, Summation, Task, Welcome,
 };
-use shoal_worker::{Computed, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared};
+use shoal_worker::{Computed, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared, rehearsal};
 
 use crate::flat::{Flat, Gradient};
 
@@ -47,8 +46,7 @@ fn prepare(source: Arc<Py<PyAny>>, welcome: &Welcome, log: &dyn Fn(String)) -> R
     let mut script = Script { source, flat, layout, rows, seed: spec.seed };
 
     let (summation, started) = (Summation { shards: spec.shards, along_tree: true }, Instant::now());
-    let (pass, rows) = (Pass::Train { epoch: 0 }, rows.min(spec.batch_size.into()) as u32);
-    let plan = Plan { stamp: Stamp::default(), version: Step(0), pass, offset: 0, rows, summation, lr: 0.0 };
+    let plan = rehearsal(summation, rows.min(spec.batch_size.into()) as u32);
     // Rows that raise will do so again in the first step, where the run can tell whose fault that is.
     let rehearsed = script.sum(plan, ShardRange::new(0, 1)).ok();
     let warm_up = started.elapsed() * spec.shards;

@@ -6,11 +6,11 @@ use bytesize::ByteSize;
 use shoal_dataset::Batches;
 use shoal_gpu::Gpu;
 use shoal_model::{Card, Sheet, Workspace};
-use shoal_protocol::{Adapter, BLOCK_VALUES, Device, Pass, Plan, Preference, Stamp, Step, Task, Welcome};
+use shoal_protocol::{Adapter, BLOCK_VALUES, Device, Pass, Preference, Task, Welcome};
 
 use crate::{
-    Computed, DataFiles, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared, rows::Rows,
-    source::Private,
+    Computed, DataFiles, Error, Exchange, GradientSource, Interrupted, Prepare, Prepared, rehearsal,
+    rows::Rows, source::Private,
 };
 
 /// What a worker's own command line says, in place of the spec.
@@ -72,8 +72,7 @@ fn prepare(
             (Box::new(OnGpu { data, workspace }), fingerprint, Some(adapter.to_string()))
         }
     };
-    let (stamp, pass) = (Stamp::default(), Pass::Train { epoch: 0 });
-    let plan = Plan { stamp, version: Step(0), pass, offset: 0, rows: batch, summation, lr: 0.0 };
+    let plan = rehearsal(summation, batch);
     let ([weights, gradient], started) =
         (&mut [(); 2].map(|()| vec![0.0; layout.parameters()]), Instant::now());
     match source.compute(Task { plan, shards: summation.root() }, &mut Private { layout, weights, gradient })

@@ -18,7 +18,7 @@ pub use remote::{Data, Remote, Work};
 pub use rows::DataFiles;
 use shoal_protocol::{Device, Hello, PROTOCOL_VERSION, ServerId, WorkerId};
 use shoal_wire::dial;
-pub use source::{Computed, Exchange, GradientSource, Interrupted, Prepared};
+pub use source::{Computed, Exchange, GradientSource, Interrupted, Prepared, rehearsal};
 pub use work::{Job, Prepare};
 
 #[derive(Debug, thiserror::Error)]

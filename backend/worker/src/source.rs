@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use shoal_model::PagesMut;
-use shoal_protocol::{BLOCK_VALUES, Layout, Metrics, Outcome, Score, Task};
+use shoal_protocol::{
+    BLOCK_VALUES, Layout, Metrics, Outcome, Pass, Plan, Score, Stamp, Step, Summation, Task,
+};
 
 use crate::Error;
 
@@ -17,6 +19,12 @@ pub struct Prepared {
     pub warm_up: Duration,
     pub threads: u32,
     pub adapter: Option<String>,
+}
+
+/// The run's first batch, for a source to warm up on.
+pub fn rehearsal(summation: Summation, rows: u32) -> Plan {
+    let (stamp, pass) = (Stamp::default(), Pass::Train { epoch: 0 });
+    Plan { stamp, version: Step(0), pass, offset: 0, rows, summation, lr: 0.0 }
 }
 
 pub trait GradientSource {
