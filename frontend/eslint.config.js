@@ -1,4 +1,6 @@
 // Lints the dashboard and its tests, with type information.
+// ESLint and openapi-typescript need the JavaScript API of TypeScript 5. `npm run typecheck` uses the much faster native
+// compiler, which is installed beside it as `typescript-native`.
 import js from "@eslint/js";
 import hooks from "eslint-plugin-react-hooks";
 import { defineConfig } from "eslint/config";

@@ -17,7 +17,9 @@ export default defineConfig({
   // The deadlines are for a busy machine. No test waits for one when it passes.
   timeout: 180_000,
   expect: { timeout: 60_000 },
-  workers: 1,
+  // Each test has its own browser context, server, port and folders, so any two can run at once.
+  workers: 2,
+  fullyParallel: true,
   reporter: "list",
   forbidOnly: true,
   projects: [

@@ -1,96 +1,67 @@
+"""The fixtures that the tests share, and the hooks that leave some tests to `--all`."""
+
 import contextlib
-import json
 
 import pytest
 
-from harness.data import blobs_csv
-from harness.server import Server
+from harness.standard import StandardServer, final_outcome
 
-ROWS, VALIDATION_ROWS = 500, 499
-# 13 steps an epoch, the last of them short.
-SPEC = {
-    "model": {"type": "mlp", "hidden": [40, 19]},
-    "optimizer": {"type": "adam", "lr": 0.001},
-    "batch_size": 39,
-    "epochs": 80,
-}
-PARAMETERS = 13 * 40 + 41 * 19 + 20 * 3
-HEAVY = ("pytorch", "root", "ecosystem", "cluster")
-QUICK_EVICTION = '[timeouts]\nheartbeat = "200ms"\neviction = "3s"\n'
+ALL_ONLY_MARKERS = ("large", "pytorch", "root", "ecosystem", "cluster")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests that need PyTorch, root or other servers")
+    description = "also run the large tests, and those that need PyTorch, root or other servers"
+    parser.addoption("--all", action="store_true", help=description)
 
 
 def pytest_ignore_collect(collection_path, config):
-    """It imports PyTorch."""
-    return (collection_path.name == "test_fit.py" and not config.getoption("--all")) or None
+    """Leaves out `test_fit.py` without `--all`, since collecting it imports PyTorch."""
+    if collection_path.name == "test_fit.py" and not config.getoption("--all"):
+        return True
+    return None
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        left_out = [item for item in items if any(map(item.get_closest_marker, HEAVY))]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
-
-
-class Lab(Server):
-    """A server that has the usual data sets, and starts the usual spec with changes."""
-
-    def __enter__(self):
-        self.start()
-        self.data = {"dataset": self.upload(blobs_csv(ROWS))}
-        self.data["validation"] = {"dataset": self.upload(blobs_csv(VALIDATION_ROWS, seed=1))}
-        return self
-
-    def train(self, count=2, provider="thread", min=1, **changes):
-        return self.create(SPEC | self.data | {"workers": {"count": count, "provider": provider, "min": min}} | changes)
+        deselected = [item for item in items if any(map(item.get_closest_marker, ALL_ONLY_MARKERS))]
+        config.hook.pytest_deselected(items=deselected)
+        items[:] = [item for item in items if item not in deselected]
 
 
 @pytest.fixture
-def serve(tmp_path):
+def start_server(tmp_path):
+    """A function that starts a `StandardServer` with a given configuration. The server is killed after the test."""
     with contextlib.ExitStack() as stack:
-        yield lambda config="", **options: stack.enter_context(Lab(options.pop("folder", tmp_path), config, **options))
+
+        def start(config="", folder=tmp_path, **options):
+            return stack.enter_context(StandardServer(folder, config, **options))
+
+        yield start
     for log in tmp_path.glob("server.log"):
         assert "panicked" not in log.read_text()
 
 
 @pytest.fixture
-def lab(serve):
-    return serve()
+def server(start_server):
+    """A `StandardServer` with the default configuration."""
+    return start_server()
 
 
 @pytest.fixture(scope="session")
-def calm(tmp_path_factory):
-    """The usual spec's outcome on one undisturbed worker."""
-    with Lab(tmp_path_factory.mktemp("calm")) as lab:
-        run = lab.train(count=1)
-        return outcome(run)
+def baseline(tmp_path_factory):
+    """The outcome of the standard run on one worker, with no faults."""
+    with StandardServer(tmp_path_factory.mktemp("baseline")) as server:
+        return final_outcome(server.train(count=1))
 
 
-def providers(**tables):
-    """As a configuration. A JSON string, number or list is also a TOML one."""
-    lines = []
-    for name, table in tables.items():
-        lines += [f"[providers.{json.dumps(name)}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
-    return "\n".join(lines)
-
-
-def outcome(run):
-    """Finishes the run, and gives all of it that membership must not change."""
-    view = run.finish()
-    assert view["samples_seen"] == ROWS * view["spec"]["epochs"]
-    seqs = [event["seq"] for event in run.items("events")]
-    assert seqs == list(range(1, len(seqs) + 1))
-    return {
-        "view": {key: view[key] for key in ("weights_sha256", "reproducible", "validation", "best_validation")},
-        "steps": [(step["loss"], step["lr"], step["rows"]) for step in run.items("steps")],
-        "validations": [(each["step"], each["rows"], each["loss"]) for each in run.items("validations")],
-        "best": run.model(at="best"),
-    }
+@pytest.fixture(scope="session")
+def short_baseline(tmp_path_factory):
+    """Like `baseline`, for a run that `train_short` creates."""
+    with StandardServer(tmp_path_factory.mktemp("short_baseline")) as server:
+        return final_outcome(server.train_short(count=1))
 
 
 @pytest.fixture
-def in_tmp(tmp_path, monkeypatch):
+def in_tmp_path(tmp_path, monkeypatch):
+    """Makes the test's temporary folder the working directory."""
     monkeypatch.chdir(tmp_path)

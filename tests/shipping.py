@@ -16,14 +16,16 @@ from harness.server import ROOT
 from harness.waiting import until
 
 
-def bare(folder: Path) -> dict[str, str]:
-    """An environment with no program on its PATH."""
+def empty_environment(folder: Path) -> dict[str, str]:
+    """Returns an environment with no program on its PATH."""
     return {"PATH": str(folder / "nothing"), "HOME": str(folder)}
 
 
 def check_demo(shoal: Path, folder: Path) -> None:
     command: list[str | Path] = [shoal, "demo", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, cwd=folder, env=bare(folder), stdout=subprocess.PIPE, text=True) as demo:
+    with subprocess.Popen(
+        command, cwd=folder, env=empty_environment(folder), stdout=subprocess.PIPE, text=True
+    ) as demo:
         try:
             assert demo.stdout
             link = re.search(r"(http://\S+)/#(\S+)\?token=(\S+)", demo.stdout.readline())
@@ -48,7 +50,9 @@ def check_package(requirement: str, folder: Path) -> None:
     check_demo(folder / "bin/shoal", folder)
     example = shutil.copy(EXAMPLES / "language_model.py", folder)
     command = [folder / "bin/python", example, "--epochs=1", "--workers=2"]
-    assert subprocess.check_output(command, cwd=folder, env=bare(folder), text=True).startswith("completed")
+    assert subprocess.check_output(command, cwd=folder, env=empty_environment(folder), text=True).startswith(
+        "completed"
+    )
 
 
 def main() -> None:

@@ -1,59 +1,63 @@
-// Starts the dashboard: takes the token out of the address, then shows the page that the address names.
+// Starts the dashboard: it removes the token from the URL, then shows the page that the URL names.
 import { render } from "preact";
 import "uplot/dist/uPlot.min.css";
-// Before the pages, which may bring styles that build on these.
+// These styles are imported before the pages, whose own styles may build on them.
 import "./styles/theme.css";
-import "./styles/frame.css";
+import "./styles/layout.css";
 import "./styles/controls.css";
 import "./styles/tables.css";
 import "./styles/charts.css";
 import "./styles/run.css";
-import "./styles/group.css";
+import "./styles/members.css";
 import "./styles/new-run.css";
 import "./styles/compare.css";
 import "./styles/reference.css";
 import { linkNotice, session } from "./api/session";
-import { offerToken, startSession } from "./api/sign-in";
+import { startSession, submitToken } from "./api/sign-in";
 import { Observable } from "./observable";
 import { ShareEndedPage } from "./pages/share-pages";
 import { SignInPage } from "./pages/sign-in-page";
 import { SignedIn } from "./pages/signed-in";
 import { parseRoute, type Route, splitToken } from "./route";
-import { Frame } from "./ui/frame";
+import { PageLayout } from "./ui/page-layout";
 import { Placeholder } from "./ui/placeholder";
 import { useObservable } from "./ui/use-observable";
 
-function readAddress(): Route {
+function readRoute(): Route {
   const link = splitToken(location.hash);
   if (link) {
     history.replaceState(null, "", link.hash);
-    if (link.token) offerToken(link.token);
+    if (link.token) submitToken(link.token);
   }
   return parseRoute(location.hash);
 }
 
-const address = new Observable(readAddress());
+const currentRoute = new Observable(readRoute());
 startSession();
 addEventListener("hashchange", () => {
   linkNotice.set(null);
-  address.set(readAddress());
+  currentRoute.set(readRoute());
   scrollTo(0, 0);
 });
 
 function App() {
-  const route = useObservable(address);
+  const route = useObservable(currentRoute);
   const current = useObservable(session);
   switch (current.status) {
     case "checking":
       return (
-        <Frame title="Connecting" connection={current.connection}>
+        <PageLayout title="Connecting" connection={current.connection}>
           <Placeholder connection={current.connection} />
-        </Frame>
+        </PageLayout>
       );
     case "closed":
-      return current.why === "share-ended" ? <ShareEndedPage /> : <SignInPage refused={current.why === "refused"} />;
+      return current.reason === "share-ended" ? (
+        <ShareEndedPage />
+      ) : (
+        <SignInPage refused={current.reason === "refused"} />
+      );
     case "open":
-      return <SignedIn key={current.token} route={route} grant={current.grant} />;
+      return <SignedIn key={current.token} route={route} permissions={current.permissions} />;
   }
 }
 

@@ -1,4 +1,4 @@
-// A value that changes over time, and tells its listeners.
+// Defines a value that notifies its listeners when it changes.
 
 export class Observable<Value> {
   readonly #listeners = new Set<() => void>();
@@ -17,7 +17,7 @@ export class Observable<Value> {
     for (const listener of this.#listeners) listener();
   }
 
-  /** Returns the function that ends the subscription. */
+  /** Adds a listener, and returns the function that removes it. */
   subscribe(listener: () => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);

@@ -1,4 +1,4 @@
-// What the address's fragment says: the page to show, its view, and the token that a printed link carries.
+// Parses and builds the URL's fragment, which holds the page, its view state, and the token of a printed link.
 import { useCallback, useLayoutEffect, useMemo, useState } from "preact/hooks";
 
 const PAGES = ["new", "compare", "datasets", "hardware", "api"] as const;
@@ -19,18 +19,19 @@ export const trainLink = (dataset: string) => withParams(NEW_RUN_LINK, { dataset
 
 export const compareLink = (ids: readonly string[]) => withParams("#/compare", { runs: ids.join(",") });
 
+/** Returns the page that a fragment names. An unknown fragment leads to the list of runs. */
 export function parseRoute(hash: string): Route {
   const [, first, id] = /^#\/([^/?]+)(?:\/([^/?]+))?/.exec(hash) ?? [];
   if (first === "runs" && id !== undefined) return { page: "run", id: decode(id) };
   return { page: PAGES.find((page) => page === first) ?? "runs" };
 }
 
-/** A key that is null, undefined or empty leaves the address. */
+/** Changes to the fragment's query. A key whose value is null, undefined or empty is removed. */
 export type ParamChanges = Record<string, string | number | null | undefined>;
 
 const VIEW_CHANGE = "viewchange";
 
-/** The fragment's query, and a function that changes some of its keys without a new entry in the history. */
+/** Returns the fragment's query, and a function that changes some of its keys without adding a history entry. */
 export function useViewParams(): [URLSearchParams, (changes: ParamChanges) => void] {
   const [hash, setHash] = useState(location.hash);
   useLayoutEffect(() => {
@@ -47,6 +48,7 @@ export function useViewParams(): [URLSearchParams, (changes: ParamChanges) => vo
   return [useMemo(() => paramsOf(hash), [hash]), change];
 }
 
+/** Returns a fragment with some keys of its query changed. */
 export function withParams(hash: string, changes: ParamChanges): string {
   const params = paramsOf(hash);
   for (const [name, value] of Object.entries(changes)) {
@@ -61,11 +63,11 @@ function paramsOf(hash: string): URLSearchParams {
   return new URLSearchParams(/\?(.*)/.exec(hash)?.[1]);
 }
 
-/** Reads `#token=T` and `#/PATH?token=T`, and gives back the fragment without the token. */
+/** Reads the token from `#token=T` or `#/PATH?token=T`, and returns it with the rest of the fragment. */
 export function splitToken(hash: string): { token: string; hash: string } | null {
   const [, path = "/", query = ""] = /^#(\/[^?]*)?\??(.*)$/.exec(hash) ?? [];
   const pairs = query.split("&");
-  // Not URLSearchParams, which would turn a token's `+` into a space.
+  // URLSearchParams is not used here, because it would turn a token's `+` into a space.
   const token = pairs.find((pair) => pair.startsWith("token="))?.slice("token=".length);
   if (token === undefined) return null;
   const others = pairs.filter((pair) => !pair.startsWith("token=")).join("&");

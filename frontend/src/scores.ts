@@ -1,4 +1,4 @@
-// Which figure ranks a run's validations, and the words that go with it.
+// Ranks validations as the server does, and formats the metrics that rank them.
 import type { Criterion, Validation } from "./api/types";
 import * as format from "./format";
 
@@ -8,53 +8,62 @@ const NAMES: Record<Criterion, string> = {
   loss: "loss",
 };
 
-/** The loss decides alone where the figure that `ranked_by` names is absent, as it is in a regression. */
+/**
+ * Returns the metric that ranks a validation. That is the loss if the metric that `ranked_by` names is absent, as in a
+ * regression.
+ */
 function criterionOf(validation: Validation): Criterion {
   const named = validation.ranked_by ?? "accuracy";
   return validation[named] == null ? "loss" : named;
 }
 
-/** The name of the figure by which the best weights are picked. */
-export const pickedBy = (validation: Validation) => NAMES[criterionOf(validation)];
+/** Returns the display name of the metric by which the best weights are picked. */
+export const rankingMetricName = (validation: Validation) => NAMES[criterionOf(validation)];
 
-/** This is the server's own order: the higher figure wins, and then the lower loss. */
-export function beats(next: Validation, best: Validation): boolean {
+/** Whether `next` is better than `best` in the server's own order: the higher metric wins, and then the lower loss. */
+export function isBetter(next: Validation, best: Validation): boolean {
   const criterion = criterionOf(next);
   const gain = criterion === "loss" ? 0 : (next[criterion] ?? 0) - (best[criterion] ?? 0);
   return (gain || best.loss - next.loss) > 0;
 }
 
-/** The figure that ranks a validation, or a regression's RMSE, which says the same in the target's units. */
-export function headline(validation: Validation): { name: string; value: string } {
+/**
+ * Formats the metric that ranks a validation. For a regression that is the RMSE, which ranks alike and is in the
+ * target's units.
+ */
+export function primaryMetric(validation: Validation): { name: string; value: string } {
   if (validation.rmse != null) return { name: "RMSE", value: format.decimal(validation.rmse) };
   const criterion = criterionOf(validation);
-  const print = criterion === "loss" ? format.decimal : format.percent;
-  return { name: NAMES[criterion], value: print(validation[criterion]) };
+  const formatValue = criterion === "loss" ? format.decimal : format.percent;
+  return { name: NAMES[criterion], value: formatValue(validation[criterion]) };
 }
 
-/** The figures that show whether a classifier's headline flatters it, such as "majority 97.0%". A line never breaks within one. */
-export function besideHeadline(validation: Validation): string {
+/**
+ * Formats the metrics that put a classifier's primary metric in context, such as "majority 97.0%". A line never breaks
+ * within one.
+ */
+export function secondaryMetrics(validation: Validation): string {
   const { accuracy, majority_accuracy: majority, auc } = validation;
   return [
     accuracy != null && criterionOf(validation) !== "accuracy" && `accuracy ${format.percent(accuracy)}`,
     majority != null && `majority ${format.percent(majority)}`,
     auc != null && `AUC ${format.decimal(auc)}`,
   ]
-    .filter((figure) => figure !== false)
-    .map((figure) => figure.replace(" ", "\u00a0"))
+    .filter((text) => text !== false)
+    .map((text) => text.replace(" ", "\u00a0"))
     .join(", ");
 }
 
 /**
  * Sorts the better of two runs' validations first. The accuracies and R² all rise to 1, so they share one order.
- * Validations that have only their loss to go by follow, and runs with no validation come last.
+ * Validations that are ranked by loss alone follow, and runs with no validation come last.
  */
 export function compareScores(a: Validation | null, b: Validation | null): number {
   if (!a || !b) return Number(!a) - Number(!b);
-  return risingScore(b) - risingScore(a) || a.loss - b.loss;
+  return higherIsBetterScore(b) - higherIsBetterScore(a) || a.loss - b.loss;
 }
 
-function risingScore(validation: Validation): number {
+function higherIsBetterScore(validation: Validation): number {
   const criterion = criterionOf(validation);
   return (criterion === "loss" ? validation.r2 : validation[criterion]) ?? -Number.MAX_VALUE;
 }

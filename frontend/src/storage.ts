@@ -1,8 +1,8 @@
-// The browser's storage, where there is any.
+// Wraps the browser's storage, and falls back to memory where storage is forbidden.
 
 /** One key of `localStorage`, which all tabs share, or of `sessionStorage`, which is this tab's own. */
 export class StoredText {
-  /** A browser may forbid storage. What would be stored then lasts as long as the page. */
+  /** The value that could not be stored, because the browser forbids storage. It lasts as long as the page. */
   #unstored: string | null = null;
 
   constructor(

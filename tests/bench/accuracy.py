@@ -22,11 +22,11 @@ def best_accuracy(server: Server, spec: Json) -> float:
     run = server.create(spec | {"epochs": 10, "workers": {"count": 3}, "pause_at_step": 2})
     run.until_state("paused")
     run.call("POST", "workers", {"provider": "process"})
-    victim = run.until_size(4)[-1]
+    victim = run.until_world_size(4)[-1]
     run.call("POST", "resume")
     run.until(lambda view: view["epoch"] >= 1, "an epoch")
     os.kill(victim["pid"], signal.SIGKILL)
-    view = run.finish(patience=1800)
+    view = run.finish(timeout=1800)
     assert view["samples_seen"] == 10 * 60_000 and len(run.workers("failed")) == 1
     return float(view["best_validation"]["accuracy"])
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from harness.data import blobs_csv
 from harness.server import Server, binary
 
-# The steps before each checkpoint, which nothing disturbs.
-CALM_STEPS = 6
+# This many steps before each checkpoint are left undisturbed, and give the usual step time.
+BASELINE_STEPS = 6
 
 
 def main() -> None:
@@ -25,19 +25,22 @@ def main() -> None:
             "max_steps": 10**6,
         }
         run = server.create(spec | {"model": {"hidden": [7070, 7070]}, "workers": {"count": 1, "threads": 1}})
-        spans, step = [], CALM_STEPS
+        spans = []
+        step = BASELINE_STEPS
         for _ in range(options.rounds):
-            first = run.until_step(step + CALM_STEPS)["step"]
+            first = run.until_step(step + BASELINE_STEPS)["step"]
             run.call("POST", "checkpoints")
             step = run.view()["step"] + 2
             spans.append(range(first, step))
         run.until_step(step)
         seconds = [each["rows"] / each["samples_per_second"] for each in run.items("steps")]
-    calm = statistics.median(seconds[index] for span in spans for index in range(span.start - CALM_STEPS, span.start))
+    baseline = statistics.median(
+        seconds[index] for span in spans for index in range(span.start - BASELINE_STEPS, span.start)
+    )
     longest = [max(seconds[index] for index in span) for span in spans]
-    print(f"a step of 50 million parameters takes {calm:.2f} s")
+    print(f"a step of 50 million parameters takes {baseline:.2f} s")
     print("the longest during each checkpoint:", ", ".join(f"{each:.2f} s" for each in longest))
-    print(f"their median is {statistics.median(longest) / calm:.2f} times a step")
+    print(f"their median is {statistics.median(longest) / baseline:.2f} times a step")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Converting each format: its time beside pandas' reader, its growth from N rows to 10 N, and its memory."""
+"""Measures each format's conversion: its time beside pandas', its growth from N rows to 10 N, and its memory."""
 
 import argparse
 import statistics
@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.ingest import shoal
+from bench.ingest import measure_command
 
 PARTS_ROWS = 10_000
-# A sheet has at most 1,048,576 rows, and openpyxl writes few a second.
-SLOW_TO_WRITE = {"xlsx": 10, "csv.xz": 10}
+# These formats get fewer rows. A sheet has at most 1,048,576 rows, and openpyxl writes few a second.
+ROW_DIVISORS = {"xlsx": 10, "csv.xz": 10}
 
 Write = Callable[[pd.DataFrame, Path], object]
 Read = Callable[[Path], object]
 
 
 def table(rows: int) -> pd.DataFrame:
-    """Six decimals, two whole numbers, a category and a class."""
+    """Returns a table of six decimals, two whole numbers, a category and a class."""
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(rows, 6)).round(5)).add_prefix("x")
     frame[["n0", "n1"]] = rng.integers(5000, size=(rows, 2))
@@ -81,11 +81,13 @@ def main() -> None:
     print("| format | rows | seconds | times those of a tenth | memory, a tenth and all | pandas' time over Shoal's |")
     print("|---|---|---|---|---|---|")
     for name in options.only:
-        (write, read), rows, figures = FORMATS[name], options.rows // SLOW_TO_WRITE.get(name, 1), []
+        write, read = FORMATS[name]
+        rows = options.rows // ROW_DIVISORS.get(name, 1)
+        figures = []
         with tempfile.TemporaryDirectory() as folder:
             for count in (rows // 10, rows):
                 write(table(count), path := Path(folder, f"{count}.{name}"))
-                rounds = [shoal("inspect", path) for _ in range(options.rounds)]
+                rounds = [measure_command("inspect", path) for _ in range(options.rounds)]
                 figures.append(list(map(statistics.median, zip(*rounds, strict=True))))
             peer = seconds_of(read, path)
         (tenth, least), (seconds, most) = figures

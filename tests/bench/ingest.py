@@ -1,4 +1,4 @@
-"""Converting and training on a large CSV: its time beside `pandas.read_csv`, its growth, and its memory."""
+"""Measures converting and training on a large CSV: its time beside `pandas.read_csv`, its growth, and its memory."""
 
 import argparse
 import statistics
@@ -21,8 +21,9 @@ BLOCK_ROWS = 50_000
 
 
 def write_table(path: Path, size: float) -> None:
-    """Twelve decimals, four whole numbers, three categories and a class, with some gaps."""
-    rng, words = np.random.default_rng(0), np.array([f"kind-{number}" for number in range(40)])
+    """Writes about `size` bytes: twelve decimals with gaps, four whole numbers, three categories and a class."""
+    rng = np.random.default_rng(0)
+    words = np.array([f"kind-{number}" for number in range(40)])
     numbers = rng.normal(size=(BLOCK_ROWS, 12))
     decimals = np.where(rng.random(numbers.shape) < 0.01, "", np.char.mod("%.5f", numbers))
     others = [rng.integers(5000, size=(BLOCK_ROWS, 4)).astype(str), words[rng.integers(40, size=(BLOCK_ROWS, 3))]]
@@ -34,23 +35,25 @@ def write_table(path: Path, size: float) -> None:
 
 
 def watch(pid: int, is_done: Callable[[], bool]) -> tuple[float, float]:
-    """Seconds until it is done, and the most megabytes of anonymous memory that the process had."""
-    started, most, process = time.perf_counter(), 0, psutil.Process(pid)
+    """Returns the seconds until `is_done`, and the process's peak anonymous memory in megabytes."""
+    started = time.perf_counter()
+    peak = 0
+    process = psutil.Process(pid)
     while not is_done():
         memory = process.memory_info()
-        most = max(most, memory.rss - memory.shared)
+        peak = max(peak, memory.rss - memory.shared)
         time.sleep(0.01)
-    return time.perf_counter() - started, most / 1e6
+    return time.perf_counter() - started, peak / 1e6
 
 
-def shoal(*arguments: str | Path) -> tuple[float, float]:
+def measure_command(*arguments: str | Path) -> tuple[float, float]:
     with subprocess.Popen([binary("release"), *arguments], stdout=subprocess.DEVNULL) as process:
         figures = watch(process.pid, lambda: process.poll() is not None)
     assert process.returncode == 0
     return figures
 
 
-def through_curl(folder: Path, table: Path) -> tuple[float, float]:
+def measure_curl(folder: Path, table: Path) -> tuple[float, float]:
     with Server(folder, program=binary("release")) as server:
         script = 'api() { curl -sSf -H "Authorization: Bearer $SHOAL_TOKEN" "$0/api/v1/$1" "${@:2}"; }\n'
         script += """data=$(api datasets -F "file=@$1" | cut -d '"' -f 4)\n"""
@@ -78,14 +81,17 @@ def main() -> None:
         for gigabytes in (options.gigabytes / 10, options.gigabytes):
             write_table(table := folder / "table.csv", gigabytes * 1e9)
             rounds = [
-                (*shoal("inspect", table), float(subprocess.check_output([sys.executable, "-c", PANDAS, table])))
+                (
+                    *measure_command("inspect", table),
+                    float(subprocess.check_output([sys.executable, "-c", PANDAS, table])),
+                )
                 for _ in range(options.rounds)
             ]
             seconds, megabytes, pandas = map(statistics.median, zip(*rounds, strict=True))
             show(f"`shoal inspect`, {gigabytes:g} GB", seconds, megabytes)
             print(f"| `pandas.read_csv`, {gigabytes:g} GB | {pandas:.1f} ({pandas / seconds:.2f} times Shoal's) | |")
-        show("`shoal train`, with no spec", *shoal("train", table, "--out", folder / "model"))
-        show("an upload and a run, with curl", *through_curl(folder / "server", table))
+        show("`shoal train`, with no spec", *measure_command("train", table, "--out", folder / "model"))
+        show("an upload and a run, with curl", *measure_curl(folder / "server", table))
 
 
 if __name__ == "__main__":

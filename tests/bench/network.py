@@ -13,7 +13,7 @@ from harness.server import Server, binary
 
 WEIGHT_BYTES = 4 * 247_766
 SECONDS = 3
-# A change to the spec, the rows of a step, and a gradient's size against the weights'.
+# Each setting has its change to the spec, the rows of a step, and a gradient's size relative to the weights'.
 SETTINGS: dict[str, tuple[Json, int, float]] = {
     "`sync`": ({}, 128, 1),
     "`load_balancing`": ({"parallel": {"optimization": {"load_balancing": True}}}, 128, 1),
@@ -28,7 +28,7 @@ SETTINGS: dict[str, tuple[Json, int, float]] = {
 
 
 def speed(run: Run) -> float:
-    """Samples a second over the next few seconds."""
+    """Returns samples a second over the next few seconds."""
     start = run.until_step(run.view()["step"] + 1)["step"]
     run.view(wait=SECONDS)
     steps = run.items("steps", after=start - 1)
@@ -39,17 +39,18 @@ def speed(run: Run) -> float:
 def alone_and_joined(server: Server, spec: Json, link: Forwarder) -> tuple[float, float]:
     run = server.create(spec | {"epochs": 10_000, "workers": {"count": 1, "threads": 1}})
     alone = speed(run)
-    server.worker(run, url=link.url)
-    run.until_size(2)
+    server.start_worker(run, url=link.url)
+    run.until_world_size(2)
     joined = speed(run)
     run.call("POST", "stop")
     return alone, joined
 
 
-def predicted(name: str, alone: float, bytes_a_second: float) -> float:
-    """The ratio of two workers' speed to one's."""
+def predicted(name: str, alone: float, bytes_per_second: float) -> float:
+    """Returns the cost model's ratio of two workers' speed to one's."""
     _, rows, gradient = SETTINGS[name]
-    compute, transfer = rows / alone, WEIGHT_BYTES * (1 + gradient) / bytes_a_second
+    compute = rows / alone
+    transfer = WEIGHT_BYTES * (1 + gradient) / bytes_per_second
     if name == "`async`":
         return 1 + compute / (compute + transfer)
     return max(compute / (compute / 2 + transfer), 1 if name == "`load_balancing`" else 0)
@@ -65,7 +66,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder), program=binary("release")) as server,
-        Forwarder(server.address, bytes_a_second=rate) as link,
+        Forwarder(server.address, bytes_per_second=rate) as link,
     ):
         spec = fashion_spec(server)
         for name, (change, _, _) in SETTINGS.items():

@@ -25,14 +25,14 @@ from harness.server import Server, binary
 from harness.waiting import until
 
 SETTLED_STEPS = 100
-# Shoal's event, and the one of torchft's that it is held against.
-AGAINST = {"nothing": None, "join": "join", "drain": "join", "SIGKILL": "SIGKILL", "SIGSTOP": "SIGKILL"}
-SERVER = "SIGKILL of a parameter server"
-SCRIPT = {"join, under `shoal.fit`": "join", "SIGKILL, under `shoal.fit`": "SIGKILL"}
+# Each of Shoal's events is mapped to the event of torchft's that it is compared with.
+TORCHFT_EVENTS = {"nothing": None, "join": "join", "drain": "join", "SIGKILL": "SIGKILL", "SIGSTOP": "SIGKILL"}
+PARAM_SERVER_EVENT = "SIGKILL of a parameter server"
+FIT_EVENTS = {"join, under `shoal.fit`": "join", "SIGKILL, under `shoal.fit`": "SIGKILL"}
 
 
 def stall(run: Run, event: Callable[[], object], size: int) -> float:
-    """From the step before the event until the group has settled at this size, as the history has it."""
+    """Causes the event, and returns the longest gap between two steps until the group has settled at this size."""
     before = run.view()["step"]
     event()
 
@@ -49,50 +49,50 @@ def stall(run: Run, event: Callable[[], object], size: int) -> float:
     return max(later - earlier for earlier, later in pairwise(times)).total_seconds()
 
 
-def shoal(server: Server, spec: Json) -> dict[str, float]:
-    """The second worker is started by hand, so that nothing replaces it."""
+def shoal_stalls(server: Server, spec: Json) -> dict[str, float]:
+    """Returns the stall at each event. The second worker is started by hand, so that nothing replaces it."""
     run = server.create(spec | {"epochs": 1000, "workers": {"count": 1, "provider": "process"}})
     run.until_step(SETTLED_STEPS)
     stalls = {"nothing": stall(run, lambda: None, 1)}
-    for name, blow in {"drain": signal.SIGTERM, "SIGKILL": signal.SIGKILL, "SIGSTOP": signal.SIGSTOP}.items():
+    for name, signal_number in {"drain": signal.SIGTERM, "SIGKILL": signal.SIGKILL, "SIGSTOP": signal.SIGSTOP}.items():
         # The first join counts, which is the one that fetches the data set.
-        stalls.setdefault("join", stall(run, lambda: server.worker(run), 2))
-        stalls[name] = stall(run, partial(server.by_hand[-1].send_signal, blow), 1)
-    server.by_hand[-1].kill()
+        stalls.setdefault("join", stall(run, lambda: server.start_worker(run), 2))
+        stalls[name] = stall(run, partial(server.manual_processes[-1].send_signal, signal_number), 1)
+    server.manual_processes[-1].kill()
     run.call("POST", "stop")
     for cached in (server.folder / "cache").iterdir():
         cached.unlink()
     return stalls
 
 
-def fit(server: Server) -> dict[str, float]:
-    run = scripts.external(server)
-    start = partial(scripts.start, run, "-m", "bench.fit_script", "mlp", "2")
+def fit_stalls(server: Server) -> dict[str, float]:
+    run = scripts.create_external_run(server)
+    start = partial(scripts.start_script, run, "-m", "bench.fit_script", "mlp", "2")
     first = start()
     run.until_step(SETTLED_STEPS)
-    stalls = stall(run, start, 2), stall(run, server.by_hand[-1].kill, 1)
+    stalls = stall(run, start, 2), stall(run, server.manual_processes[-1].kill, 1)
     run.call("POST", "stop")
-    scripts.output(first)
-    return dict(zip(SCRIPT, stalls, strict=True))
+    scripts.wait_for_output(first)
+    return dict(zip(FIT_EVENTS, stalls, strict=True))
 
 
-def lose_a_server(server: Server, spec: Json) -> float:
-    """One of two. A checkpoint comes just before, so that there are few steps to repeat."""
+def param_server_stall(server: Server, spec: Json) -> float:
+    """Kills one of two parameter servers just after a checkpoint, so that there are few steps to repeat."""
     run = server.create(spec | {"epochs": 1000, "workers": {"count": 1}, "param_servers": {"count": 2}})
     run.until_step(SETTLED_STEPS)
-    victim = run.servers()[0]["pid"]
+    victim = run.param_servers()[0]["pid"]
 
     def kill() -> None:
         run.call("POST", "checkpoints")
         os.kill(victim, signal.SIGKILL)
 
     gap = stall(run, kill, 1)
-    assert len(run.servers("failed")) == 1
+    assert len(run.param_servers("failed")) == 1
     run.call("POST", "stop")
     return gap
 
 
-def torchft() -> dict[str, float]:
+def torchft_stalls() -> dict[str, float]:
     script = 'ip link set lo up && hostname localhost && exec "$0" -m bench.torchft_peer'
     private = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c", script, sys.executable]
     stalls: dict[str, float] = json.loads(subprocess.check_output(private, timeout=180))
@@ -105,11 +105,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), program=binary("release")) as server:
         spec = fashion_spec(server)
         rounds = [
-            (shoal(server, spec) | {SERVER: lose_a_server(server, spec)} | fit(server), torchft())
+            (
+                shoal_stalls(server, spec)
+                | {PARAM_SERVER_EVENT: param_server_stall(server, spec)}
+                | fit_stalls(server),
+                torchft_stalls(),
+            )
             for _ in range(parser.parse_args().rounds)
         ]
     print("| event | Shoal, median | range | torchft, median | ratio |\n|---|---|---|---|---|")
-    for event, other in (AGAINST | {SERVER: None} | SCRIPT).items():
+    for event, other in (TORCHFT_EVENTS | {PARAM_SERVER_EVENT: None} | FIT_EVENTS).items():
         ours = [1000 * stalls[event] for stalls, _ in rounds]
         row = f"| {event} | {statistics.median(ours):.1f} ms | {min(ours):.1f} to {max(ours):.1f} ms |"
         if other:

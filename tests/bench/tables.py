@@ -36,7 +36,7 @@ TABLES = [
 
 
 def read(folder: Path, table: Table) -> pd.DataFrame:
-    """With its target last."""
+    """Reads a table, and moves its target to the last column."""
     frame = pd.read_csv(folder / table.file, **table.options).drop(columns=table.left_out)
     frame["target"] = frame.pop(table.target)
     return frame.rename(columns=lambda name: name if isinstance(name, str) else f"c{name}")

@@ -30,10 +30,11 @@ def build_model(workload: Workload = MLP) -> nn.Sequential:
 def prepare(
     threads: int, workload: Workload = MLP
 ) -> tuple[nn.Sequential, torch.optim.Optimizer, torch.Tensor, torch.Tensor]:
-    # Before any thread is started, since each inherits the setting.
+    # This must be set before any thread is started, since each thread inherits it.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
-    model, (features, labels) = build_model(workload), workload.data.arrays()
+    model = build_model(workload)
+    features, labels = workload.data.arrays()
     optimizer = (
         torch.optim.SGD(model.parameters(), lr=workload.lr, momentum=workload.momentum, fused=True)
         if workload.momentum

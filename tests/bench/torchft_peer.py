@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 LIGHTHOUSE = "127.0.0.1:29510"
-# As low as is practical: a shorter heartbeat timeout drops healthy replicas on a busy machine.
+# These timers are as low as is practical: a shorter heartbeat timeout drops healthy replicas on a busy machine.
 TIMERS = ["--quorum_tick_ms", "10", "--join_timeout_ms", "100", "--heartbeat_timeout_ms", "500"]
 SETTLED_STEPS = 100
 
@@ -45,7 +45,8 @@ def replica(name: str) -> None:
     )
     committing = torchft.Optimizer(manager, optimizer)
     while True:
-        step, rows = manager.current_step(), torch.randint(len(images), (BATCH // 2,))
+        step = manager.current_step()
+        rows = torch.randint(len(images), (BATCH // 2,))
         committing.zero_grad()
         torch.autograd.backward(torch.nn.functional.cross_entropy(model(images[rows]), labels[rows]))
         # Its DistributedDataParallel fails an assertion when a peer dies.
@@ -57,8 +58,9 @@ def replica(name: str) -> None:
 
 
 def stall(steps: IO[str], size: int) -> float:
-    """The longest gap between two steps, until the group has settled at this size."""
-    times, settled = [], 0
+    """Returns the longest gap between two steps, until the group has settled at this size."""
+    times = []
+    settled = 0
     for line in steps:
         at, participants = line.split()
         times.append(float(at))
@@ -86,7 +88,7 @@ def measure() -> dict[str, float]:
         stall(steps, 1)
         second = start(sys.executable, "-m", "bench.torchft_peer", "second")
         join = stall(steps, 2)
-        # A few steps' notice, so that the gap of the kill lies between two steps that `stall` reads.
+        # A few steps pass first, so that the gap of the kill lies between two steps that `stall` reads.
         time.sleep(0.1)
         second.kill()
         return {"join": join, "SIGKILL": stall(steps, 1)}

@@ -11,31 +11,34 @@ import time
 from pathlib import Path
 
 from harness.data import blobs_csv, fashion_spec
-from harness.history import invent_steps
+from harness.history import insert_steps
 from harness.run import Json, Run
 from harness.server import Server, binary
 
-STEPS, FOLDED, SUBSCRIBERS = 400_000_000, 12_176 * 32_768, 100
+STEPS = 400_000_000
+FOLDED = 12_176 * 32_768
+SUBSCRIBERS = 100
 
 
-def long_run(server: Server) -> None:
+def measure_long_run(server: Server) -> None:
     spec = {"dataset": server.upload(blobs_csv(500)), "epochs": 20}
     runs = [server.create(spec) for _ in range(51)]
     for run in runs:
         run.finish()
     server.stop()
-    invent_steps(server.state / "shoal.db", runs[25].id, FOLDED, STEPS, spike=123_456_789)
+    insert_steps(server.state / "shoal.db", runs[25].id, FOLDED, STEPS, spike=123_456_789)
     server.start()
     started = time.perf_counter()
     server.items("/runs")
     for metric in ("loss", "lr", "samples_per_second", "world_size"):
         assert runs[25].call("GET", "series", metric=metric)["items"][-1]["step"] == STEPS
-    seconds, size = time.perf_counter() - started, (server.state / "shoal.db").stat().st_size
+    seconds = time.perf_counter() - started
+    size = (server.state / "shoal.db").stat().st_size
     print(f"A run of {STEPS:,} steps among 50: {size / 1e6:.0f} MB, and {seconds:.2f} s for the list and four charts.")
 
 
 def subscribe(server: Server, run: Run, steps: list[int]) -> None:
-    """It only counts steps in the raw bytes, so that it takes little of the cores itself."""
+    """Follows the run, and appends its count of steps. It only searches the raw bytes, to use little CPU itself."""
     with socket.create_connection(("127.0.0.1", int(server.address.rsplit(":", 1)[1]))) as client:
         request = (
             f"GET /api/v1{run.path}/stream?after=0 HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
@@ -49,8 +52,9 @@ def subscribe(server: Server, run: Run, steps: list[int]) -> None:
 
 
 def speed(server: Server, spec: Json, subscribers: int) -> tuple[float, float]:
-    """Samples a second, and the share of the machine that the subscribers themselves took meanwhile."""
-    run, counts = server.create(spec | {"epochs": 6, "pause_at_step": 0}), list[int]()
+    """Returns samples a second, and the share of the machine that the subscribers themselves took meanwhile."""
+    run = server.create(spec | {"epochs": 6, "pause_at_step": 0})
+    counts = list[int]()
     threads = [threading.Thread(target=subscribe, args=(server, run, counts)) for _ in range(subscribers)]
     with contextlib.ExitStack() as stack:
         for thread in threads:
@@ -69,7 +73,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), program=binary("release")) as server:
-        long_run(server)
+        measure_long_run(server)
         spec = fashion_spec(server)
         pairs = [(speed(server, spec, 0)[0], *speed(server, spec, SUBSCRIBERS)) for _ in range(rounds)]
     alone, watched, own = map(statistics.median, zip(*pairs, strict=True))

@@ -1,4 +1,4 @@
-"""Runs `shoal` commands in the working directory, and stages the hosts that they may meet."""
+"""Runs `shoal` commands in the working directory, and simulates hosts that restrict them."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from harness.server import TOKEN, binary
-from harness.waiting import PATIENCE, until
+from harness.waiting import TIMEOUT, until
 
 ENV = os.environ | {"SHOAL_TOKEN": TOKEN}
 TRAIN = ["train", "sales.csv", "--target", "churn", "--ignore", "spend"]
@@ -20,15 +20,16 @@ ANY_PORT = ["--listen", "127.0.0.1:0"]
 
 
 def run(*arguments: str, code: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:
+    """Runs a command to its end, and checks that it exits with `code`."""
     options = {"env": ENV} | options
-    done = subprocess.run([binary(), *arguments], capture_output=True, text=True, timeout=PATIENCE, **options)
+    done = subprocess.run([binary(), *arguments], capture_output=True, text=True, timeout=TIMEOUT, **options)
     assert done.returncode == code, done.stderr
     return done
 
 
 @contextlib.contextmanager
 def started(*arguments: str, **options: Any) -> Iterator[subprocess.Popen[str]]:
-    """The command is killed at the end, if it is still running."""
+    """Starts a command, and kills it when the block ends if it is still running."""
     defaults: dict[str, Any] = {"env": ENV, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([binary(), *arguments], text=True, **defaults | options) as process:
         try:
@@ -39,26 +40,31 @@ def started(*arguments: str, **options: Any) -> Iterator[subprocess.Popen[str]]:
 
 @contextlib.contextmanager
 def paused_training(*arguments: str) -> Iterator[tuple[subprocess.Popen[str], httpx.Client, str]]:
-    """Gives a `train` whose spec has `pause_at_step` once it is there, a client of its server, and its run's path."""
+    """Starts a `shoal train` whose spec has `pause_at_step`, and waits for the pause.
+
+    Yields the process, a client of its server, and the path of its run.
+    """
     with started(*arguments) as process:
         assert process.stderr
         line = next(line for line in process.stderr if line.startswith(("Watch it at", "error")))
         link = re.search(r"(http://\S+)/#([^?\s]+)", line)
         assert link, line
         headers = {"Authorization": f"Bearer {TOKEN}"}
-        with httpx.Client(base_url=f"{link[1]}/api/v1", headers=headers, timeout=PATIENCE, trust_env=False) as http:
+        with httpx.Client(base_url=f"{link[1]}/api/v1", headers=headers, timeout=TIMEOUT, trust_env=False) as http:
             until(lambda: http.get(link[2]).json()["state"] == "paused", "the pause")
             yield process, http, link[2]
 
 
 def contents(folder: Path) -> dict[str, bytes]:
+    """Returns every file under `folder`, by its relative path."""
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def obey_permissions() -> None:
-    """As a `preexec_fn`, it holds even root to the modes of files."""
-    drop_capability, override_permissions = 24, 1
-    ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0)
+def enforce_permissions() -> None:
+    """As a `preexec_fn`, this makes files' permissions apply even to root."""
+    pr_capbset_drop = 24
+    cap_dac_override = 1
+    ctypes.CDLL(None).prctl(pr_capbset_drop, cap_dac_override, 0, 0, 0)
 
 
 WITHOUT_FLOCK = """
@@ -82,7 +88,7 @@ int flock(int file, int operation) {
 
 
 def without_flock(folder: Path) -> dict[str, str]:
-    """An environment in which no file under `folder` can be locked."""
+    """Returns an environment in which no file under `folder` can be locked."""
     library = folder.with_suffix(".so")
     command = ["cc", "-shared", "-fPIC", f'-DFOLDER="{folder}/"', "-x", "c", "-o", str(library), "-"]
     subprocess.run(command, input=WITHOUT_FLOCK, text=True, check=True)

@@ -17,7 +17,7 @@ def small_disk(folder: Path, mebibytes: int) -> Iterator[Path]:
 
 
 def fill(disk: Path, leave: int = 0) -> None:
-    """Takes all but `leave` bytes of the free space."""
+    """Uses up all but `leave` bytes of the free space."""
     with (disk / "filler").open("ab", buffering=0) as filler:
         try:
             while True:

@@ -1,4 +1,4 @@
-// A library for LD_PRELOAD that stages faults of the system. Each is switched on by a file in the folder $FAULTS.
+// A library for LD_PRELOAD that injects system faults. Each is switched on by a file in the folder $FAULTS.
 //
 //   quota     the most bytes that the files under $FAULTS_FOLDER may take; a write past that gives EDQUOT
 //   clock     seconds to add to the wall clock
@@ -40,13 +40,13 @@ static int add_size(const char *path, const struct stat *file, int kind) {
     return 0;
 }
 
-static int passes_quota(int file, off_t offset, size_t count) {
+static int exceeds_quota(int file, off_t offset, size_t count) {
     long long quota = 0;
-    struct stat about;
+    struct stat info;
     char link[32], path[PATH_MAX] = {0};
     const char *folder = getenv("FAULTS_FOLDER");
-    if (fstat(file, &about) || !S_ISREG(about.st_mode) || !is_on("quota", &quota)) return 0;
-    long long growth = (offset < 0 ? lseek(file, 0, SEEK_CUR) : offset) + (long long)count - about.st_size;
+    if (fstat(file, &info) || !S_ISREG(info.st_mode) || !is_on("quota", &quota)) return 0;
+    long long growth = (offset < 0 ? lseek(file, 0, SEEK_CUR) : offset) + (long long)count - info.st_size;
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     if (growth <= 0 || readlink(link, path, sizeof path - 1) < 0 || strncmp(path, folder, strlen(folder))) return 0;
     used = 0;
@@ -57,11 +57,11 @@ static int passes_quota(int file, off_t offset, size_t count) {
 }
 
 ssize_t write(int file, const void *bytes, size_t count) {
-    return passes_quota(file, -1, count) ? -1 : REAL(write)(file, bytes, count);
+    return exceeds_quota(file, -1, count) ? -1 : REAL(write)(file, bytes, count);
 }
 
 ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
-    return passes_quota(file, offset, count) ? -1 : REAL(pwrite64)(file, bytes, count, offset);
+    return exceeds_quota(file, offset, count) ? -1 : REAL(pwrite64)(file, bytes, count, offset);
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
@@ -77,8 +77,8 @@ int flock(int file, int operation) {
     return -1;
 }
 
-int statfs64(const char *path, struct statfs64 *about) {
-    int outcome = REAL(statfs64)(path, about);
-    if (is_on("nfs", NULL)) about->f_type = 0x6969;
+int statfs64(const char *path, struct statfs64 *info) {
+    int outcome = REAL(statfs64)(path, info);
+    if (is_on("nfs", NULL)) info->f_type = 0x6969;
     return outcome;
 }

@@ -1,4 +1,4 @@
-"""Faults of the system that a test cannot stage for real. `faults.c` stages them inside one process."""
+"""Injects system faults that a test cannot cause for real. `faults.c` lists them, and fakes them in one process."""
 
 import subprocess
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 
 class Faults:
     def __init__(self, folder: Path, state: Path) -> None:
-        """A quota counts the files under `state`."""
+        """Builds the library in `folder`. A process gets it through `environment`. A quota applies to `state`."""
         self.folder = folder
         folder.mkdir(parents=True)
         library = folder / "faults.so"
@@ -15,6 +15,7 @@ class Faults:
         self.environment = {"LD_PRELOAD": str(library), "FAULTS": str(folder), "FAULTS_FOLDER": str(state.resolve())}
 
     def start(self, fault: str, number: int = 0) -> None:
+        """Switches a fault on. The rename keeps the process from reading a file that is half written."""
         (self.folder / "next").write_text(str(number))
         (self.folder / "next").rename(self.folder / fault)
 

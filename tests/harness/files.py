@@ -26,17 +26,18 @@ def png_file(width: int, height: int, bits: int, colour_type: int, compressed_ro
 
 
 def png(pixels: NDArray[Any]) -> bytes:
-    """Grey, or in colour if the array has a third axis, and in as many bits as its type has."""
+    """Encodes an image with as many bits as the array's type has. It is in colour if the array has a third axis."""
     height, width = pixels.shape[:2]
     rows = b"".join(b"\0" + row.tobytes() for row in pixels.astype(pixels.dtype.newbyteorder(">")))
     return png_file(width, height, 8 * pixels.itemsize, 2 if pixels.ndim == 3 else 0, zlib.compress(rows))
 
 
-def grey(value: int) -> bytes:
+def grey_png(value: int) -> bytes:
     return png(np.full((4, 4), value, np.uint8))
 
 
-def folder(name: str, files: Mapping[str, bytes]) -> str:
+def write_folder(name: str, files: Mapping[str, bytes]) -> str:
+    """Writes the files under a folder, and returns its name."""
     for path, contents in files.items():
         Path(name, path).parent.mkdir(parents=True, exist_ok=True)
         Path(name, path).write_bytes(contents)
@@ -50,7 +51,8 @@ def zipped(files: Mapping[str, bytes], level: int = 6) -> bytes:
     return file.getvalue()
 
 
-def saved(name: str, contents: bytes | str) -> str:
+def write_file(name: str, contents: bytes | str) -> str:
+    """Writes a file, and returns its name."""
     Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
     return name
 
@@ -59,17 +61,18 @@ def inspect(*arguments: str) -> Any:
     return json.loads(run("inspect", "--json", *arguments).stdout)
 
 
-def kinds(description: Json) -> dict[str, str]:
+def column_kinds(description: Json) -> dict[str, str]:
     return {column["name"]: column["kind"] for column in description["columns"]}
 
 
 def refusal(*arguments: str) -> str:
+    """Runs a command that must fail, and returns its error."""
     return run(*arguments, code=1).stderr
 
 
 def train(*arguments: str, out: str = "model", **spec: Any) -> str:
-    """Gives all that it printed."""
-    flags = ["--spec", saved(f"{out}.json", json.dumps(spec))] if spec else []
+    """Runs `shoal train` with the keywords as its spec, and returns all that it printed."""
+    flags = ["--spec", write_file(f"{out}.json", json.dumps(spec))] if spec else []
     flags += [] if "--server" in arguments else ANY_PORT
     done = run("train", *arguments, *flags, "--out", out)
     return done.stderr + done.stdout

@@ -11,30 +11,35 @@ from typing import Any, BinaryIO, Self
 
 import msgpack
 
-# Given a frame's message and the bytes of its tensors, changes either in place.
-Tamper = Callable[[Any, bytearray], None]
-OVERSLEEP = 0.0005
+# It is given each frame that a worker or parameter server sends, as its message and the bytes of its tensors, and may
+# change either in place. It may also return further messages, which are sent after that frame.
+Tamper = Callable[[Any, bytearray], list[Any] | None]
+# A throttled link makes up for a sleep that ran over by at most this much.
+SLEEP_SLACK_SECONDS = 0.0005
 
 
 class Forwarder:
-    def __init__(self, target: str, tamper: Tamper | None = None, bytes_a_second: float = math.inf) -> None:
+    def __init__(self, target: str, tamper: Tamper | None = None, bytes_per_second: float = math.inf) -> None:
         host, port = target.rsplit(":", 1)
-        self.target, self.tamper = (host, int(port)), tamper
+        self.target = (host, int(port))
+        self.tamper = tamper
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
-        self.bytes_a_second = bytes_a_second
+        self.bytes_per_second = bytes_per_second
+        # The first line of each connection.
         self.requests: list[bytes] = []
-        # What workers have sent on their links and heartbeat links, a chunk at a time.
+        # The size of each chunk that workers have sent on their links and heartbeat links.
         self.pushed: list[int] = []
-        self.downloads_flow = threading.Event()
-        self.downloads_flow.set()
+        # A test clears this to stall new downloads of data sets.
+        self.downloads_allowed = threading.Event()
+        self.downloads_allowed.set()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._accept, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.downloads_flow.set()
+        self.downloads_allowed.set()
         with self.listener, contextlib.suppress(OSError):
             self.listener.shutdown(socket.SHUT_RDWR)
 
@@ -43,31 +48,30 @@ class Forwarder:
             while True:
                 threading.Thread(target=self._serve, args=(self.listener.accept()[0],), daemon=True).start()
 
-    def _serve(self, near: socket.socket) -> None:
-        with contextlib.suppress(OSError), near, socket.create_connection(self.target) as far:
-            for end in (near, far):
+    def _serve(self, client: socket.socket) -> None:
+        with contextlib.suppress(OSError), client, socket.create_connection(self.target) as upstream:
+            for end in (client, upstream):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            head = near.recv(1 << 16)
+            head = client.recv(1 << 16)
             self.requests.append(head.split(b"\r\n")[0])
             if b"/file " in head:
-                self.downloads_flow.wait()
-            far.sendall(head)
-            back = threading.Thread(target=self._copy, args=(far, near, []), daemon=True)
-            back.start()
+                self.downloads_allowed.wait()
+            upstream.sendall(head)
+            downstream_thread = threading.Thread(target=self._copy, args=(upstream, client, []), daemon=True)
+            downstream_thread.start()
             if self.tamper and (b"link?" in head or b"/slice?" in head):
-                with near.makefile("rb") as frames:
-                    self._copy_frames(frames, far, self.tamper)
-            self._copy(near, far, self.pushed)
-            back.join()
+                with client.makefile("rb") as frames:
+                    self._copy_frames(frames, upstream, self.tamper)
+            self._copy(client, upstream, self.pushed)
+            downstream_thread.join()
 
     def _copy(self, source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
-        """Each direction of each connection has the whole rate, as on a full-duplex link."""
+        """Copies all of `source`. Each direction of each connection has the whole rate, as on a full-duplex link."""
         arrival = 0.0
         with contextlib.suppress(OSError):
-            while chunk := source.recv(int(min(1 << 17, self.bytes_a_second / 10))):
+            while chunk := source.recv(int(min(1 << 17, self.bytes_per_second / 10))):
                 sizes.append(len(chunk))
-                # A sleep that ran over is made up for within a burst.
-                arrival = max(arrival, time.monotonic() - OVERSLEEP) + len(chunk) / self.bytes_a_second
+                arrival = max(arrival, time.monotonic() - SLEEP_SLACK_SECONDS) + len(chunk) / self.bytes_per_second
                 if (wait := arrival - time.monotonic()) > 0:
                     time.sleep(wait)
                 sink.sendall(chunk)
@@ -77,7 +81,11 @@ class Forwarder:
     def _copy_frames(self, source: BinaryIO, sink: socket.socket, tamper: Tamper) -> None:
         while len(head := source.read(12)) == 12:
             length, count, values = struct.unpack("<III", head)
-            message, tensors = msgpack.unpackb(source.read(length)), bytearray(source.read(4 * values * count))
-            tamper(message, tensors)
-            packed, values = msgpack.packb(message), len(tensors) // max(4 * count, 1)
+            message = msgpack.unpackb(source.read(length))
+            tensors = bytearray(source.read(4 * values * count))
+            extra_messages = tamper(message, tensors) or []
+            packed = msgpack.packb(message)
+            values = len(tensors) // max(4 * count, 1)
             sink.sendall(struct.pack("<III", len(packed), count, values) + packed + tensors)
+            for packed in map(msgpack.packb, extra_messages):
+                sink.sendall(struct.pack("<III", len(packed), 0, 0) + packed)

@@ -13,7 +13,7 @@ MIB = 1 << 20
 
 
 def repeated(piece: bytes, mebibytes: int) -> bytes:
-    """A gzip of about this much of `piece`. Gzips that are joined read as one."""
+    """Returns a gzip that unpacks to about this much of `piece`. Concatenated gzips are read as one."""
     return gzip.compress(piece * (MIB // len(piece))) * mebibytes
 
 
@@ -22,7 +22,10 @@ def varint(number: int) -> bytes:
 
 
 def thrift(value: Any) -> tuple[int, bytes]:
-    """The type code and the compact encoding of an i32, an i64 in a tuple, bytes, a list, or a struct by field ids."""
+    """Returns a value's type code and its encoding in Thrift's compact protocol.
+
+    An int is an i32, a tuple of one int is an i64, and a dict is a struct whose keys are the ids of its fields.
+    """
     match value:
         case int():
             return 5, varint(2 * value)
@@ -33,7 +36,8 @@ def thrift(value: Any) -> tuple[int, bytes]:
         case list():
             items = [thrift(item) for item in value]
             return 9, bytes([0xF0 | items[0][0]]) + varint(len(items)) + b"".join(body for _, body in items)
-    encoded, previous = b"", 0
+    encoded = b""
+    previous = 0
     for field, item in value.items():
         kind, body = thrift(item)
         encoded += bytes([(field - previous) << 4 | kind]) + body
@@ -41,9 +45,14 @@ def thrift(value: Any) -> tuple[int, bytes]:
     return 12, encoded + b"\0"
 
 
-INT32, BYTE_ARRAY = 1, 6
-UNCOMPRESSED, GZIP = 0, 2
-PLAIN, RLE, RLE_DICTIONARY = 0, 3, 8
+# These are Parquet's numbers for types, codecs and encodings.
+INT32 = 1
+BYTE_ARRAY = 6
+UNCOMPRESSED = 0
+GZIP = 2
+PLAIN = 0
+RLE = 3
+RLE_DICTIONARY = 8
 
 
 def data_page(body: bytes, rows: int, size: int | None = None, encoding: int = PLAIN) -> bytes:
@@ -59,7 +68,7 @@ def with_footer(pages: bytes, footer: bytes) -> bytes:
 
 
 def parquet(pages: bytes, rows: int, columns: int = 2, kind: int = INT32, codec: int = UNCOMPRESSED) -> bytes:
-    """One row group, whose columns are all these same pages."""
+    """Returns a Parquet file with one row group, whose columns are all these same pages."""
     names = [b"c%d" % column for column in range(columns)]
     size = (len(pages),)
     chunks = [
@@ -77,13 +86,14 @@ def nested_parquet(depth: int, name: bytes = b"group", columns: int = 1) -> byte
 
 
 def png(width: int, height: int, colour_type: int = 0, pixel: bytes = b"\0") -> bytes:
-    compressor, row = zlib.compressobj(1), b"\0" + pixel * width
+    compressor = zlib.compressobj(1)
+    row = b"\0" + pixel * width
     rows = b"".join(compressor.compress(row) for _ in range(height)) + compressor.flush()
     return png_file(width, height, 8, colour_type, rows)
 
 
 def progressive_jpeg(side: int) -> bytes:
-    """It has the headers of a colour image at full resolution, and next to no data."""
+    """Returns a JPEG that has the headers of a colour image at full resolution, and almost no data."""
 
     def segment(marker: int, body: bytes) -> bytes:
         return bytes([0xFF, marker]) + struct.pack(">H", len(body) + 2) + body
@@ -96,7 +106,7 @@ def progressive_jpeg(side: int) -> bytes:
 
 
 def zip_of_classes(image: bytes, extension: str = "png") -> bytes:
-    """The image is in the class `a`, and a tiny one is in `b`."""
+    """Returns a zip that has the image in the class `a`, and a tiny one in the class `b`."""
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(f"a/1.{extension}", image)
         archive.writestr("b/1.png", png(1, 1))
@@ -104,7 +114,7 @@ def zip_of_classes(image: bytes, extension: str = "png") -> bytes:
 
 
 def zip_directory(files: int, name: bytes) -> bytes:
-    """A zip whose directory lists one empty file this many times."""
+    """Returns a zip whose directory lists one empty file this many times."""
     local = struct.pack("<4s5H3I2H", b"PK\3\4", 20, 0, 0, 0, 33, 0, 0, 0, len(name), 0) + name
     entry = struct.pack("<4s6H3I5H2I", b"PK\1\2", 20, 20, 0, 0, 0, 33, 0, 0, 0, len(name), 0, 0, 0, 0, 0, 0) + name
     size = len(entry) * files

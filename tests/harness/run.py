@@ -1,4 +1,4 @@
-"""One run, as a client sees it."""
+"""Reads, controls and waits for one run, through the REST API."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from harness.waiting import PATIENCE, until
+from harness.waiting import TIMEOUT, until
 
 if TYPE_CHECKING:
     from harness.server import Server
@@ -19,7 +19,9 @@ ENDED = ("completed", "stopped", "failed")
 
 class Run:
     def __init__(self, server: Server, run_id: str) -> None:
-        self.server, self.id, self.path = server, run_id, f"/runs/{run_id}"
+        self.server = server
+        self.id = run_id
+        self.path = f"/runs/{run_id}"
 
     def call(self, method: str, route: str, body: Json | None = None, **params: Any) -> Any:
         return self.server.call(method, f"{self.path}/{route}", body, **params)
@@ -28,10 +30,13 @@ class Run:
         return self.server.items(f"{self.path}/{route}", **params)
 
     def view(self, **params: Any) -> Json:
+        """Returns the run as `GET /runs/{id}` shows it."""
         view: Json = self.server.call("GET", self.path, **params)
         return view
 
     def until(self, holds: Callable[[Json], Any], what: str) -> Json:
+        """Returns the first view of the run for which `holds` is true. Fails at once if the run ends before that."""
+
         def probe() -> Json | None:
             view = self.view()
             assert holds(view) or view["state"] not in ENDED, f"the run ended before {what}: {view}"
@@ -49,11 +54,20 @@ class Run:
     def until_step(self, step: int) -> Json:
         return self.until(lambda view: view["step"] >= step, f"step {step}")
 
-    def until_size(self, size: int) -> list[Json]:
-        """The active workers, once there are this many."""
-        return until(lambda: (len(active := self.workers("active")) == size and [active]) or None, f"{size} workers")[0]
+    def until_world_size(self, size: int) -> list[Json]:
+        """Returns the active workers, once there are this many."""
+        active: list[Json] = []
+
+        def has_size() -> bool:
+            active[:] = self.workers("active")
+            return len(active) == size
+
+        until(has_size, f"{size} workers")
+        return active
 
     def until_worker(self, worker: int, state: str, reason: str = "") -> Json:
+        """Returns the worker, once it is in this state and its reason contains `reason`."""
+
         def probe() -> Json | None:
             found = [each for each in self.workers(state) if each["id"] == worker and reason in (each["reason"] or "")]
             return found[0] if found else None
@@ -67,30 +81,35 @@ class Run:
     def workers(self, state: str | None = None) -> list[Json]:
         return [worker for worker in self.items("workers") if state in (None, worker["state"])]
 
-    def servers(self, state: str | None = None) -> list[Json]:
+    def param_servers(self, state: str | None = None) -> list[Json]:
         return [server for server in self.items("param-servers") if state in (None, server["state"])]
 
-    def until_servers(self, count: int, newest: int = 0) -> list[Json]:
-        """The active parameter servers, once there are this many and one has an id of `newest` or more."""
+    def until_param_servers(self, count: int, newest: int = 0) -> list[Json]:
+        """Returns the active parameter servers, once there are this many and one has an id of `newest` or more."""
 
         def probe() -> list[Json] | None:
-            active = self.servers("active")
+            active = self.param_servers("active")
             return active if len(active) == count and active[-1]["id"] >= newest else None
 
         return until(probe, f"{count} parameter servers")
 
     def advance(self, steps: int, meanwhile: Callable[[], object] = lambda: None) -> None:
-        """Takes a paused run this many steps on, and does something while they are under way."""
+        """Lets a paused run take this many steps, and calls `meanwhile` as soon as it has resumed."""
         goal = self.until_state("paused")["step"] + steps
         self.call("POST", "resume", {"until_step": goal})
         meanwhile()
         self.until(lambda view: view["state"] == "paused" and view["step"] == goal, f"a pause at step {goal}")
 
-    def finish(self, patience: float = PATIENCE) -> Json:
+    def finish(self, timeout: float = TIMEOUT) -> Json:
         """Lifts any pause and pace, and checks that the run completes with each step once."""
         self.server.http.put(f"{self.path}/pace", json={"max_steps_per_second": None})
         self.server.http.post(f"{self.path}/resume", json={"until_step": 2**53})
-        view = until(lambda: ((view := self.view(wait=5))["state"] in ENDED and view) or None, "the end", 0, patience)
+
+        def ended_view() -> Json | None:
+            view = self.view(wait=5)
+            return view if view["state"] in ENDED else None
+
+        view = until(ended_view, "the end", 0, timeout)
         assert view["state"] == "completed", view
         steps = self.items("steps")
         assert [step["step"] for step in steps] == list(range(1, (view["total_steps"] or view["step"]) + 1))
@@ -100,9 +119,10 @@ class Run:
     def model(self, **params: str) -> bytes:
         return self.server.http.get(f"{self.path}/model.safetensors", params=params).raise_for_status().content
 
-    def folder(self) -> zipfile.ZipFile:
+    def model_zip(self) -> zipfile.ZipFile:
         return zipfile.ZipFile(io.BytesIO(self.server.http.get(f"{self.path}/model.zip").raise_for_status().content))
 
     def card(self) -> Json:
-        card: Json = json.loads(self.folder().read("model.json"))
+        """Returns the model's card, which is the `model.json` in its folder."""
+        card: Json = json.loads(self.model_zip().read("model.json"))
         return card

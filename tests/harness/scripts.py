@@ -1,4 +1,4 @@
-"""Python scripts that call `shoal.fit`, as workers that are started by hand."""
+"""Starts Python scripts that call `shoal.fit`, as workers of a run."""
 
 import subprocess
 import sys
@@ -6,22 +6,24 @@ from pathlib import Path
 
 from harness.run import Run
 from harness.server import ROOT, Server
-from harness.waiting import PATIENCE
+from harness.waiting import TIMEOUT
 
 EXAMPLES = ROOT / "backend/python/examples"
 SMALL = ROOT / "tests/scripts/small.py"
 
 
-def external(server: Server, **spec: object) -> Run:
-    """A run that waits for a script to supply its model."""
+def create_external_run(server: Server, **spec: object) -> Run:
+    """Creates a run that waits for a script to supply its model."""
     return server.create({"model": {"type": "external"}} | spec)
 
 
-def start(run: Run, *arguments: str | Path) -> subprocess.Popen[str]:
-    return run.server.start_by_hand([sys.executable, *arguments], SHOAL_URL=run.server.url, SHOAL_RUN=run.id)
+def start_script(run: Run, *arguments: str | Path) -> subprocess.Popen[str]:
+    """Starts Python with these arguments, in an environment that makes `shoal.fit` join the run."""
+    return run.server.start_process([sys.executable, *arguments], SHOAL_URL=run.server.url, SHOAL_RUN=run.id)
 
 
-def output(script: subprocess.Popen[str], status: int = 0) -> str:
-    printed = script.communicate(timeout=PATIENCE)[0]
+def wait_for_output(script: subprocess.Popen[str], status: int = 0) -> str:
+    """Waits for the script to exit with `status`, and returns what it printed."""
+    printed = script.communicate(timeout=TIMEOUT)[0]
     assert script.returncode == status, printed
     return printed

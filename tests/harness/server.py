@@ -16,13 +16,14 @@ import psutil
 from websockets.sync.client import ClientConnection, connect
 
 from harness.run import Json, Run
-from harness.waiting import PATIENCE
+from harness.waiting import TIMEOUT
 
 ROOT = Path(__file__).resolve().parents[2]
 TOKEN = "a-test/token="
 
 
 def binary(profile: str = "debug") -> Path:
+    """Returns the `shoal` program under test, which SHOAL_BIN overrides."""
     return Path(os.environ.get("SHOAL_BIN", ROOT / "target" / profile / "shoal"))
 
 
@@ -33,17 +34,24 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 class Server:
-    """Keeps its port and its state folder from one start to the next."""
+    """A server process that keeps its port and its state folder from one start to the next."""
 
     def __init__(self, folder: Path, config: str = "", program: Path | None = None, host: str = "127.0.0.1") -> None:
-        self.folder, self.config, self.program = folder, config, program or binary()
-        self.state, self.address, self.token = folder / "state", f"{host}:0", TOKEN
+        self.folder = folder
+        self.config = config
+        self.program = program or binary()
+        self.state = folder / "state"
+        self.address = f"{host}:0"
+        self.token = TOKEN
         self.flags: list[str | Path] = []
-        # A command that starts the server, such as prlimit, and variables that only the server gets.
+        # A command that wraps the server, such as prlimit.
         self.prefix: list[str] = []
+        # Variables that the server gets, and its manual workers do not.
         self.environment: dict[str, str] = {}
-        self.trust: ssl.SSLContext | bool = True
-        self.by_hand: list[subprocess.Popen[str]] = []
+        # This one trusts no certificate, which is enough for HTTP. Loading the usual ones would slow every start.
+        self.ssl_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # The workers, parameter servers and scripts that the test started. They are killed with the server.
+        self.manual_processes: list[subprocess.Popen[str]] = []
         folder.mkdir(parents=True, exist_ok=True)
 
     def start(self) -> Self:
@@ -63,10 +71,15 @@ class Server:
         assert link, self.log()
         self.link = link[0]
         if "--public-url" not in self.flags:
-            self.address, self.url = link[1], link[0]
+            self.address = link[1]
+            self.url = link[0]
         self.headers = {"Authorization": f"Bearer {self.token}"}
         self.http = httpx.Client(
-            base_url=f"{self.url}/api/v1", headers=self.headers, timeout=PATIENCE, trust_env=False, verify=self.trust
+            base_url=f"{self.url}/api/v1",
+            headers=self.headers,
+            timeout=TIMEOUT,
+            trust_env=False,
+            verify=self.ssl_context,
         )
         return self
 
@@ -77,10 +90,10 @@ class Server:
     def log(self) -> str:
         return (self.folder / "server.log").read_text()
 
-    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+    def stop(self, signal_number: signal.Signals = signal.SIGTERM) -> int:
         self.http.close()
-        self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        self.process.send_signal(signal_number)
+        return self.process.wait(TIMEOUT)
 
     def restart(self) -> Self:
         assert self.stop() == 0, self.log()
@@ -88,20 +101,25 @@ class Server:
 
     @contextlib.contextmanager
     def database(self) -> Iterator[sqlite3.Connection]:
-        """One transaction on the server's database."""
-        with contextlib.closing(sqlite3.connect(self.state / "shoal.db", timeout=PATIENCE)) as database, database:
+        """Opens one transaction on the server's database."""
+        with contextlib.closing(sqlite3.connect(self.state / "shoal.db", timeout=TIMEOUT)) as database, database:
             yield database
 
     def children(self) -> list[psutil.Process]:
         return psutil.Process(self.process.pid).children()
 
+    def peak_rss(self) -> int:
+        """Returns the most bytes that the server has had resident since it started."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *_: object) -> None:
-        for worker in self.by_hand:
-            with worker:
-                worker.kill()
+        for process in self.manual_processes:
+            with process:
+                process.kill()
         self.stop(signal.SIGKILL)
 
     def call(self, method: str, path: str, body: Json | None = None, **params: Any) -> Any:
@@ -110,7 +128,7 @@ class Server:
         return response.json() if response.content else None
 
     def items(self, path: str, **params: Any) -> list[Json]:
-        """Every page of a list."""
+        """Returns the items of every page of a list."""
         found: list[Json] = []
         params = {"limit": 10_000} | params
         while True:
@@ -121,6 +139,7 @@ class Server:
             params["after"] = page["next"]
 
     def upload(self, file: bytes, labels: bytes | None = None, **options: str) -> str:
+        """Uploads a data set, and returns its id."""
         files = {"file": ("data", file)} | ({"labels": ("labels", labels)} if labels else {})
         response = self.http.post("/datasets", files=files, data=options)
         assert response.status_code == 201, response.text
@@ -130,21 +149,22 @@ class Server:
         return Run(self, self.call("POST", "/runs", spec)["id"])
 
     def subscribe(self, path: str, **options: Any) -> ClientConnection:
+        """Opens a WebSocket on a route, with the server's token unless `options` has other headers."""
         options = {"additional_headers": self.headers} | options
         stream: ClientConnection = connect(f"ws{self.url.removeprefix('http')}/api/v1{path}", proxy=None, **options)
         return stream
 
-    def worker(self, run: Run, *flags: str, url: str = "", prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
-        """Starts `shoal worker`, whose output `communicate` gives."""
+    def start_worker(self, run: Run, *flags: str, url: str = "", prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
+        """Starts `shoal worker`, whose output `communicate` returns."""
         command = ["worker", "--join", url or self.url, "--run", run.id, "--cache-dir", str(self.folder / "cache")]
-        return self.start_by_hand([*prefix, self.program, *command, *flags])
+        return self.start_process([*prefix, self.program, *command, *flags])
 
-    def param_server(self, run: Run, *flags: str, prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
-        return self.start_by_hand([*prefix, self.program, "param-server", "--join", self.url, "--run", run.id, *flags])
+    def start_param_server(self, run: Run, *flags: str, prefix: Sequence[str] = ()) -> subprocess.Popen[str]:
+        return self.start_process([*prefix, self.program, "param-server", "--join", self.url, "--run", run.id, *flags])
 
-    def start_by_hand(self, command: list[str | Path], **environment: str) -> subprocess.Popen[str]:
+    def start_process(self, command: list[str | Path], **environment: str) -> subprocess.Popen[str]:
         process = subprocess.Popen(
             command, env=self.env | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
-        self.by_hand.append(process)
+        self.manual_processes.append(process)
         return process

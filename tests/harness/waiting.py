@@ -6,14 +6,15 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-PATIENCE = 90.0
+# No wait in a test takes longer than this many seconds, unless it says so.
+TIMEOUT = 90.0
 
 
-def until(probe: Callable[[], T | None], what: str, every: float = 0.02, patience: float = PATIENCE) -> T:
-    """The first true value that `probe` gives."""
-    deadline = time.monotonic() + patience
+def until(probe: Callable[[], T | None], what: str, every: float = 0.02, timeout: float = TIMEOUT) -> T:
+    """Calls `probe` every `every` seconds, and returns its first true result. `what` names it in a TimeoutError."""
+    deadline = time.monotonic() + timeout
     while not (found := probe()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {patience:.0f} s for {what}")
+            raise TimeoutError(f"waited {timeout:.0f} s for {what}")
         time.sleep(every)
     return found

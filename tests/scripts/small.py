@@ -14,14 +14,15 @@ ROWS = 203
 
 
 class Model(nn.Module):
-    """It has a frozen layer, a tied one, one that nothing uses, and one that only some batches use."""
+    """A model with a frozen layer, a tied one, one that nothing uses, and one that only some batches use."""
 
     def __init__(self, width):
         super().__init__()
         self.frozen = nn.Linear(6, width).requires_grad_(False)
         self.first, self.tied, self.unused = (nn.Linear(width, width) for _ in range(3))
         self.tied.weight = self.first.weight
-        self.rare, self.head = nn.Linear(6, 3), nn.Linear(width, 3)
+        self.rare = nn.Linear(6, 3)
+        self.head = nn.Linear(width, 3)
 
     def forward(self, features):
         logits = self.head(self.tied(self.first(self.frozen(features)).tanh()).tanh())
@@ -31,7 +32,9 @@ class Model(nn.Module):
 
 class Rows(torch.utils.data.Dataset):
     def __init__(self, count, seed=0, raises=None):
-        self.features, self.raises = torch.randn(count, 6, generator=torch.Generator().manual_seed(seed)), raises
+        """Loading the row with the index `raises` raises a KeyError."""
+        self.features = torch.randn(count, 6, generator=torch.Generator().manual_seed(seed))
+        self.raises = raises
 
     def __len__(self):
         return len(self.features)
@@ -56,6 +59,7 @@ def margin(model, batch):
 
 
 def arguments(width=16, rows=ROWS, data_seed=0, raises=None, lr=0.05, **changes):
+    """Returns the keyword arguments of `shoal.fit`, with a new model."""
     torch.manual_seed(0)
     model = Model(width)
     return {

@@ -1,1 +1,1 @@
-"""Random faults and commands on real processes, compared with a calm run."""
+"""Random faults and commands on real processes, compared with a run that has no faults."""

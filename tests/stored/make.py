@@ -1,4 +1,4 @@
-"""Stores a small state folder, with what its server said of it. Make one whenever a stored format changes.
+"""Archives a small state folder, with what its server reported of it. Make one whenever a stored format changes.
 
 cd tests && python -m stored.make NAME [--script]
 """
@@ -16,16 +16,18 @@ from harness.run import Json, Run
 from harness.server import Server
 
 LISTS = ("steps", "validations", "snapshots", "checkpoints", "workers", "events", "shares")
-# For each folder, what a release predicted from its runs. It is apart from the archives, which never change.
+# This file has what a release predicted from each folder's runs. It is separate, since the archives never change.
 PREDICTIONS = Path(__file__).with_name("predictions.json")
 
 
-def account(server: Server) -> Json:
-    def of(run: Run) -> Json:
+def describe_state(server: Server) -> Json:
+    """Returns all that the API reports of the server's data sets and runs. An archive has it as `account.json`."""
+
+    def describe_run(run: Run) -> Json:
         weights = hashlib.sha256(run.model()).hexdigest()
         return {"view": run.view(), "weights": weights} | {route: run.items(route) for route in LISTS}
 
-    runs = {run["id"]: of(Run(server, run["id"])) for run in server.items("/runs")}
+    runs = {run["id"]: describe_run(Run(server, run["id"])) for run in server.items("/runs")}
     return {"datasets": server.items("/datasets"), "runs": runs}
 
 
@@ -43,20 +45,20 @@ def with_sentinel(rows: int, seed: int = 0) -> bytes:
     return blobs_csv(rows, seed) + b"9999999,0,0,0,0,0,0,0,0,0,0,0,1\n"
 
 
-def fill(server: Server, with_script: bool) -> None:
+def create_runs(server: Server, with_script: bool) -> None:
     data = {"dataset": server.upload(blobs_csv(120)), "validation": {"dataset": server.upload(blobs_csv(30, seed=1))}}
     spec = data | {"model": {"type": "mlp", "hidden": [8]}, "batch_size": 12, "epochs": 5, "workers": {"count": 2}}
     server.create(spec | {"id": "ended"}).finish()
     server.create(spec | {"id": "paused", "pause_at_step": 35}).until_state("paused")
-    # A card of format 2, and validation rows that are read again as the training rows were.
+    # This run has a card of format 2, and validation rows that are read again as the training rows were.
     with_gap = {"validation": {"dataset": server.upload(with_sentinel(30, seed=1))}, "pause_at_step": 35}
     server.create(spec | with_gap | {"id": "robust", "dataset": server.upload(with_sentinel(120), na="")}).until_state(
         "paused"
     )
     server.call("POST", "/runs/ended/shares", {"expires": "2200-01-01T00:00:00Z"})
     if with_script:
-        run = scripts.external(server, id="script", pause_at_step=35)
-        scripts.start(run, scripts.SMALL, "{}")
+        run = scripts.create_external_run(server, id="script", pause_at_step=35)
+        scripts.start_script(run, scripts.SMALL, "{}")
         run.until_state("paused")
 
 
@@ -66,8 +68,8 @@ def main() -> None:
     parser.add_argument("--script", action="store_true", help="add a run of `shoal.fit`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
-        fill(server, options.script)
-        Path(folder, "account.json").write_text(json.dumps(account(server)))
+        create_runs(server, options.script)
+        Path(folder, "account.json").write_text(json.dumps(describe_state(server)))
         recorded = json.loads(PREDICTIONS.read_text()) | {options.name: predictions(server)}
         PREDICTIONS.write_text(json.dumps(recorded, indent=1) + "\n")
         assert server.stop() == 0

@@ -1,4 +1,4 @@
-//! A multipart form that brings a file, with its reading options. Files stream to disk.
+//! Reads a multipart form that holds a file and its reading options. Files are streamed to disk.
 
 use std::{
     io,
@@ -26,40 +26,46 @@ use shoal_wire::dial::root_cause;
 use tempfile::TempDir;
 use tokio::{fs::File, io::AsyncWriteExt, task::yield_now};
 
-use crate::{Problem, spool};
+use crate::{problem::Problem, request_body};
 
-const LONGEST_NAME: usize = 1024;
-const LONGEST_OPTION: usize = 1 << 20;
-/// The most bytes that the parser may take in without giving any out. It holds them all while it looks for a boundary.
-const LONGEST_UNPARSED: usize = 4 << 20;
-/// How long the rest of a refused upload is read, since many clients see no answer until they have sent it.
-const DISCARD: Duration = Duration::from_secs(2);
+const MAX_FILE_NAME_CHARS: usize = 1024;
+const MAX_OPTION_BYTES: usize = 1 << 20;
+/// The most bytes that the multipart parser may consume without yielding any. It buffers all of them while it looks for
+/// a boundary.
+const MAX_UNPARSED_BYTES: usize = 4 << 20;
+/// How long the rest of a refused upload is read, since many clients see no response until they have sent everything.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Form {
-    /// Holds the files, each under its field's name.
+/// A form whose files have been written to disk.
+pub struct FileForm {
+    /// The folder of the files, each of which is named after its field. Dropping it deletes them.
     pub folder: TempDir,
     pub file: Source,
     pub labels: Option<Source>,
     pub options: ReadingOptions,
-    /// Columns to copy into predictions.
+    /// The columns to copy into predictions.
     pub keep: Vec<String>,
-    /// The data set whose reading the file is to follow.
+    /// A data set, if the file is to be read in the same way as that one was.
     pub like: Option<DatasetId>,
 }
 
-impl Form {
-    /// It may have the `extra` fields, which are among `labels`, `like` and `keep`.
-    pub async fn receive(control: &Control, request: Request, extra: &[&str]) -> Result<Self, Problem> {
+impl FileForm {
+    /// Reads the form of a request. `extra_fields` says which of `labels`, `like` and `keep` it may have.
+    pub async fn receive(
+        control: &Control,
+        request: Request,
+        extra_fields: &[&str],
+    ) -> Result<Self, Problem> {
         let not_a_form = |_| {
             Problem::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "send a multipart form, as `curl -F file=@PATH` does",
             )
         };
-        let unparsed = Unparsed::default();
-        let request = request.map(|body| unparsed.bound(body));
+        let unparsed = UnparsedBytes::default();
+        let request = request.map(|body| unparsed.limit(body));
         let mut form = Multipart::from_request(request, &()).await.map_err(not_a_form)?;
-        let received = Self::read(control, &mut form, extra, &unparsed).await;
+        let received = Self::read(control, &mut form, extra_fields, &unparsed).await;
         if received.is_err() {
             let discard = async {
                 while let Ok(Some(mut field)) = form.next_field().await {
@@ -68,7 +74,7 @@ impl Form {
                     }
                 }
             };
-            tokio::time::timeout(DISCARD, discard).await.ok();
+            tokio::time::timeout(DISCARD_TIMEOUT, discard).await.ok();
         }
         received
     }
@@ -76,33 +82,37 @@ impl Form {
     async fn read(
         control: &Control,
         form: &mut Multipart,
-        extra: &[&str],
-        unparsed: &Unparsed,
+        extra_fields: &[&str],
+        unparsed: &UnparsedBytes,
     ) -> Result<Self, Problem> {
-        let (folder, mut options) = (control.upload_folder()?, ReadingOptions::default());
-        let (mut file, mut labels, mut keep, mut seen) = (None, None, Vec::new(), Vec::new());
+        let folder = control.disk().upload_folder()?;
+        let mut options = ReadingOptions::default();
+        let mut file = None;
+        let mut labels = None;
+        let mut keep = Vec::new();
+        let mut seen = Vec::new();
         let mut like = None;
-        while let Some(field) = form.next_field().await.map_err(broken)? {
+        while let Some(field) = form.next_field().await.map_err(unreadable_form)? {
             unparsed.reset();
             let name = field.name().unwrap_or_default().to_owned();
             match name.as_str() {
                 _ if seen.contains(&name) => return Err(Invalid::new(&name, "the form has it twice").into()),
-                "file" => file = Some(save(control, field, folder.path(), &name, unparsed).await?),
-                "labels" if extra.contains(&"labels") => {
-                    labels = Some(save(control, field, folder.path(), &name, unparsed).await?)
+                "file" => file = Some(save_file_field(control, field, folder.path(), &name, unparsed).await?),
+                "labels" if extra_fields.contains(&"labels") => {
+                    labels = Some(save_file_field(control, field, folder.path(), &name, unparsed).await?)
                 }
-                "like" if extra.contains(&"like") => {
-                    let id = short_text(field, &name).await?.trim().parse();
+                "like" if extra_fields.contains(&"like") => {
+                    let id = read_text_field(field, &name).await?.trim().parse();
                     like = Some(id.map_err(|_| Invalid::new(&name, "must be a data set's id"))?);
                 }
-                "keep" if extra.contains(&"keep") => {
-                    keep = short_text(field, &name)
+                "keep" if extra_fields.contains(&"keep") => {
+                    keep = read_text_field(field, &name)
                         .await?
                         .split(',')
                         .map(|column| column.trim().to_owned())
                         .collect()
                 }
-                _ => options.set(&name, &short_text(field, &name).await?)?,
+                _ => options.set(&name, &read_text_field(field, &name).await?)?,
             }
             seen.push(name);
         }
@@ -117,31 +127,33 @@ impl Form {
     }
 }
 
-/// Counts the bytes that the parser has taken in since it last gave some out.
+/// Counts the bytes that the parser has consumed since it last yielded any.
 #[derive(Clone, Default)]
-struct Unparsed(Arc<AtomicUsize>);
+struct UnparsedBytes(Arc<AtomicUsize>);
 
-impl Unparsed {
+impl UnparsedBytes {
     fn reset(&self) {
         self.0.store(0, Ordering::Relaxed);
     }
 
-    fn bound(&self, body: Body) -> Body {
+    /// Wraps a body so that it fails once the count passes `MAX_UNPARSED_BYTES`.
+    fn limit(&self, body: Body) -> Body {
         let unparsed = self.clone();
         let counted = body.into_data_stream().map(move |chunk| {
             let chunk = chunk.map_err(io::Error::other)?;
-            if unparsed.0.fetch_add(chunk.len(), Ordering::Relaxed) > LONGEST_UNPARSED {
-                return Err(io::Error::other(format!("it has no field within {LONGEST_UNPARSED} bytes")));
+            if unparsed.0.fetch_add(chunk.len(), Ordering::Relaxed) > MAX_UNPARSED_BYTES {
+                return Err(io::Error::other(format!("it has no field within {MAX_UNPARSED_BYTES} bytes")));
             }
             Ok(chunk)
         });
-        // The parser reads for as long as there is input, so a pause after each chunk makes it deal with that first.
+        // The parser buffers for as long as input is ready, so a pause after each chunk makes it parse that chunk
+        // first.
         let pause = || stream::once(yield_now()).filter_map(async |()| None);
         Body::from_stream(counted.flat_map(move |chunk| stream::iter([chunk]).chain(pause())))
     }
 }
 
-fn broken(error: MultipartError) -> Problem {
+fn unreadable_form(error: MultipartError) -> Problem {
     match error.status() {
         StatusCode::PAYLOAD_TOO_LARGE => {
             Problem::new(error.status(), "the upload is larger than limits.upload")
@@ -152,14 +164,14 @@ fn broken(error: MultipartError) -> Problem {
     }
 }
 
-async fn short_text(mut field: Field<'_>, name: &str) -> Result<String, Problem> {
+async fn read_text_field(mut field: Field<'_>, name: &str) -> Result<String, Problem> {
     let mut text = Vec::new();
-    while let Some(chunk) = field.chunk().await.map_err(broken)? {
+    while let Some(chunk) = field.chunk().await.map_err(unreadable_form)? {
         text.extend(chunk);
-        if text.len() > LONGEST_OPTION {
+        if text.len() > MAX_OPTION_BYTES {
             return Err(Invalid::new(
                 name,
-                format!("it is longer than {LONGEST_OPTION} bytes; the data goes in `file`"),
+                format!("it is longer than {MAX_OPTION_BYTES} bytes; the data goes in `file`"),
             )
             .into());
         }
@@ -167,21 +179,22 @@ async fn short_text(mut field: Field<'_>, name: &str) -> Result<String, Problem>
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-async fn save(
+async fn save_file_field(
     control: &Control,
     mut field: Field<'_>,
     folder: &Path,
-    role: &str,
-    unparsed: &Unparsed,
+    field_name: &str,
+    unparsed: &UnparsedBytes,
 ) -> Result<Source, Problem> {
-    let name = field
-        .file_name()
-        .ok_or_else(|| Invalid::new(role, format!("send a file, as `curl -F {role}=@PATH` does")))?;
-    let source = Source { path: folder.join(role), name: name.chars().take(LONGEST_NAME).collect() };
+    let name = field.file_name().ok_or_else(|| {
+        Invalid::new(field_name, format!("send a file, as `curl -F {field_name}=@PATH` does"))
+    })?;
+    let source =
+        Source { path: folder.join(field_name), name: name.chars().take(MAX_FILE_NAME_CHARS).collect() };
     let mut file = File::create(&source.path).await?;
-    while let Some(chunk) = field.chunk().await.map_err(broken)? {
+    while let Some(chunk) = field.chunk().await.map_err(unreadable_form)? {
         unparsed.reset();
-        spool::append(control, &mut file, &chunk).await?;
+        request_body::append(control, &mut file, &chunk).await?;
     }
     file.flush().await?;
     Ok(source)

@@ -1,4 +1,5 @@
-//! Writes a prediction's JSON rows as JSON Lines, so that they are read exactly as a file would be. It holds one row at a time.
+//! Rewrites the JSON rows of a prediction request as JSON Lines, so that they are read exactly as a file would be. Only
+//! one row is in memory at a time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,16 +14,16 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 use shoal_protocol::Invalid;
 
-use crate::Problem;
+use crate::problem::Problem;
 
-pub const LARGEST_JSON: usize = 16 << 20;
-const MOST_KEYS: usize = 100_000;
-/// The most bytes of one value of a row, and of the list `keep`.
-const LONGEST_VALUE: usize = 1 << 20;
+pub const MAX_JSON_BYTES: usize = 16 << 20;
+const MAX_KEYS: usize = 100_000;
+/// The limit on one key or value of a row, and on the list `keep`.
+const MAX_VALUE_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Request<'a> {
+struct RowsRequest<'a> {
     #[serde(borrow)]
     rows: &'a RawValue,
     keep: Option<&'a RawValue>,
@@ -30,12 +31,12 @@ struct Request<'a> {
 
 type Row<'a> = BTreeMap<String, &'a RawValue>;
 
-/// Gives the columns to keep.
+/// Writes the rows of a request's body to `out`, and returns the columns that its `keep` names.
 pub fn write_lines(json: &[u8], out: impl Write) -> Result<Vec<String>, Problem> {
-    let Request { rows, keep } = parse(json)?;
+    let RowsRequest { rows, keep } = parse(json)?;
     let keep = match keep.map(RawValue::get) {
-        Some(keep) if keep.len() > LONGEST_VALUE => {
-            return Err(Invalid::new("keep", format!("it is longer than {LONGEST_VALUE} bytes")).into());
+        Some(keep) if keep.len() > MAX_VALUE_BYTES => {
+            return Err(Invalid::new("keep", format!("it is longer than {MAX_VALUE_BYTES} bytes")).into());
         }
         Some(keep) => serde_json::from_str(keep).map_err(|error| Invalid::new("keep", error))?,
         None => Vec::new(),
@@ -43,9 +44,9 @@ pub fn write_lines(json: &[u8], out: impl Write) -> Result<Vec<String>, Problem>
     let mut names = BTreeSet::new();
     let count = for_each_row(rows, |number, row| {
         names.extend(row.into_keys());
-        if names.len() > MOST_KEYS || names.len() * (number + 1) > LARGEST_JSON {
+        if names.len() > MAX_KEYS || names.len() * (number + 1) > MAX_JSON_BYTES {
             let limits =
-                format!("may have {MOST_KEYS} keys, and {LARGEST_JSON} cells with those that are left out");
+                format!("may have {MAX_KEYS} keys, and {MAX_JSON_BYTES} cells with those that are left out");
             return Err(Invalid::new("rows", limits).into());
         }
         Ok(())
@@ -60,18 +61,18 @@ pub fn write_lines(json: &[u8], out: impl Write) -> Result<Vec<String>, Problem>
         row.iter().try_for_each(|(name, value)| {
             write!(out, "{}:{},", Value::from(name.as_str()), on_one_line(value))
         })?;
-        // The number gives a row in which everything is left out a key.
+        // The row's number ensures that a row has a key even if all of its values are left out.
         Ok(writeln!(out, r#""(row)":{number}}}"#)?)
     })?;
     out.flush()?;
     Ok(keep)
 }
 
-/// The rows may also stand alone, as an array.
-fn parse(json: &[u8]) -> Result<Request<'_>, Invalid> {
+/// Parses an object with `rows`, or a bare array of rows.
+fn parse(json: &[u8]) -> Result<RowsRequest<'_>, Invalid> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json).trim_ascii_start();
     let parsed = match json.first() {
-        Some(b'[') => serde_json::from_slice(json).map(|rows| Request { rows, keep: None }),
+        Some(b'[') => serde_json::from_slice(json).map(|rows| RowsRequest { rows, keep: None }),
         _ => serde_json::from_slice(json),
     };
     parsed.map_err(|error| Invalid {
@@ -80,7 +81,7 @@ fn parse(json: &[u8]) -> Result<Request<'_>, Invalid> {
     })
 }
 
-/// A list of numbers stays one, and any other nested value becomes its text.
+/// Formats a value without line breaks. A list of numbers stays a list, and any other nested value becomes a string.
 fn on_one_line(value: &RawValue) -> String {
     // A nested value is not parsed, since it would take many times its size in memory.
     let text = value.get();
@@ -94,12 +95,12 @@ fn on_one_line(value: &RawValue) -> String {
     }
 }
 
-/// Gives the number of rows.
+/// Calls `on_row` with each row and its index, and returns the number of rows.
 fn for_each_row<'a>(
     rows: &'a RawValue,
-    each: impl FnMut(usize, Row<'a>) -> Result<(), Problem>,
+    on_row: impl FnMut(usize, Row<'a>) -> Result<(), Problem>,
 ) -> Result<usize, Problem> {
-    let mut visitor = RowsVisitor { each, count: 0, problem: None };
+    let mut visitor = RowsVisitor { on_row, count: 0, problem: None };
     match serde_json::Deserializer::from_str(rows.get()).deserialize_seq(&mut visitor) {
         Ok(()) => Ok(visitor.count),
         Err(error) => Err(visitor.problem.unwrap_or_else(|| {
@@ -108,20 +109,20 @@ fn for_each_row<'a>(
             } else {
                 "rows".to_owned()
             };
-            let why = error.to_string();
-            Invalid::new(&field, why.rsplit_once(" at line ").map_or(&*why, |(what, _)| what)).into()
+            let message = error.to_string();
+            Invalid::new(&field, message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what)).into()
         })),
     }
 }
 
-struct RowsVisitor<Each> {
-    each: Each,
+struct RowsVisitor<OnRow> {
+    on_row: OnRow,
     count: usize,
-    /// What `each` failed with.
+    /// The error of `on_row`, which cannot be passed through serde.
     problem: Option<Problem>,
 }
 
-impl<'a, Each: FnMut(usize, Row<'a>) -> Result<(), Problem>> Visitor<'a> for &mut RowsVisitor<Each> {
+impl<'a, OnRow: FnMut(usize, Row<'a>) -> Result<(), Problem>> Visitor<'a> for &mut RowsVisitor<OnRow> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -130,7 +131,7 @@ impl<'a, Each: FnMut(usize, Row<'a>) -> Result<(), Problem>> Visitor<'a> for &mu
 
     fn visit_seq<Rows: SeqAccess<'a>>(self, mut rows: Rows) -> Result<(), Rows::Error> {
         while let Some(BoundedRow(row)) = rows.next_element()? {
-            if let Err(problem) = (self.each)(self.count, row) {
+            if let Err(problem) = (self.on_row)(self.count, row) {
                 self.problem = Some(problem);
                 return Err(Rows::Error::custom("the row was refused"));
             }
@@ -159,15 +160,15 @@ impl<'a> Visitor<'a> for BoundedRow<'a> {
 
     fn visit_map<Cells: MapAccess<'a>>(mut self, mut cells: Cells) -> Result<Self, Cells::Error> {
         while let Some((name, value)) = cells.next_entry::<String, &RawValue>()? {
-            if name.len().max(value.get().len()) > LONGEST_VALUE {
+            if name.len().max(value.get().len()) > MAX_VALUE_BYTES {
                 return Err(Cells::Error::custom(format!(
-                    "a key or a value is longer than {LONGEST_VALUE} bytes"
+                    "a key or a value is longer than {MAX_VALUE_BYTES} bytes"
                 )));
             }
             self.0.insert(name, value);
-            if self.0.len() > MOST_KEYS {
+            if self.0.len() > MAX_KEYS {
                 return Err(Cells::Error::custom(format!(
-                    "it has more than {MOST_KEYS} keys, which is the limit"
+                    "it has more than {MAX_KEYS} keys, which is the limit"
                 )));
             }
         }

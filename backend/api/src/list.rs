@@ -1,19 +1,19 @@
-//! The shape of every list, and the parameters that page through one.
+//! The JSON shape of every list, and the query parameters that page through one.
 
 use serde::{Deserialize, Serialize};
-use shoal_protocol::{Invalid, within};
-use shoal_store::{Page, Paging};
+use shoal_control::{Page, Paging};
+use shoal_protocol::{Invalid, check_range};
 use utoipa::{IntoParams, ToSchema};
 
-pub const LONGEST: u32 = 10_000;
-const USUAL: u32 = 1000;
+pub const MAX_PAGE_ITEMS: u32 = 10_000;
+const DEFAULT_PAGE_ITEMS: u32 = 1000;
 /// A page ends with the item that takes it past this size.
 const PAGE_BYTES: usize = 2 << 20;
 
 #[derive(Serialize, ToSchema)]
 pub struct List<T> {
     pub items: Vec<T>,
-    /// Send it as `after` for the next page. Null on the last page.
+    /// Send this as `after` to get the next page. It is null on the last page.
     #[schema(required)]
     pub next: Option<u64>,
 }
@@ -28,9 +28,9 @@ impl<T> From<Page<T>> for List<T> {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ListQuery {
-    /// A page's `next`. For steps it is a step, and for events a `seq`.
+    /// The `next` of the previous page. For steps it is a step, and for events a `seq`.
     pub after: Option<u64>,
-    /// From 1 to 10,000, and 1,000 by default.
+    /// The most items to return: from 1 to 10,000, and 1,000 by default.
     pub limit: Option<u32>,
     #[param(inline)]
     pub order: Option<Order>,
@@ -45,8 +45,8 @@ pub enum Order {
 
 impl ListQuery {
     pub fn paging(self) -> Result<Paging, Invalid> {
-        let limit = self.limit.unwrap_or(USUAL);
-        within("limit", limit, 1..=LONGEST)?;
+        let limit = self.limit.unwrap_or(DEFAULT_PAGE_ITEMS);
+        check_range("limit", limit, 1..=MAX_PAGE_ITEMS)?;
         Ok(Paging {
             after: self.after,
             limit,

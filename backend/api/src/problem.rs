@@ -1,4 +1,4 @@
-//! Errors as RFC 9457 problem details.
+//! Turns errors into RFC 9457 problem details. This file chooses the HTTP status of each error of the control plane.
 
 use std::{fmt::Display, io};
 
@@ -8,26 +8,31 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
-use shoal_control::{Error, FileFault};
+use shoal_control::{Error, UnreadableFile};
 use shoal_protocol::Invalid;
 use utoipa::ToSchema;
 
+/// The result of a handler that responds with JSON.
+pub type JsonResult<T> = Result<Json<T>, Problem>;
+
+/// The body of every error response, as RFC 9457 defines it.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Problem {
     r#type: &'static str,
     title: &'static str,
     status: u16,
-    /// The cause.
+    /// What went wrong.
     detail: String,
-    /// The request's field at fault, where there is one.
+    /// The field of the request that is at fault, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
-    /// An uploaded table's columns, if another `target` among them might do.
+    /// The columns of an uploaded table, if choosing another `target` among them might help.
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
 }
 
 impl Problem {
+    /// Makes a problem that names no field.
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self {
@@ -44,12 +49,13 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let hint = match status {
+        let extra_header = match status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "5")]),
             _ => None,
         };
-        (status, hint, [(header::CONTENT_TYPE, "application/problem+json")], Json(self)).into_response()
+        (status, extra_header, [(header::CONTENT_TYPE, "application/problem+json")], Json(self))
+            .into_response()
     }
 }
 
@@ -72,14 +78,16 @@ impl From<Error> for Problem {
             }
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
             Error::Conflict(_)
-            | Error::Refused(_)
+            | Error::JobNotStarted
+            | Error::OriginalNotKept(_)
+            | Error::Membership(_)
             | Error::Ended(_)
             | Error::NoModel
             | Error::NoBestWeights
-            | Error::Behind
-            | Error::Unusable { .. } => StatusCode::CONFLICT,
-            Error::Unreadable(FileFault { message, columns }) => {
-                let columns = Some(columns).filter(|columns| !columns.is_empty());
+            | Error::ReplayStuck
+            | Error::UnusableFile { .. } => StatusCode::CONFLICT,
+            Error::Unreadable(UnreadableFile { message, columns }) => {
+                let columns = if columns.is_empty() { None } else { Some(columns) };
                 return Self { columns, ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, message) };
             }
             Error::TooManyRuns(_) | Error::TooManyShares(_) => StatusCode::TOO_MANY_REQUESTS,
@@ -95,7 +103,7 @@ impl From<Error> for Problem {
                     "the database is locked or busy; try again shortly",
                 );
             }
-            // Nobody is left to read this.
+            // The client has disconnected, so nobody reads this response.
             Error::Io(ref io) if io.kind() == io::ErrorKind::ConnectionAborted => StatusCode::BAD_REQUEST,
             Error::Dataset(_) | Error::Store(_) | Error::Io(_) => {
                 tracing::error!("{error}");
@@ -103,12 +111,6 @@ impl From<Error> for Problem {
             }
         };
         Self::new(status, error)
-    }
-}
-
-impl From<shoal_store::Error> for Problem {
-    fn from(error: shoal_store::Error) -> Self {
-        Error::from(error).into()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A file on a shared disk that tells workers where their run is.
+//! The join file: a file on a shared disk that tells workers where their run is, and gives them its ticket.
 
 use std::{
     fs::{self, File},
@@ -8,31 +8,34 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use backon::{ConstantBuilder, Retryable};
 use serde::{Deserialize, Serialize};
 use shoal_protocol::RunId;
 use shoal_store::write_atomically;
 use tokio::{
     net::TcpStream,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 use url::Url;
 
-const LOOK: Duration = Duration::from_millis(200);
-const KNOCK: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct JoinFile {
+    /// The version of the file's format.
     pub format: u32,
     pub url: String,
     pub run: RunId,
-    /// The run's, which is good only for joining it.
+    /// The run's ticket, which allows only joining it.
     pub ticket: String,
 }
 
 impl JoinFile {
     pub const FORMAT: u32 = 1;
 
-    /// The join file at `path`, unless that is missing or empty. Any other file there is an error.
+    /// Reads the join file at `path`, or returns `None` if the file is missing or empty. Any other file there is an
+    /// error.
     fn existing(path: &Path) -> anyhow::Result<Option<Self>> {
         let found = match fs::metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -63,15 +66,13 @@ impl JoinFile {
         }
     }
 
-    /// Waits until the file names a server that is up, since it may be missing yet, or left from an earlier start.
-    pub async fn wait_for(path: &Path, patience: Duration) -> anyhow::Result<Self> {
-        let deadline = Instant::now() + patience;
-        loop {
-            match Self::read(path).await {
-                Err(_) if Instant::now() < deadline => sleep(LOOK).await,
-                found => return found.with_context(|| format!("waited {patience:?} for {}", path.display())),
-            }
-        }
+    /// Waits until the file names a server that is up. It may not exist yet, or be left over from an earlier start.
+    pub async fn wait_for(path: &Path, max_wait: Duration) -> anyhow::Result<Self> {
+        let deadline = Instant::now() + max_wait;
+        let backoff = ConstantBuilder::new().with_delay(POLL_INTERVAL).without_max_times();
+        let read = || Self::read(path);
+        let found = read.retry(backoff).when(|_| Instant::now() < deadline).await;
+        found.with_context(|| format!("waited {max_wait:?} for {}", path.display()))
     }
 
     async fn read(path: &Path) -> anyhow::Result<Self> {
@@ -83,7 +84,7 @@ impl JoinFile {
 
     async fn connect(&self) -> anyhow::Result<TcpStream> {
         let addresses = Url::parse(&self.url)?.socket_addrs(|| None)?;
-        Ok(timeout(KNOCK, TcpStream::connect(&addresses[..])).await??)
+        Ok(timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??)
     }
 }
 
@@ -94,7 +95,7 @@ pub struct WrittenJoinFile {
 }
 
 impl WrittenJoinFile {
-    /// The file gets mode 0600.
+    /// Writes the file with mode 0600, since it holds a ticket.
     pub fn write(file: &JoinFile, path: &Path) -> anyhow::Result<Self> {
         JoinFile::existing(path)?;
         let write = || {

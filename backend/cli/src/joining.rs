@@ -1,23 +1,25 @@
-//! What `shoal worker` and `shoal param-server` share: the run that they join, and how they end.
+//! What `shoal worker` and `shoal param-server` have in common: finding the run to join, and exiting on a signal.
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use humantime_serde::re::humantime;
 use shoal_protocol::RunId;
-use shoal_wire::dial::{Endpoint, Membership};
+use shoal_wire::{
+    dial::Endpoint,
+    session::{Participant, Session},
+};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
+    environment::required_token,
     join_file::JoinFile,
-    signals::{StopSignals, standard_input_closed},
-    token_from_environment,
+    signals::{StopSignals, stdin_closed},
 };
 
 #[derive(clap::Args)]
-#[group(id = "joining")]
-pub struct Options {
+pub struct JoinArgs {
     /// The server's address, such as http://10.0.0.5:7420
     #[arg(
         long,
@@ -39,63 +41,62 @@ pub struct Options {
     /// How long to keep trying to join again after losing the server, or to wait for --join-file
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
     reconnect: Duration,
-    /// The id that the server started this process under. It exits when its standard input closes.
+    /// The id under which the server launched this process. If it is given, the process exits when its standard input
+    /// closes.
     #[arg(long, hide = true)]
     launched_as: Option<u32>,
 }
 
-pub fn token() -> anyhow::Result<String> {
-    token_from_environment()?.context("set SHOAL_TOKEN to the server's token")
-}
-
-impl Options {
-    pub async fn membership(&self, signals: &mut StopSignals) -> anyhow::Result<Membership> {
+impl JoinArgs {
+    /// Finds the run and the credentials to join it with, unless a signal comes first.
+    pub async fn session(&self, signals: &mut StopSignals) -> anyhow::Result<Session> {
         tokio::select! {
-            membership = self.find_run() => membership,
+            session = self.find_run() => session,
             () = signals.any() => bail!("interrupted"),
         }
     }
 
-    async fn find_run(&self) -> anyhow::Result<Membership> {
+    async fn find_run(&self) -> anyhow::Result<Session> {
         let (url, run, token) = match (&self.join_file, self.join.clone().zip(self.run.clone())) {
             (Some(path), _) => {
                 let JoinFile { url, run, ticket, .. } = JoinFile::wait_for(path, self.reconnect).await?;
                 (url.parse()?, run, ticket)
             }
-            (None, given) => {
-                given.context("give --join and --run").and_then(|(url, run)| Ok((url, run, token()?)))?
-            }
+            (None, from_flags) => from_flags
+                .context("give --join and --run")
+                .and_then(|(url, run)| Ok((url, run, required_token()?)))?,
         };
         ensure!(["http", "https"].contains(&url.scheme()), "--join must start with http:// or https://");
         ensure!(self.ca.is_none() || url.scheme() == "https", "--ca needs an https:// address for --join");
-        let mut membership = Membership {
+        let mut session = Session {
             server: Endpoint::new(url, token, self.ca.clone())?,
             run,
             launched_as: self.launched_as,
             reconnect_for: self.reconnect,
             drain: CancellationToken::new(),
         };
-        membership.redeem().await?;
-        Ok(membership)
+        session.redeem_launch_ticket().await?;
+        Ok(session)
     }
 }
 
-/// Waits for `part` to end. A signal drains it, and Ctrl-C after that ends it at once.
-pub async fn see_through<Error: Into<anyhow::Error>>(
-    options: &Options,
-    membership: &Membership,
+/// Takes part in the run until the worker or parameter server is no longer wanted. A signal makes it drain, and Ctrl-C
+/// after that ends it at once.
+pub async fn run_until_exit(
+    args: &JoinArgs,
+    session: &Session,
+    participant: &impl Participant<Error: Into<anyhow::Error>>,
     mut signals: StopSignals,
-    part: impl Future<Output = Result<String, Error>>,
 ) -> anyhow::Result<()> {
     let signalled = async {
         signals.any().await;
-        membership.drain.cancel();
+        session.drain.cancel();
         signals.interrupt().await;
     };
     tokio::select! {
-        outcome = part => tracing::info!("leaving: {}", outcome.map_err(Into::into)?),
+        outcome = session.run(participant) => tracing::info!("leaving: {}", outcome.map_err(Into::into)?),
         () = signalled => bail!("interrupted"),
-        () = standard_input_closed(), if options.launched_as.is_some() => bail!("the server is gone"),
+        () = stdin_closed(), if args.launched_as.is_some() => bail!("the server is gone"),
     }
     Ok(())
 }

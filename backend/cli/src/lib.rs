@@ -1,47 +1,48 @@
-//! The `shoal` command, and the wiring of everything below it.
+//! The `shoal` command: its flags, and the wiring that joins the other crates into a server, a worker or a one-off job.
+//!
+//! Start with `Command` in this file, which lists the subcommands. Each has a module of its own. Read `serve.rs` to see
+//! how a server is put together, `worker.rs` and `joining.rs` for how a process joins a run, and `train/mod.rs` for
+//! `shoal train`. The binary calls [`main`], and the Python package calls [`main_within`].
 
 // These macros panic when the reader has gone, so commands print through `console`.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod console;
 mod demo;
-mod files;
+mod environment;
+mod inspect;
 mod join_file;
 mod joining;
 mod listener;
+mod logging;
 mod param_server;
+mod predict;
 mod reading;
+mod scratch;
 mod serve;
 mod signals;
 mod train;
 mod worker;
 
-use std::{
-    ffi::OsString,
-    io::{self, IsTerminal},
-    process::ExitCode,
-    sync::OnceLock,
-    time::Duration,
-};
+use std::{ffi::OsString, process::ExitCode, time::Duration};
 
 use clap::{
     CommandFactory, Parser, Subcommand,
     error::{ContextKind, ContextValue},
 };
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+pub use logging::{DefaultLog, InvalidLogFilter, init_logging};
 
 const EXAMPLES: &str = "Examples:
   shoal demo
   shoal train sales.csv --target churn --out model
   shoal predict model new.csv
 
-SHOAL_TOKEN sets the token for every command.";
+SHOAL_TOKEN sets the token for every command. SHOAL_LOG sets how much is logged, as in SHOAL_LOG=debug.";
 
 /// Elastic distributed training: workers come and go, and the model comes out the same.
 #[derive(Parser)]
 #[command(name = "shoal", version, after_help = EXAMPLES)]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
@@ -49,26 +50,26 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Train a model on a file, to its end. Run again, it resumes
-    Train(Box<train::Options>),
+    Train(Box<train::TrainArgs>),
     /// Show what a file holds, with every guess that is made about it
     #[command(after_help = "Example: shoal inspect sales.csv --target churn")]
-    Inspect(files::Inspect),
+    Inspect(inspect::InspectArgs),
     /// Write a model's predictions for a file, as CSV
     #[command(after_help = "Example: shoal predict model new.csv --keep id > answers.csv")]
-    Predict(files::Predict),
+    Predict(predict::PredictArgs),
     /// Measure a model on a file that has the right answers, as JSON
     #[command(after_help = "Example: shoal evaluate model test.csv")]
-    Evaluate(files::Evaluate),
+    Evaluate(predict::EvaluateArgs),
     /// Serve, start a run on built-in handwritten digits, and print the dashboard's link
     #[command(after_help = "Example: shoal demo --listen 127.0.0.1:8000")]
-    Demo(serve::Options),
+    Demo(serve::ServeArgs),
     /// Run the server: the API, the dashboard, and the runs that it has not finished
     #[command(after_help = "Example: shoal serve --listen 0.0.0.0:7420 --config shoal.toml")]
-    Serve(serve::Options),
+    Serve(serve::ServeArgs),
     /// Join a run as a worker, from any machine
-    Worker(worker::Options),
+    Worker(worker::WorkerArgs),
     /// Hold a slice of a run's parameters, on any machine
-    ParamServer(param_server::Options),
+    ParamServer(param_server::ParamServerArgs),
     /// Print a shell's completions
     #[command(
         after_help = "Example: shoal completions bash > ~/.local/share/bash-completion/completions/shoal"
@@ -76,29 +77,22 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// The words that start this command again, where those are not just this executable.
-static PROGRAM: OnceLock<Vec<String>> = OnceLock::new();
-
-fn program() -> io::Result<Vec<String>> {
-    PROGRAM
-        .get()
-        .cloned()
-        .map_or_else(|| Ok(vec![std::env::current_exe()?.to_string_lossy().into_owned()]), Ok)
-}
-
+/// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    finish(parse(std::env::args_os())).into()
+    run_and_report(parse(std::env::args_os())).into()
 }
 
-/// For a host, such as Python, that `program` starts the command through. Gives the exit status.
+/// Runs the command inside another program, such as Python, and returns its exit status. `program` is the command line
+/// that starts `shoal` again in a child process.
 pub fn main_within(program: Vec<String>, arguments: Vec<OsString>) -> u8 {
-    PROGRAM.get_or_init(|| program);
-    finish(parse([OsString::from("shoal")].into_iter().chain(arguments)))
+    environment::set_program(program);
+    run_and_report(parse([OsString::from("shoal")].into_iter().chain(arguments)))
 }
 
+/// Parses the command line, or prints the error or the help and exits.
 fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
-    let mut error = match Arguments::try_parse_from(arguments) {
-        Ok(Arguments { command }) => return command,
+    let mut error = match CommandLine::try_parse_from(arguments) {
+        Ok(CommandLine { command }) => return command,
         Err(error) => error,
     };
     // The error repeats the argument, which may be a pasted dashboard link with the token in it.
@@ -112,12 +106,8 @@ fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
     error.exit()
 }
 
-fn finish(command: Command) -> u8 {
-    // `train` shows a run's warnings itself, around its progress bar. Those about its state folder are logged.
-    let level = if let Command::Train(_) = command { Level::ERROR } else { Level::INFO };
-    let filter = Targets::new().with_default(level).with_target("shoal_store", level.max(Level::WARN));
-    let log = tracing_subscriber::fmt().with_target(false).log_internal_errors(false);
-    log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).finish().with(filter).init();
+/// Runs a command, prints its error if it fails, and returns the exit status.
+fn run_and_report(command: Command) -> u8 {
     match run(command) {
         Ok(()) => 0,
         Err(error) => {
@@ -128,7 +118,16 @@ fn finish(command: Command) -> u8 {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    // These only tend sockets, and do their arithmetic on another thread.
+    init_logging(match command {
+        Command::Demo(_) | Command::Serve(_) | Command::Worker(_) | Command::ParamServer(_) => {
+            DefaultLog::Service
+        }
+        Command::Train(_) => DefaultLog::Train,
+        Command::Inspect(_) | Command::Predict(_) | Command::Evaluate(_) | Command::Completions { .. } => {
+            DefaultLog::Warnings
+        }
+    })?;
+    // These roles use the runtime only for their sockets, and compute on other threads.
     let mut builder = match command {
         Command::Worker(_) | Command::ParamServer(_) => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
@@ -136,32 +135,22 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Train(options) => train::run(*options).await,
-            Command::Inspect(options) => files::inspect(options).await,
-            Command::Predict(options) => files::predict(options).await,
-            Command::Evaluate(options) => files::evaluate(options).await,
-            Command::Demo(options) => demo::run(options).await,
-            Command::Serve(options) => serve::run(options).await,
-            Command::Worker(options) => worker::run(options).await,
-            Command::ParamServer(options) => param_server::run(options).await,
+            Command::Train(args) => train::run(*args).await,
+            Command::Inspect(args) => inspect::run(args).await,
+            Command::Predict(args) => predict::predict(args).await,
+            Command::Evaluate(args) => predict::evaluate(args).await,
+            Command::Demo(args) => demo::run(args).await,
+            Command::Serve(args) => serve::run(args).await,
+            Command::Worker(args) => worker::run(args).await,
+            Command::ParamServer(args) => param_server::run(args).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), "shoal", &mut script);
+                clap_complete::generate(shell, &mut CommandLine::command(), "shoal", &mut script);
                 console::print_result(|out| out.write_all(&script))
             }
         }
     });
-    // Whatever is left is a conversion that nobody waits for, and the next start clears it away.
+    // Any task that is left is a conversion that nobody waits for, and the next start removes its files.
     runtime.shutdown_timeout(Duration::from_millis(100));
     outcome
-}
-
-/// SHOAL_TOKEN, unless it is unset or empty.
-fn token_from_environment() -> anyhow::Result<Option<String>> {
-    let token = std::env::var_os("SHOAL_TOKEN").unwrap_or_default().to_string_lossy().trim().to_owned();
-    anyhow::ensure!(
-        token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "SHOAL_TOKEN must be printable ASCII, with no spaces"
-    );
-    Ok(Some(token).filter(|token| !token.is_empty()))
 }

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use shoal_ingest::Source;
 use shoal_protocol::ReadingOptions;
 
-/// How the file is spelt.
+/// The flags that say how a file is parsed.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading options")]
-pub struct Dialect {
+pub struct FormatArgs {
     /// csv, tsv, jsonl, xlsx, parquet, arrow, libsvm, npy, npz, idx or images
     #[arg(long)]
     format: Option<String>,
@@ -47,10 +48,10 @@ pub struct Dialect {
     skip_bad_images: bool,
 }
 
-/// What its columns are for.
+/// The flags that say what a file's columns are for, and how it is parsed.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading options")]
-pub struct Reading {
+pub struct ReadingArgs {
     /// The column to predict: a name, or a position from 1 [default: the last]
     #[arg(long, value_name = "COLUMN")]
     target: Option<String>,
@@ -76,10 +77,11 @@ pub struct Reading {
     #[arg(long, alias = "bit_depth", value_name = "8|16")]
     bit_depth: Option<String>,
     #[command(flatten)]
-    dialect: Dialect,
+    file_format: FormatArgs,
 }
 
-fn set<const N: usize>(
+/// Sets each option whose flag was given. An error names the flag.
+fn apply_flags<const N: usize>(
     mut options: ReadingOptions,
     flags: [(&str, Option<&String>); N],
 ) -> anyhow::Result<ReadingOptions> {
@@ -91,7 +93,7 @@ fn set<const N: usize>(
     Ok(options)
 }
 
-impl Dialect {
+impl FormatArgs {
     pub fn options(&self) -> anyhow::Result<ReadingOptions> {
         let flags = [
             ("format", &self.format),
@@ -108,14 +110,15 @@ impl Dialect {
         ];
         let options =
             ReadingOptions { skip_bad_images: self.skip_bad_images.then_some(true), ..Default::default() };
-        set(options, flags.map(|(name, text)| (name, text.as_ref())))
+        apply_flags(options, flags.map(|(name, text)| (name, text.as_ref())))
     }
 }
 
-impl Reading {
+impl ReadingArgs {
     pub fn options(&self) -> anyhow::Result<ReadingOptions> {
-        let [ignore, categorical, numeric] =
-            [&self.ignore, &self.categorical, &self.numeric].map(|lists| lists.join(","));
+        let ignore = self.ignore.join(",");
+        let categorical = self.categorical.join(",");
+        let numeric = self.numeric.join(",");
         let flags = [
             ("target", self.target.as_ref()),
             ("task", self.task.as_ref()),
@@ -125,10 +128,19 @@ impl Reading {
             ("shape", self.shape.as_ref()),
             ("bit_depth", self.bit_depth.as_ref()),
         ];
-        set(self.dialect.options()?, flags)
+        apply_flags(self.file_format.options()?, flags)
     }
 }
 
+/// Returns a file to read, which messages call by its path.
 pub fn source(path: &Path) -> Source {
     Source { path: path.to_owned(), name: path.display().to_string() }
+}
+
+/// Like [`source`], but refuses a pipe. A file is read more than once, so a pipe would seem empty.
+pub fn rereadable_source(path: &Path) -> anyhow::Result<Source> {
+    let is_pipe =
+        path == "-" || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir());
+    ensure!(!is_pipe, "{} is a pipe; save it to a file first", path.display());
+    Ok(source(path))
 }

@@ -1,4 +1,4 @@
-//! What asks a process to stop: SIGTERM, SIGHUP, Ctrl-C, and the end of its standard input.
+//! The events that ask a process to stop: SIGTERM, SIGHUP, Ctrl-C, and the end of its standard input.
 
 use std::{future::pending, io, mem::MaybeUninit, ptr, thread};
 
@@ -10,12 +10,12 @@ use tokio::{
 pub struct StopSignals {
     terminate: Signal,
     interrupt: Signal,
-    /// None under `nohup`.
+    /// It is `None` if SIGHUP is ignored, as it is under `nohup`.
     hangup: Option<Signal>,
 }
 
 impl StopSignals {
-    /// From now on they no longer end the process by themselves.
+    /// Installs the handlers. From then on, these signals no longer end the process by themselves.
     pub fn catch() -> io::Result<Self> {
         let hangup = if is_hangup_ignored() { None } else { Some(signal(SignalKind::hangup())?) };
         Ok(Self {
@@ -25,6 +25,7 @@ impl StopSignals {
         })
     }
 
+    /// Waits for any of the signals.
     pub async fn any(&mut self) {
         let hangup = async {
             match &mut self.hangup {
@@ -39,7 +40,8 @@ impl StopSignals {
         }
     }
 
-    /// Ctrl-C alone. A second SIGTERM or SIGHUP is no reason to hurry: a shutdown often sends several.
+    /// Waits for Ctrl-C alone. A second SIGTERM or SIGHUP is no reason to hurry, since a system's shutdown often sends
+    /// several.
     pub async fn interrupt(&mut self) {
         self.interrupt.recv().await;
     }
@@ -56,7 +58,8 @@ fn is_hangup_ignored() -> bool {
     action.sa_sigaction == libc::SIG_IGN
 }
 
-pub async fn standard_input_closed() {
+/// Discards standard input, and returns once it is closed.
+pub async fn stdin_closed() {
     let (open, closed) = oneshot::channel::<()>();
     thread::spawn(move || {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();

@@ -1,21 +1,21 @@
-//! `shoal worker`: joins a run from this machine.
+//! `shoal worker`: joins a run as a worker on this machine.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use shoal_protocol::{Adapter, Device, Preference, WorkersSpec};
-use shoal_worker::{Cache, Data, Equipment, Remote, Work};
+use shoal_worker::{DataCache, DataSource, WorkerProcess, Workload, compute::DeviceOptions};
 
 use crate::{joining, signals::StopSignals};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example: shoal worker --join http://10.0.0.5:7420 --run first\n\nSHOAL_TOKEN must hold the server's token. SIGTERM, SIGHUP or Ctrl-C makes the worker finish its step and leave."
+    after_help = "Example: shoal worker --join http://10.0.0.5:7420 --run first\n\nSHOAL_TOKEN must hold the run's ticket or the server's token. SIGTERM, SIGHUP or Ctrl-C makes the worker finish its step and leave."
 )]
-pub struct Options {
+pub struct WorkerArgs {
     #[command(flatten)]
-    joining: joining::Options,
+    joining: joining::JoinArgs,
     /// What to compute on
     #[arg(long, default_value = "cpu", env = "SHOAL_DEVICE", value_parser = ["cpu", "gpu"])]
     device: String,
@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "GPU")]
     gpu: Option<String>,
     /// How many threads to compute on [default: the spec's workers.threads, up to this machine's cores]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(WorkersSpec::MOST_THREADS)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(WorkersSpec::MAX_THREADS)))]
     threads: Option<u32>,
     /// Where data sets are cached [default: `shoal` in the user's cache folder]
     #[arg(long, value_name = "DIR")]
@@ -31,38 +31,35 @@ pub struct Options {
     /// Past this size, the data sets used least recently leave the cache
     #[arg(long, value_name = "SIZE", default_value = "20GiB")]
     cache_limit: ByteSize,
-    /// The server's state folder, whose data is read in place.
+    /// The server's state folder, from which data sets are read in place.
     #[arg(long, hide = true)]
     shared_data: Option<PathBuf>,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(args: WorkerArgs) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
-    let device = if options.device == "gpu" { Device::Gpu } else { Device::Cpu };
-    let gpu = options.gpu.map(|text| text.parse().map_or(Preference::Name(text), Preference::Index));
+    let device = if args.device == "gpu" { Device::Gpu } else { Device::Cpu };
+    let gpu = args.gpu.map(|text| text.parse().map_or(Preference::Name(text), Preference::Index));
     if device == Device::Gpu {
-        ensure!(options.threads.is_none(), "--threads is for --device cpu");
-        // Before it joins, so that a machine without one never troubles the run.
+        ensure!(args.threads.is_none(), "--threads is for --device cpu");
+        // This is checked before joining, so that a machine without a usable GPU never disturbs the run.
         Adapter::usable(shoal_gpu::adapters(), gpu.as_ref()).map_err(shoal_gpu::Error::Unavailable)?;
     } else {
         ensure!(gpu.is_none(), "--gpu needs --device gpu");
     }
-    let data = match options.shared_data {
-        Some(folder) => Data::Shared(folder),
+    let data = match args.shared_data {
+        Some(folder) => DataSource::StateDir(folder),
         None => {
-            let folder = options.cache_dir.or_else(|| Some(dirs::cache_dir()?.join("shoal")));
+            let folder = args.cache_dir.or_else(|| Some(dirs::cache_dir()?.join("shoal")));
             let folder = folder.context("this user has no cache folder; give --cache-dir")?;
-            Data::Fetched(Cache::open(folder, options.cache_limit)?)
+            DataSource::Download(DataCache::open(folder, args.cache_limit)?)
         }
     };
-    // Vulkan does not heed this, but clusters tell a job its GPU by it.
-    let allotted =
+    // Vulkan ignores this variable, but clusters use it to tell a job which GPU it has.
+    let assigned_gpu =
         std::env::var("CUDA_VISIBLE_DEVICES").ok().and_then(|list| list.split(',').next()?.parse().ok());
-    let equipment = Equipment { threads: options.threads, gpu, gpu_seat: allotted.unwrap_or(0) };
-    let worker = Remote {
-        membership: options.joining.membership(&mut signals).await?,
-        device,
-        work: Work::Builtin(data, equipment),
-    };
-    joining::see_through(&options.joining, &worker.membership, signals, worker.run()).await
+    let options = DeviceOptions { threads: args.threads, gpu, gpu_index: assigned_gpu.unwrap_or(0) };
+    let worker = WorkerProcess { device, workload: Workload::Builtin(data, options) };
+    let session = args.joining.session(&mut signals).await?;
+    joining::run_until_exit(&args.joining, &session, &worker, signals).await
 }

@@ -1,6 +1,7 @@
-//! A file's contents, which any number of downloads read at their own pace without holding them.
+//! A file's contents, which any number of downloads read at their own pace without holding them in memory.
 
 use std::{
+    fmt::Display,
     fs::File,
     io,
     os::unix::fs::FileExt,
@@ -12,7 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Error;
 
-/// It stays readable after its file is deleted.
+/// A blob stays readable after its file is deleted.
 #[derive(Clone)]
 pub struct Blob(Arc<Contents>);
 
@@ -23,7 +24,7 @@ enum Contents {
         file: File,
         bytes: u64,
     },
-    /// For when the disk has no room.
+    /// This is used only when the disk has no room.
     Memory {
         bytes: Vec<u8>,
         _permit: OwnedSemaphorePermit,
@@ -32,10 +33,10 @@ enum Contents {
 
 impl Blob {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        File::open(path).and_then(Self::from_file).map_err(|error| Error::unreadable_file(path, &error))
+        File::open(path).and_then(Self::from_file).map_err(|error| Error::cannot_open(path, &error))
     }
 
-    /// Nothing may write to it any more.
+    /// Nothing may write to the file any more.
     pub fn from_file(file: File) -> io::Result<Self> {
         let bytes = file.metadata()?.len();
         Ok(Self(Arc::new(Contents::File { file, bytes })))
@@ -59,22 +60,22 @@ impl Blob {
         }
     }
 
-    /// Gives `read` all of it at once, through a memory map.
+    /// Calls `read` with the whole contents, through a memory map.
     pub fn with_contents<T>(&self, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
         match &*self.0 {
-            Contents::File { file, .. } => Ok(read(&shoal_store::map(file)?)),
+            Contents::File { file, .. } => Ok(read(&shoal_store::map_file(file)?)),
             Contents::Memory { bytes, .. } => Ok(read(bytes)),
         }
     }
 
-    /// `path` is the file that it was opened from. An error of `parse` says what is wrong with that.
-    pub(crate) fn parse<T>(
+    /// Parses the contents. If that fails, the error says that the file at `path` is damaged.
+    pub(crate) fn parse<T, E: Display>(
         &self,
         path: &Path,
-        parse: impl FnOnce(&[u8]) -> Result<T, String>,
+        parse: impl FnOnce(&[u8]) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let parsed = self.with_contents(parse).map_err(|error| Error::unreadable_file(path, &error))?;
-        parsed.map_err(|why| Error::damaged_file(path, why))
+        let parsed = self.with_contents(parse).map_err(|error| Error::cannot_open(path, &error))?;
+        parsed.map_err(|error| Error::damaged_file(path, error))
     }
 
     pub(crate) fn downgrade(&self) -> WeakBlob {
@@ -88,7 +89,7 @@ impl WeakBlob {
     }
 }
 
-/// Parses a whole file. An error of `parse` says what is wrong with it.
-pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> Result<T, Error> {
+/// Opens and parses one of Shoal's own files.
+pub fn parse_file<T, E: Display>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, E>) -> Result<T, Error> {
     Blob::open(path)?.parse(path, parse)
 }

@@ -1,11 +1,11 @@
-//! Why a request to the control plane was refused.
+//! Why a request was refused, or could not be carried out.
 
-use std::{io, path::Path};
+use std::{fmt::Display, io, path::Path, sync::Arc};
 
 use bytesize::ByteSize;
-use shoal_coordinator::Refusal;
-use shoal_protocol::{Invalid, RunId};
-use shoal_store::{Trouble, TroubleCause};
+use shoal_coordinator::MembershipError;
+use shoal_protocol::{DatasetId, Invalid, RunId};
+use shoal_store::{WriteFailure, WriteFailureCause};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -13,15 +13,18 @@ pub enum Error {
     NotFound { kind: &'static str, id: String },
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    /// The request is sound, but not in the present state.
+    /// The request is well formed, but cannot be carried out in the present state. No code acts on the cause, so it is
+    /// only a text for the user.
     #[error("{0}")]
     Conflict(String),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Membership(#[from] MembershipError),
     #[error("the run {0} has ended")]
     Ended(RunId),
     #[error("the server is shutting down")]
     Closing,
+    #[error("its job has not been seen to start yet")]
+    JobNotStarted,
     #[error("{0} runs have not ended, which is the limit (limits.live_runs); stop one first")]
     TooManyRuns(usize),
     #[error(
@@ -37,9 +40,9 @@ pub enum Error {
     LowMemory { needed: ByteSize, available: ByteSize },
     #[error(
         "the command has taken effect, but a crash would undo it, since it is not stored yet: {}",
-        .0.as_ref().map_or("the disk is slow".to_owned(), Trouble::to_string)
+        .0.as_ref().map_or("the disk is slow".to_owned(), WriteFailure::to_string)
     )]
-    NotDurable(Option<Trouble>),
+    NotDurable(Option<WriteFailure>),
     #[error(
         "{0} versions of this run's weights are being downloaded, which is the limit for their size; try again shortly"
     )]
@@ -51,15 +54,17 @@ pub enum Error {
     #[error(
         "the run has yet to repeat its steps since the checkpoint, and lacks the workers or parameter servers for that"
     )]
-    Behind,
-    /// One of Shoal's own files. It is permanent if the file is damaged or gone.
-    #[error("cannot use {file}: {why}")]
-    Unusable { file: String, why: String, is_permanent: bool },
+    ReplayStuck,
+    #[error("the file that the data set {0} was made from is not kept; upload it again")]
+    OriginalNotKept(DatasetId),
+    /// One of Shoal's own files cannot be used. That is permanent if the file is damaged or gone.
+    #[error("cannot use {file}: {cause}")]
+    UnusableFile { file: String, cause: String, is_permanent: bool },
     #[error("no checkpoint yet: {0}")]
-    Checkpoint(String),
-    /// The fault is in an uploaded file.
+    Checkpoint(#[from] CheckpointFailure),
+    /// A file that the user sent cannot be read.
     #[error("{}", .0.message)]
-    Unreadable(FileFault),
+    Unreadable(UnreadableFile),
     #[error(transparent)]
     Dataset(#[from] shoal_dataset::OpenError),
     #[error(transparent)]
@@ -68,52 +73,76 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-#[derive(Clone, Debug)]
-pub struct FileFault {
-    pub message: String,
-    /// The table's columns, if another `target` among them might do.
-    pub columns: Vec<String>,
+/// Why a checkpoint that was asked for does not count yet. Several requests may get the same answer.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CheckpointFailure {
+    #[error("the history before it cannot be written ({0})")]
+    HistoryUnwritable(WriteFailure),
+    #[error("the database is locked or slow; the checkpoint counts once that is over")]
+    NotDurable,
+    #[error(transparent)]
+    Other(Arc<Error>),
 }
 
-impl From<String> for FileFault {
-    fn from(message: String) -> Self {
-        Self { message, columns: Vec::new() }
+impl CheckpointFailure {
+    pub(crate) fn other(error: impl Into<Error>) -> Self {
+        Self::Other(Arc::new(error.into()))
     }
 }
 
-impl From<&Error> for FileFault {
+#[derive(Clone, Debug)]
+pub struct UnreadableFile {
+    pub message: String,
+    /// The table's columns, if choosing another `target` among them might help.
+    pub columns: Vec<String>,
+}
+
+impl UnreadableFile {
+    pub fn new(message: impl Display) -> Self {
+        Self { message: message.to_string(), columns: Vec::new() }
+    }
+}
+
+impl From<&Error> for UnreadableFile {
     fn from(error: &Error) -> Self {
-        if let Error::Unreadable(fault) = error { fault.clone() } else { error.to_string().into() }
+        match error {
+            Error::Unreadable(file) => file.clone(),
+            other => Self::new(other),
+        }
     }
 }
 
 impl Error {
-    pub fn not_found(kind: &'static str, id: impl ToString) -> Self {
+    pub fn not_found(kind: &'static str, id: impl Display) -> Self {
         Self::NotFound { kind, id: id.to_string() }
     }
 
-    pub(crate) fn damaged_file(path: &Path, why: String) -> Self {
-        Self::Unusable { file: path.display().to_string(), why, is_permanent: true }
+    pub(crate) fn unusable_file(path: &Path, cause: impl Display, is_permanent: bool) -> Self {
+        Self::UnusableFile { file: path.display().to_string(), cause: cause.to_string(), is_permanent }
     }
 
-    pub(crate) fn unreadable_file(path: &Path, error: &io::Error) -> Self {
-        let is_permanent = error.kind() == io::ErrorKind::NotFound;
-        Self::Unusable { file: path.display().to_string(), why: error.to_string(), is_permanent }
+    pub(crate) fn damaged_file(path: &Path, cause: impl Display) -> Self {
+        Self::unusable_file(path, cause, true)
     }
 
-    /// Something that a stored run needs is damaged or gone, so no later start can do better.
+    pub(crate) fn cannot_open(path: &Path, error: &io::Error) -> Self {
+        Self::unusable_file(path, error, error.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// Whether something that a stored run needs is damaged or gone, so that no later attempt can do better.
     pub(crate) fn is_permanent(&self) -> bool {
         match self {
             Self::Invalid(_) => true,
-            Self::Unusable { is_permanent, .. } => *is_permanent,
+            Self::UnusableFile { is_permanent, .. } => *is_permanent,
             Self::Dataset(error) => error.is_permanent(),
             Self::Store(error) => error.is_permanent() && !error.is_corrupt(),
             _ => false,
         }
     }
 
-    /// Its text without figures or temporary paths, for a run's reason, which would otherwise be new at each attempt.
-    pub(crate) fn steady_cause(&self) -> String {
+    /// Returns the error's text without figures or temporary paths. A run's reason uses this, since it would otherwise
+    /// change, and be logged again, at each attempt.
+    pub(crate) fn stable_text(&self) -> String {
         match self {
             Self::Io(error) => error.kind().to_string(),
             Self::LowMemory { .. } => "too little memory is free".to_owned(),
@@ -121,11 +150,11 @@ impl Error {
         }
     }
 
-    /// The disk is full, or the quota is.
+    /// Whether the disk is full, or the quota is used up.
     pub fn is_out_of_space(&self) -> bool {
         match self {
             Self::LowDisk { .. } => true,
-            Self::NotDurable(Some(trouble)) => trouble.cause == TroubleCause::DiskFull,
+            Self::NotDurable(Some(failure)) => failure.cause == WriteFailureCause::DiskFull,
             Self::Store(error) => error.is_disk_full(),
             Self::Io(error) => shoal_store::is_out_of_space(error),
             _ => false,
@@ -139,7 +168,7 @@ impl From<shoal_ingest::Error> for Error {
             shoal_ingest::Error::Write(error) => Self::Io(error),
             shoal_ingest::Error::Aborted => Self::Conflict("the conversion was aborted".to_owned()),
             shoal_ingest::Error::Unreadable { ref columns, .. } => {
-                Self::Unreadable(FileFault { message: error.to_string(), columns: columns.clone() })
+                Self::Unreadable(UnreadableFile { message: error.to_string(), columns: columns.clone() })
             }
         }
     }

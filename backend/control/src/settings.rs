@@ -11,25 +11,25 @@ use shoal_protocol::Invalid;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub timeouts: Timeouts,
-    pub checkpoints: Checkpoints,
-    pub history: History,
+    pub checkpoints: CheckpointSettings,
+    pub history: HistorySettings,
     pub limits: Limits,
-    /// The providers read their own part.
+    /// The crate `shoal-providers` reads this section itself.
     pub providers: IgnoredAny,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct History {
-    /// How many of a run's latest steps stay one by one. Older ones are folded into buckets.
+pub struct HistorySettings {
+    /// How many of a run's latest steps are kept one by one. Older ones are compacted into buckets.
     pub keep_steps: u64,
-    /// How many samples of a run's workers' statistics stay one by one, and for how long.
+    /// How many samples of a run's workers' statistics are kept one by one, and for how long.
     pub keep_statistics: u64,
     #[serde(with = "humantime_serde")]
     pub keep_statistics_for: Duration,
 }
 
-impl Default for History {
+impl Default for HistorySettings {
     fn default() -> Self {
         Self {
             keep_steps: 1_000_000,
@@ -39,7 +39,7 @@ impl Default for History {
     }
 }
 
-/// See `Timers` for the coordinator's.
+/// The first seven fields are the coordinator's, and `Timers` explains them.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
@@ -76,30 +76,30 @@ pub struct Timeouts {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Checkpoints {
+pub struct CheckpointSettings {
     #[serde(with = "humantime_serde")]
     pub interval: Duration,
-    /// How many of a run's newest checkpoints stay.
+    /// How many of a run's newest checkpoints are kept.
     pub keep: usize,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// See `Control::disk_reserve` for the default.
+    /// The free space that uploads and new runs must leave. `DiskSpace::new` has the default.
     pub disk_reserve: Option<ByteSize>,
     pub upload: ByteSize,
-    /// An upload's size once it is decompressed.
+    /// The largest size of an upload once it is decompressed.
     pub decompressed: ByteSize,
-    /// Uploads that are converted at one time. The others queue.
+    /// How many uploads are converted at one time. The others wait in a queue.
     pub conversions: usize,
-    /// Records that may wait for the database before runs pause.
+    /// How many records may wait for the database before runs pause.
     pub history_queue: u64,
     pub live_runs: usize,
     pub subscribers: usize,
-    /// Clients' connections. It is lowered to a fifth of the files that the process may open.
+    /// How many clients may be connected. It is lowered to a fifth of the files that the process may open.
     pub connections: usize,
-    /// For the workers of all runs together. See `Budget::new` for the defaults.
+    /// The threads and the memory of all runs together. `Budget::new` has the defaults.
     pub threads: Option<u64>,
     pub memory: Option<ByteSize>,
 }
@@ -123,7 +123,7 @@ impl Default for Timeouts {
     }
 }
 
-impl Default for Checkpoints {
+impl Default for CheckpointSettings {
     fn default() -> Self {
         Self { interval: Duration::from_secs(30), keep: 3 }
     }
@@ -172,8 +172,8 @@ impl Settings {
             ("timeouts.subscriber", timeouts.subscriber),
             ("checkpoints.interval", checkpoints.interval),
         ];
-        let sane = Duration::from_millis(1)..=Duration::from_secs(30 * 24 * 3600);
-        let rules = durations.map(|(key, time)| (key, sane.contains(&time), "must be from 1ms to 30days"));
+        let allowed = Duration::from_millis(1)..=Duration::from_secs(30 * 24 * 3600);
+        let rules = durations.map(|(key, time)| (key, allowed.contains(&time), "must be from 1ms to 30days"));
         let others = [
             (
                 "timeouts.eviction",

@@ -1,5 +1,7 @@
-//! Shares that follow each member's measured speed. A member that would lengthen the step is a spare, and is
-//! measured on a copy of another's task, which no step waits for.
+//! Load balancing, which makes each member's number of shards follow its measured speed.
+//!
+//! A member that would lengthen the step becomes a spare. It is then measured on a copy of another member's task,
+//! which no step waits for.
 
 use std::{
     cmp::Reverse,
@@ -7,112 +9,110 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_protocol::{Cause, Plan, Task};
+use shoal_protocol::{RoundPlan, Summation, Task, WorkerId};
 
 use crate::{
-    Action, Coordinator,
-    group::{Shares, ranges},
-    timing::Recent,
+    Group,
+    group::{ShardCounts, shard_ranges},
+    speed::TaskCost,
+    worker_map::WorkerMap,
+    worker_record::WorkerRecord,
 };
 
-/// Between two changes of the shares, and between two looks at whether they should change.
-const REST: Duration = Duration::from_secs(10);
-const LOOK: Duration = Duration::from_millis(100);
-/// Between two measurements of a spare, once it has enough of them.
-const PROBE: Duration = Duration::from_secs(2);
-const FEWEST_SAMPLES: usize = 5;
-/// New shares must promise a step this much shorter, or noise would move them to and fro.
-const GAIN: f64 = 0.9;
+/// The minimum time between two changes of the shard counts.
+const COOLDOWN: Duration = Duration::from_secs(10);
+/// The minimum time between two checks of whether the shard counts should change.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// New shard counts must shorten the step to this fraction of its time, or noise would move shards back and forth.
+const REQUIRED_TIME_RATIO: f64 = 0.9;
 
+/// Decides when the members' shard counts should change.
 #[derive(Debug, Default)]
-pub(crate) struct Speed {
-    /// The time to compute one row, and to move one vector of weights or gradients.
-    row: Recent,
-    vector: Recent,
-    probed: Option<Instant>,
+pub(crate) struct LoadBalancer {
+    next_check: Option<Instant>,
 }
 
-impl Speed {
-    /// The answer took `elapsed`, of which the worker was `busy` computing.
-    pub fn measured(&mut self, task: Task, busy: Duration, elapsed: Duration) {
-        let vectors = 1 + task.plan.summation.pieces(task.shards).count();
-        if task.rows() > 0 {
-            self.row.push(busy.min(elapsed) / task.rows() as u32);
-            self.vector.push(elapsed.saturating_sub(busy) / vectors as u32);
+impl LoadBalancer {
+    /// Returns new shard counts if they would shorten the step enough. Call it before the shards of `plan` are assigned.
+    /// Once every working member has been measured, it also makes `group` keep its counts when its members change.
+    pub fn rebalance(
+        &mut self,
+        group: &mut Group,
+        workers: &WorkerMap<WorkerRecord>,
+        plan: RoundPlan,
+        now: Instant,
+    ) -> Option<ShardCounts> {
+        if self.next_check.is_some_and(|next| now < next) {
+            return None;
+        }
+        self.next_check = Some(now + CHECK_INTERVAL);
+        let current = group.shard_counts(|_| true);
+        let rows_per_shard = f64::from(plan.rows) / f64::from(plan.summation.shards);
+        let costs: Vec<_> =
+            current.iter().map(|(member, _)| workers[*member].speed.cost(rows_per_shard)).collect();
+        let current_time = predict_step_time(&current, &costs, plan.summation)?;
+        group.keeps_shard_counts = true;
+        let proposed = allocate_shards(&current, &costs, plan.summation.shards);
+        if predict_step_time(&proposed, &costs, plan.summation)? >= current_time.mul_f64(REQUIRED_TIME_RATIO)
+        {
+            return None;
+        }
+        self.next_check = Some(now + COOLDOWN);
+        Some(proposed)
+    }
+}
+
+/// Predicts the slowest member's time, or returns `None` if a member with shards has no cost yet.
+fn predict_step_time(
+    counts: &ShardCounts,
+    costs: &[Option<TaskCost>],
+    summation: Summation,
+) -> Option<Duration> {
+    let mut longest = Duration::ZERO;
+    for ((_, shards), cost) in shard_ranges(counts).zip(costs) {
+        if !shards.is_empty() {
+            longest = longest.max(cost.as_ref()?.predict(shards.len(), summation.pieces(shards).count()));
         }
     }
-
-    fn cost(&self, rows_a_shard: f64) -> Option<Cost> {
-        let cost = Cost { shard: self.row.median()?.mul_f64(rows_a_shard), vector: self.vector.median()? };
-        (self.row.len() >= FEWEST_SAMPLES).then_some(cost)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Cost {
-    shard: Duration,
-    vector: Duration,
-}
-
-impl Cost {
-    fn of(self, shards: u32, pieces: usize) -> Duration {
-        self.shard * shards + self.vector * (1 + pieces as u32)
-    }
+    Some(longest)
 }
 
 /// Gives each shard in turn to the member that would then finish soonest.
-fn allot(present: &Shares, costs: &[Option<Cost>], shards: u32) -> Shares {
-    let mut shares: Shares = present.iter().map(|(member, _)| (*member, 0)).collect();
-    let bid = |index: usize, count| Some(Reverse((costs[index]?.of(count, 1), index)));
-    let mut bids: BinaryHeap<_> = (0..shares.len()).filter_map(|index| bid(index, 1)).collect();
+fn allocate_shards(current: &ShardCounts, costs: &[Option<TaskCost>], shards: u32) -> ShardCounts {
+    let mut counts: ShardCounts = current.iter().map(|(member, _)| (*member, 0)).collect();
+    let finish_time = |index: usize, count| Some(Reverse((costs[index]?.predict(count, 1), index)));
+    let mut soonest: BinaryHeap<_> = (0..counts.len()).filter_map(|index| finish_time(index, 1)).collect();
     for _ in 0..shards {
-        let Some(Reverse((_, index))) = bids.pop() else { break };
-        shares[index].1 += 1;
-        bids.extend(bid(index, shares[index].1 + 1));
+        let Some(Reverse((_, index))) = soonest.pop() else { break };
+        counts[index].1 += 1;
+        soonest.extend(finish_time(index, counts[index].1 + 1));
     }
-    shares
+    counts
 }
 
-impl Coordinator {
-    /// Before a step of this plan is handed out.
-    pub(crate) fn rebalance(&mut self, plan: Plan, now: Instant) {
-        if self.next_balance.is_some_and(|next| now < next) {
-            return;
-        }
-        self.next_balance = Some(now + LOOK);
-        let (present, summation) = (self.group.shares(|_| true), plan.summation);
-        let rows_a_shard = f64::from(plan.rows) / f64::from(summation.shards);
-        let costs: Vec<_> =
-            present.iter().map(|(member, _)| self.peers[*member].speed.cost(rows_a_shard)).collect();
-        let step_time = |shares: &Shares| {
-            let mut at_work = ranges(shares).zip(&costs).filter(|((_, range), _)| !range.is_empty());
-            at_work.try_fold(Duration::ZERO, |longest, ((_, range), cost)| {
-                Some(longest.max(cost.as_ref()?.of(range.len(), summation.pieces(range).count())))
-            })
-        };
-        let Some(before) = step_time(&present) else { return };
-        self.group.keeps_shares = true;
-        let shares = allot(&present, &costs, summation.shards);
-        if step_time(&shares).is_some_and(|after| after < before.mul_f64(GAIN)) {
-            self.next_balance = Some(now + REST);
-            let snapshot = self.group.snapshot(shares, Cause::Rebalance, None, self.position.step);
-            self.actions.push_back(Action::Snapshot(snapshot));
+/// Gives a task to each idle spare that is due to be measured, and returns those tasks for the caller to send.
+///
+/// The task is a copy of one member's whole task, because without the tree a range may not be cut again.
+pub(crate) fn probe_spares(
+    workers: &mut WorkerMap<WorkerRecord>,
+    plan: RoundPlan,
+    counts: &ShardCounts,
+    now: Instant,
+) -> Vec<(WorkerId, Task)> {
+    let Some((_, shards)) = shard_ranges(counts).find(|(_, shards)| !shards.is_empty()) else {
+        return Vec::new();
+    };
+    let task = Task { plan, shards };
+    let mut probes = Vec::new();
+    for &(spare, _) in counts.iter().filter(|(_, count)| *count == 0) {
+        let record = &mut workers[spare];
+        if !record.has_tasks() && record.speed.needs_probe(now) {
+            record.speed.last_probe = Some(now);
+            record.assign(task, now);
+            // Another member has these shards, so they need no reassigning if the spare is late or lost.
+            record.unassign_shards(plan.round_id).for_each(drop);
+            probes.push((spare, task));
         }
     }
-
-    /// The copy is of a whole share, since off the tree a range may not be cut again.
-    pub(crate) fn probe_spares(&mut self, plan: Plan, shares: &Shares, now: Instant) {
-        let Some((_, shards)) = ranges(shares).find(|(_, range)| !range.is_empty()) else { return };
-        for &(spare, _) in shares.iter().filter(|(_, count)| *count == 0) {
-            let (peer, task) =
-                (self.peers.get_mut(spare).expect("a member is a peer"), Task { plan, shards });
-            let rested = peer.speed.probed.is_none_or(|last| now >= last + PROBE);
-            if !peer.owes_anything() && (rested || peer.speed.row.len() < FEWEST_SAMPLES) {
-                peer.speed.probed = Some(now);
-                peer.assign(task, now);
-                peer.give_away(plan.stamp).for_each(drop);
-                self.actions.push_back(Action::Assign(spare, task));
-            }
-        }
-    }
+    probes
 }

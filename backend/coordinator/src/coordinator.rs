@@ -1,80 +1,101 @@
-//! The coordinator's state, and the rule for when a round may be open.
+//! The coordinator's state, its controls and timeouts, and the rule for when a round may be open.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Instant};
 
 use shoal_protocol::{
-    GroupVersion, Incarnation, OptimizerSpec, Plateau, Position, Stamp, Step, Summation, WorkerId,
+    GroupVersion, Incarnation, OptimizerSpec, Plateau, RoundId, Step, Summation, TrainingPosition, WorkerId,
 };
 
 use crate::{
-    Action, Activity, Group, Schedule, Timers, Wait, peer::Peer, relaxed::Relaxed, roll::Roll, round::Round,
-    timing::StepTimes,
+    Action, Activity, Group, Schedule, Timers, WaitReason, async_batches::AsyncBatches,
+    balance::LoadBalancer, pace::Pacer, shared_round::SharedRound, timing::StepTimes, worker_map::WorkerMap,
+    worker_record::WorkerRecord,
 };
 
+/// The settings that a coordinator starts with.
 #[derive(Clone, Copy, Debug)]
-pub struct Config {
+pub struct CoordinatorConfig {
     pub incarnation: Incarnation,
     pub schedule: Schedule,
-    /// Under linear scaling a step may have fewer shards than this.
+    /// How gradients are summed. Under linear scaling, a step may have fewer shards than this says.
     pub summation: Summation,
-    /// The one whose rate is scheduled, and the one on the server. They differ only under `local`.
+    /// The optimizer whose learning rate is scheduled.
     pub optimizer: OptimizerSpec,
+    /// The optimizer on the parameter servers. It differs from `optimizer` only under `local`.
     pub server_optimizer: OptimizerSpec,
     pub min_workers: u32,
     pub max_workers: u32,
     pub timers: Timers,
-    pub balances: bool,
-    pub steals: bool,
-    /// It takes no step until a member that failed is replaced.
-    pub waits_for_lost: bool,
+    /// Whether each member's number of shards follows its measured speed.
+    pub load_balancing: bool,
+    /// Whether a late member's work goes to others before it is evicted.
+    pub work_stealing: bool,
+    /// Whether no step is taken until a member that failed is replaced.
+    pub waits_for_replacements: bool,
 }
 
+/// The state machine that coordinates one run. The crate's documentation says how to drive it.
 #[derive(Debug)]
 pub struct Coordinator {
-    pub(crate) config: Config,
+    pub(crate) config: CoordinatorConfig,
     pub(crate) group: Group,
-    pub(crate) peers: Roll<Peer>,
+    /// Every registered worker, whether or not it is a member of the group.
+    pub(crate) workers: WorkerMap<WorkerRecord>,
     /// The size that the group would have if no member had failed.
     pub(crate) full_size: u32,
-    /// Who joins and who leaves at the next step boundary.
-    pub(crate) arrivals: Vec<WorkerId>,
-    pub(crate) departures: Vec<WorkerId>,
-    pub(crate) position: Position,
-    /// Rows done of the validation that is due.
-    pub(crate) validated: u64,
-    pub(crate) stamp: Stamp,
-    /// The round that the members share: a step in lockstep, or a validation batch.
-    pub(crate) round: Option<Round>,
-    pub(crate) relaxed: Relaxed,
-    pub(crate) next_balance: Option<Instant>,
-    halted: bool,
-    /// How many parameter servers there are, and how many there must be.
-    servers: (u32, u32),
+    /// The workers that join at the next step boundary.
+    pub(crate) pending_joins: Vec<WorkerId>,
+    /// The members that leave at the next step boundary.
+    pub(crate) pending_departures: Vec<WorkerId>,
+    pub(crate) position: TrainingPosition,
+    /// The number of rows that are done of the validation that is due.
+    pub(crate) validated_rows: u64,
+    /// The id of the round that was opened last.
+    pub(crate) last_round_id: RoundId,
+    pub(crate) shared_round: Option<SharedRound>,
+    pub(crate) async_batches: AsyncBatches,
+    pub(crate) balancer: LoadBalancer,
+    pub(crate) pacer: Pacer,
     pub(crate) step_times: StepTimes,
     pub(crate) actions: VecDeque<Action>,
+    is_halted: bool,
+    servers: ServerCount,
+    /// The step beyond which training does not go.
     hold_at: Option<Step>,
-    /// How many workers the first step waits for, and until when. None once it need not wait.
-    gathering: Option<(u32, Instant)>,
-    /// The least time between two steps' starts, and when the latest was due to start.
-    interval: Duration,
-    latest_start: Option<Instant>,
-    /// When a step that the pace is holding back may start.
-    turn: Option<Instant>,
-    next_check: Instant,
+    /// It is `None` once the first step no longer waits for workers.
+    first_step_wait: Option<FirstStepWait>,
+    next_health_check: Instant,
+}
+
+/// How many parameter servers are serving, and how many the run needs.
+#[derive(Clone, Copy, Debug, Default)]
+struct ServerCount {
+    have: u32,
+    need: u32,
+}
+
+/// How many workers the first step waits for, and until when.
+#[derive(Clone, Copy, Debug)]
+struct FirstStepWait {
+    expected: u32,
+    until: Instant,
 }
 
 impl Coordinator {
-    /// Its first snapshot follows `version`.
+    /// Creates a coordinator with no workers, whose first snapshot follows `version`. To resume a run, pass the
+    /// checkpoint's `position` and `unfinished_batches`.
     pub fn new(
-        config: Config,
+        config: CoordinatorConfig,
         version: GroupVersion,
-        position: Position,
-        unfinished: &[u64],
+        position: TrainingPosition,
+        unfinished_batches: &[u64],
         now: Instant,
     ) -> Self {
+        let first_step_wait = if position.step == Step(0) {
+            Some(FirstStepWait { expected: 0, until: now + config.timers.first_step })
+        } else {
+            None
+        };
         Self {
             config,
             group: Group::new(
@@ -83,174 +104,190 @@ impl Coordinator {
                 config.optimizer.lr(),
                 config.schedule.scaling,
             ),
-            peers: Roll::new(),
+            workers: WorkerMap::new(),
             full_size: 0,
-            arrivals: Vec::new(),
-            departures: Vec::new(),
+            pending_joins: Vec::new(),
+            pending_departures: Vec::new(),
             position,
-            validated: 0,
-            stamp: Stamp { incarnation: config.incarnation, round: 0 },
-            round: None,
-            relaxed: Relaxed::new(&config.schedule, position.offset, unfinished),
-            next_balance: None,
-            halted: false,
-            servers: (0, 0),
+            validated_rows: 0,
+            last_round_id: RoundId { incarnation: config.incarnation, round: 0 },
+            shared_round: None,
+            async_batches: AsyncBatches::new(&config.schedule, position.offset, unfinished_batches),
+            balancer: LoadBalancer::default(),
+            pacer: Pacer::default(),
             step_times: StepTimes::default(),
             actions: VecDeque::new(),
+            is_halted: false,
+            servers: ServerCount::default(),
             hold_at: None,
-            gathering: (position.step == Step(0)).then_some((0, now + config.timers.first_step)),
-            interval: Duration::ZERO,
-            latest_start: None,
-            turn: None,
-            next_check: now + config.timers.heartbeat,
+            first_step_wait,
+            next_health_check: now + config.timers.heartbeat,
         }
     }
 
-    pub fn poll(&mut self) -> Option<Action> {
+    /// Returns the next action to carry out. Call it after every input, until it returns `None`.
+    pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
 
-    /// Takes no step beyond this one. A step that is under way beyond it is abandoned.
-    pub fn hold_at(&mut self, step: Option<Step>, now: Instant) {
+    /// Returns when `handle_timeout` should next be called. Any input may change the answer.
+    pub fn poll_timeout(&self) -> Instant {
+        let deadlines = [
+            self.shared_round.as_ref().and_then(|round| round.late_deadline),
+            self.async_batches.deadline(),
+            self.pacer.deadline(),
+            self.first_step_wait.map(|wait| wait.until),
+        ];
+        deadlines.into_iter().flatten().fold(self.next_health_check, Instant::min)
+    }
+
+    /// Acts on every deadline that has passed. Call it at the time that `poll_timeout` gave. An early call is harmless.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if now >= self.next_health_check {
+            self.next_health_check = now + self.config.timers.heartbeat;
+            self.check_worker_health();
+        }
+        self.first_step_wait.take_if(|wait| wait.until <= now);
+        self.check_late_deadlines(now);
+        self.advance(now);
+    }
+
+    /// Sets the step beyond which training does not go, and abandons a step that is under way beyond it. Call it to
+    /// pause the run, and with `None` to resume.
+    pub fn set_hold(&mut self, step: Option<Step>, now: Instant) {
         self.hold_at = step;
         self.advance(now);
     }
 
-    pub fn pace(&mut self, steps_per_second: Option<f64>, now: Instant) {
-        self.interval = steps_per_second.map_or(Duration::ZERO, |pace| Duration::from_secs_f64(pace.recip()));
+    /// Limits how many steps start in a second. Call it whenever the run's limit changes.
+    pub fn set_pace(&mut self, steps_per_second: Option<f64>, now: Instant) {
+        self.pacer.set_limit(steps_per_second);
         self.advance(now);
     }
 
-    /// How many workers the first step should wait for.
-    pub fn expect(&mut self, workers: u32, now: Instant) {
-        self.gathering = self.gathering.map(|(_, until)| (workers, until));
+    /// Sets how many workers the first step waits for. Call it before they join. It has no effect after that step.
+    pub fn set_expected_workers(&mut self, workers: u32, now: Instant) {
+        if let Some(wait) = &mut self.first_step_wait {
+            wait.expected = workers;
+        }
         self.advance(now);
     }
 
-    /// Opens no round while it has fewer parameter servers than it needs.
-    pub fn count_servers(&mut self, have: u32, need: u32, now: Instant) {
-        self.servers = (have, need);
+    /// Call this when the number of parameter servers that are serving, or that the run needs, has changed. No round
+    /// is open while there are too few.
+    pub fn handle_server_count(&mut self, have: u32, need: u32, now: Instant) {
+        self.servers = ServerCount { have, need };
         self.advance(now);
     }
 
-    /// Goes back to a checkpoint with the members that it has. All that they were asked for is void.
-    /// Follow it with `count_servers`.
-    pub fn restore(&mut self, incarnation: Incarnation, position: Position, unfinished: &[u64]) {
-        self.abandon_work();
-        (self.stamp, self.position, self.validated) = (Stamp { incarnation, round: 0 }, position, 0);
-        self.relaxed = Relaxed::new(&self.config.schedule, position.offset, unfinished);
-    }
-
-    /// What the validation that was just committed came to. It may end the run.
-    pub fn validated(&mut self, plateau: Plateau, now: Instant) {
+    /// Call this after the commit of a validation's last batch, with the plateau that follows from its result. Early
+    /// stopping may then end the run.
+    pub fn handle_validation(&mut self, plateau: Plateau, now: Instant) {
         self.position.plateau = plateau;
         self.advance(now);
     }
 
-    /// Takes no more steps, and keeps `unfinished` true.
-    pub fn halt(&mut self) {
-        self.recall_all();
+    /// Goes back to a checkpoint, keeping the members and cancelling all their tasks. Call it when the parameter servers
+    /// are loaded from that checkpoint, and follow it with `handle_server_count`.
+    pub fn restore(
+        &mut self,
+        incarnation: Incarnation,
+        position: TrainingPosition,
+        unfinished_batches: &[u64],
+    ) {
         self.abandon_work();
-        self.halted = true;
+        self.last_round_id = RoundId { incarnation, round: 0 };
+        self.position = position;
+        self.validated_rows = 0;
+        self.async_batches = AsyncBatches::new(&self.config.schedule, position.offset, unfinished_batches);
     }
 
-    fn abandon_work(&mut self) {
-        self.round = None;
-        self.peers.iter_mut().for_each(|(_, peer)| peer.forgive());
-        self.actions.retain(|action| {
-            matches!(action, Action::Snapshot(_) | Action::Released(_) | Action::Evicted(..))
-        });
+    /// Stops taking steps for good. Call it when the run ends. `unfinished_batches` stays valid for a last checkpoint.
+    pub fn halt(&mut self) {
+        self.recall_all_batches();
+        self.abandon_work();
+        self.is_halted = true;
     }
 
-    /// When `tick` should next be called.
-    pub fn deadline(&self) -> Instant {
-        let (steal, gathering) =
-            (self.round.as_ref().and_then(|round| round.due), self.gathering.map(|(_, until)| until));
-        [steal, self.relaxed.deadline(), self.turn, gathering]
-            .into_iter()
-            .flatten()
-            .fold(self.next_check, Instant::min)
+    /// Returns the offsets of the batches that were dispatched and are not committed. Call it when making a checkpoint,
+    /// which needs them beside the position. There are none except under `bounded` and `async`.
+    pub fn unfinished_batches(&self) -> Vec<u64> {
+        self.async_batches.unfinished()
     }
 
-    pub fn tick(&mut self, now: Instant) {
-        if now >= self.next_check {
-            self.next_check = now + self.config.timers.heartbeat;
-            self.check_peers();
-        }
-        self.gathering.take_if(|(_, until)| *until <= now);
-        self.steal(now);
-        self.mark_late_flights(now);
-        self.advance(now);
-    }
-
+    /// Returns whether the run can take steps, and if not, why. Any input may change the answer.
     pub fn activity(&self) -> Activity {
-        let (have, need) = (self.group.size(), self.config.min_workers.max(1));
-        let Position { step, validation_due, .. } = self.position;
-        let held = self.hold_at.is_some_and(|hold| step >= hold);
-        match self.gathering {
-            _ if self.halted || (self.config.schedule.is_over(self.position) && !validation_due) => {
-                Activity::Finished
-            }
+        let have = self.group.size();
+        let need = self.config.min_workers.max(1);
+        let TrainingPosition { step, validation_due, .. } = self.position;
+        let is_held = self.hold_at.is_some_and(|hold| step >= hold);
+        if self.is_halted || (self.config.schedule.is_over(self.position) && !validation_due) {
+            Activity::Finished
+        } else if is_held && (!validation_due || have < need) {
             // A validation that is due still runs during a hold, if there are workers for it.
-            _ if held && (!validation_due || have < need) => Activity::Held,
-            _ if self.servers.0 < self.servers.1 => {
-                Activity::Waiting(Wait::Servers { have: self.servers.0, need: self.servers.1 })
-            }
-            _ if have < need => Activity::Waiting(Wait::TooFew { have, need }),
-            _ if self.config.waits_for_lost && have < self.full_size => {
-                Activity::Waiting(Wait::Replacement { have, had: self.full_size })
-            }
-            Some((expected, _)) if have < expected => Activity::Waiting(Wait::FirstWorkers {
+            Activity::Held
+        } else if self.servers.have < self.servers.need {
+            Activity::Waiting(WaitReason::Servers { have: self.servers.have, need: self.servers.need })
+        } else if have < need {
+            Activity::Waiting(WaitReason::TooFew { have, need })
+        } else if self.config.waits_for_replacements && have < self.full_size {
+            Activity::Waiting(WaitReason::Replacement { have, had: self.full_size })
+        } else if let Some(FirstStepWait { expected, .. }) = self.first_step_wait
+            && have < expected
+        {
+            Activity::Waiting(WaitReason::FirstWorkers {
                 have,
                 expected,
                 at_most: self.config.timers.first_step,
-            }),
-            _ => Activity::Running,
+            })
+        } else {
+            Activity::Running
         }
     }
 
     /// Does whatever the latest input has made possible or necessary.
     pub(crate) fn advance(&mut self, now: Instant) {
-        self.turn = None;
-        let running = self.activity() == Activity::Running;
-        if let Some(round) = self.round.take_if(|_| !running) {
-            self.actions.push_back(Action::Close(round.plan.stamp));
+        self.pacer.clear_deadline();
+        let is_running = self.activity() == Activity::Running;
+        if !is_running && let Some(round) = self.shared_round.take() {
+            self.actions.push_back(Action::Close(round.plan.round_id));
         }
-        if !running || self.position.validation_due {
-            self.recall_all();
+        if !is_running || self.position.validation_due {
+            self.recall_all_batches();
         }
-        self.reassign(now);
-        if self.round.as_ref().is_some_and(|round| !round.wanted.is_empty()) {
-            // No member can finish this round, so there is no boundary for a joiner to wait for.
-            self.admit_arrivals();
-            self.reassign(now);
+        self.reassign_shards(now);
+        if self.shared_round.as_ref().is_some_and(|round| !round.unassigned.is_empty()) {
+            // No member can finish this round, so there is no step boundary for a joiner to wait for.
+            self.apply_pending_joins();
+            self.reassign_shards(now);
         }
-        if self.round.is_some() || self.activity() == Activity::Finished {
+        if self.shared_round.is_some() || self.activity() == Activity::Finished {
             return;
         }
-        self.release_departures();
-        self.admit_arrivals();
+
+        // No shared round is open, so this is a step boundary.
+        self.apply_pending_departures();
+        self.apply_pending_joins();
         if self.activity() != Activity::Running {
-            return self.recall_all();
+            self.recall_all_batches();
+            return;
         }
-        self.gathering = None;
-        if let Some(staleness) =
-            self.config.schedule.sync.staleness().filter(|_| !self.position.validation_due)
-        {
-            self.hand_out(staleness, now);
-        } else if self.position.validation_due || self.take_turn(now) {
-            self.open_round(now);
+        self.first_step_wait = None;
+        if self.position.validation_due {
+            self.open_shared_round(now);
+        } else if let Some(max_staleness) = self.config.schedule.sync.staleness() {
+            self.dispatch_batches(max_staleness, now);
+        } else if self.pacer.try_start_step(now) {
+            self.open_shared_round(now);
         }
     }
 
-    /// Whether the pace lets a step start now.
-    pub(crate) fn take_turn(&mut self, now: Instant) -> bool {
-        let due = self.latest_start.map_or(now, |start| start + self.interval);
-        if due <= now {
-            // Counting from when it was due keeps the pace exact, but a long wait earns no burst.
-            self.latest_start = Some(if now - due < self.interval { due } else { now });
-        }
-        self.turn = Some(due).filter(|due| *due > now);
-        self.turn.is_none()
+    /// Drops the shared round, every outstanding task, and the queued actions that are not about membership.
+    fn abandon_work(&mut self) {
+        self.shared_round = None;
+        self.workers.iter_mut().for_each(|(_, record)| record.cancel_tasks());
+        self.actions.retain(|action| {
+            matches!(action, Action::Snapshot(_) | Action::Released(_) | Action::Evicted(..))
+        });
     }
 }

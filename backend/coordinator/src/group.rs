@@ -1,44 +1,49 @@
-//! The members of the group, their shares of a step, and the snapshot that each change makes.
+//! The members of the group, each one's number of shards, and the snapshot that records each change.
 
 use shoal_protocol::{
-    Assignment, Cause, EpochSnapshot, GroupVersion, ScalingSpec, ShardRange, Step, WorkerId, balanced,
+    Assignment, Cause, GroupSnapshot, GroupVersion, ScalingSpec, ShardRange, Step, WorkerId, balanced_part,
 };
 
-use crate::roll::Roll;
+use crate::worker_map::WorkerMap;
 
-/// Members by id, each with its number of shards.
-pub(crate) type Shares = Vec<(WorkerId, u32)>;
+/// Each member's number of shards, sorted by the members' ids.
+pub(crate) type ShardCounts = Vec<(WorkerId, u32)>;
 
-/// Contiguous, in the members' order.
-pub(crate) fn ranges(shares: &Shares) -> impl Iterator<Item = (WorkerId, ShardRange)> {
-    shares.iter().scan(0, |edge, &(member, count)| {
-        *edge += count;
-        Some((member, ShardRange::new(*edge - count, *edge)))
+/// Turns shard counts into contiguous ranges, in the members' order.
+pub(crate) fn shard_ranges(counts: &ShardCounts) -> impl Iterator<Item = (WorkerId, ShardRange)> {
+    counts.iter().scan(0, |end, &(member, count)| {
+        *end += count;
+        Some((member, ShardRange::new(*end - count, *end)))
     })
 }
 
+/// The workers that take part in steps.
 #[derive(Clone, Debug)]
 pub struct Group {
     version: GroupVersion,
-    members: Roll<u32>,
-    /// Shares outlast a change of members, where they would otherwise be made even again.
-    pub(crate) keeps_shares: bool,
+    /// Each member's number of shards.
+    members: WorkerMap<u32>,
+    /// Whether the shard counts survive a change of members. If not, each change makes them even again.
+    pub(crate) keeps_shard_counts: bool,
+    /// The spec's number of shards.
     shards: u32,
+    /// The spec's learning rate, before scaling.
     lr: f64,
     scaling: ScalingSpec,
 }
 
 impl Group {
-    /// An empty group, whose next snapshot follows `version`.
+    /// Creates an empty group, whose next snapshot follows `version`.
     pub(crate) fn new(version: GroupVersion, shards: u32, lr: f64, scaling: ScalingSpec) -> Self {
-        Self { version, members: Roll::new(), keeps_shares: false, shards, lr, scaling }
+        Self { version, members: WorkerMap::new(), keeps_shard_counts: false, shards, lr, scaling }
     }
 
+    /// Returns the number of members.
     pub fn size(&self) -> u32 {
         self.members.len() as u32
     }
 
-    /// The shards that it cuts a batch into.
+    /// Returns the number of shards that this group cuts a batch into.
     pub(crate) fn shards(&self) -> u32 {
         self.scaling.shards(self.size(), self.shards)
     }
@@ -47,62 +52,72 @@ impl Group {
         self.members.get(worker).is_some()
     }
 
-    /// Sorted by id.
+    /// Iterates over the members in the order of their ids.
     pub(crate) fn members(&self) -> impl Iterator<Item = WorkerId> + Clone {
         self.members.iter().map(|(member, _)| member)
     }
 
-    /// All the shards, among the members that are `present`. What no share covers is spread evenly over
-    /// those that have one, or over all if none has.
-    pub(crate) fn shares(&self, present: impl Fn(WorkerId) -> bool) -> Shares {
-        let kept =
-            self.members.iter().map(|(member, count)| (member, if self.keeps_shares { *count } else { 0 }));
-        let mut shares: Shares = kept.filter(|(member, _)| present(*member)).collect();
-        let covered: u32 = shares.iter().map(|(_, count)| count).sum();
-        let mut takers: Vec<_> = shares.iter_mut().filter(|(_, count)| *count > 0 || covered == 0).collect();
-        let parts = takers.len();
-        for (index, (_, count)) in takers.iter_mut().enumerate() {
-            *count += balanced((self.shards() - covered) as usize, parts, index).len() as u32;
+    /// Divides all the shards among the members that are `available`. Shards that no kept count covers are spread
+    /// evenly over the members that have some, or over all of them if none has.
+    pub(crate) fn shard_counts(&self, available: impl Fn(WorkerId) -> bool) -> ShardCounts {
+        let kept = self
+            .members
+            .iter()
+            .map(|(member, count)| (member, if self.keeps_shard_counts { *count } else { 0 }));
+        let mut counts: ShardCounts = kept.filter(|(member, _)| available(*member)).collect();
+        let covered: u32 = counts.iter().map(|(_, count)| count).sum();
+        let mut recipients: Vec<_> =
+            counts.iter_mut().filter(|(_, count)| *count > 0 || covered == 0).collect();
+        let parts = recipients.len();
+        for (index, (_, count)) in recipients.iter_mut().enumerate() {
+            *count += balanced_part((self.shards() - covered) as usize, parts, index).len() as u32;
         }
-        shares
+        counts
     }
 
-    pub(crate) fn join(&mut self, worker: WorkerId, step: Step) -> EpochSnapshot {
+    pub(crate) fn join(&mut self, worker: WorkerId, step: Step) -> GroupSnapshot {
         self.members.insert(worker, 0);
-        self.snapshot(self.shares(|_| true), Cause::Join, Some(worker), step)
+        self.reassign(self.shard_counts(|_| true), Cause::Join, Some(worker), step)
     }
 
-    pub(crate) fn part(&mut self, worker: WorkerId, cause: Cause, step: Step) -> Option<EpochSnapshot> {
-        self.members.remove(worker).map(|_| self.snapshot(self.shares(|_| true), cause, Some(worker), step))
+    /// Removes a worker. Returns `None` if it was not a member.
+    pub(crate) fn remove(&mut self, worker: WorkerId, cause: Cause, step: Step) -> Option<GroupSnapshot> {
+        self.members.remove(worker)?;
+        Some(self.reassign(self.shard_counts(|_| true), cause, Some(worker), step))
     }
 
-    /// The snapshot that follows `version`, to record that a restart has emptied the group.
-    pub fn restarted(version: GroupVersion, step: Step) -> EpochSnapshot {
-        Self::new(version, 0, 0.0, ScalingSpec::Fixed).snapshot(Shares::new(), Cause::Restart, None, step)
+    /// Returns the snapshot that follows `version`, to record that a restart has emptied the group.
+    pub fn restart_snapshot(version: GroupVersion, step: Step) -> GroupSnapshot {
+        Self::new(version, 0, 0.0, ScalingSpec::Fixed).reassign(
+            ShardCounts::new(),
+            Cause::Restart,
+            None,
+            step,
+        )
     }
 
-    /// Adopts these shares, which name every member.
-    pub(crate) fn snapshot(
+    /// Adopts these shard counts, which must name every member, and returns the snapshot of the change.
+    pub(crate) fn reassign(
         &mut self,
-        shares: Shares,
+        counts: ShardCounts,
         cause: Cause,
         worker_id: Option<WorkerId>,
         step: Step,
-    ) -> EpochSnapshot {
+    ) -> GroupSnapshot {
         self.version = self.version.next();
-        self.members.iter_mut().zip(&shares).for_each(|((_, count), (_, new))| *count = *new);
-        let assignment = ranges(&shares).map(|(worker_id, ShardRange { start, end })| Assignment {
+        self.members.iter_mut().zip(&counts).for_each(|((_, count), (_, new))| *count = *new);
+        let assignment = shard_ranges(&counts).map(|(worker_id, ShardRange { start, end })| Assignment {
             worker_id,
             start,
             end,
         });
-        EpochSnapshot {
+        GroupSnapshot {
             version: self.version,
             world_size: self.size(),
             members: self.members().collect(),
             shard_assignment: assignment.collect(),
-            scaled_lr: if shares.is_empty() { 0.0 } else { self.lr * self.scaling.factor(self.shards()) },
-            averaging_factor: if shares.is_empty() { 0.0 } else { 1.0 / f64::from(self.size()) },
+            scaled_lr: if counts.is_empty() { 0.0 } else { self.lr * self.scaling.factor(self.shards()) },
+            averaging_factor: if counts.is_empty() { 0.0 } else { 1.0 / f64::from(self.size()) },
             step,
             cause,
             worker_id,

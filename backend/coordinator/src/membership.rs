@@ -1,127 +1,152 @@
-//! Workers' way into the group, and their ways out of it.
+//! How workers join the group, and how they leave it.
+//!
+//! A worker joins through `register_worker`, `handle_connect` and `handle_ready`, in that order. It leaves through
+//! `handle_drain`, `handle_departure` or an eviction.
 
 use std::time::{Duration, Instant};
 
 use shoal_protocol::{Cause, WorkerId};
 
 use crate::{
-    Action, Coordinator, Eviction, Refusal,
-    peer::{Peer, Phase},
+    Action, Coordinator, EvictionReason, MembershipError,
+    worker_record::{Phase, WorkerRecord},
 };
 
 impl Coordinator {
-    /// Holds a place for a worker that is being started.
-    pub fn enrol(&mut self, worker: WorkerId) -> Result<(), Refusal> {
-        if self.peers.get(worker).is_some() {
-            return Err(Refusal::Twice(worker));
+    /// Reserves a place for a worker. Call it when the worker is launched, or just before `handle_connect` if it was
+    /// started by hand.
+    pub fn register_worker(&mut self, worker: WorkerId) -> Result<(), MembershipError> {
+        if self.workers.get(worker).is_some() {
+            return Err(MembershipError::AlreadyJoined(worker));
         }
         if self.staying().count() >= self.config.max_workers as usize {
-            return Err(Refusal::Full(self.config.max_workers));
+            return Err(MembershipError::Full(self.config.max_workers));
         }
-        self.peers.insert(worker, Peer::new());
+        self.workers.insert(worker, WorkerRecord::new());
         Ok(())
     }
 
-    pub fn connected(&mut self, worker: WorkerId, sends_heartbeats: bool) -> Result<(), Refusal> {
-        let peer = self.peers.get_mut(worker).ok_or(Refusal::Unknown(worker))?;
-        if peer.phase != Phase::Starting {
-            return Err(Refusal::Twice(worker));
+    /// Call this when a registered worker's link opens. A worker that `sends_heartbeats` is evicted if they stop.
+    pub fn handle_connect(
+        &mut self,
+        worker: WorkerId,
+        sends_heartbeats: bool,
+    ) -> Result<(), MembershipError> {
+        let record = self.workers.get_mut(worker).ok_or(MembershipError::Unknown(worker))?;
+        if record.phase != Phase::Starting {
+            return Err(MembershipError::AlreadyJoined(worker));
         }
-        (peer.phase, peer.sends_heartbeats, peer.silent_for) =
-            (Phase::Preparing, sends_heartbeats, Duration::ZERO);
+        record.phase = Phase::Preparing;
+        record.sends_heartbeats = sends_heartbeats;
+        record.silent_for = Duration::ZERO;
         Ok(())
     }
 
-    pub fn heartbeat(&mut self, worker: WorkerId) {
-        if let Some(peer) = self.peers.get_mut(worker) {
-            peer.silent_for = Duration::ZERO;
+    /// Call this on each heartbeat from a worker.
+    pub fn handle_heartbeat(&mut self, worker: WorkerId) {
+        if let Some(record) = self.workers.get_mut(worker) {
+            record.silent_for = Duration::ZERO;
         }
     }
 
-    /// Its links have carried bytes, so it is alive, and its answer is on its way however late that is.
-    pub fn progressed(&mut self, worker: WorkerId) {
-        if let Some(peer) = self.peers.get_mut(worker) {
-            peer.silent_for = Duration::ZERO;
-            peer.without_progress_for = Duration::ZERO;
+    /// Call this when a worker's links have carried bytes. The worker is then alive, and its answer is on its way
+    /// however late that is.
+    pub fn handle_transfer(&mut self, worker: WorkerId) {
+        if let Some(record) = self.workers.get_mut(worker) {
+            record.silent_for = Duration::ZERO;
+            record.without_progress_for = Duration::ZERO;
         }
     }
 
-    /// It has its data, and took `warm_up` for one whole batch. It joins at the next step boundary.
-    pub fn prepared(&mut self, worker: WorkerId, warm_up: Duration, now: Instant) {
-        if let Some(peer) = self.peers.get_mut(worker).filter(|peer| peer.phase == Phase::Preparing) {
-            peer.phase = Phase::Ready;
-            self.arrivals.push(worker);
-            self.step_times.warmed_up(warm_up.saturating_mul(self.config.schedule.sync.batches_a_step()));
+    /// Call this when a worker has its data, and has taken `warm_up` to compute one whole batch. It joins the group
+    /// at the next step boundary.
+    pub fn handle_ready(&mut self, worker: WorkerId, warm_up: Duration, now: Instant) {
+        if let Some(record) = self.workers.get_mut(worker)
+            && record.phase == Phase::Preparing
+        {
+            record.phase = Phase::Ready;
+            self.pending_joins.push(worker);
+            self.step_times
+                .record_warm_up(warm_up.saturating_mul(self.config.schedule.sync.batches_per_step()));
         }
         self.advance(now);
     }
 
-    /// Whether `worker` may be removed on request, which `workers.min` limits.
-    pub fn may_remove(&self, worker: WorkerId) -> Result<(), Refusal> {
-        let leaving = self.peers.get(worker).ok_or(Refusal::Unknown(worker))?.phase == Phase::Leaving;
-        // A worker that is still on its way cannot stand in for a member.
-        let stands_in = |other: &WorkerId| self.group.contains(*other) || !self.group.contains(worker);
-        let others = self.staying().filter(|other| *other != worker).filter(stands_in).count();
-        if leaving || others >= self.config.min_workers as usize {
+    /// Checks that removing `worker` would leave at least `workers.min`. Call it before `handle_drain` when a user
+    /// asks for the removal.
+    pub fn check_removal(&self, worker: WorkerId) -> Result<(), MembershipError> {
+        let is_leaving =
+            self.workers.get(worker).ok_or(MembershipError::Unknown(worker))?.phase == Phase::Leaving;
+        // When a member is removed, only other members count towards the minimum. When a pending worker is, every worker
+        // that is staying does.
+        let is_member = self.group.contains(worker);
+        let counts = |other: &WorkerId| !is_member || self.group.contains(*other);
+        let others = self.staying().filter(|other| *other != worker).filter(counts).count();
+        if is_leaving || others >= self.config.min_workers as usize {
             Ok(())
         } else {
-            Err(Refusal::BelowMinimum(self.config.min_workers))
+            Err(MembershipError::BelowMinimum(self.config.min_workers))
         }
     }
 
-    /// Releases it at the next step boundary, or at once if it is not yet a member.
-    pub fn drain(&mut self, worker: WorkerId, now: Instant) {
-        match self.peers.get_mut(worker) {
-            Some(peer) if self.group.contains(worker) => {
-                peer.phase = Phase::Leaving;
-                self.departures.push(worker);
+    /// Call this when a worker should leave gracefully. It is released at the next step boundary, or at once if it
+    /// is not yet a member.
+    pub fn handle_drain(&mut self, worker: WorkerId, now: Instant) {
+        match self.workers.get_mut(worker) {
+            Some(record) if self.group.contains(worker) => {
+                record.phase = Phase::Leaving;
+                self.pending_departures.push(worker);
             }
             _ => self.release(worker),
         }
         self.advance(now);
     }
 
-    /// It is gone already. What it owed to the open round goes to others.
-    pub fn lost(&mut self, worker: WorkerId, cause: Cause, now: Instant) {
-        self.forget(worker, cause);
+    /// Call this when a worker is already gone. Its outstanding shards of the open round go to others.
+    pub fn handle_departure(&mut self, worker: WorkerId, cause: Cause, now: Instant) {
+        self.remove_worker(worker, cause);
         self.advance(now);
     }
 
-    /// It has been late for a whole heartbeat, and so is worth telling a person about.
+    /// Returns whether a worker has been late for a whole heartbeat, and so is worth reporting to the user.
     pub fn is_overdue(&self, worker: WorkerId) -> bool {
-        self.peers
+        self.workers
             .get(worker)
-            .and_then(|peer| peer.late_for)
+            .and_then(|record| record.late_for)
             .is_some_and(|late| late > self.config.timers.heartbeat)
     }
 
-    /// No step can end until some member answers or is evicted.
+    /// Returns whether no step can end until some member answers or is evicted.
     pub fn is_stalled(&self) -> bool {
-        let mut overdue = self.group.members().map(|member| self.is_overdue(member));
-        match self.config.steals || self.round.is_none() {
-            true => overdue.all(|overdue| overdue),
-            false => overdue.any(|overdue| overdue),
+        let mut members = self.group.members();
+        if self.config.work_stealing || self.shared_round.is_none() {
+            members.all(|member| self.is_overdue(member))
+        } else {
+            members.any(|member| self.is_overdue(member))
         }
     }
 
-    /// Stops waiting for members that have failed.
+    /// Stops waiting for replacements of the members that have failed. Call it when the user resumes or resizes the
+    /// run.
     pub fn accept_losses(&mut self, now: Instant) {
         self.full_size = self.group.size();
         self.advance(now);
     }
 
+    /// Returns the registered workers that are not leaving.
     fn staying(&self) -> impl Iterator<Item = WorkerId> {
-        self.peers.iter().filter(|(_, peer)| peer.phase != Phase::Leaving).map(|(worker, _)| worker)
+        self.workers.iter().filter(|(_, record)| record.phase != Phase::Leaving).map(|(worker, _)| worker)
     }
 
-    fn forget(&mut self, worker: WorkerId, cause: Cause) -> bool {
-        let Some(mut peer) = self.peers.remove(worker) else { return false };
-        self.recall(worker);
-        self.arrivals.retain(|arrival| *arrival != worker);
-        if let Some(round) = &mut self.round {
-            round.wanted.extend(peer.give_away(round.plan.stamp));
+    /// Removes a worker, and frees its work for others. Returns false if it was not registered.
+    fn remove_worker(&mut self, worker: WorkerId, cause: Cause) -> bool {
+        let Some(mut record) = self.workers.remove(worker) else { return false };
+        self.recall_batch(worker);
+        self.pending_joins.retain(|joiner| *joiner != worker);
+        if let Some(round) = &mut self.shared_round {
+            round.unassigned.extend(record.unassign_shards(round.plan.round_id));
         }
-        if let Some(snapshot) = self.group.part(worker, cause, self.position.step) {
+        if let Some(snapshot) = self.group.remove(worker, cause, self.position.step) {
             self.full_size -= u32::from(cause == Cause::Leave);
             self.actions.push_back(Action::Snapshot(snapshot));
         }
@@ -129,38 +154,45 @@ impl Coordinator {
     }
 
     fn release(&mut self, worker: WorkerId) {
-        if self.forget(worker, Cause::Leave) {
+        if self.remove_worker(worker, Cause::Leave) {
             self.actions.push_back(Action::Released(worker));
         }
     }
 
-    pub(crate) fn evict(&mut self, worker: WorkerId, why: Eviction) {
-        if self.forget(worker, Cause::Failure) {
-            self.actions.push_back(Action::Evicted(worker, why));
+    pub(crate) fn evict(&mut self, worker: WorkerId, reason: EvictionReason) {
+        if self.remove_worker(worker, Cause::Failure) {
+            self.actions.push_back(Action::Evicted(worker, reason));
         }
     }
 
-    pub(crate) fn release_departures(&mut self) {
-        let idle: Vec<WorkerId> =
-            self.departures.extract_if(.., |worker| !self.relaxed.is_at_work(*worker)).collect();
-        idle.into_iter().for_each(|worker| self.release(worker));
+    /// Releases the members that are draining, except those that are still on time with a whole batch.
+    pub(crate) fn apply_pending_departures(&mut self) {
+        let idle: Vec<WorkerId> = self
+            .pending_departures
+            .extract_if(.., |worker| !self.async_batches.is_on_time(*worker))
+            .collect();
+        for worker in idle {
+            self.release(worker);
+        }
     }
 
-    pub(crate) fn admit_arrivals(&mut self) {
-        let room = (self.config.max_workers - self.group.size()) as usize;
-        for worker in self.arrivals.drain(..room.min(self.arrivals.len())) {
+    /// Adds the workers that are ready to the group, as far as `workers.max` allows.
+    pub(crate) fn apply_pending_joins(&mut self) {
+        let free_places = (self.config.max_workers - self.group.size()) as usize;
+        for worker in self.pending_joins.drain(..free_places.min(self.pending_joins.len())) {
             self.actions.push_back(Action::Snapshot(self.group.join(worker, self.position.step)));
             self.full_size = self.full_size.max(self.group.size());
         }
     }
 
-    pub(crate) fn check_peers(&mut self) {
+    /// Evicts the workers that have been silent or late for too long. It is called once every heartbeat interval.
+    pub(crate) fn check_worker_health(&mut self) {
         let timers = self.config.timers;
         let late_limit = self.step_times.evict_late_after(&timers);
-        let verdicts =
-            self.peers.iter_mut().filter_map(|(id, peer)| Some((id, peer.check(&timers, late_limit)?)));
-        for (worker, why) in verdicts.collect::<Vec<_>>() {
-            self.evict(worker, why);
+        let evictions =
+            self.workers.iter_mut().filter_map(|(id, record)| Some((id, record.check(&timers, late_limit)?)));
+        for (worker, reason) in evictions.collect::<Vec<_>>() {
+            self.evict(worker, reason);
         }
     }
 }

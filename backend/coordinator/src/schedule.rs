@@ -1,20 +1,22 @@
 //! Which rows each step takes, when the weights are validated, and when the run is over.
 
-use shoal_protocol::{Position, Ramp, ScalingSpec, Spec, Step, SyncSpec};
+use shoal_protocol::{LrRamp, ScalingSpec, Spec, Step, SyncSpec, TrainingPosition};
 
+/// The parts of a spec, and the sizes of its data, that fix the sequence of batches.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
+    /// The number of training rows.
     pub rows: u64,
-    /// Zero for no validation.
+    /// The number of validation rows, which is zero for a run without validation.
     pub validation_rows: u64,
     pub batch_size: u32,
     pub scaling: ScalingSpec,
     pub sync: SyncSpec,
     pub epochs: u32,
     pub max_steps: Option<Step>,
-    /// Steps between two validations, in place of an epoch.
+    /// The number of steps between two validations. Without it, each epoch ends with one.
     pub validate_every: Option<u64>,
-    /// The length of plateau that ends the run.
+    /// The number of validations without improvement that ends the run.
     pub patience: Option<u32>,
 }
 
@@ -26,49 +28,65 @@ impl Schedule {
         Self { rows, validation_rows, batch_size, scaling, sync, epochs, max_steps, validate_every, patience }
     }
 
+    /// Returns the number of rows in a full step, before scaling.
     fn step_rows(&self) -> u32 {
-        self.batch_size * self.sync.batches_a_step()
+        self.batch_size * self.sync.batches_per_step()
     }
 
-    /// None where it depends on the membership.
+    /// Returns the number of steps in the run, or `None` if it depends on the group's size.
     pub fn total_steps(&self) -> Option<Step> {
-        let steps = Step(self.rows.div_ceil(self.step_rows().into()) * u64::from(self.epochs));
-        (self.scaling == ScalingSpec::Fixed).then(|| self.max_steps.map_or(steps, |most| most.min(steps)))
-    }
-
-    pub(crate) fn is_over(&self, at: Position) -> bool {
-        at.epoch >= self.epochs || self.max_steps.is_some_and(|most| at.step >= most) || self.stops_early(at)
-    }
-
-    pub fn stops_early(&self, at: Position) -> bool {
-        self.patience.is_some_and(|patience| at.plateau.length >= patience)
-    }
-
-    /// The steps done and the steps in all, for a rate's schedule. Where the number of steps is unknown,
-    /// `batch_size` rows count as one, and the total is where `max_steps` would fall if steps stay as large.
-    pub(crate) fn clock(&self, at: Position) -> (f64, f64) {
-        if let Some(total) = self.total_steps() {
-            return (at.step.0 as f64, total.0 as f64);
+        if self.scaling != ScalingSpec::Fixed {
+            return None;
         }
-        let [done, total] = [at.samples_seen, self.rows * u64::from(self.epochs)]
-            .map(|rows| rows as f64 / f64::from(self.batch_size));
-        let cut_short =
-            self.max_steps.filter(|_| at.step > Step(0)).map(|most| done * most.0 as f64 / at.step.0 as f64);
-        (done, cut_short.map_or(total, |sooner| sooner.min(total)))
+        let steps = Step(self.rows.div_ceil(self.step_rows().into()) * u64::from(self.epochs));
+        Some(self.max_steps.map_or(steps, |limit| limit.min(steps)))
     }
 
-    /// The size of the step that starts at `offset`. It never crosses an epoch's end.
+    /// Returns whether no training step follows this position.
+    pub(crate) fn is_over(&self, position: TrainingPosition) -> bool {
+        position.epoch >= self.epochs
+            || self.max_steps.is_some_and(|limit| position.step >= limit)
+            || self.stops_early(position)
+    }
+
+    /// Returns whether early stopping ends the run at this position.
+    pub fn stops_early(&self, position: TrainingPosition) -> bool {
+        self.patience.is_some_and(|patience| position.plateau.length >= patience)
+    }
+
+    /// Returns the steps done and the steps in all, for the learning-rate schedule.
+    ///
+    /// Where the number of steps is unknown, `batch_size` rows count as one step, and the total is where `max_steps`
+    /// would fall if steps stay as large as they have been.
+    pub(crate) fn progress(&self, position: TrainingPosition) -> (f64, f64) {
+        if let Some(total) = self.total_steps() {
+            return (position.step.0 as f64, total.0 as f64);
+        }
+        let in_batches = |rows: u64| rows as f64 / f64::from(self.batch_size);
+        let done = in_batches(position.samples_seen);
+        let total = in_batches(self.rows * u64::from(self.epochs));
+        match self.max_steps {
+            Some(limit) if position.step > Step(0) => {
+                (done, (done * limit.0 as f64 / position.step.0 as f64).min(total))
+            }
+            _ => (done, total),
+        }
+    }
+
+    /// Returns the number of rows in the step that starts at `offset`. A step never crosses an epoch's end.
     pub(crate) fn training_batch(&self, offset: u64, shards: u32) -> u32 {
         (self.rows - offset).min(self.scaling.batch(self.step_rows(), shards).into()) as u32
     }
 
+    /// Returns the number of rows in the validation batch that starts at `offset`.
     pub(crate) fn validation_batch(&self, offset: u64) -> u32 {
         (self.validation_rows - offset).min(self.batch_size.into()) as u32
     }
 
-    pub(crate) fn after_step(&self, before: Position, rows: u32, ramp: Ramp) -> Position {
+    /// Returns the position after a step of `rows` rows.
+    pub(crate) fn after_step(&self, before: TrainingPosition, rows: u32, ramp: LrRamp) -> TrainingPosition {
         let offset = (before.offset + u64::from(rows)) % self.rows;
-        let after = Position {
+        let after = TrainingPosition {
             step: before.step.next(),
             epoch: before.epoch + u32::from(offset == 0),
             offset,
@@ -77,7 +95,11 @@ impl Schedule {
             ramp: Some(ramp),
             plateau: before.plateau,
         };
-        let is_time = self.validate_every.map_or(offset == 0, |every| after.step.0.is_multiple_of(every));
-        Position { validation_due: self.validation_rows > 0 && (is_time || self.is_over(after)), ..after }
+        let is_scheduled =
+            self.validate_every.map_or(offset == 0, |every| after.step.0.is_multiple_of(every));
+        TrainingPosition {
+            validation_due: self.validation_rows > 0 && (is_scheduled || self.is_over(after)),
+            ..after
+        }
     }
 }

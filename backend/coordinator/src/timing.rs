@@ -2,36 +2,39 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+/// The lengths of the coordinator's timers.
 #[derive(Clone, Copy, Debug)]
 pub struct Timers {
-    /// Between two heartbeats, and between two checks of them.
+    /// The interval between two heartbeats, and between two health checks.
     pub heartbeat: Duration,
-    /// Silence after which a worker is evicted.
+    /// The length of silence after which a worker is evicted.
     pub eviction: Duration,
-    /// Added to `STEAL_STEPS` typical steps, the time after which a member's shards go to others.
+    /// A member is late, and its shards go to others, after this time plus `STEAL_STEPS` typical steps.
     pub steal: Duration,
-    /// Added to `ANSWER_STEPS` typical steps, the time after which a late member is evicted although
-    /// its heartbeats go on.
+    /// A late member is evicted, although its heartbeats go on, after this time plus `ANSWER_STEPS` typical steps.
     pub answer: Duration,
-    /// From starting a worker until it must have connected.
+    /// The time that a worker has from its launch until it connects.
     pub launch: Duration,
-    /// From connecting until it must have fetched its data and warmed up.
+    /// The time that a worker has from connecting until it has fetched its data and warmed up.
     pub prepare: Duration,
     /// How long the first step waits for all the expected workers.
     pub first_step: Duration,
 }
 
+/// The number of typical steps that is added to `Timers::steal`.
 const STEAL_STEPS: u32 = 4;
+/// The number of typical steps that is added to `Timers::answer`.
 const ANSWER_STEPS: u32 = 50;
-const RECENT: usize = 15;
+/// The number of measurements that a median is taken over.
+const WINDOW: usize = 15;
 
-/// The latest few measurements of a time.
+/// The latest few measurements of a duration.
 #[derive(Debug, Default)]
-pub(crate) struct Recent(VecDeque<Duration>);
+pub(crate) struct RecentDurations(VecDeque<Duration>);
 
-impl Recent {
+impl RecentDurations {
     pub fn push(&mut self, time: Duration) {
-        self.0.truncate(RECENT - 1);
+        self.0.truncate(WINDOW - 1);
         self.0.push_front(time);
     }
 
@@ -39,7 +42,7 @@ impl Recent {
         self.0.len()
     }
 
-    /// Which a stall does not move.
+    /// Returns the median, so that one stall does not move the estimate.
     pub fn median(&self) -> Option<Duration> {
         let mut sorted: Vec<Duration> = self.0.iter().copied().collect();
         sorted.sort_unstable();
@@ -47,19 +50,20 @@ impl Recent {
     }
 }
 
+/// An estimate of how long a step takes.
 #[derive(Debug, Default)]
 pub(crate) struct StepTimes {
-    recent: Recent,
-    /// The slowest joiner's time for a whole batch, which stands in until there is a step.
+    recent: RecentDurations,
+    /// The longest warm-up of any worker on one step's rows. It stands in until a step has been measured.
     warm_up: Duration,
 }
 
 impl StepTimes {
-    pub fn warmed_up(&mut self, time: Duration) {
+    pub fn record_warm_up(&mut self, time: Duration) {
         self.warm_up = self.warm_up.max(time.min(Duration::from_secs(24 * 3600)));
     }
 
-    pub fn stepped(&mut self, time: Duration) {
+    pub fn record_step(&mut self, time: Duration) {
         self.recent.push(time);
     }
 
@@ -67,10 +71,12 @@ impl StepTimes {
         self.recent.median().unwrap_or(self.warm_up)
     }
 
-    pub fn steal_after(&self, timers: &Timers) -> Duration {
+    /// Returns how long after an assignment a member becomes late.
+    pub fn late_after(&self, timers: &Timers) -> Duration {
         timers.steal + STEAL_STEPS * self.typical()
     }
 
+    /// Returns how long a member may stay late before it is evicted.
     pub fn evict_late_after(&self, timers: &Timers) -> Duration {
         timers.answer + ANSWER_STEPS * self.typical()
     }

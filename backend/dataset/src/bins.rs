@@ -1,32 +1,37 @@
-//! Which columns of numbers gain from bins.
+//! Decides which numeric columns are also encoded as bins.
 //!
-//! Bins let a model follow a target that jumps about with a column. Where the target is smooth in the column, a model
-//! only fits their noise.
+//! Bins let a model follow a target that changes abruptly with a column. Where the target is smooth in the
+//! column, a model only uses them to fit noise.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use crate::{Kind, sample::Distribution};
+use crate::{CellKind, sample::ValueCounts};
 
-const CLASSES_TRIED: usize = 8;
-const FEWEST_ROWS: f64 = 3.0;
-/// Noise gives a squared bend of 1 a bin on average. A column needs this much a bin, and `MARGIN` besides.
-const ROUGH: f64 = 3.0;
-const MARGIN: f64 = 10.0;
+/// Only this many of the commonest classes are tested against a column.
+const MAX_CLASSES_TESTED: usize = 8;
+/// A bin with fewer rows is left out of the test.
+const MIN_BIN_ROWS: f64 = 3.0;
+/// Noise gives a normalised squared curvature of 1 for each bin, on average. A column needs this much for
+/// each bin, and `CURVATURE_MARGIN` besides.
+const MIN_CURVATURE_PER_BIN: f64 = 3.0;
+const CURVATURE_MARGIN: f64 = 10.0;
 
-pub struct Binner {
-    most_bins: usize,
-    /// For each row of the sample: a quantity, or for each of the commonest classes whether the row has it.
+/// Tests columns against the target, on a sample of rows.
+pub struct BinSelector {
+    max_bins: usize,
+    /// The targets to test: (series, sampled rows). A regression has one series. A classification has a
+    /// 0-or-1 indicator for each of its commonest classes.
     targets: Vec<Vec<f64>>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct TargetSums {
     rows: f64,
     sum: f64,
     squares: f64,
 }
 
-impl Sums {
+impl TargetSums {
     fn add(&mut self, value: f64) {
         *self = Self { rows: self.rows + 1.0, sum: self.sum + value, squares: self.squares + value * value };
     }
@@ -40,30 +45,33 @@ impl Sums {
     }
 }
 
-/// Whether the bins' means lie farther from the middle of their neighbours' than chance explains.
+/// Returns whether each bin's mean target lies farther from the midpoint of its neighbours' than chance
+/// explains.
 fn is_rough(bins_of_rows: &[Option<usize>], bins: usize, targets: &[f64]) -> bool {
-    let (mut all, mut each) = (Sums::default(), vec![Sums::default(); bins]);
+    let mut overall = TargetSums::default();
+    let mut per_bin = vec![TargetSums::default(); bins];
     for (bin, target) in
         bins_of_rows.iter().zip(targets).filter_map(|(bin, target)| Some(((*bin)?, target - targets[0])))
     {
-        all.add(target);
-        each[bin].add(target);
+        overall.add(target);
+        per_bin[bin].add(target);
     }
-    each.retain(|bin| bin.rows >= FEWEST_ROWS);
-    let variance_of_mean = |bin: Sums| bin.variance().max(all.variance()) / bin.rows;
-    let squared_bends = each.array_windows().map(|&[before, own, after]| {
-        let bend = own.mean() - (before.mean() + after.mean()) / 2.0;
-        bend * bend / (variance_of_mean(own) + (variance_of_mean(before) + variance_of_mean(after)) / 4.0)
+    per_bin.retain(|bin| bin.rows >= MIN_BIN_ROWS);
+    let variance_of_mean = |bin: TargetSums| bin.variance().max(overall.variance()) / bin.rows;
+    let squared_curvatures = per_bin.array_windows().map(|&[before, middle, after]| {
+        let curvature = middle.mean() - (before.mean() + after.mean()) / 2.0;
+        curvature * curvature
+            / (variance_of_mean(middle) + (variance_of_mean(before) + variance_of_mean(after)) / 4.0)
     });
-    let count = squared_bends.len() as f64;
-    squared_bends.sum::<f64>() > ROUGH * count + MARGIN
+    let count = squared_curvatures.len() as f64;
+    squared_curvatures.sum::<f64>() > MIN_CURVATURE_PER_BIN * count + CURVATURE_MARGIN
 }
 
-impl Binner {
-    /// `targets` are those of the sample, in a column of this kind.
-    pub fn new(most_bins: usize, targets: Vec<f64>, kind: &Kind) -> Self {
-        if !matches!(kind, Kind::Category { .. }) {
-            return Self { most_bins, targets: vec![targets] };
+impl BinSelector {
+    /// `targets` holds the target of each sampled row, and `kind` is the kind of the target's column.
+    pub fn new(max_bins: usize, targets: Vec<f64>, kind: &CellKind) -> Self {
+        if !matches!(kind, CellKind::Category { .. }) {
+            return Self { max_bins, targets: vec![targets] };
         }
         let mut sizes: BTreeMap<u32, usize> = BTreeMap::new();
         targets.iter().for_each(|code| *sizes.entry(*code as u32).or_default() += 1);
@@ -72,18 +80,19 @@ impl Binner {
         let indicator = |(class, _): &(u32, usize)| {
             targets.iter().map(|code| f64::from(*code as u32 == *class)).collect()
         };
-        Self { most_bins, targets: classes.iter().take(CLASSES_TRIED).map(indicator).collect() }
+        Self { max_bins, targets: classes.iter().take(MAX_CLASSES_TESTED).map(indicator).collect() }
     }
 
-    /// Empty if the column is to have no bins. `values` are those of the sample.
-    pub fn edges(&self, values: &[f64], distribution: &Distribution) -> Vec<f64> {
-        let edges = distribution.edges(self.most_bins);
+    /// Returns the edges of a column's bins, or none if it would not benefit. `values` holds the column's
+    /// value in each sampled row.
+    pub fn edges(&self, values: &[f64], distribution: &ValueCounts) -> Vec<f64> {
+        let edges = distribution.edges(self.max_bins);
         if edges.is_empty() {
             return edges;
         }
         let bin = |value: &f64| (!value.is_nan()).then(|| edges.partition_point(|edge| edge < value));
         let bins_of_rows: Vec<Option<usize>> = values.iter().map(bin).collect();
-        let gains = self.targets.iter().any(|targets| is_rough(&bins_of_rows, edges.len() + 1, targets));
-        if gains { edges } else { Vec::new() }
+        let benefits = self.targets.iter().any(|targets| is_rough(&bins_of_rows, edges.len() + 1, targets));
+        if benefits { edges } else { Vec::new() }
     }
 }

@@ -1,63 +1,77 @@
-//! What a model reads and answers, as fitted on its training rows. It is stored with the model.
+//! An encoder makes a model's features and target from a table's columns. It is fitted on the training rows,
+//! and stored as JSON in the model's card.
 
 use std::f64::consts::TAU;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Robust, Scale, TargetScale};
+use crate::{RobustScale, StandardScale, TargetScale};
 
+/// The preprocessing that belongs to a model. `fit` makes one, and `bind` applies it to a table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Encoder {
-    /// In the order of their features.
-    pub inputs: Vec<Input>,
+    /// The columns that the model reads, in the order of their features.
+    pub inputs: Vec<InputColumn>,
     pub target: Target,
     /// The height, width and channels of the image that the features make, if they make one.
     pub shape: Option<[usize; 3]>,
 }
 
+/// A column that the model reads, which is found by its name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Input {
+pub struct InputColumn {
     pub name: String,
     #[serde(flatten)]
     pub encoding: Encoding,
 }
 
+/// How one column becomes features.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Encoding {
-    /// Standardised, with 0 for a missing value. With `gaps`, a second feature is 1 for a missing value.
+    /// A standardised number, which is 0 if it is missing. With `flags_missing`, a second feature is then 1.
     Number {
         #[serde(flatten)]
-        scale: Scale,
-        gaps: bool,
+        scale: StandardScale,
+        #[serde(rename = "gaps")]
+        flags_missing: bool,
     },
-    /// Its seconds since 1970 as a number, and then a sine and a cosine for each period, in seconds.
+    /// A date's seconds since 1970, encoded as a `Number`, and then a sine and a cosine for each of
+    /// `periods`, which are in seconds.
     Date {
         #[serde(flatten)]
-        scale: Scale,
-        gaps: bool,
+        scale: StandardScale,
+        #[serde(rename = "gaps")]
+        flags_missing: bool,
         periods: Vec<f64>,
     },
-    /// For a column with outliers, a large offset or bins.
-    RobustNumber(Robust),
-    /// As `Date`, for one with outliers such as the year 9999.
+    /// A number from a column that has outliers, a large offset or bins.
+    RobustNumber(RobustScale),
+    /// A date from a column that has outliers, such as the year 9999. `cycles` are the periods, as in `Date`.
     RobustDate {
         #[serde(flatten)]
-        scale: Robust,
+        scale: RobustScale,
         cycles: Vec<f64>,
     },
-    /// Each item is standardised on its own, with 0 for a missing one.
+    /// A list whose items are each standardised on their own. A missing item is 0.
     Vector { centres: Vec<f64>, spreads: Vec<f64> },
-    /// One-hot over `values`, then rare and unseen ones, and then, with `gaps`, a missing one.
-    Category { values: Vec<String>, gaps: bool },
-    /// Each over 255.
+    /// A one-hot category. It has a feature for each of `values`, one for all rare and unseen values, and,
+    /// with `flags_missing`, one for a missing value.
+    Category {
+        values: Vec<String>,
+        #[serde(rename = "gaps")]
+        flags_missing: bool,
+    },
+    /// An 8-bit image, whose values are divided by 255.
     Pixels { shape: Vec<usize> },
-    /// 16-bit values, which are standardised alike, since such images often use a small part of their range.
+    /// A 16-bit image. Its values are standardised with one scale, since such images often use a small part
+    /// of their range.
     Pixels16 { shape: Vec<usize>, centre: f64, spread: f64 },
-    /// The values at these indices, each over its scale. Any other index is left out.
+    /// A sparse vector's values at `indices`, each divided by its scale. Any other index is left out.
     Sparse { indices: Vec<u32>, scales: Vec<f32> },
 }
 
+/// The column that the model predicts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "task", rename_all = "snake_case")]
 pub enum Target {
@@ -72,21 +86,23 @@ pub enum Target {
     },
 }
 
-/// From `libm`, whose bits do not depend on the system's C library. Both are 0 for NaN.
-pub(crate) fn phase(seconds: f64, period: f64) -> [f32; 2] {
+/// Returns the sine and the cosine of a time's phase in a period, or zeros for NaN. It uses `libm`, whose
+/// bits do not depend on the system's C library.
+pub(crate) fn sine_and_cosine(seconds: f64, period: f64) -> [f32; 2] {
     let (sine, cosine) = libm::sincos(TAU * (seconds / period).fract());
     if seconds.is_nan() { [0.0; 2] } else { [sine as f32, cosine as f32] }
 }
 
 impl Encoding {
+    /// Returns the number of features that it makes.
     pub fn features(&self) -> usize {
         match self {
-            Self::Number { gaps, .. } => 1 + usize::from(*gaps),
-            Self::Date { gaps, periods, .. } => 1 + usize::from(*gaps) + 2 * periods.len(),
+            Self::Number { flags_missing, .. } => 1 + usize::from(*flags_missing),
+            Self::Date { flags_missing, periods, .. } => 1 + usize::from(*flags_missing) + 2 * periods.len(),
             Self::RobustNumber(scale) => scale.features(),
             Self::RobustDate { scale, cycles } => scale.features() + 2 * cycles.len(),
             Self::Vector { centres, .. } => centres.len(),
-            Self::Category { values, gaps } => values.len() + 1 + usize::from(*gaps),
+            Self::Category { values, flags_missing } => values.len() + 1 + usize::from(*flags_missing),
             Self::Pixels { shape } | Self::Pixels16 { shape, .. } => shape.iter().product(),
             Self::Sparse { indices, .. } => indices.len(),
         }
@@ -99,37 +115,39 @@ impl Target {
         name
     }
 
-    /// Empty for a regression.
+    /// Returns the classes in the order of the model's outputs. A regression has none.
     pub fn classes(&self) -> &[String] {
         if let Self::Classification { classes, .. } = self { classes } else { &[] }
     }
 }
 
 impl Encoder {
-    /// Leaves numbers as they are stored.
-    pub fn unscale(&mut self) {
+    /// Makes numeric columns pass through unscaled, as they are stored.
+    pub fn disable_scaling(&mut self) {
         for input in &mut self.inputs {
-            if let Encoding::Number { gaps, .. }
-            | Encoding::RobustNumber(Robust { flags_missing: gaps, .. }) = input.encoding
+            if let Encoding::Number { flags_missing, .. }
+            | Encoding::RobustNumber(RobustScale { flags_missing, .. }) = input.encoding
             {
-                input.encoding = Encoding::Number { scale: Scale { mean: 0.0, deviation: 1.0 }, gaps };
+                input.encoding =
+                    Encoding::Number { scale: StandardScale { mean: 0.0, deviation: 1.0 }, flags_missing };
             }
         }
     }
 
-    /// Whether it has only the encodings of the first format of a model's card.
-    pub fn is_of_first_format(&self) -> bool {
+    /// Returns whether it uses only the encodings that format 1 of a model's card has.
+    pub fn fits_card_format_1(&self) -> bool {
         use Encoding::{Category, Date, Number, Pixels, Sparse};
-        let is_first = |input: &Input| {
+        let is_in_format_1 = |input: &InputColumn| {
             matches!(
                 input.encoding,
                 Number { .. } | Date { .. } | Category { .. } | Pixels { .. } | Sparse { .. }
             )
         };
-        self.inputs.iter().all(is_first)
+        self.inputs.iter().all(is_in_format_1)
             && !matches!(self.target, Target::Regression { scale: TargetScale::Robust { .. }, .. })
     }
 
+    /// Returns the number of features in an encoded row.
     pub fn features(&self) -> usize {
         self.inputs.iter().map(|input| input.encoding.features()).sum()
     }

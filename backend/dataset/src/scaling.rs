@@ -1,96 +1,109 @@
-//! How a number becomes features, and how a quantity becomes a model's output.
+//! Scales a number into features, and a regression's target into a model's output.
 //!
 //! The functions are `libm`'s, whose bits do not depend on the system's C library.
 
 use serde::{Deserialize, Serialize};
 
-/// A robust feature is within this, so that no value overwhelms the others.
-const LARGEST_FEATURE: f64 = 16.0;
+/// A robustly scaled feature is clamped to this magnitude, so that no value overwhelms the others.
+const MAX_FEATURE: f64 = 16.0;
 /// An f32 is too coarse for numbers that lie this many spreads from zero.
 pub(crate) const LARGE_OFFSET: f64 = 1000.0;
 
+/// Standardisation by the training rows' mean and standard deviation.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Scale {
+pub struct StandardScale {
     pub mean: f64,
     pub deviation: f64,
 }
 
-impl Scale {
-    /// 0 for NaN.
+impl StandardScale {
+    /// Returns the standardised value, or 0 for a missing one.
     pub(crate) fn standardise(self, value: f64) -> f32 {
         if value.is_nan() { 0.0 } else { ((value - self.mean) / self.deviation) as f32 }
     }
 }
 
-/// It shares no key with `Scale`, so that a program which knows only that one fails on it.
+/// Scaling by the median and the median absolute deviation, followed by `asinh`, with optional bins.
+///
+/// It shares no JSON key with `StandardScale`, so that an older Shoal fails on it instead of misreading it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Robust {
+pub struct RobustScale {
+    /// The median of the distinct training values.
     pub centre: f64,
+    /// Their median absolute deviation, scaled to match a normal distribution's standard deviation.
     pub spread: f64,
     /// The least and the greatest value in training.
     pub range: [f64; 2],
     /// Whether a feature marks a missing value.
     pub flags_missing: bool,
-    /// Of its bins, in rising order. Empty if it has none.
+    /// The edges of its bins, in ascending order. A column without bins has none.
     pub edges: Vec<f64>,
 }
 
-impl Robust {
+impl RobustScale {
     pub(crate) fn features(&self) -> usize {
         1 + usize::from(self.flags_missing) + self.edges.len().saturating_sub(1)
     }
 
-    /// How many spreads a value lies from the centre.
+    /// Returns how many spreads a value lies from the centre.
     pub(crate) fn distance(&self, value: f64) -> f64 {
         (value - self.centre) / self.spread
     }
 
-    /// A value is the same whether its file stored it as an f32 or an f64, unless an f32 is too coarse for it.
+    /// Rounds a value to an f32, so that it encodes alike whether its file stored an f32 or an f64. A column
+    /// for which an f32 is too coarse is not rounded.
     pub(crate) fn rounded(&self, value: f64) -> f64 {
         if self.distance(0.0).abs() < LARGE_OFFSET { (value as f32).into() } else { value }
     }
 
+    /// Writes the scaled value, then any flag for a missing one, and then one feature for each bin. A bin's
+    /// feature rises linearly from -0.5 to 0.5 as the value crosses that bin.
     pub(crate) fn encode(&self, value: f64, features: &mut [f32]) {
-        let (first, bins) = features.split_at_mut(1 + usize::from(self.flags_missing));
-        first[1..].fill(value.is_nan().into());
+        let (scaled, bins) = features.split_at_mut(1 + usize::from(self.flags_missing));
+        scaled[1..].fill(value.is_nan().into());
         if value.is_nan() {
-            first[0] = 0.0;
+            scaled[0] = 0.0;
             return bins.fill(0.0);
         }
-        first[0] = libm::asinh(self.distance(value)).clamp(-LARGEST_FEATURE, LARGEST_FEATURE) as f32;
-        let passed = self.edges.partition_point(|edge| *edge <= value);
-        let (below, above) = bins.split_at_mut(passed.saturating_sub(1));
+        scaled[0] = libm::asinh(self.distance(value)).clamp(-MAX_FEATURE, MAX_FEATURE) as f32;
+        let edges_passed = self.edges.partition_point(|edge| *edge <= value);
+        let (below, above) = bins.split_at_mut(edges_passed.saturating_sub(1));
         below.fill(0.5);
         above.fill(-0.5);
-        if let Some(own) = above.first_mut().filter(|_| passed > 0) {
-            let (low, high) = (self.edges[passed - 1], self.edges[passed]);
-            *own = ((value - low) / (high - low) - 0.5) as f32;
+        if edges_passed > 0
+            && let Some(current_bin) = above.first_mut()
+        {
+            let low = self.edges[edges_passed - 1];
+            let high = self.edges[edges_passed];
+            *current_bin = ((value - low) / (high - low) - 0.5) as f32;
         }
     }
 }
 
+/// How a regression's target is mapped to the model's output, and back.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum TargetScale {
-    Standard(Scale),
+    Standard(StandardScale),
     /// The output is `(y - centre) / spread`, where `y` is first compressed if there is a `tail`.
     Robust {
         centre: f64,
         spread: f64,
-        tail: Option<Tail>,
-        /// No prediction is less.
+        tail: Option<TailCompression>,
+        /// The least value that may be predicted.
         floor: Option<f64>,
     },
 }
 
-/// It leaves values within about `knee` of `origin` as they are, and takes the logarithm of those far past that.
+/// The compression of a heavy-tailed target. It is linear within about `knee` of `origin`, and logarithmic
+/// far beyond.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tail {
+pub struct TailCompression {
     pub origin: f64,
     pub knee: f64,
 }
 
-impl Tail {
+impl TailCompression {
     pub(crate) fn compress(self, value: f64) -> f64 {
         libm::asinh((value - self.origin) / self.knee)
     }
@@ -110,10 +123,10 @@ impl TargetScale {
         }
     }
 
-    /// In the target's own units, and within the range of an f32.
+    /// Converts a model's output to the target's own units. A robust scale clamps it to the range of an f32.
     pub fn decode(self, output: f32) -> f64 {
         match self {
-            Self::Standard(Scale { mean, deviation }) => f64::from(output) * deviation + mean,
+            Self::Standard(StandardScale { mean, deviation }) => f64::from(output) * deviation + mean,
             Self::Robust { centre, spread, tail, .. } => {
                 let value = f64::from(output) * spread + centre;
                 tail.map_or(value, |tail| tail.expand(value)).clamp(f32::MIN.into(), f32::MAX.into())
@@ -121,7 +134,7 @@ impl TargetScale {
         }
     }
 
-    /// As `decode`, but never below the floor.
+    /// Does what `decode` does, but never returns less than the floor.
     pub fn predict(self, output: f32) -> f64 {
         match self {
             Self::Robust { floor: Some(floor), .. } => self.decode(output).max(floor),
@@ -129,7 +142,7 @@ impl TargetScale {
         }
     }
 
-    /// Whether an f32 would round away much of what the model tells apart.
+    /// Returns whether rounding a prediction to an f32 would lose much of what the model can distinguish.
     pub fn needs_double(self) -> bool {
         self.decode(0.0).abs() >= LARGE_OFFSET * (self.decode(1.0) - self.decode(0.0))
     }

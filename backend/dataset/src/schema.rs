@@ -1,59 +1,64 @@
-//! What a stored row's cells are. Every number is little-endian.
+//! Describes the cells of a stored row. Every number is little-endian.
 
 use serde::{Deserialize, Serialize};
 
-use crate::file::head;
-
 /// The code of a category that is missing.
-pub const NO_CODE: u32 = u32::MAX;
+pub const MISSING_CODE: u32 = u32::MAX;
 
+/// The layout of a stored table, which is kept as JSON at the end of its file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schema {
     pub rows: u64,
-    /// In the order of a row's cells.
-    pub columns: Vec<Column>,
-    /// The index of the column to predict, which no row lacks: a number or a category. None in a file to predict.
+    /// The columns, in the order of a row's cells.
+    pub columns: Vec<StoredColumn>,
+    /// The index of the column to predict: a number or a category, which no row lacks. A table that is only
+    /// predicted for has none.
     pub target: Option<usize>,
     /// The height, width and channels of the image that a row's other numbers make, if they make one.
     #[serde(default)]
     pub shape: Option<[usize; 3]>,
 }
 
+/// One column of a stored table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Column {
+pub struct StoredColumn {
     pub name: String,
     #[serde(flatten)]
-    pub kind: Kind,
-    /// A model that is trained on this data set does not read it. One that is validated on it may.
+    pub kind: CellKind,
+    /// Whether a model that is trained on this table skips the column. One that is only validated on it may
+    /// read it.
     #[serde(default)]
     pub ignored: bool,
 }
 
+/// How a column's cells are stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Kind {
+pub enum CellKind {
     /// An f32, or NaN if it is missing.
     Number,
     /// An f64, or NaN if it is missing. It holds numbers for which an f32 is too coarse.
     Double,
     /// Seconds since 1970 as an f64, or NaN if it is missing.
     Date,
-    /// A u32 that indexes the dictionary, or `NO_CODE`. A whole number is spelled as an i64 is, and a boolean
-    /// `false` or `true`.
+    /// A u32 that indexes the dictionary, or `MISSING_CODE`. A whole number is spelled as an i64 is, and a
+    /// boolean `false` or `true`.
     Category { dictionary: Vec<String> },
-    /// One byte a value: (height, width), or (height, width, channels).
+    /// An image with one byte for each value: (height, width), or (height, width, channels).
     Pixels { shape: Vec<usize> },
-    /// A u16 a value, in a shape like that of `Pixels`.
+    /// An image with a u16 for each value, in a shape like that of `Pixels`.
     Pixels16 { shape: Vec<usize> },
-    /// This many f32s, each NaN if it is missing.
+    /// A list of `length` f32s, each of which is NaN if it is missing.
     Vector { length: usize },
-    /// The row's first entry as a u64, and its number of entries as a u32. An entry is a u32 index and an f32.
+    /// The index of the row's first entry as a u64, and its number of entries as a u32. An entry is a u32
+    /// index and an f32.
     Sparse,
-    /// Four bytes that mean nothing, of a column that was given up while it was being stored.
+    /// Four meaningless bytes, left by a column that was abandoned while it was being stored.
     Unused,
 }
 
-impl Kind {
+impl CellKind {
+    /// Returns the size of one cell.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Number | Self::Category { .. } | Self::Unused => 4,
@@ -74,26 +79,31 @@ pub(crate) enum Precision {
 }
 
 impl Precision {
-    pub(crate) fn of(kind: &Kind) -> Self {
-        if *kind == Kind::Number { Self::Single } else { Self::Double }
+    pub(crate) fn of(kind: &CellKind) -> Self {
+        if *kind == CellKind::Number { Self::Single } else { Self::Double }
     }
 
-    /// The number at the start of `cell`.
+    /// Reads the number at the start of `cell`.
     pub(crate) fn read(self, cell: &[u8]) -> f64 {
         match self {
-            Self::Single => f32::from_le_bytes(head(cell)).into(),
-            Self::Double => f64::from_le_bytes(head(cell)),
+            Self::Single => f32::from_le_bytes(leading_bytes(cell)).into(),
+            Self::Double => f64::from_le_bytes(leading_bytes(cell)),
         }
     }
 }
 
-/// The first `count` values of a cell of 16-bit pixels.
-pub(crate) fn pixels16(cell: &[u8], count: usize) -> impl Iterator<Item = f64> {
+/// Returns the first `N` bytes of `cells`, for a `from_le_bytes`.
+pub(crate) fn leading_bytes<const N: usize>(cells: &[u8]) -> [u8; N] {
+    *cells.first_chunk().expect("a row holds its cells")
+}
+
+/// Reads the first `count` values of a cell of 16-bit pixels.
+pub(crate) fn pixels16_values(cell: &[u8], count: usize) -> impl Iterator<Item = f64> {
     cell.as_chunks().0[..count].iter().map(|bytes| u16::from_le_bytes(*bytes).into())
 }
 
-/// The first `count` values of a vector's cell.
-pub(crate) fn vector(cell: &[u8], count: usize) -> impl Iterator<Item = f64> {
+/// Reads the first `count` values of a vector's cell.
+pub(crate) fn vector_values(cell: &[u8], count: usize) -> impl Iterator<Item = f64> {
     cell.as_chunks().0[..count].iter().map(|bytes| f32::from_le_bytes(*bytes).into())
 }
 
@@ -102,40 +112,46 @@ impl Schema {
         self.columns.iter().map(|column| column.kind.bytes()).sum()
     }
 
-    /// The columns that a model which is trained on it reads, each with where its cell starts in a row.
-    pub fn inputs(&self) -> impl Iterator<Item = (usize, &Column)> {
+    /// Returns the columns that a model trained on this table reads, each with the byte offset of its cell in
+    /// a row.
+    pub fn inputs(&self) -> impl Iterator<Item = (usize, &StoredColumn)> {
         self.cells()
             .enumerate()
             .filter(|(index, (_, column))| !column.ignored && Some(*index) != self.target)
             .map(|(_, cell)| cell)
     }
 
-    pub(crate) fn target_cell(&self) -> Option<(usize, &Column)> {
+    /// Returns the target's column, with the byte offset of its cell in a row.
+    pub(crate) fn target_cell(&self) -> Option<(usize, &StoredColumn)> {
         self.cells().nth(self.target?)
     }
 
-    /// How many values of a row a model reads. None if that differs from row to row.
+    /// Returns how many values of a row a model reads, or `None` if a sparse column makes that vary.
     pub fn features(&self) -> Option<u64> {
-        let values = |(_, column): (_, &Column)| match &column.kind {
-            Kind::Sparse => None,
-            Kind::Unused => Some(0),
-            Kind::Vector { length } => Some(*length as u64),
-            Kind::Pixels { shape } | Kind::Pixels16 { shape } => Some(shape.iter().product::<usize>() as u64),
-            Kind::Number | Kind::Double | Kind::Date | Kind::Category { .. } => Some(1),
+        let values = |(_, column): (_, &StoredColumn)| match &column.kind {
+            CellKind::Sparse => None,
+            CellKind::Unused => Some(0),
+            CellKind::Vector { length } => Some(*length as u64),
+            CellKind::Pixels { shape } | CellKind::Pixels16 { shape } => {
+                Some(shape.iter().product::<usize>() as u64)
+            }
+            CellKind::Number | CellKind::Double | CellKind::Date | CellKind::Category { .. } => Some(1),
         };
         self.inputs().map(values).sum()
     }
 
-    /// Each column, with where its cell starts in a row.
-    pub(crate) fn cells(&self) -> impl Iterator<Item = (usize, &Column)> {
+    /// Returns every column, with the byte offset of its cell in a row.
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (usize, &StoredColumn)> {
         self.columns
             .iter()
             .scan(0, |end, column| Some((std::mem::replace(end, *end + column.kind.bytes()), column)))
     }
 
-    /// Sorted by value if all are whole numbers, and otherwise as text. Empty for a regression.
+    /// Returns the target's classes, sorted by value if all are whole numbers and otherwise as text. A
+    /// regression has none.
     pub fn classes(&self) -> Vec<String> {
-        let Some(Kind::Category { dictionary }) = self.target.map(|target| &self.columns[target].kind) else {
+        let Some(CellKind::Category { dictionary }) = self.target.map(|target| &self.columns[target].kind)
+        else {
             return Vec::new();
         };
         let mut classes = dictionary.clone();

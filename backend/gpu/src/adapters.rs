@@ -1,15 +1,16 @@
-//! The adapters of this machine. Looking for them loads the drivers, so it happens once, when first needed.
+//! Lists this machine's GPU adapters. Doing so loads the drivers, so it happens once, when first needed.
 
 use std::sync::LazyLock;
 
 use shoal_protocol::{Adapter, AdapterKind};
 use wgpu::{Backends, DeviceType, Features};
 
-static FOUND: LazyLock<(Vec<Adapter>, Vec<wgpu::Adapter>)> = LazyLock::new(|| {
+/// The description and wgpu's handle of each adapter that supports immediates (push constants), in one order.
+static ADAPTERS: LazyLock<(Vec<Adapter>, Vec<wgpu::Adapter>)> = LazyLock::new(|| {
     let Some(instance) = crate::instance::create() else { return Default::default() };
     let all = pollster::block_on(instance.enumerate_adapters(Backends::all()));
-    let able = all.into_iter().filter(|adapter| adapter.features().contains(Features::IMMEDIATES));
-    (0..).zip(able).map(|(index, adapter)| (describe(index, &adapter), adapter)).unzip()
+    let supported = all.into_iter().filter(|adapter| adapter.features().contains(Features::IMMEDIATES));
+    (0..).zip(supported).map(|(index, adapter)| (describe(index, &adapter), adapter)).unzip()
 });
 
 fn describe(index: u32, adapter: &wgpu::Adapter) -> Adapter {
@@ -30,11 +31,12 @@ fn describe(index: u32, adapter: &wgpu::Adapter) -> Adapter {
     }
 }
 
-/// Empty where there is no driver. The first call may take a second.
+/// Returns the adapters, of which there are none without a driver. The first call may take a second.
 pub fn adapters() -> &'static [Adapter] {
-    &FOUND.0
+    &ADAPTERS.0
 }
 
+/// Returns wgpu's handle for one of `adapters()`.
 pub(crate) fn handle(adapter: &Adapter) -> &'static wgpu::Adapter {
-    &FOUND.1[adapter.index as usize]
+    &ADAPTERS.1[adapter.index as usize]
 }

@@ -1,11 +1,12 @@
-//! A connection to the GPU drivers that asks for no display.
+//! Connects to the GPU drivers without asking for a display.
 
 use wgpu::{Instance, InstanceFlags};
 
-/// None where there is no Vulkan driver.
+/// Returns wgpu's instance, or `None` where there is no Vulkan driver.
 ///
-/// wgpu always asks for the extensions that draw in windows. Mesa then dials Wayland and X11 to learn which GPU
-/// drives the screen, and their libraries print errors on a machine that has none.
+/// `Instance::new` always enables Vulkan's window extensions, and none of its options turns them off. Mesa
+/// then connects to Wayland and X11 to learn which GPU drives the screen, and their libraries print errors on
+/// a machine that has neither. Only wgpu's unsafe hardware layer can leave the extensions out.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "only wgpu's hardware layer lets a program choose Vulkan's extensions")]
 pub fn create() -> Option<Instance> {
@@ -25,14 +26,16 @@ pub fn create() -> Option<Instance> {
     let without_windows = Box::new(|request: vulkan::CreateInstanceCallbackArgs| {
         request.extensions.retain(|name| !WINDOW_EXTENSIONS.contains(name));
     });
-    // SAFETY: wgpu asks a callback to remove no extension, since it may rely on them. It does not rely on these:
-    // it drops them itself where a driver lacks them, and uses them only to make a surface, which Shoal never does.
+    // SAFETY: wgpu asks a callback to remove no extension, since it may rely on them. It does not rely on
+    // these: it drops them itself where a driver lacks them, and uses them only to make a surface, which
+    // Shoal never does.
     let instance =
         unsafe { vulkan::Instance::init_with_callback(&descriptor, Some(without_windows)) }.ok()?;
     // SAFETY: The instance has just been made, and nothing else holds it.
     Some(unsafe { Instance::from_hal::<hal::api::Vulkan>(instance) })
 }
 
+/// Returns wgpu's instance. Other systems have no Wayland or X11 to avoid, so the safe constructor serves.
 #[cfg(not(target_os = "linux"))]
 pub fn create() -> Option<Instance> {
     Some(Instance::new(wgpu::InstanceDescriptor {

@@ -1,179 +1,248 @@
-//! Each kernel as a call on arrays. It is only queued, until the next submission.
+//! Each kernel is a method that queues its dispatches. Nothing runs until the next `Gpu::submit`.
 
 use bytemuck::{Pod, Zeroable};
-use shoal_kernels::{Dropout, Shape};
-use shoal_model::{Layer, Sheet};
+use shoal_kernels::{Dropout, ImageShape};
+use shoal_model::{BatchState, Layer};
 use shoal_protocol::ShardRange;
 use wgpu::Buffer;
 
 use crate::{
     Gpu,
-    device::Arrays,
-    shaders::{Call, Shader},
+    device::Bindings,
+    shaders::{Shader, ShaderParams},
 };
 
-/// The most shards that `tree_sum` takes.
-pub const MOST_SHARDS: usize = 8;
-/// A gradient's chain has about this many terms, so that a small layer still keeps many threads busy.
-const TERMS: usize = 1024;
+/// The most shards that the shader `tree_sum` adds in one dispatch.
+pub const MAX_SHARDS_AT_ONCE: usize = 8;
+/// A gradient's sum over rows is split into chunks of about this many terms (split-K), so that a small layer
+/// still keeps many threads busy.
+const CHUNK_TERMS: usize = 1024;
 
-/// What the kernels know of a row.
+/// What the shaders know of a row, apart from its features. `elementwise.wgsl` reads the fields by their
+/// order.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Record {
-    /// Its row in the data set on the device.
+pub struct RowMetadata {
+    /// The row's index in the data that is cached on the GPU.
     pub source: u32,
     pub target: f32,
+    /// The weight of the row's class in the loss.
     pub weight: f32,
+    /// The seed of the row's dropout masks.
     pub seed: u32,
 }
 
-/// A layer, with its arrays.
-pub struct Stage {
+/// A layer and its buffers on the GPU.
+pub struct LayerBuffers {
     pub layer: Layer,
+    /// Its weights and then its bias: (fan_in + 1, units).
     pub parameters: Buffer,
-    /// (rows, inputs)
+    /// Its input: (rows, inputs).
     pub input: Buffer,
-    /// A convolution's: which pixel each output came from.
-    pub winners: Option<Buffer>,
+    /// For a convolution, which pixel of its pooling window each output came from, as a u32: (rows, outputs).
+    pub pool_indices: Option<Buffer>,
 }
 
-/// Where a gradient is summed.
-pub struct Sums {
-    /// A matrix for each run of each shard that is taken at once.
-    pub runs: Buffer,
-    /// A matrix for each level of the tree above those. The first gets the piece's sum.
+/// The buffers in which one layer's gradient is summed.
+pub struct GradientBuffers {
+    /// Each chunk's partial gradient: (shards_at_once, chunks in a shard, fan_in + 1, units).
+    pub chunks: Buffer,
+    /// A subtotal for each level of the tree above those shards: (levels, fan_in + 1, units). The first ends
+    /// up with the piece's sum.
     pub totals: Buffer,
-    /// How many shards are taken at once. The bits do not depend on it.
+    /// How many shards one dispatch computes. The result's bits do not depend on it.
     pub shards_at_once: usize,
 }
 
-/// The pixels of a row that are in some window.
+/// Returns how many times a layer applies its weights to one row: once if it is dense, and otherwise at each
+/// pixel that is in a pooling window.
 fn positions(layer: &Layer) -> usize {
     layer.image.map_or(1, |image| 4 * image.pooled().pixels())
 }
 
-/// The rows of one chain of a gradient.
-pub fn run(layer: &Layer) -> usize {
-    TERMS.div_ceil(positions(layer))
+/// Returns the number of rows in one chunk of a layer's gradient.
+pub fn chunk_rows(layer: &Layer) -> usize {
+    CHUNK_TERMS.div_ceil(positions(layer))
 }
 
-/// A product that is not cut into runs.
-fn product(layer: &Layer, [m, n, k]: [usize; 3]) -> Call {
-    let Shape { height, width, channels } = layer.image.unwrap_or(Shape { height: 0, width: 0, channels: 0 });
-    let [m, n, k, height, width, channels, units] =
-        [m, n, k, height, width, channels, layer.units].map(|size| size as u32);
-    Call { m, n, k, height, width, channels, units, length: 1, shards: 1, run: 1, runs: 1, ..Call::default() }
+/// Returns the parameters of an (m, k) by (k, n) product that is not split into chunks.
+fn product_params(layer: &Layer, [m, n, k]: [usize; 3]) -> ShaderParams {
+    let ImageShape { height, width, channels } =
+        layer.image.unwrap_or(ImageShape { height: 0, width: 0, channels: 0 });
+    ShaderParams {
+        m: m as u32,
+        n: n as u32,
+        k: k as u32,
+        height: height as u32,
+        width: width as u32,
+        channels: channels as u32,
+        units: layer.units as u32,
+        shard_rows: 1,
+        shards: 1,
+        chunk_rows: 1,
+        chunks: 1,
+        ..ShaderParams::default()
+    }
 }
 
-fn each(rows: usize, width: usize) -> Call {
-    Call { m: rows as u32, n: width as u32, ..Call::default() }
+/// Returns the parameters of a shader that has one thread for each of `rows` × `width` values.
+fn elementwise_params(rows: usize, width: usize) -> ShaderParams {
+    ShaderParams { m: rows as u32, n: width as u32, ..ShaderParams::default() }
 }
 
 impl Gpu {
-    pub(crate) fn gather(&mut self, data: &Buffer, records: &Buffer, rows: usize, to: &Stage) {
-        let arrays = Arrays { a: Some(data), tags: Some(records), out: Some(&to.input), ..Arrays::default() };
-        self.run(Shader::Rows("gather"), each(rows, to.layer.inputs()), arrays);
-    }
-
-    /// A convolution always has its ReLU.
-    pub(crate) fn forward(&mut self, stage: &Stage, rows: usize, relu: bool, output: &Buffer) {
-        let Stage { layer, parameters, input, winners } = stage;
-        let shader = layer.image.map_or(Shader::DenseForward, |_| Shader::ConvolutionForward);
-        let call = Call {
-            relu: relu.into(),
-            ..product(layer, [rows * positions(layer), layer.units, layer.fan_in])
+    /// Copies a batch's rows from the cached data into the first layer's input.
+    pub(crate) fn gather(
+        &mut self,
+        cached_data: &Buffer,
+        row_metadata: &Buffer,
+        rows: usize,
+        to: &LayerBuffers,
+    ) {
+        let bindings = Bindings {
+            a: Some(cached_data),
+            aux_in: Some(row_metadata),
+            out: Some(&to.input),
+            ..Bindings::default()
         };
-        let (a, b, out) = (Some(input), Some(parameters), Some(output));
-        self.run(shader, call, Arrays { a, b, out, marks: winners.as_ref(), ..Arrays::default() });
+        self.dispatch(Shader::Elementwise("gather"), elementwise_params(rows, to.layer.inputs()), bindings);
     }
 
+    /// Computes a layer's output: (rows, outputs). A convolution has its ReLU whatever `relu` says.
+    pub(crate) fn forward(&mut self, buffers: &LayerBuffers, rows: usize, relu: bool, output: &Buffer) {
+        let LayerBuffers { layer, parameters, input, pool_indices } = buffers;
+        let shader = layer.image.map_or(Shader::DenseForward, |_| Shader::ConvolutionForward);
+        let params = ShaderParams {
+            relu: relu.into(),
+            ..product_params(layer, [rows * positions(layer), layer.units, layer.fan_in])
+        };
+        let bindings = Bindings {
+            a: Some(input),
+            b: Some(parameters),
+            out: Some(output),
+            aux_out: pool_indices.as_ref(),
+            ..Bindings::default()
+        };
+        self.dispatch(shader, params, bindings);
+    }
+
+    /// Drops units of `values`, (rows, units), in place.
     pub(crate) fn dropout(
         &mut self,
         dropout: Dropout,
-        records: &Buffer,
+        row_metadata: &Buffer,
         [rows, units]: [usize; 2],
         values: &Buffer,
     ) {
         let Dropout { threshold, scale, layer } = dropout;
-        let arrays = Arrays { tags: Some(records), out: Some(values), ..Arrays::default() };
-        self.run(Shader::Rows("dropout"), Call { threshold, scale, layer, ..each(rows, units) }, arrays);
+        let bindings = Bindings { aux_in: Some(row_metadata), out: Some(values), ..Bindings::default() };
+        self.dispatch(
+            Shader::Elementwise("dropout"),
+            ShaderParams { threshold, scale, layer, ..elementwise_params(rows, units) },
+            bindings,
+        );
     }
 
-    /// Overwrites `outputs` with the gradient of each row's weighted loss. A regression has no classes.
-    pub(crate) fn judge(
+    /// Writes each row's score, and overwrites `outputs` with the gradient of its weighted loss. `classes` is
+    /// 0 for a regression.
+    pub(crate) fn compute_loss(
         &mut self,
-        records: &Buffer,
+        row_metadata: &Buffer,
         [rows, classes]: [usize; 2],
         outputs: &Buffer,
         scores: &Buffer,
     ) {
-        let shader = Shader::Rows(if classes == 0 { "squared_error" } else { "cross_entropy" });
-        let arrays =
-            Arrays { tags: Some(records), out: Some(outputs), marks: Some(scores), ..Arrays::default() };
-        self.run(shader, Call { k: classes as u32, ..each(rows, 1) }, arrays);
+        let shader = Shader::Elementwise(if classes == 0 { "squared_error" } else { "cross_entropy" });
+        let bindings = Bindings {
+            aux_in: Some(row_metadata),
+            out: Some(outputs),
+            aux_out: Some(scores),
+            ..Bindings::default()
+        };
+        self.dispatch(shader, ShaderParams { k: classes as u32, ..elementwise_params(rows, 1) }, bindings);
     }
 
-    /// Carries `delta` to the input and through its ReLU, times `scale`.
+    /// Carries `grad_output` back through the layer and through the ReLU that produced its input, and
+    /// multiplies the result by the dropout's `scale`.
     pub(crate) fn backward(
         &mut self,
-        stage: &Stage,
+        buffers: &LayerBuffers,
         rows: usize,
-        delta: &Buffer,
+        grad_output: &Buffer,
         scale: f32,
-        before: &Buffer,
+        grad_input: &Buffer,
     ) {
-        let Stage { layer, parameters, input, winners } = stage;
-        let (shader, sizes) = match layer.image {
-            Some(image) => {
-                (Shader::ConvolutionBackward, [rows * image.pixels(), image.channels, 9 * layer.units])
-            }
-            None => (Shader::DenseBackward, [rows, layer.fan_in, layer.units]),
+        let LayerBuffers { layer, parameters, input, pool_indices } = buffers;
+        let shader = layer.image.map_or(Shader::DenseBackward, |_| Shader::ConvolutionBackward);
+        let sizes = match layer.image {
+            Some(image) => [rows * image.pixels(), image.channels, 9 * layer.units],
+            None => [rows, layer.fan_in, layer.units],
         };
-        let (a, b, c, out) = (Some(delta), Some(parameters), Some(input), Some(before));
-        let arrays = Arrays { a, b, c, tags: winners.as_ref(), out, marks: None };
-        self.run(shader, Call { scale, ..product(layer, sizes) }, arrays);
+        let bindings = Bindings {
+            a: Some(grad_output),
+            b: Some(parameters),
+            c: Some(input),
+            aux_in: pool_indices.as_ref(),
+            out: Some(grad_input),
+            aux_out: None,
+        };
+        self.dispatch(shader, ShaderParams { scale, ..product_params(layer, sizes) }, bindings);
     }
 
-    /// Leaves the parameters' gradient over a piece of the sheet in the matrix `level` of `sums.totals`.
+    /// Sums the parameters' gradient over a piece of the batch, into the matrix `level` of
+    /// `gradient_buffers.totals`.
     pub(crate) fn gradient(
         &mut self,
-        stage: &Stage,
-        delta: &Buffer,
-        (sheet, piece): (&Sheet, ShardRange),
-        sums: &Sums,
+        buffers: &LayerBuffers,
+        grad_output: &Buffer,
+        batch: &BatchState,
+        piece: ShardRange,
+        gradient_buffers: &GradientBuffers,
         level: usize,
     ) {
-        let (Stage { layer, input, winners, .. }, rows) = (stage, sheet.rows(piece));
-        let (values, shards) =
-            (layer.range().len(), if sheet.summation.along_tree { piece.len() } else { 1 });
-        let (offset, totals) =
-            ((level * values) as u32, Arrays { out: Some(&sums.totals), ..Arrays::default() });
-        if shards as usize > sums.shards_at_once {
+        let LayerBuffers { layer, input, pool_indices, .. } = buffers;
+        let rows = batch.rows(piece);
+        let values = layer.range().len();
+        let shards = if batch.summation.along_tree { piece.len() } else { 1 };
+        let offset = (level * values) as u32;
+        let totals = Bindings { out: Some(&gradient_buffers.totals), ..Bindings::default() };
+        if shards as usize > gradient_buffers.shards_at_once {
             let (left, right) = piece.halves();
-            self.gradient(stage, delta, (sheet, left), sums, level);
-            self.gradient(stage, delta, (sheet, right), sums, level + 1);
-            return self.run(Shader::Rows("add_next"), Call { offset, ..each(values, 1) }, totals);
+            self.gradient(buffers, grad_output, batch, left, gradient_buffers, level);
+            self.gradient(buffers, grad_output, batch, right, gradient_buffers, level + 1);
+            return self.dispatch(
+                Shader::Elementwise("add_next"),
+                ShaderParams { offset, ..elementwise_params(values, 1) },
+                totals,
+            );
         }
-        // Any run of balanced shards is balanced, with the longer ones first.
-        let (count, run) = (rows.len() as u32, run(layer) as u32);
-        let call = Call {
-            first: rows.start as u32,
-            length: count / shards,
-            longer: count % shards,
+        // In any range of shards, lengths differ by at most one row and the longer shards come first.
+        let count = rows.len() as u32;
+        let chunk_rows = chunk_rows(layer) as u32;
+        let params = ShaderParams {
+            first_row: rows.start as u32,
+            shard_rows: count / shards,
+            longer_shards: count % shards,
             shards,
-            run,
-            runs: count.div_ceil(shards).div_ceil(run),
+            chunk_rows,
+            chunks: count.div_ceil(shards).div_ceil(chunk_rows),
             offset,
-            ..product(layer, [layer.fan_in + 1, layer.units, positions(layer)])
+            ..product_params(layer, [layer.fan_in + 1, layer.units, positions(layer)])
         };
         let shader = layer.image.map_or(Shader::DenseGradient, |_| Shader::ConvolutionGradient);
-        let (a, b, runs) = (Some(input), Some(delta), Some(&sums.runs));
-        self.run(shader, call, Arrays { a, b, tags: winners.as_ref(), out: runs, ..Arrays::default() });
-        self.run(
-            Shader::Rows("tree_sum"),
-            Call { m: values as u32, n: 1, ..call },
-            Arrays { a: runs, ..totals },
+        let chunks = Some(&gradient_buffers.chunks);
+        let bindings = Bindings {
+            a: Some(input),
+            b: Some(grad_output),
+            aux_in: pool_indices.as_ref(),
+            out: chunks,
+            ..Bindings::default()
+        };
+        self.dispatch(shader, params, bindings);
+        self.dispatch(
+            Shader::Elementwise("tree_sum"),
+            ShaderParams { m: values as u32, n: 1, ..params },
+            Bindings { a: chunks, ..totals },
         );
     }
 }

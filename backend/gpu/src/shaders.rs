@@ -1,4 +1,4 @@
-//! The shaders, what each is told, and their pipelines, which are compiled when first used.
+//! The shaders' sources, their parameters, and their pipelines, which are compiled when first used.
 
 use std::collections::HashMap;
 
@@ -9,23 +9,23 @@ use wgpu::{
     PipelineLayoutDescriptor, ShaderModuleDescriptor, ShaderSource, ShaderStages,
 };
 
-/// As in `call.wgsl` and `product.wgsl`.
+/// These two must match the constants in `params.wgsl` and `product.wgsl`.
 const THREADS: u32 = 64;
 const TILE: u32 = 32;
 
-/// `call.wgsl` explains the fields.
+/// The parameters of one dispatch. The struct in `params.wgsl` has the same layout, and explains the fields.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Call {
+pub struct ShaderParams {
     pub m: u32,
     pub n: u32,
     pub k: u32,
-    pub first: u32,
-    pub length: u32,
-    pub longer: u32,
+    pub first_row: u32,
+    pub shard_rows: u32,
+    pub longer_shards: u32,
     pub shards: u32,
-    pub run: u32,
-    pub runs: u32,
+    pub chunk_rows: u32,
+    pub chunks: u32,
     pub height: u32,
     pub width: u32,
     pub channels: u32,
@@ -37,6 +37,7 @@ pub struct Call {
     pub layer: u32,
 }
 
+/// A compute shader. All but `Elementwise` are `product.wgsl` joined with one layer's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shader {
     DenseForward,
@@ -45,33 +46,42 @@ pub enum Shader {
     ConvolutionForward,
     ConvolutionBackward,
     ConvolutionGradient,
-    /// An entry point of `rows.wgsl`, with a thread for each of m × n values.
-    Rows(&'static str),
+    /// An entry point of `elementwise.wgsl`, which has one thread for each of m × n values.
+    Elementwise(&'static str),
 }
 
 impl Shader {
     fn source(self) -> String {
-        let (product, image) = (include_str!("wgsl/product.wgsl"), include_str!("wgsl/image.wgsl"));
+        let product_source = include_str!("wgsl/product.wgsl");
+        let image_source = include_str!("wgsl/image.wgsl");
         let parts: &[&str] = match self {
-            Self::DenseForward => &[product, include_str!("wgsl/dense_forward.wgsl")],
-            Self::DenseBackward => &[product, include_str!("wgsl/dense_backward.wgsl")],
-            Self::DenseGradient => &[product, include_str!("wgsl/dense_gradient.wgsl")],
-            Self::ConvolutionForward => &[product, image, include_str!("wgsl/convolution_forward.wgsl")],
-            Self::ConvolutionBackward => &[product, image, include_str!("wgsl/convolution_backward.wgsl")],
-            Self::ConvolutionGradient => &[product, image, include_str!("wgsl/convolution_gradient.wgsl")],
-            Self::Rows(_) => &[include_str!("wgsl/rows.wgsl")],
+            Self::DenseForward => &[product_source, include_str!("wgsl/dense_forward.wgsl")],
+            Self::DenseBackward => &[product_source, include_str!("wgsl/dense_backward.wgsl")],
+            Self::DenseGradient => &[product_source, include_str!("wgsl/dense_gradient.wgsl")],
+            Self::ConvolutionForward => {
+                &[product_source, image_source, include_str!("wgsl/convolution_forward.wgsl")]
+            }
+            Self::ConvolutionBackward => {
+                &[product_source, image_source, include_str!("wgsl/convolution_backward.wgsl")]
+            }
+            Self::ConvolutionGradient => {
+                &[product_source, image_source, include_str!("wgsl/convolution_gradient.wgsl")]
+            }
+            Self::Elementwise(_) => &[include_str!("wgsl/elementwise.wgsl")],
         };
-        include_str!("wgsl/call.wgsl").to_owned() + &parts.concat()
+        include_str!("wgsl/params.wgsl").to_owned() + &parts.concat()
     }
 
-    pub fn groups(self, call: &Call) -> u32 {
+    /// Returns the number of workgroups to dispatch.
+    pub fn workgroups(self, params: &ShaderParams) -> u32 {
         match self {
-            Self::Rows(_) => (call.m * call.n).div_ceil(THREADS),
-            _ => call.m.div_ceil(TILE) * call.n.div_ceil(TILE) * call.shards * call.runs,
+            Self::Elementwise(_) => (params.m * params.n).div_ceil(THREADS),
+            _ => params.m.div_ceil(TILE) * params.n.div_ceil(TILE) * params.shards * params.chunks,
         }
     }
 }
 
+/// The compiled shaders, which all share one layout of four read-only and two writable buffers.
 pub struct Pipelines {
     pub bindings: BindGroupLayout,
     layout: PipelineLayout,
@@ -95,11 +105,12 @@ impl Pipelines {
         let layout = device.create_pipeline_layout(&PipelineLayoutDescriptor {
             label: None,
             bind_group_layouts: &[Some(&bindings)],
-            immediate_size: size_of::<Call>() as u32,
+            immediate_size: size_of::<ShaderParams>() as u32,
         });
         Self { bindings, layout, compiled: HashMap::new() }
     }
 
+    /// Returns a shader's pipeline, and compiles it on first use.
     pub fn get(&mut self, device: &Device, shader: Shader) -> ComputePipeline {
         let compile = || {
             let source = ShaderSource::Wgsl(shader.source().into());
@@ -107,7 +118,7 @@ impl Pipelines {
                 label: Some(&format!("{shader:?}")),
                 layout: Some(&self.layout),
                 module: &device.create_shader_module(ShaderModuleDescriptor { label: None, source }),
-                entry_point: Some(if let Shader::Rows(entry) = shader { entry } else { "product" }),
+                entry_point: Some(if let Shader::Elementwise(entry) = shader { entry } else { "product" }),
                 compilation_options: PipelineCompilationOptions {
                     zero_initialize_workgroup_memory: false,
                     ..Default::default()

@@ -1,47 +1,65 @@
-//! How many values each array of a workspace has.
+//! Works out how many values each buffer of a workspace holds, so that its memory is known before it is
+//! allocated.
 
 use shoal_model::{Layer, Network};
 use shoal_protocol::Summation;
 
-use crate::kernels::{MOST_SHARDS, run};
+use crate::kernels::{MAX_SHARDS_AT_ONCE, chunk_rows};
 
-pub struct Sizes {
-    /// For each layer: its parameters, its input, and a convolution's winners.
-    pub stages: Vec<[usize; 3]>,
-    pub delta: usize,
+/// The numbers of values in one layer's `LayerBuffers`.
+pub struct LayerSizes {
+    pub parameters: usize,
+    pub input: usize,
+    pub pool_indices: usize,
+}
+
+/// The numbers of values in a workspace's buffers.
+pub struct BufferSizes {
+    pub layers: Vec<LayerSizes>,
+    /// The size of each of the two buffers of activations' gradients.
+    pub activation_gradient: usize,
+    /// This and the next two describe the fields of `GradientBuffers` that have their names.
     pub shards_at_once: usize,
-    pub runs: usize,
+    pub chunks: usize,
     pub totals: usize,
-    /// One layer of each piece of a task.
+    /// The size of one readback, which holds one layer's gradient for each piece of a task.
     pub transfer: usize,
 }
 
-impl Sizes {
-    /// For batches of up to `rows` rows, on a GPU whose arrays have up to `largest` values.
-    pub fn new(network: &Network, summation: Summation, rows: usize, largest: usize) -> Self {
-        let most = |of: &dyn Fn(&Layer) -> usize| network.layers.iter().map(of).fold(0, usize::max);
+impl BufferSizes {
+    /// Sizes the buffers for batches of up to `rows` rows, on a GPU whose buffers hold up to
+    /// `max_buffer_values`.
+    pub fn new(network: &Network, summation: Summation, rows: usize, max_buffer_values: usize) -> Self {
+        let max_over_layers =
+            |of: &dyn Fn(&Layer) -> usize| network.layers.iter().map(of).fold(0, usize::max);
         let shards = if summation.along_tree { summation.shards as usize } else { 1 };
-        let a_shard = most(&|layer| layer.range().len() * rows.div_ceil(shards).div_ceil(run(layer)));
-        let shards_at_once = (largest / a_shard.max(1)).clamp(1, MOST_SHARDS.min(shards));
-        let (layer, depth) =
-            (most(&|layer| layer.range().len()), shards.next_power_of_two().ilog2() as usize);
-        let stage = |layer: &Layer| {
-            [layer.range().len(), rows * layer.inputs(), layer.image.map_or(0, |_| rows * layer.outputs())]
+        let values_per_shard =
+            max_over_layers(&|layer| layer.range().len() * rows.div_ceil(shards).div_ceil(chunk_rows(layer)));
+        let shards_at_once =
+            (max_buffer_values / values_per_shard.max(1)).clamp(1, MAX_SHARDS_AT_ONCE.min(shards));
+        let largest_layer = max_over_layers(&|layer| layer.range().len());
+        let depth = shards.next_power_of_two().ilog2() as usize;
+        let layer_sizes = |layer: &Layer| LayerSizes {
+            parameters: layer.range().len(),
+            input: rows * layer.inputs(),
+            pool_indices: layer.image.map_or(0, |_| rows * layer.outputs()),
         };
         Self {
-            stages: network.layers.iter().map(stage).collect(),
-            delta: rows * network.widest_output(),
+            layers: network.layers.iter().map(layer_sizes).collect(),
+            activation_gradient: rows * network.widest_output(),
             shards_at_once,
-            runs: shards_at_once * a_shard,
-            totals: (1 + depth - shards_at_once.ilog2() as usize) * layer,
-            // A range climbs the tree and comes down again, with at most one piece a level each way.
-            transfer: (2 * depth).saturating_sub(2).max(1) * layer,
+            chunks: shards_at_once * values_per_shard,
+            totals: (1 + depth - shards_at_once.ilog2() as usize) * largest_layer,
+            // A range's pieces grow and then shrink, with at most one for each level of the tree each way.
+            transfer: (2 * depth).saturating_sub(2).max(1) * largest_layer,
         }
     }
 
-    /// With a record and two copies of a score for each row.
+    /// Returns the memory of all buffers. It includes each row's metadata, and two copies of its score.
     pub fn bytes(&self, rows: usize, transfers: usize) -> u64 {
-        let stages: usize = self.stages.iter().flatten().sum();
-        4 * (stages + 2 * self.delta + self.runs + self.totals + transfers * self.transfer + 8 * rows) as u64
+        let layers: usize =
+            self.layers.iter().map(|layer| layer.parameters + layer.input + layer.pool_indices).sum();
+        let gradients = 2 * self.activation_gradient + self.chunks + self.totals + transfers * self.transfer;
+        4 * (layers + gradients + 8 * rows) as u64
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Empty where a thread cannot be pinned.
+/// Returns the CPUs that this thread may run on. The list is empty where a thread cannot be pinned.
 #[cfg(target_os = "linux")]
 pub fn allowed_cpus() -> Vec<u32> {
     use rustix::thread::{CpuSet, sched_getaffinity};
@@ -11,7 +11,7 @@ pub fn allowed_cpus() -> Vec<u32> {
     (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).map(|cpu| cpu as u32).collect()
 }
 
-/// Keeps this thread, and those that it starts, to these CPUs.
+/// Restricts this thread, and the threads that it starts afterwards, to these CPUs.
 #[cfg(target_os = "linux")]
 pub fn pin(cpus: &[u32]) -> io::Result<()> {
     use rustix::thread::{CpuSet, sched_setaffinity};
@@ -21,11 +21,13 @@ pub fn pin(cpus: &[u32]) -> io::Result<()> {
     Ok(sched_setaffinity(None, &set)?)
 }
 
+/// Returns an empty list, because a thread cannot be pinned on this system.
 #[cfg(not(target_os = "linux"))]
 pub fn allowed_cpus() -> Vec<u32> {
     Vec::new()
 }
 
+/// Fails, because a thread cannot be pinned on this system.
 #[cfg(not(target_os = "linux"))]
 pub fn pin(_: &[u32]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())

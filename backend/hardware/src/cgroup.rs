@@ -1,6 +1,6 @@
 //! The memory limits of this process's cgroup, and of every cgroup above it, in cgroup v1 and v2.
 //!
-//! sysinfo's figures do not serve: it finds no limit if the process's own cgroup lacks the memory
+//! The `sysinfo` crate is not enough for this. It finds no limit if the process's own cgroup lacks the memory
 //! controller, ignores `memory.high`, and does not tell how much of a parent's limit others use.
 
 use std::{
@@ -8,9 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// One cgroup's memory limit, and how much of it is in use.
 pub struct MemoryLimit {
     pub bytes: u64,
-    /// What the cgroup and those below it hold. The page cache is left out, since the kernel can drop it.
+    /// The memory that the cgroup and those below it hold. The page cache is left out, since the kernel can drop it.
     pub used_bytes: u64,
 }
 
@@ -20,14 +21,15 @@ enum Version {
     V2,
 }
 
-/// Empty where there are no cgroups.
+/// Returns the limits of this process's cgroup and its ancestors. The list is empty on a system without cgroups.
 pub fn memory_limits() -> Vec<MemoryLimit> {
     let Some((version, cgroup)) = own_cgroup() else { return Vec::new() };
-    let Some((mount_point, relative)) = locate(version, &cgroup) else { return Vec::new() };
+    let Some((mount_point, relative)) = find_mount(version, &cgroup) else { return Vec::new() };
     relative.ancestors().filter_map(|level| read_limit(version, &mount_point.join(level))).collect()
 }
 
-/// Each line of the file is `ID:CONTROLLERS:PATH`. A controller that v1 lists is not in v2.
+/// Returns the cgroup that controls this process's memory. Each line of `/proc/self/cgroup` is
+/// `ID:CONTROLLERS:PATH`, and a controller that v1 lists is not in v2.
 fn own_cgroup() -> Option<(Version, PathBuf)> {
     let listing = read(Path::new("/proc/self/cgroup"));
     let mut unified = None;
@@ -42,9 +44,9 @@ fn own_cgroup() -> Option<(Version, PathBuf)> {
     unified
 }
 
-/// The mount point that shows the most of `cgroup`'s ancestors, and the cgroup's path below it.
-/// A container may have only its own subtree mounted.
-fn locate(version: Version, cgroup: &Path) -> Option<(PathBuf, PathBuf)> {
+/// Returns the mount point that shows the most of `cgroup`'s ancestors, and the cgroup's path below it. A container
+/// may have only its own subtree mounted.
+fn find_mount(version: Version, cgroup: &Path) -> Option<(PathBuf, PathBuf)> {
     let listing = read(Path::new("/proc/self/mountinfo"));
     let mounts = listing.lines().filter_map(|line| {
         let (place, file_system) = line.split_once(" - ")?;
@@ -55,7 +57,7 @@ fn locate(version: Version, cgroup: &Path) -> Option<(PathBuf, PathBuf)> {
             Version::V2 => kind == "cgroup2",
         };
         let relative = cgroup.strip_prefix(unescape(root)).ok()?;
-        has_memory.then(|| (unescape(mount_point), relative.to_owned()))
+        if has_memory { Some((unescape(mount_point), relative.to_owned())) } else { None }
     });
     mounts.max_by_key(|(_, relative)| relative.components().count())
 }
@@ -64,7 +66,8 @@ fn lists_memory(names: &str) -> bool {
     names.split(',').any(|name| name == "memory")
 }
 
-/// The kernel writes a mount's spaces and backslashes in octal. systemd's names often have backslashes.
+/// Decodes a mount's path, whose spaces and backslashes the kernel writes in octal. systemd's names often have
+/// backslashes.
 fn unescape(path: &str) -> PathBuf {
     path.replace("\\040", " ").replace("\\134", "\\").into()
 }
@@ -76,7 +79,7 @@ fn read_limit(version: Version, folder: &Path) -> Option<MemoryLimit> {
     };
     // The word `max` stands for no limit.
     let setting = |file: &str| -> Option<u64> { read(&folder.join(file)).trim().parse().ok() };
-    let (limits, uses) = match version {
+    let (limits, usage_statistics) = match version {
         // The hierarchical limit covers the ancestors that a container cannot see.
         Version::V1 => (
             [setting("memory.limit_in_bytes"), statistic("hierarchical_memory_limit")],
@@ -87,11 +90,11 @@ fn read_limit(version: Version, folder: &Path) -> Option<MemoryLimit> {
     };
     Some(MemoryLimit {
         bytes: limits.into_iter().flatten().min()?,
-        used_bytes: uses.into_iter().filter_map(statistic).sum(),
+        used_bytes: usage_statistics.into_iter().filter_map(statistic).sum(),
     })
 }
 
-/// A file that is missing sets no limit, and reads as empty.
+/// Reads a file as text. A missing file reads as empty, and so sets no limit.
 fn read(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

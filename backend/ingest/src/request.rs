@@ -1,56 +1,57 @@
-//! What a conversion is asked to do, and what it gives back.
+//! What a conversion is asked to do, and what it returns.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{collections::HashMap, path::PathBuf};
 
 use shoal_protocol::{Column, ColumnKind, Description, Preview, ReadingOptions, ReadingVersion};
 
-use crate::{Error, Source};
+use crate::Source;
 
+/// The files to convert, and how to read them.
 #[derive(Clone)]
 pub struct Request {
-    /// A file, or a folder of images or of a table's parts. A zip stands for a folder.
+    /// A file, or a folder of images or of a table's parts. A zip is read as a folder.
     pub file: Source,
-    /// The targets, in a file of their own.
+    /// A second file that holds the targets.
     pub labels: Option<Source>,
     pub options: ReadingOptions,
     pub purpose: Purpose,
 }
 
+/// What the data set is for, which decides whether its columns are inferred or follow a training file.
 #[derive(Clone)]
 pub enum Purpose {
-    /// A data set of its own. Whatever the options leave open is guessed.
+    /// A training set. Whatever the options leave open is inferred.
     Training,
     /// An upload, which may turn out to be for validation. It is read as for training, but a single class is
     /// only a warning.
     Upload,
-    /// Read as the training file was. It must have the target.
-    Evaluation(Precedent),
-    /// As for evaluation, but a folder's validation split goes before its test split.
-    Validation(Precedent),
-    /// Read as the training file was. A target is not needed, and is not stored. The cells of the columns
-    /// `keep` are written to `kept`, as CSV with no header and a record for each stored row.
-    Prediction { precedent: Precedent, keep: Vec<String>, kept: PathBuf },
+    /// A test set, which is read as the training file was. It must have the target.
+    Evaluation(TrainingSchema),
+    /// The same as `Evaluation`, except that a folder's validation split is preferred to its test split.
+    Validation(TrainingSchema),
+    /// Rows to predict, which are read as the training file was. A target is not needed, and is not stored.
+    Prediction {
+        training: TrainingSchema,
+        /// The columns whose cells are copied to `kept_path`.
+        keep: Vec<String>,
+        /// A CSV file to write, with no header and a record for each stored row.
+        kept_path: PathBuf,
+    },
 }
 
 impl Purpose {
-    /// A single class is most often the wrong `target`, so only a `task` that is given lets it pass.
+    /// Returns the purpose of an upload. A single class most often means the wrong `target`, so it is allowed
+    /// only if `task` is given.
     pub fn of_upload(options: &ReadingOptions) -> Self {
         if options.task.is_some() { Self::Upload } else { Self::Training }
     }
 
-    pub(crate) fn precedent(&self) -> Option<&Precedent> {
+    pub(crate) fn training_schema(&self) -> Option<&TrainingSchema> {
         match self {
             Self::Training | Self::Upload => None,
-            Self::Evaluation(precedent)
-            | Self::Validation(precedent)
-            | Self::Prediction { precedent, .. } => Some(precedent),
+            Self::Evaluation(training) | Self::Validation(training) | Self::Prediction { training, .. } => {
+                Some(training)
+            }
         }
     }
 
@@ -59,16 +60,19 @@ impl Purpose {
     }
 }
 
-/// How a model's training file was read.
+/// How a model's training file was read. Files for validation, evaluation and prediction are read the same way.
 #[derive(Clone)]
-pub struct Precedent {
+pub struct TrainingSchema {
+    /// The training file's columns, including the target and those that were ignored.
     pub columns: Vec<Column>,
-    /// With `target` and `task` filled in.
+    /// The options that it was read with, in which `target` and `task` are always filled in.
     pub reading: ReadingOptions,
+    /// The version of the reading rules that it was read by.
     pub version: ReadingVersion,
 }
 
-impl Precedent {
+impl TrainingSchema {
+    /// Returns the schema of a converted training set.
     pub fn of(training: &Description) -> Self {
         Self {
             columns: training.columns.clone(),
@@ -77,8 +81,9 @@ impl Precedent {
         }
     }
 
-    /// Whether a data set that was read on its own holds what reading it like the training file would store.
-    pub fn is_followed_by(&self, other: &Description) -> bool {
+    /// Returns whether a data set that was converted on its own already holds what converting it with this
+    /// schema would store.
+    pub fn is_compatible_with(&self, other: &Description) -> bool {
         let own_columns: HashMap<&str, &Column> =
             other.columns.iter().map(|column| (column.name.as_str(), column)).collect();
         let is_alike = |column: &Column| {
@@ -102,7 +107,7 @@ impl Precedent {
         self.reading.target.as_deref().unwrap_or_default()
     }
 
-    /// The columns that the model reads.
+    /// Returns the columns that the model reads.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &Column> {
         self.columns
             .iter()
@@ -110,68 +115,10 @@ impl Precedent {
     }
 }
 
-pub struct Workplace<'a> {
-    /// For temporary files, of which none is left behind.
-    pub scratch: &'a Path,
-    /// The most bytes that may be written.
-    pub room: u64,
-    /// The most bytes that may be read, after decompression.
-    pub most_bytes: u64,
-    pub progress: &'a Progress,
-}
-
-/// Shared with whoever watches a conversion.
-#[derive(Default)]
-pub struct Progress {
-    pub(crate) done: AtomicU64,
-    pub(crate) total: AtomicU64,
-    /// Of a table in several files: the index of the one that is being read, and their number.
-    part: AtomicU64,
-    parts: AtomicU64,
-    pub(crate) aborted: AtomicBool,
-}
-
-impl Progress {
-    /// From 0 to 1.
-    pub fn share(&self) -> f64 {
-        let of_part = (self.done.load(Relaxed) as f64 / self.total.load(Relaxed).max(1) as f64).min(1.0);
-        (self.part.load(Relaxed) as f64 + of_part) / self.parts.load(Relaxed).max(1) as f64
-    }
-
-    /// The conversion soon ends with `Error::Aborted`.
-    pub fn abort(&self) {
-        self.aborted.store(true, Relaxed);
-    }
-
-    pub fn check(&self) -> Result<(), Error> {
-        if self.aborted.load(Relaxed) { Err(Error::Aborted) } else { Ok(()) }
-    }
-
-    /// Later reports are of this part alone.
-    pub(crate) fn start_part(&self, part: usize, parts: usize) {
-        self.report(0, 1);
-        self.parts.store(parts as u64, Relaxed);
-        self.part.store(part as u64, Relaxed);
-    }
-
-    pub(crate) fn report(&self, done: u64, total: u64) {
-        self.total.store(total, Relaxed);
-        self.done.store(done, Relaxed);
-    }
-}
-
-/// Ends a conversion when whoever waits for it leaves.
-#[derive(Default)]
-pub struct AbortOnDrop(pub Arc<Progress>);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
+/// The result of a conversion.
 #[derive(Debug)]
 pub struct Ingested {
     pub description: Description,
+    /// The first rows, as text.
     pub preview: Preview,
 }

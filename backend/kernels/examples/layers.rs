@@ -1,12 +1,20 @@
-//! Prints the GFLOP/s of each pass of the benchmarks' layers on one thread, counting the dense arithmetic.
+//! Prints the GFLOP/s of each pass of the benchmarks' layers on one thread. A convolution's sparse backward
+//! passes are counted as if they were dense.
+
+#![expect(unused_crate_dependencies, reason = "an example gets all of its crate's dependencies")]
 
 use std::time::Instant;
 
 use aligned_vec::AVec;
-use shoal_kernels::{Convolution, Dense, PAGE, Shape, Team};
+use ndarray::{Array2, ArrayViewMut2};
+use shoal_kernels::{BLOCK_VALUES, Convolution, Dense, ImageShape, KernelThreads};
 
 fn values(count: usize) -> AVec<f32> {
     AVec::from_iter(64, (0..count).map(|_| fastrand::f32() - 0.5))
+}
+
+fn matrix(values: &mut [f32], rows: usize) -> ArrayViewMut2<'_, f32> {
+    ArrayViewMut2::from_shape((rows, values.len() / rows), values).unwrap()
 }
 
 fn time(name: &str, multiply_adds: usize, mut pass: impl FnMut()) {
@@ -20,34 +28,57 @@ fn time(name: &str, multiply_adds: usize, mut pass: impl FnMut()) {
 }
 
 fn dense(rows: usize, fan_in: usize, units: usize) {
-    let (layer, team, work) =
-        (Dense { fan_in, units }, &mut Team::alone(Dense::scratch(rows)), rows * fan_in * units);
-    let [weights, mut sums] = [(); 2].map(|()| values((fan_in + 1) * units));
-    let (input, mut before, mut output) =
-        (values(rows * fan_in), values(rows * fan_in), values(rows * units));
-    let (pages, mut sums): (Vec<_>, Vec<_>) =
-        (weights.chunks(PAGE).collect(), sums.chunks_mut(PAGE).collect());
+    let layer = Dense { fan_in, units };
+    let threads = &mut KernelThreads::single(Dense::scratch_len(rows));
+    let multiply_adds = rows * fan_in * units;
+    let weights = values((fan_in + 1) * units);
+    let mut gradient = values(weights.len());
+    let mut buffers = [fan_in, fan_in, units].map(|columns| values(rows * columns));
+    let [input, mut grad_input, mut output] = buffers.each_mut().map(|buffer| matrix(buffer, rows));
+    let blocks: Vec<_> = weights.chunks(BLOCK_VALUES).collect();
+    let mut gradient: Vec<_> = gradient.chunks_mut(BLOCK_VALUES).collect();
     print!("{:24}", format!("{rows} × {fan_in} → {units}"));
-    time("forward", work, || layer.forward(&pages, &input, true, &mut output, team));
-    time("backward", work, || layer.backward(&pages, &output, &input, &mut before, team));
+    time("forward", multiply_adds, || layer.forward(&blocks, input.view(), true, output.view_mut(), threads));
+    time("backward", multiply_adds, || {
+        layer.backward(&blocks, output.view(), input.view(), grad_input.view_mut(), threads)
+    });
     let shards = [1, 2, 3, 4].map(|shard| shard * rows / 4);
-    time("gradient", work, || layer.gradient(&input, &output, &shards, &mut sums, team));
+    time("gradient", multiply_adds, || {
+        layer.gradient(input.view(), output.view(), &shards, &mut gradient, threads)
+    });
     println!();
 }
 
 fn convolution(rows: usize, side: usize, channels: usize, units: usize) {
-    let layer = Convolution { image: Shape { height: side, width: side, channels }, units };
-    let (team, inputs) = (&mut Team::alone(layer.scratch()), rows * layer.image.values());
-    let (weights, input, mut before) = (values((9 * channels + 1) * units), values(inputs), values(inputs));
-    let (mut output, mut sums) = (values(rows * layer.output().values()), values(layer.sums()));
-    let (pages, mut winners): (Vec<_>, _) = (weights.chunks(PAGE).collect(), vec![0; output.len()]);
-    let work = inputs * 9 * units;
+    let layer = Convolution { image: ImageShape { height: side, width: side, channels }, units };
+    let threads = &mut KernelThreads::single(layer.scratch_len());
+    let inputs = rows * layer.image.values();
+    let weights = values((9 * channels + 1) * units);
+    let mut buffers = [inputs, inputs, rows * layer.output().values()].map(values);
+    let [input, mut grad_input, mut output] = buffers.each_mut().map(|buffer| matrix(buffer, rows));
+    let mut packed = values(layer.packed_len());
+    let blocks: Vec<_> = weights.chunks(BLOCK_VALUES).collect();
+    let mut pool_indices = Array2::zeros(output.dim());
+    let multiply_adds = inputs * 9 * units;
     print!("{:24}", format!("{rows} × {side}² × {channels} → {units}"));
-    time("forward", work, || layer.forward(&pages, &input, &mut output, &mut winners, team));
+    time("forward", multiply_adds, || {
+        layer.forward(&blocks, input.view(), output.view_mut(), pool_indices.view_mut(), threads)
+    });
     // About half of a trained layer's outputs are zero.
     output.iter_mut().for_each(|value| *value *= f32::from(fastrand::bool()));
-    time("backward", work, || layer.backward(&pages, (&output, &winners), &input, &mut before, team));
-    time("gradient", work, || layer.gradient(&input, (&output, &winners), &mut sums, team));
+    time("backward", multiply_adds, || {
+        layer.backward(
+            &blocks,
+            output.view(),
+            pool_indices.view(),
+            input.view(),
+            grad_input.view_mut(),
+            threads,
+        )
+    });
+    time("gradient", multiply_adds, || {
+        layer.gradient(input.view(), output.view(), pool_indices.view(), &mut packed, threads)
+    });
     println!();
 }
 

@@ -1,13 +1,17 @@
-//! Prints the GFLOP/s of multiply-adds that one core reaches in registers, with the vectors that the kernels use.
+//! Prints the GFLOP/s of multiply-adds that one core reaches in registers, with the vectors that the kernels
+//! use.
+
+#![expect(unused_crate_dependencies, reason = "an example gets all of its crate's dependencies")]
 
 use std::{hint::black_box, time::Instant};
 
 use pulp::{Arch, Simd, WithSimd};
 
-/// Enough independent sums to hide the latency on any CPU.
+/// This many independent sums hide the latency of a multiply-add on any CPU.
 const SUMS: usize = 12;
 const ROUNDS: usize = 2_000_000;
 
+/// One timed run of multiply-adds, which gives its GFLOP/s.
 struct Burst;
 
 impl WithSimd for Burst {
@@ -16,7 +20,8 @@ impl WithSimd for Burst {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> f64 {
         let [factor, term] = black_box([simd.splat_f32s(0.5), simd.splat_f32s(1.0)]);
-        let (mut sums, started) = (black_box([term; SUMS]), Instant::now());
+        let mut sums = black_box([term; SUMS]);
+        let started = Instant::now();
         for _ in 0..ROUNDS {
             for sum in &mut sums {
                 *sum = simd.mul_add_e_f32s(*sum, factor, term);

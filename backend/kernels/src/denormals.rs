@@ -5,7 +5,7 @@
 /// Runs `work` with flush-to-zero on, then restores the caller's mode.
 #[inline(always)]
 pub fn flushed<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(mode::Word);
+    struct Restore(mode::ControlWord);
     impl Drop for Restore {
         fn drop(&mut self) {
             mode::set(self.0);
@@ -18,8 +18,8 @@ pub fn flushed<T>(work: impl FnOnce() -> T) -> T {
         work()
     }
 
-    let before = Restore(mode::get());
-    mode::set(before.0 | mode::FLUSH);
+    let caller_mode = Restore(mode::get());
+    mode::set(caller_mode.0 | mode::FLUSH);
     call(work)
 }
 
@@ -27,19 +27,19 @@ pub fn flushed<T>(work: impl FnOnce() -> T) -> T {
 mod mode {
     use std::arch::asm;
 
-    pub type Word = u32;
+    pub type ControlWord = u32;
     /// MXCSR's flush-to-zero and denormals-are-zero bits.
-    pub const FLUSH: Word = 0x8040;
+    pub const FLUSH: ControlWord = 0x8040;
 
-    pub fn get() -> Word {
+    pub fn get() -> ControlWord {
         let mut word = 0;
-        // SAFETY: stores this thread's MXCSR into a local.
+        // SAFETY: This only stores the thread's MXCSR into a local variable.
         unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut word, options(nostack)) };
         word
     }
 
-    pub fn set(word: Word) {
-        // SAFETY: the word came from `get`, and differs at most in how denormals round.
+    pub fn set(word: ControlWord) {
+        // SAFETY: The word came from `get`, and differs at most in how denormals round.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
     }
 }
@@ -48,19 +48,19 @@ mod mode {
 mod mode {
     use std::arch::asm;
 
-    pub type Word = u64;
+    pub type ControlWord = u64;
     /// FPCR's flush-to-zero bit.
-    pub const FLUSH: Word = 1 << 24;
+    pub const FLUSH: ControlWord = 1 << 24;
 
-    pub fn get() -> Word {
+    pub fn get() -> ControlWord {
         let word;
-        // SAFETY: reads this thread's FPCR.
+        // SAFETY: This only reads the thread's FPCR.
         unsafe { asm!("mrs {}, fpcr", out(reg) word, options(nostack)) };
         word
     }
 
-    pub fn set(word: Word) {
-        // SAFETY: the word came from `get`, and differs at most in how denormals round.
+    pub fn set(word: ControlWord) {
+        // SAFETY: The word came from `get`, and differs at most in how denormals round.
         unsafe { asm!("msr fpcr, {}", in(reg) word, options(nostack)) };
     }
 }

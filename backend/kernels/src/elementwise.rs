@@ -5,7 +5,7 @@
 
 use crate::dispatch;
 
-/// `sum += other`
+/// Computes `sum += other`.
 pub fn add(sum: &mut [f32], other: &[f32]) {
     assert_eq!(sum.len(), other.len(), "add: lengths differ");
     dispatch(
@@ -14,32 +14,35 @@ pub fn add(sum: &mut [f32], other: &[f32]) {
     );
 }
 
-/// `out = now + reach × (now - before)`
-pub fn extrapolate(before: &[f32], now: &[f32], reach: f32, out: &mut [f32]) {
-    assert_eq!([before.len(), now.len()], [out.len(); 2], "extrapolate: lengths differ");
+/// Computes `out = current + distance × (current - previous)`.
+pub fn extrapolate(previous: &[f32], current: &[f32], distance: f32, out: &mut [f32]) {
+    assert_eq!([previous.len(), current.len()], [out.len(); 2], "extrapolate: lengths differ");
     dispatch(
         #[inline(always)]
         move || {
             out.iter_mut()
-                .zip(now.iter().zip(before))
-                .for_each(|(out, (now, before))| *out = now + reach * (now - before))
+                .zip(current.iter().zip(previous))
+                .for_each(|(out, (current, previous))| *out = current + distance * (current - previous))
         },
     );
 }
 
+/// Returns false if any value is infinite or NaN.
 pub fn all_finite(values: &[f32]) -> bool {
     dispatch(
         #[inline(always)]
-        || values.iter().fold(Largest::default(), |largest, value| largest.with(*value)).is_finite(),
+        || values.iter().fold(MaxMagnitude::default(), |largest, value| largest.with(*value)).is_finite(),
     )
 }
 
-/// Summed in f64, in a fixed number of lanes, so that it neither overflows nor depends on the CPU.
+/// Returns the sum of squares. It is summed in f64 and in a fixed number of lanes, so that it neither
+/// overflows nor depends on the CPU.
 pub fn squared_norm(values: &[f32]) -> f64 {
     dispatch(
         #[inline(always)]
         || {
-            let (mut sums, (whole, rest)) = ([0.0; 16], values.as_chunks::<16>());
+            let mut sums = [0.0; 16];
+            let (whole, rest) = values.as_chunks::<16>();
             let mut add = |chunk: &[f32]| {
                 sums.iter_mut()
                     .zip(chunk)
@@ -52,11 +55,11 @@ pub fn squared_norm(values: &[f32]) -> f64 {
     )
 }
 
-/// The largest magnitude so far, as bits, among which infinity and NaN sort last.
+/// The bits of the largest magnitude so far. As integers, infinity and NaN sort above every finite value.
 #[derive(Clone, Copy, Default)]
-struct Largest(u32);
+struct MaxMagnitude(u32);
 
-impl Largest {
+impl MaxMagnitude {
     #[inline(always)]
     fn with(self, value: f32) -> Self {
         Self(self.0.max(value.abs().to_bits()))
@@ -68,32 +71,37 @@ impl Largest {
     }
 }
 
-/// The vectors of one update. The old weights stay as they are, because workers may still read them.
-pub struct Update<'a> {
-    /// The gradient's sum, which is overwritten with the new weights.
+/// The flat vectors of one optimizer update, all of one length. The old weights stay as they are, because
+/// workers may still read them.
+pub struct ParameterUpdate<'a> {
+    /// The gradient summed over the batch, which the update overwrites with the new weights.
     pub values: &'a mut [f32],
     /// A part of that sum which is still to be added.
     pub addend: Option<&'a [f32]>,
-    /// Turns the gradient's sum into its mean.
+    /// The factor that turns the gradient's sum into its mean.
     pub scale: f32,
-    pub old: &'a [f32],
+    pub old_weights: &'a [f32],
 }
 
-impl Update<'_> {
-    /// Calls `rule(gradient, weight, state)` for each parameter. False if a result is not finite.
+impl ParameterUpdate<'_> {
+    /// Calls `rule(gradient, weight, state)` for each parameter. It returns the new weight, and the value of
+    /// its state that could overflow. Returns false if any of those is not finite.
     #[inline(always)]
     fn apply<State>(
         self,
         state: impl ExactSizeIterator<Item = State>,
         rule: impl Fn(f32, f32, State) -> (f32, f32),
     ) -> bool {
-        let (adds, addend) = (self.addend.is_some(), self.addend.unwrap_or(self.old));
+        let has_addend = self.addend.is_some();
+        let addend = self.addend.unwrap_or(self.old_weights);
         let lengths = [self.values.len(), addend.len(), state.len()];
-        assert_eq!(lengths, [self.old.len(); 3], "update: lengths differ");
-        let mut largest = Largest::default();
-        for (((value, addend), old), state) in self.values.iter_mut().zip(addend).zip(self.old).zip(state) {
-            let sum = if adds { *value + addend } else { *value };
-            let (weight, largest_state) = rule(sum * self.scale, *old, state);
+        assert_eq!(lengths, [self.old_weights.len(); 3], "update: lengths differ");
+        let mut largest = MaxMagnitude::default();
+        for (((value, addend), old_weights), state) in
+            self.values.iter_mut().zip(addend).zip(self.old_weights).zip(state)
+        {
+            let sum = if has_addend { *value + addend } else { *value };
+            let (weight, largest_state) = rule(sum * self.scale, *old_weights, state);
             *value = weight;
             largest = largest.with(weight).with(largest_state);
         }
@@ -101,25 +109,26 @@ impl Update<'_> {
     }
 }
 
+/// The hyperparameters of one SGD step, as in `torch.optim.SGD`.
 #[derive(Clone, Copy)]
 pub struct SgdStep {
     pub lr: f32,
     pub momentum: f32,
-    /// The share of the gradient that enters the velocity: one less the dampening.
-    pub intake: f32,
+    /// The share of the gradient that enters the velocity.
+    pub one_minus_dampening: f32,
     pub weight_decay: f32,
     pub nesterov: bool,
 }
 
-/// False if a new weight or velocity is not finite.
+/// Applies one SGD step. Returns false if a new weight or velocity is not finite.
 #[must_use]
-pub fn sgd(step: SgdStep, update: Update, velocity: &mut [f32]) -> bool {
+pub fn sgd(step: SgdStep, update: ParameterUpdate, velocity: &mut [f32]) -> bool {
     dispatch(
         #[inline(always)]
         move || {
             update.apply(velocity.iter_mut(), |gradient, weight, velocity| {
                 let gradient = gradient + step.weight_decay * weight;
-                *velocity = step.momentum * *velocity + step.intake * gradient;
+                *velocity = step.momentum * *velocity + step.one_minus_dampening * gradient;
                 let direction = if step.nesterov { gradient + step.momentum * *velocity } else { *velocity };
                 (weight - step.lr * direction, *velocity)
             })
@@ -127,36 +136,50 @@ pub fn sgd(step: SgdStep, update: Update, velocity: &mut [f32]) -> bool {
     )
 }
 
+/// The hyperparameters of one Adam or AdamW step, with the bias corrections already computed.
 #[derive(Clone, Copy)]
 pub struct AdamStep {
-    /// The rate, over the first moment's bias correction.
+    /// The learning rate, divided by the first moment's bias correction.
     pub step_size: f32,
-    /// One over the root of the second moment's bias correction.
-    pub correction: f32,
-    /// One less each beta, taken before rounding to f32.
-    pub intakes: [f32; 2],
+    /// The reciprocal square root of the second moment's bias correction.
+    pub bias_correction2_rsqrt: f32,
+    /// The values 1 - beta1 and 1 - beta2, subtracted in f64 before they are rounded to f32.
+    pub one_minus_betas: [f32; 2],
     pub beta2: f32,
     pub eps: f32,
     /// Adam's decay, which is added to the gradient.
     pub weight_decay: f32,
     /// AdamW's decay, which multiplies the weight.
-    pub shrink: f32,
+    pub decay_factor: f32,
 }
 
-/// False if a new weight or moment is not finite.
+/// Applies one Adam or AdamW step. Returns false if a new weight or moment is not finite.
 #[must_use]
-pub fn adam(step: AdamStep, update: Update, mean: &mut [f32], square: &mut [f32]) -> bool {
+pub fn adam(
+    step: AdamStep,
+    update: ParameterUpdate,
+    first_moment: &mut [f32],
+    second_moment: &mut [f32],
+) -> bool {
     dispatch(
         #[inline(always)]
         move || {
-            update.apply(mean.iter_mut().zip(square), |gradient, weight, (mean, square)| {
-                let gradient = gradient + step.weight_decay * weight;
-                *mean += step.intakes[0] * (gradient - *mean);
-                *square = step.beta2 * *square + step.intakes[1] * gradient * gradient;
-                let spread = square.sqrt() * step.correction + step.eps;
-                // A mean that is not finite shows in the weight; a square that overflows would not.
-                (weight * step.shrink - step.step_size * (*mean / spread), *square)
-            })
+            update.apply(
+                first_moment.iter_mut().zip(second_moment),
+                |gradient, weight, (first_moment, second_moment)| {
+                    let gradient = gradient + step.weight_decay * weight;
+                    *first_moment += step.one_minus_betas[0] * (gradient - *first_moment);
+                    *second_moment =
+                        step.beta2 * *second_moment + step.one_minus_betas[1] * gradient * gradient;
+                    let denominator = second_moment.sqrt() * step.bias_correction2_rsqrt + step.eps;
+                    // A first moment that is not finite shows in the weight, but a second moment that
+                    // overflows would not.
+                    (
+                        weight * step.decay_factor - step.step_size * (*first_moment / denominator),
+                        *second_moment,
+                    )
+                },
+            )
         },
     )
 }

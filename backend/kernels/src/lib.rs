@@ -1,38 +1,47 @@
-//! CPU arithmetic, with SIMD chosen at run time.
+//! The arithmetic of training on a CPU: layers, losses and optimizer updates, with SIMD chosen at run time.
 //!
-//! The order of every reduction depends only on the operands' dimensions. It never depends on the
-//! vector width, on a tile's shape or on which other rows share the call.
+//! The order of every reduction depends only on the operands' dimensions. It never depends on the vector
+//! width, on a tile's shape or on which other rows share the call.
+//!
+//! A batch enters a kernel as an ndarray view with one row for each example, and a layer's parameters as the
+//! blocks in which they cross the network. The kernel checks all shapes once, and then works on slices.
+//!
+//! Start with `reference.rs`, which states what each kernel computes. Then read `dense/mod.rs`,
+//! `dense/product.rs` and `tile.rs` for the fast matrix product, and `elementwise.rs` for the optimizers.
 
 #![allow(unsafe_code)]
-// Indices name registers here, and iterators over three arrays would hide that.
+// An index here names a register, and iterators over three arrays would hide that.
 #![allow(clippy::needless_range_loop)]
 
+mod blocks;
 mod convolution;
 mod denormals;
 mod dense;
 mod dropout;
 mod elementwise;
 mod loss;
-mod pages;
-pub mod plain;
-mod team;
+pub mod reference;
+mod shape_check;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod tile;
 
-pub use convolution::{Convolution, Shape};
+pub use blocks::{BLOCK_VALUES, GradientBlocks, ParameterBlocks};
+pub use convolution::{Convolution, ImageShape};
 pub use dense::Dense;
 pub use dropout::Dropout;
-pub use elementwise::{AdamStep, SgdStep, Update, adam, add, all_finite, extrapolate, sgd, squared_norm};
+pub use elementwise::{
+    AdamStep, ParameterUpdate, SgdStep, adam, add, all_finite, extrapolate, sgd, squared_norm,
+};
 pub use loss::{RowScore, cross_entropy, squared_error};
-pub use pages::{PAGE, Pages, PagesMut};
-pub use team::Team;
+pub use threads::KernelThreads;
 
 /// Runs `op` with the widest vectors that this CPU has, and with denormals flushed.
 #[inline(always)]
 fn dispatch<Op: pulp::WithSimd>(op: Op) -> Op::Output {
     #[cfg(test)]
-    let op = match tests::Width::chosen().dispatch(op) {
+    let op = match tests::VectorWidth::chosen().dispatch(op) {
         Ok(output) => return output,
         Err(op) => op,
     };

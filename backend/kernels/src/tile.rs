@@ -4,30 +4,35 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-/// The rows of a full tile. With two vectors a row and its operands it fills 16 registers, and with four, 32.
-pub const ROWS: usize = 6;
-/// The most lanes in a vector, and the most columns in a tile, on any CPU.
-pub const LANES: usize = 16;
-pub const WIDEST: usize = 4 * LANES;
+/// The rows of a full tile. With its operands, a tile fills 16 registers at two vectors a row, and 32 at
+/// four.
+pub const TILE_ROWS: usize = 6;
+/// The most lanes that a vector has on any CPU.
+pub const MAX_LANES: usize = 16;
+/// The most columns that a tile has on any CPU.
+pub const MAX_TILE_COLUMNS: usize = 4 * MAX_LANES;
 
-pub type Sums<S, const R: usize, const V: usize> = [[<S as Simd>::f32s; V]; R];
+/// A tile's running sums: `R` rows of `V` vectors.
+pub type Accumulators<S, const R: usize, const V: usize> = [[<S as Simd>::f32s; V]; R];
 
-pub const fn vectors<S: Simd>() -> usize {
+/// The vectors in one row of a full tile.
+pub const fn tile_vectors<S: Simd>() -> usize {
     if S::REGISTER_COUNT >= 32 { 4 } else { 2 }
 }
 
-/// The columns of a full tile, and of a panel: the part of the right operand that a tile reads, row after row.
+/// The columns of a full tile, and also of a panel. A panel is the part of the right operand that one tile
+/// reads, packed row after row.
 pub const fn width<S: Simd>() -> usize {
-    vectors::<S>() * S::F32_LANES
+    tile_vectors::<S>() * S::F32_LANES
 }
 
-/// `range` in parts of `size`.
+/// Splits `range` into parts of `size`, of which the last may be shorter.
 #[inline(always)]
-pub fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn split_range(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 
-/// A loop over a tile's rows that is always unrolled, since a loop would move the sums to memory.
+/// Calls `body` for each row of a tile. It is always unrolled, since a loop would move the sums to memory.
 #[inline(always)]
 pub fn each_row<const R: usize>(mut body: impl FnMut(usize)) {
     macro_rules! rows {
@@ -36,7 +41,7 @@ pub fn each_row<const R: usize>(mut body: impl FnMut(usize)) {
     rows!(0 1 2 3 4 5);
 }
 
-/// Work on `R` rows of `V` vectors.
+/// The computation of one tile, which has `R` rows of `V` vectors.
 pub trait Tile {
     fn compute<S: Simd, const R: usize, const V: usize>(self, simd: S);
 }
@@ -47,10 +52,10 @@ pub fn compute<S: Simd>(simd: S, rows: usize, columns: usize, tile: impl Tile) {
     macro_rules! shapes {
         ($($rows:literal)*) => {
             match (rows.next_multiple_of(2), columns.div_ceil(S::F32_LANES)) {
-                $(($rows, 1) => apart::<S, $rows, 1>(simd, tile),
-                  ($rows, 2) => apart::<S, $rows, 2>(simd, tile),
-                  ($rows, 3) if const { vectors::<S>() == 4 } => apart::<S, $rows, 3>(simd, tile),
-                  ($rows, 4) if const { vectors::<S>() == 4 } => apart::<S, $rows, 4>(simd, tile),)*
+                $(($rows, 1) => compute_shape::<S, $rows, 1>(simd, tile),
+                  ($rows, 2) => compute_shape::<S, $rows, 2>(simd, tile),
+                  ($rows, 3) if const { tile_vectors::<S>() == 4 } => compute_shape::<S, $rows, 3>(simd, tile),
+                  ($rows, 4) if const { tile_vectors::<S>() == 4 } => compute_shape::<S, $rows, 4>(simd, tile),)*
                 _ => unreachable!("a tile of {rows} by {columns}"),
             }
         };
@@ -58,26 +63,28 @@ pub fn compute<S: Simd>(simd: S, rows: usize, columns: usize, tile: impl Tile) {
     shapes!(2 4 6);
 }
 
-/// Each shape is a function of its own, or the compiler spills sums from the registers.
+/// Keeps each tile shape in a function of its own, since the compiler otherwise spills sums from the
+/// registers.
 #[inline(never)]
-fn apart<S: Simd, const R: usize, const V: usize>(simd: S, tile: impl Tile) {
+fn compute_shape<S: Simd, const R: usize, const V: usize>(simd: S, tile: impl Tile) {
     simd.vectorize(
         #[inline(always)]
         move || tile.compute::<S, R, V>(simd),
     );
 }
 
-/// Continues each sum's chain of multiply-adds through `depth` rows of `panel`. `left(r, k)` is the other operand.
+/// Continues each sum's chain of multiply-adds through `depth` rows of `panel`. `left(r, k)` returns the left
+/// operand's value in row `r` and column `k`.
 #[inline(always)]
-pub fn chain<S: Simd, const R: usize, const V: usize>(
+pub fn multiply_accumulate<S: Simd, const R: usize, const V: usize>(
     simd: S,
-    sums: &mut Sums<S, R, V>,
+    sums: &mut Accumulators<S, R, V>,
     depth: usize,
     left: impl Fn(usize, usize) -> f32,
     panel: &[f32],
 ) {
     let panel: &[S::f32s] = bytemuck::cast_slice(&panel[..depth * width::<S>()]);
-    for (k, right) in (0..depth).zip(panel.chunks_exact(vectors::<S>())) {
+    for (k, right) in (0..depth).zip(panel.chunks_exact(tile_vectors::<S>())) {
         for r in 0..R {
             let left = simd.splat_f32s(left(r, k));
             for v in 0..V {
@@ -87,7 +94,7 @@ pub fn chain<S: Simd, const R: usize, const V: usize>(
     }
 }
 
-/// Lays out these columns of a matrix as panels. `read(k, column, to)` copies a part of its row `k`.
+/// Packs these columns of a matrix into panels. `read(k, column, to)` copies a part of the matrix's row `k`.
 /// Lanes past the last column keep what they held, and are never stored.
 #[inline(always)]
 pub fn pack<S: Simd>(
@@ -97,7 +104,8 @@ pub fn pack<S: Simd>(
     read: impl Fn(usize, usize, &mut [f32]),
 ) {
     let width = width::<S>();
-    let (whole, rest) = (columns.len() / width, columns.len() % width);
+    let whole = columns.len() / width;
+    let rest = columns.len() % width;
     for k in 0..depth {
         for panel in 0..whole {
             read(k, columns.start + panel * width, &mut panels[(panel * depth + k) * width..][..width]);
@@ -108,37 +116,41 @@ pub fn pack<S: Simd>(
     }
 }
 
-/// `V` vectors, of which the last may be short.
+/// Loads `V` vectors, of which the last may be partial.
 #[inline(always)]
 pub fn load<S: Simd, const V: usize>(simd: S, values: &[f32]) -> [S::f32s; V] {
-    let (mut row, (whole, last)) = ([simd.splat_f32s(0.0); V], values.split_at((V - 1) * S::F32_LANES));
+    let mut row = [simd.splat_f32s(0.0); V];
+    let (whole, last) = values.split_at((V - 1) * S::F32_LANES);
     for v in 0..V - 1 {
-        row[v] = vector::<S>(&whole[v * S::F32_LANES..]);
+        row[v] = load_vector::<S>(&whole[v * S::F32_LANES..]);
     }
-    row[V - 1] = if last.len() == S::F32_LANES { vector::<S>(last) } else { simd.partial_load_f32s(last) };
+    row[V - 1] =
+        if last.len() == S::F32_LANES { load_vector::<S>(last) } else { simd.partial_load_f32s(last) };
     row
 }
 
+/// Stores `V` vectors, of which the last may be partial.
 #[inline(always)]
 pub fn store<S: Simd, const V: usize>(simd: S, to: &mut [f32], row: [S::f32s; V]) {
     let (whole, last) = to.split_at_mut((V - 1) * S::F32_LANES);
     for v in 0..V - 1 {
-        put::<S>(&mut whole[v * S::F32_LANES..], row[v]);
+        store_vector::<S>(&mut whole[v * S::F32_LANES..], row[v]);
     }
     if last.len() == S::F32_LANES {
-        put::<S>(last, row[V - 1])
+        store_vector::<S>(last, row[V - 1])
     } else {
         simd.partial_store_f32s(last, row[V - 1])
     }
 }
 
-/// The first vector of `values`, which need not be aligned.
+/// Loads the first vector of `values`, which need not be aligned.
 #[inline(always)]
-pub fn vector<S: Simd>(values: &[f32]) -> S::f32s {
+pub fn load_vector<S: Simd>(values: &[f32]) -> S::f32s {
     bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..S::F32_LANES]))
 }
 
+/// Stores a vector at the start of `to`, which need not be aligned.
 #[inline(always)]
-pub fn put<S: Simd>(to: &mut [f32], vector: S::f32s) {
+pub fn store_vector<S: Simd>(to: &mut [f32], vector: S::f32s) {
     to[..S::F32_LANES].copy_from_slice(bytemuck::cast_slice(&[vector]));
 }

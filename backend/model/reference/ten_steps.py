@@ -40,10 +40,11 @@ def train(model: nn.Module, x: torch.Tensor, y: torch.Tensor, spec: dict[str, An
 def main() -> None:
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, 3))
-    x, y = torch.randn(10, 4), torch.randint(3, (10,))
+    x = torch.randn(10, 4)
+    y = torch.randint(3, (10,))
     reference = {
         "torch": torch.__version__,
-        # In the order of Shoal's flat buffer, where each weight matrix is transposed.
+        # The values are in the order of Shoal's flat buffer, where each weight matrix is transposed.
         "initial": [value for tensor in model.parameters() for value in flat(tensor.t())],
         "features": flat(x),
         "labels": y.tolist(),

@@ -1,23 +1,25 @@
-//! Tells whether two workers compute the same bits.
+//! Tells whether two workers compute the same bits, by the checksum of a fixed gradient.
 
+use ndarray::{ArrayViewMut1, ArrayViewMut2};
 use shoal_protocol::{ModelSpec, Summation};
 
-use crate::{Ends, Network, Workspace};
+use crate::{CpuWorkspace, ModelDimensions, Network};
 
-/// One fixed gradient, which uses every kind of layer.
-pub struct Probe {
+/// A small fixed model and batch, which use every kind of layer.
+pub struct FingerprintProbe {
     pub network: Network,
     pub weights: Vec<f32>,
 }
 
-impl Probe {
+impl FingerprintProbe {
     pub const ROWS: usize = 23;
     pub const SUMMATION: Summation = Summation { shards: 3, along_tree: true };
 
-    pub fn fill(features: &mut [f32], labels: &mut [f32]) {
+    /// Writes the probe's batch.
+    pub fn fill(mut features: ArrayViewMut2<f32>, mut labels: ArrayViewMut1<f32>) {
         let mut rng = fastrand::Rng::with_seed(2);
-        features.fill_with(|| rng.f32());
-        labels.fill_with(|| rng.u8(0..5).into());
+        features.iter_mut().for_each(|feature| *feature = rng.f32());
+        labels.iter_mut().for_each(|label| *label = rng.u8(0..5).into());
     }
 
     pub fn checksum(gradient: &[f32]) -> u32 {
@@ -25,11 +27,11 @@ impl Probe {
     }
 }
 
-impl Default for Probe {
+impl Default for FingerprintProbe {
     fn default() -> Self {
         let network = Network::new(
             &ModelSpec::Cnn { conv: vec![3, 5], hidden: vec![37], dropout: 0.0 },
-            Ends { features: 40, shape: Some([4, 5, 2]), classes: 5 },
+            ModelDimensions { features: 40, shape: Some([4, 5, 2]), classes: 5 },
         )
         .expect("the image is large enough");
         let mut weights = vec![0.0; network.parameters()];
@@ -38,15 +40,16 @@ impl Default for Probe {
     }
 }
 
-/// The probe's checksum, as this build computes it on this CPU.
+/// Returns the checksum of the probe's gradient, as this build computes it on this CPU.
 pub fn fingerprint() -> u32 {
-    let (Probe { network, weights }, summation) = (Probe::default(), Probe::SUMMATION);
+    let FingerprintProbe { network, weights } = FingerprintProbe::default();
+    let summation = FingerprintProbe::SUMMATION;
     let mut gradient = [vec![0.0; weights.len()]];
-    let mut workspace = Workspace::new(network, summation, Probe::ROWS);
-    workspace.sheet.start(summation, Probe::ROWS, summation.root());
-    workspace.load(Probe::fill);
+    let mut workspace = CpuWorkspace::new(network, summation, FingerprintProbe::ROWS);
+    workspace.batch.start(summation, FingerprintProbe::ROWS, summation.root());
+    workspace.load(FingerprintProbe::fill);
     workspace.forward(&weights);
-    workspace.judge();
+    workspace.compute_loss();
     workspace.backward(&weights, &mut gradient);
-    Probe::checksum(&gradient[0])
+    FingerprintProbe::checksum(&gradient[0])
 }

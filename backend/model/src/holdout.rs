@@ -1,32 +1,38 @@
-//! The rows that a spec trains on, and those that it validates on.
+//! Divides a run's data into the rows that it trains on and the rows that it validates on.
 
 use std::sync::Arc;
 
-use shoal_dataset::{Method, Rows, Table};
+use shoal_dataset::{RowSubset, SplitMethod, StoredTable};
 use shoal_protocol::{Spec, Split, ValidationSpec};
 
 /// Some rows of a table.
-pub type Part = (Arc<Table>, Rows);
+pub type TableSubset = (Arc<StoredTable>, RowSubset);
 
-/// `file` is the validation data, if that is not held out of `table`. A table that is split must have two rows or more.
-pub fn parts(spec: &Spec, table: Table, file: Option<Table>) -> (Part, Option<Part>) {
-    let whole = |table: Table| {
-        let rows = Rows::All(table.schema().rows);
+/// Returns the training rows, and the validation rows if the run has any.
+///
+/// `validation_table` is the validation data, if that is not held out of `table`. A table that is split must
+/// have at least two rows.
+pub fn split_for_validation(
+    spec: &Spec,
+    table: StoredTable,
+    validation_table: Option<StoredTable>,
+) -> (TableSubset, Option<TableSubset>) {
+    let whole = |table: StoredTable| {
+        let rows = RowSubset::All(table.schema().rows);
         (Arc::new(table), rows)
     };
-    let Some(ValidationSpec { fraction: Some(fraction), split, seed, .. }) =
-        spec.validation.clone().filter(|_| spec.validates())
-    else {
-        return (whole(table), file.map(whole));
+    let validation = if spec.validates() { spec.validation.clone() } else { None };
+    let Some(ValidationSpec { fraction: Some(fraction), split, seed, .. }) = validation else {
+        return (whole(table), validation_table.map(whole));
     };
     let method = match split.unwrap_or_default() {
-        Split::Random | Split::Given => Method::Random,
-        Split::Stratified => Method::Stratified,
-        Split::Tail => Method::Tail,
+        Split::Random | Split::Given => SplitMethod::Random,
+        Split::Stratified => SplitMethod::Stratified,
+        Split::Tail => SplitMethod::Tail,
     };
     let rows = table.schema().rows;
     let held_out = ((rows as f64 * fraction).round() as u64).clamp(1, rows - 1);
-    let ((training, validation), table) =
-        (Rows::split(&table, held_out, method, seed.unwrap_or_default()), Arc::new(table));
+    let (training, validation) = RowSubset::split(&table, held_out, method, seed.unwrap_or_default());
+    let table = Arc::new(table);
     ((table.clone(), training), Some((table, validation)))
 }

@@ -1,31 +1,39 @@
-//! Models, their gradients, their optimizers and their predictions, all on one flat buffer of parameters.
+//! Shoal's own models: their layers, gradients, optimizers, predictions and files.
+//!
+//! A model's parameters are one flat buffer of f32s, in which each layer has a range.
+//!
+//! Read `network.rs` for the layers and that buffer, `batch_state.rs` and `workspace.rs` for one training
+//! step on a CPU, and `optimizer.rs` for the update. `card.rs`, `export.rs` and `predictor.rs` save and use a
+//! trained model. The folder `external` stands apart: it holds the model that a PyTorch script brings to
+//! `shoal.fit`.
 
+mod batch_state;
 mod card;
 mod export;
+mod external;
 mod fingerprint;
 mod holdout;
 mod network;
 mod optimizer;
-mod origin;
 mod predictor;
-mod sheet;
-mod tally;
+mod safetensors_file;
 #[cfg(test)]
 mod tests;
+mod validation;
 mod workspace;
 
-pub use card::{Card, CardError};
-pub use export::open_safetensors;
-pub use fingerprint::{Probe, fingerprint};
-pub use holdout::{Part, parts};
-pub use network::{Ends, Layer, Network};
+pub use batch_state::{BatchState, DropoutPosition};
+pub use card::{CardError, ModelCard};
+pub use external::{ExternalModel, ExternalModelError, ScriptManifest, StateDict};
+pub use fingerprint::{FingerprintProbe, fingerprint};
+pub use holdout::{TableSubset, split_for_validation};
+pub use network::{Layer, ModelDimensions, Network};
 pub use optimizer::Optimizer;
-pub use origin::{Manifest, Origin, OriginError, StateDict};
-pub use predictor::{Prediction, Predictor};
-pub use sheet::{Sheet, Training};
-pub use shoal_kernels::{Pages, PagesMut, Update, squared_norm};
-pub use tally::Tally;
-pub use workspace::Workspace;
+pub use predictor::{Prediction, Predictor, PredictorError};
+pub use safetensors_file::{WeightsFileError, open_safetensors};
+pub use shoal_kernels::{GradientBlocks, ParameterBlocks, ParameterUpdate, squared_norm};
+pub use validation::ValidationAccumulator;
+pub use workspace::CpuWorkspace;
 
-// The kernels read and write a layer's blocks where they are.
-const _: () = assert!(shoal_kernels::PAGE == shoal_protocol::BLOCK_VALUES);
+// The kernels read and write the protocol's blocks in place, so both must agree on their size.
+const _: () = assert!(shoal_kernels::BLOCK_VALUES == shoal_protocol::BLOCK_VALUES);

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use shoal_kernels::{AdamStep, SgdStep, Update};
+use shoal_kernels::{AdamStep, ParameterUpdate, SgdStep};
 use shoal_protocol::{AdamSpec, SgdSpec, Spec, Step, UpdateRule};
 
+use crate::external;
+
+/// An update rule with its state, for one flat vector of parameters.
 pub struct Optimizer {
     spec: UpdateRule,
     /// SGD's velocity, or Adam's two moments. An update copies a vector that a checkpoint still shares.
@@ -13,27 +16,26 @@ pub struct Optimizer {
 
 impl Optimizer {
     pub fn new(spec: UpdateRule, parameters: usize) -> Self {
-        Self::restore(spec, vec![vec![0.0; parameters]; Self::vectors(&spec)])
+        Self::restore(spec, vec![vec![0.0; parameters]; Self::state_vectors(&spec)])
     }
 
-    /// `state` is what `state()` gave for the same spec.
+    /// Rebuilds an optimizer from what `state()` returned for the same rule.
     pub fn restore(spec: UpdateRule, state: Vec<Vec<f32>>) -> Self {
-        assert_eq!(state.len(), Self::vectors(&spec), "the state is another optimizer's");
+        assert_eq!(state.len(), Self::state_vectors(&spec), "the state is another optimizer's");
         Self { spec, state: state.into_iter().map(Arc::new).collect() }
     }
 
-    /// How many values it keeps for each parameter.
-    pub fn vectors(spec: &UpdateRule) -> usize {
+    /// Returns how many values of state a rule keeps for each parameter.
+    pub fn state_vectors(spec: &UpdateRule) -> usize {
         if let UpdateRule::Sgd(_) = spec { 1 } else { 2 }
     }
 
-    /// How many a parameter server keeps beside each weight. For an external model the last holds the bits of a u32:
-    /// the steps in which the parameter was not used.
+    /// Returns how many values a parameter server keeps beside each weight.
     pub fn server_vectors(spec: &Spec) -> usize {
-        Self::vectors(&spec.server_optimizer().rule) + usize::from(spec.is_external())
+        Self::state_vectors(&spec.server_optimizer().rule) + external::extra_server_vectors(spec)
     }
 
-    /// The share of one update that carries over into the next.
+    /// Returns the share of one update that carries over into the next.
     pub fn momentum(&self) -> f64 {
         match self.spec {
             UpdateRule::Sgd(sgd) => sgd.momentum,
@@ -45,37 +47,40 @@ impl Optimizer {
         &self.state
     }
 
-    /// Makes the weights of version `step`. False if they or the state are no longer finite.
+    /// Computes the weights of version `step`. Returns false if they or the state are no longer finite.
     #[must_use]
-    pub fn apply(&mut self, step: Step, lr: f64, update: Update) -> bool {
+    pub fn apply(&mut self, step: Step, lr: f64, update: ParameterUpdate) -> bool {
         self.apply_from(0, step, lr, update)
     }
 
-    /// As `apply`, to the parameters from `start` on that `update` has.
+    /// Does what `apply` does for a part of the parameters, which begins at `start` and is as long as
+    /// `update`. Only an external model needs a part, since its parameters can each skip steps.
     #[must_use]
-    pub fn apply_from(&mut self, start: usize, step: Step, lr: f64, update: Update) -> bool {
-        let part = start..start + update.old.len();
+    pub fn apply_from(&mut self, start: usize, step: Step, lr: f64, update: ParameterUpdate) -> bool {
+        let range = start..start + update.old_weights.len();
         match (self.spec, &mut self.state[..]) {
             (UpdateRule::Sgd(spec), [velocity]) => {
-                shoal_kernels::sgd(sgd_step(spec, step, lr), update, &mut Arc::make_mut(velocity)[part])
+                shoal_kernels::sgd(sgd_step(spec, step, lr), update, &mut Arc::make_mut(velocity)[range])
             }
-            (UpdateRule::Adam(spec), [mean, square]) => {
+            (UpdateRule::Adam(spec), [first_moment, second_moment]) => {
                 let step = AdamStep { weight_decay: spec.weight_decay as f32, ..adam_step(spec, step, lr) };
                 shoal_kernels::adam(
                     step,
                     update,
-                    &mut Arc::make_mut(mean)[part.clone()],
-                    &mut Arc::make_mut(square)[part],
+                    &mut Arc::make_mut(first_moment)[range.clone()],
+                    &mut Arc::make_mut(second_moment)[range],
                 )
             }
-            (UpdateRule::AdamW(spec), [mean, square]) => {
-                let step =
-                    AdamStep { shrink: (1.0 - lr * spec.weight_decay) as f32, ..adam_step(spec, step, lr) };
+            (UpdateRule::AdamW(spec), [first_moment, second_moment]) => {
+                let step = AdamStep {
+                    decay_factor: (1.0 - lr * spec.weight_decay) as f32,
+                    ..adam_step(spec, step, lr)
+                };
                 shoal_kernels::adam(
                     step,
                     update,
-                    &mut Arc::make_mut(mean)[part.clone()],
-                    &mut Arc::make_mut(square)[part],
+                    &mut Arc::make_mut(first_moment)[range.clone()],
+                    &mut Arc::make_mut(second_moment)[range],
                 )
             }
             _ => unreachable!("both constructors match the state to the spec"),
@@ -84,27 +89,27 @@ impl Optimizer {
 }
 
 fn sgd_step(spec: SgdSpec, step: Step, lr: f64) -> SgdStep {
-    // The first gradient becomes the velocity whole, and without momentum there is nothing to dampen.
+    // As in PyTorch, the first gradient is not dampened, and neither is any without momentum.
     let dampening = if step == Step(1) || spec.momentum == 0.0 { 0.0 } else { spec.dampening };
     SgdStep {
         lr: lr as f32,
         momentum: spec.momentum as f32,
-        intake: (1.0 - dampening) as f32,
+        one_minus_dampening: (1.0 - dampening) as f32,
         weight_decay: spec.weight_decay as f32,
         nesterov: spec.nesterov,
     }
 }
 
-/// Without either kind of decay.
+/// Returns Adam's hyperparameters for a step, without either kind of weight decay.
 fn adam_step(spec: AdamSpec, step: Step, lr: f64) -> AdamStep {
-    let [first, second] = spec.betas.map(|beta| 1.0 - libm::pow(beta, step.0 as f64));
+    let [bias_correction1, bias_correction2] = spec.betas.map(|beta| 1.0 - libm::pow(beta, step.0 as f64));
     AdamStep {
-        step_size: (lr / first) as f32,
-        correction: second.sqrt().recip() as f32,
-        intakes: spec.betas.map(|beta| (1.0 - beta) as f32),
+        step_size: (lr / bias_correction1) as f32,
+        bias_correction2_rsqrt: bias_correction2.sqrt().recip() as f32,
+        one_minus_betas: spec.betas.map(|beta| (1.0 - beta) as f32),
         beta2: spec.betas[1] as f32,
         eps: spec.eps as f32,
         weight_decay: 0.0,
-        shrink: 1.0,
+        decay_factor: 1.0,
     }
 }

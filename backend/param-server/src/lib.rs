@@ -1,14 +1,20 @@
-//! The parameter server: merges workers' pieces, reports ready, and applies the update on commit.
-//! `Slice` does no I/O, and `Node` is the loop around it in a process of its own.
+//! A parameter server, which owns one slice of the model: it sums the workers' gradients for that slice, and updates
+//! the slice's weights when the engine commits a step.
+//!
+//! This crate does no I/O. The engine embeds one server, and `shoal_worker::slice_host` runs one in a process of its
+//! own.
+//!
+//! Start with `server.rs`. Its `SliceServer` is the parameter server, while `shoal_protocol::ParamServer` is only the API's
+//! view of one. It joins two halves: `reducer/` sums gradients, and keeps nothing from one round to
+//! the next. `parameters/` keeps the weights and the optimizer's state.
 
-mod block;
-mod merge;
-mod node;
-mod round;
-mod slice;
-mod sum;
+mod config;
+mod parameters;
+mod reducer;
+mod server;
 #[cfg(test)]
 mod tests;
 
-pub use node::{Door, Node};
-pub use slice::{BlockState, Diverged, Output, Setup, Slice};
+pub use config::SliceConfig;
+pub use parameters::NonFiniteUpdate;
+pub use server::{SavedBlock, SliceOutput, SliceServer};

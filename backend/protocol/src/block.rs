@@ -1,4 +1,7 @@
-//! How the flat vector of parameters is cut into blocks, and the blocks into the servers' slices.
+//! How the flat vector of parameters is cut into blocks, and how the blocks are divided among parameter servers.
+//!
+//! A block is the unit in which weights and gradients are sent. A slice is the range of blocks that one parameter
+//! server owns.
 
 use std::ops::Range;
 
@@ -7,95 +10,121 @@ use utoipa::ToSchema;
 
 use crate::Step;
 
-/// The most values in a block. A norm is summed block by block, so this is part of a run's arithmetic.
+/// The maximum number of values in a block. The gradient's norm is summed block by block, so changing this changes a
+/// run's results.
 pub const BLOCK_VALUES: usize = 16_384;
 
-/// Parameters that the forward pass needs together, and that the backward pass finishes together.
+/// The name and size of a layer: a group of parameters that the forward pass needs together, and that the backward
+/// pass finishes together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Layer {
+pub struct LayerSize {
     pub name: String,
+    /// The number of parameters in the layer.
     pub values: usize,
 }
 
-/// Blocks are numbered from the input on, which is also their priority. None spans two layers.
+/// The division of a model's parameters into layers and blocks.
+///
+/// Blocks are numbered from the model's input to its output, which is also the order in which they are sent. No
+/// block spans two layers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<Layer>", into = "Vec<Layer>")]
-pub struct Layout {
-    layers: Vec<Layer>,
-    /// For each layer, the blocks and the values up to its end.
-    ends: Vec<(usize, usize)>,
+#[serde(from = "Vec<LayerSize>", into = "Vec<LayerSize>")]
+pub struct BlockLayout {
+    layers: Vec<LayerSize>,
+    /// The end of each layer.
+    ends: Vec<LayerBoundary>,
 }
 
-impl From<Vec<Layer>> for Layout {
-    fn from(layers: Vec<Layer>) -> Self {
-        let ends = layers.iter().scan((0, 0), |end, layer| {
-            *end = (end.0 + layer.values.div_ceil(BLOCK_VALUES), end.1 + layer.values);
+/// A boundary between two layers, as the number of blocks and of values that come before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct LayerBoundary {
+    blocks: usize,
+    values: usize,
+}
+
+impl From<Vec<LayerSize>> for BlockLayout {
+    fn from(layers: Vec<LayerSize>) -> Self {
+        let ends = layers.iter().scan(LayerBoundary::default(), |end, layer| {
+            end.blocks += layer.values.div_ceil(BLOCK_VALUES);
+            end.values += layer.values;
             Some(*end)
         });
         Self { ends: ends.collect(), layers }
     }
 }
 
-impl From<Layout> for Vec<Layer> {
-    fn from(layout: Layout) -> Self {
+impl From<BlockLayout> for Vec<LayerSize> {
+    fn from(layout: BlockLayout) -> Self {
         layout.layers
     }
 }
 
-impl Layout {
+impl BlockLayout {
+    /// Returns the number of layers.
     pub fn layers(&self) -> usize {
         self.layers.len()
     }
 
+    /// Returns the number of blocks.
     pub fn blocks(&self) -> usize {
-        self.before(self.layers()).0
+        self.layer_start(self.layers()).blocks
     }
 
+    /// Returns the number of parameters.
     pub fn parameters(&self) -> usize {
-        self.before(self.layers()).1
+        self.layer_start(self.layers()).values
     }
 
+    /// Returns the number of values in the largest block.
     pub fn largest_block(&self) -> usize {
         self.layers.iter().map(|layer| layer.values.min(BLOCK_VALUES)).max().unwrap_or_default()
     }
 
-    fn before(&self, layer: usize) -> (usize, usize) {
-        layer.checked_sub(1).map_or((0, 0), |previous| self.ends[previous])
+    fn layer_start(&self, layer: usize) -> LayerBoundary {
+        layer.checked_sub(1).map_or(LayerBoundary::default(), |previous| self.ends[previous])
     }
 
+    /// Returns the indices of a layer's blocks.
     pub fn blocks_of(&self, layer: usize) -> Range<usize> {
-        self.before(layer).0..self.ends[layer].0
+        self.layer_start(layer).blocks..self.ends[layer].blocks
     }
 
+    /// Returns a layer's range in the flat vector.
     pub fn values_of(&self, layer: usize) -> Range<usize> {
-        self.before(layer).1..self.ends[layer].1
+        self.layer_start(layer).values..self.ends[layer].values
     }
 
+    /// Returns the index of the layer that holds a block.
     pub fn layer_of(&self, block: usize) -> usize {
-        self.ends.partition_point(|(end, _)| *end <= block)
+        self.ends.partition_point(|end| end.blocks <= block)
     }
 
-    /// Where a block starts in the flat vector. The one past the last starts at its end.
+    /// Returns where a block starts in the flat vector. The index one past the last block gives the vector's length.
     fn start(&self, block: usize) -> usize {
-        let (first, offset) = self.before(self.layer_of(block));
-        offset + (block - first) * BLOCK_VALUES
+        let layer_start = self.layer_start(self.layer_of(block));
+        layer_start.values + (block - layer_start.blocks) * BLOCK_VALUES
     }
 
+    /// Returns a block's range in the flat vector.
     pub fn values(&self, block: usize) -> Range<usize> {
         self.span(block..block + 1)
     }
 
+    /// Returns the range of the flat vector that these blocks cover.
     pub fn span(&self, blocks: Range<usize>) -> Range<usize> {
         self.start(blocks.start)..self.start(blocks.end)
     }
 
-    /// Each server's blocks: contiguous, as even in size as whole blocks allow, and none empty if there are enough.
+    /// Returns each parameter server's blocks. The slices are contiguous and as even in size as whole blocks allow.
+    /// None is empty unless there are more servers than blocks.
     pub fn slices(&self, servers: usize) -> Vec<Range<usize>> {
-        let (blocks, mut start) = (self.blocks(), 0);
+        let blocks = self.blocks();
+        let mut start = 0;
         let slice = |server: usize| {
-            let (later, mut end) = (servers - 1 - server, (start + 1).min(blocks));
-            let edge = self.parameters() * (server + 1) / servers;
-            while end + later < blocks && self.start(end).midpoint(self.start(end + 1)) < edge {
+            let later_servers = servers - 1 - server;
+            let mut end = (start + 1).min(blocks);
+            let ideal_end = self.parameters() * (server + 1) / servers;
+            while end + later_servers < blocks && self.start(end).midpoint(self.start(end + 1)) < ideal_end {
                 end += 1;
             }
             std::mem::replace(&mut start, end)..end
@@ -103,15 +132,16 @@ impl Layout {
         (0..servers).map(slice).collect()
     }
 
+    /// Returns `idle_block` for every block.
     pub fn idle_blocks(&self, step: Step) -> Vec<Block> {
-        (0..self.blocks()).map(|block| self.describe(block, step)).collect()
+        (0..self.blocks()).map(|block| self.idle_block(block, step)).collect()
     }
 
-    /// A block as the API shows it while no step is being summed.
-    pub fn describe(&self, block: usize, step: Step) -> Block {
+    /// Returns a block as the API shows it while no step is being summed.
+    pub fn idle_block(&self, block: usize, step: Step) -> Block {
         let layer = self.layer_of(block);
         Block {
-            name: format!("{}/{}", self.layers[layer].name, block - self.before(layer).0),
+            name: format!("{}/{}", self.layers[layer].name, block - self.layer_start(layer).blocks),
             step,
             priority: block,
             size: self.values(block).len(),
@@ -121,19 +151,20 @@ impl Layout {
     }
 }
 
+/// A block of the model's parameters: the unit in which weights and gradients are sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Block {
-    /// Its layer, and its number within that.
+    /// The name of the block's layer, followed by the block's number within that layer.
     pub name: String,
-    /// The version of its weights.
+    /// The version of the block's weights.
     pub step: Step,
-    /// 0 is nearest the input, and goes first.
+    /// The block's place in the order of sending. Block 0 is nearest the model's input, and is sent first.
     pub priority: usize,
-    /// Its number of parameters.
+    /// The number of parameters in the block.
     pub size: usize,
-    /// The shards of the oldest step under way. 0 if there is none.
+    /// The number of shards in the oldest step under way, or 0 if no step is under way.
     pub expected: u32,
-    /// Those of them whose gradient it holds.
+    /// The number of those shards whose gradient for this block has arrived.
     pub received: u32,
 }
 
@@ -141,10 +172,10 @@ pub struct Block {
 mod tests {
     use super::*;
 
-    fn layout(sizes: &[usize]) -> Layout {
+    fn layout(sizes: &[usize]) -> BlockLayout {
         sizes
             .iter()
-            .map(|values| Layer { name: values.to_string(), values: *values })
+            .map(|values| LayerSize { name: values.to_string(), values: *values })
             .collect::<Vec<_>>()
             .into()
     }
@@ -156,14 +187,15 @@ mod tests {
         assert_eq!(sizes, [BLOCK_VALUES, 5, 7, BLOCK_VALUES]);
         assert_eq!((layout.blocks_of(0), layout.blocks_of(2)), (0..2, 3..4));
         assert_eq!(layout.span(0..4), 0..layout.parameters());
-        assert_eq!(layout.describe(1, Step(0)).name, "16389/1");
+        assert_eq!(layout.idle_block(1, Step(0)).name, "16389/1");
     }
 
     #[test]
     fn slices_are_contiguous_and_balanced_and_split_a_huge_layer() {
         for sizes in [&[1_000_000, 10][..], &[520, 779, 60], &[1], &[200_960, 32_896, 12_900, 1010]] {
             for servers in 1..=8 {
-                let (layout, mut edge) = (layout(sizes), 0);
+                let layout = layout(sizes);
+                let mut edge = 0;
                 for slice in layout.slices(servers) {
                     assert_eq!(std::mem::replace(&mut edge, slice.end), slice.start);
                     assert!(!slice.is_empty() || servers > layout.blocks());

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{DatasetId, DatasetSplit, ReadingOptions, Time};
+use crate::{DatasetId, DatasetSplit, DatasetTask, ReadingOptions, Time};
 
+/// An uploaded file that has been converted for training.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Dataset {
     pub id: DatasetId,
@@ -18,32 +19,35 @@ pub struct Dataset {
 /// What a file was found to hold, with every guess that was made about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Description {
-    /// Its size as stored.
+    /// The size of the data set as stored.
     pub bytes: u64,
-    /// The SHA-256 of its stored form, by which workers cache it.
+    /// The SHA-256 of the stored data set, by which workers cache it.
     pub sha256: String,
     pub rows: u64,
-    /// How many values of a row a model reads, before categories and dates are encoded. Null for sparse vectors.
+    /// The number of values in a row that a model reads, before categories and dates are encoded. It is null for
+    /// sparse vectors.
     #[schema(required)]
     pub features: Option<u64>,
     pub task: DatasetTask,
     /// The column to predict.
     pub target: String,
-    /// A classifier's outputs, in order. Empty for a regression.
+    /// The classes, in the order of a classifier's outputs. The list is empty for a regression.
     pub classes: Vec<String>,
-    /// In the file's order, with the target and those that are ignored.
+    /// The columns in the file's order, including the target and those that are ignored.
     pub columns: Vec<Column>,
     /// The options that would read the file this way, whether they were given or guessed.
     pub reading: ReadingOptions,
     #[serde(default)]
     pub reading_version: ReadingVersion,
-    /// The file's other splits, less any of images with no classes. Their rows are not in this data set.
+    /// The file's other splits, except any that holds images with no classes. Their rows are not in this data set.
     #[serde(default)]
     pub other_splits: Vec<DatasetSplit>,
+    /// The problems that were noticed while the file was read.
     pub warnings: Vec<String>,
 }
 
-/// The rules by which cells were read. A model's later files are read by the rules of its training file.
+/// The version of the rules by which cells were read. A file that is given to a trained model is read by the rules
+/// of the model's training file.
 ///
 /// In version 1, all spellings of a number are one category, and a time with no offset is always in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -54,30 +58,24 @@ impl ReadingVersion {
     pub const CURRENT: Self = Self(2);
 }
 
-/// What was stored without a version has the first.
+/// A data set that was stored without a version has the first one.
 impl Default for ReadingVersion {
     fn default() -> Self {
         Self::FIRST
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum DatasetTask {
-    Classification,
-    Regression,
-}
-
+/// One column of a data set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Column {
     pub name: String,
     pub kind: ColumnKind,
-    /// How many rows have no value here.
+    /// The number of rows that have no value in this column.
     pub missing: u64,
-    /// Why it is ignored, or what else was noticed about it.
+    /// Why the column is ignored, or what else was noticed about it.
     #[schema(required)]
     pub note: Option<String>,
-    /// The offsets from UTC that its times have: none, the only one, or the first two.
+    /// The offsets from UTC that the column's times have: none, the only one, or the first two.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub utc_offsets: Vec<String>,
     /// The numbers, such as -999, that were taken to stand for a missing target.
@@ -85,35 +83,37 @@ pub struct Column {
     pub sentinels: Vec<String>,
 }
 
+/// How a column's values are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnKind {
-    /// Also an image's pixels, a list of numbers, and a sparse vector.
+    /// A number. An image's pixels, a list of numbers and a sparse vector also have this kind.
     Number,
-    /// Also a boolean.
+    /// One of a set of values. A boolean also has this kind.
     Category,
     Date,
     Ignored,
 }
 
-/// A file's first rows, as it spells them.
+/// A file's first rows, as they are written in the file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Preview {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
 
-/// An upload that is not a data set yet.
+/// An upload that is still being converted into a data set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Conversion {
     /// The id that the data set will have.
     pub id: DatasetId,
     pub name: String,
     pub state: ConversionState,
-    /// The share of the file that has been read, from 0 to 1.
+    /// The fraction of the file that has been read, from 0 to 1.
     pub progress: f64,
 }
 
+/// Whether an upload is waiting for its turn or is being converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConversionState {

@@ -1,4 +1,4 @@
-//! What a run's log holds.
+//! The events of a run's log.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -7,7 +7,7 @@ use crate::{
     GroupVersion, ParamServer, RunId, RunState, Seq, Step, Time, Validation, Worker, WorkerId, WorkerStats,
 };
 
-/// An event with its place in the log.
+/// An event, with its sequence number and its time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LogEntry {
     pub seq: Seq,
@@ -16,12 +16,13 @@ pub struct LogEntry {
     pub event: Event,
 }
 
+/// Something that happened in a run. Its `type` says which other keys it has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     Step(StepReport),
     Validation(Validation),
-    Snapshot(EpochSnapshot),
+    Snapshot(GroupSnapshot),
     Worker(Worker),
     WorkerStats(StatsSample),
     ParamServer(ParamServer),
@@ -49,39 +50,48 @@ impl Event {
     ];
 }
 
+/// The record of one training step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StepReport {
     pub step: Step,
-    /// The mean over the whole batch, before the update.
+    /// The mean loss over the whole batch, before the update.
     pub loss: f64,
+    /// The learning rate of the update.
     pub lr: f64,
+    /// The number of rows in the batch.
     pub rows: u64,
+    /// The number of workers in the group.
     pub world_size: u32,
-    /// The steps between the weights that its gradient came from and those that it was applied to.
+    /// The number of steps between the weights that the gradient was computed from and those that it was applied to.
     pub staleness: u64,
-    /// Its rows over the time since the step before.
+    /// The batch's rows, divided by the time since the previous step.
     pub samples_per_second: f64,
 }
 
-/// The group after an accepted join, leave or failure, or a new balance.
+/// The group of workers after a join, a departure, a failure or a rebalancing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct EpochSnapshot {
+#[schema(as = EpochSnapshot)]
+pub struct GroupSnapshot {
     pub version: GroupVersion,
+    /// The number of members.
     pub world_size: u32,
-    /// Sorted by id.
+    /// The members' ids, in ascending order.
     pub members: Vec<WorkerId>,
+    /// The shards of each batch that each member computes.
     pub shard_assignment: Vec<Assignment>,
+    /// The spec's learning rate, scaled for this size of group. It is 0 for an empty group.
     pub scaled_lr: f64,
+    /// The reciprocal of `world_size`. It is 0 for an empty group.
     pub averaging_factor: f64,
-    /// Steps done when it took effect.
+    /// The number of steps that were done when the change took effect.
     pub step: Step,
     pub cause: Cause,
-    /// Who joined, left or failed.
+    /// The worker that joined, left or failed.
     #[schema(required)]
     pub worker_id: Option<WorkerId>,
 }
 
-/// A member's shards, half-open. A spare's range is empty.
+/// A member's shards, from `start` up to, but not including, `end`. A spare member's range is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Assignment {
     pub worker_id: WorkerId,
@@ -89,6 +99,7 @@ pub struct Assignment {
     pub end: u32,
 }
 
+/// Why the group of workers changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -101,21 +112,26 @@ pub enum Cause {
     Rebalance,
 }
 
+/// A worker's statistics at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StatsSample {
     pub worker_id: WorkerId,
+    /// The version of the weights that the worker had cached.
     #[schema(required)]
     pub parameter_version: Option<Step>,
     #[serde(flatten)]
     pub stats: WorkerStats,
 }
 
+/// A checkpoint that was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct CheckpointInfo {
     pub step: Step,
+    /// The size of the checkpoint's file.
     pub bytes: u64,
 }
 
+/// A change of a run's state, or of the reason for that state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct StateChange {
     pub run_id: RunId,
@@ -125,21 +141,23 @@ pub struct StateChange {
     pub step: Step,
 }
 
+/// A problem that the user should know of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Warning {
     pub message: String,
 }
 
-/// The steps and validations after `step` no longer count. Later events replace them.
+/// The run went back to `step`. The steps and validations after it no longer count, and later events replace them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Rewound {
     pub step: Step,
     pub reason: String,
 }
 
-/// It stands for the log up to its own `seq`, whose steps and statistics are now only in `series`.
+/// Stands for the log up to this event's `seq`. The steps and statistics of that part are now available only through
+/// `series`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Compacted {
-    /// The last step that was folded.
+    /// The last step that was compacted.
     pub step: Step,
 }

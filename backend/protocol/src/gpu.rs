@@ -5,20 +5,21 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// A GPU, as its driver reports it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Adapter {
-    /// Its place in the list.
+    /// The adapter's position in the machine's list, by which a spec can choose it.
     pub index: u32,
     pub name: String,
     pub kind: AdapterKind,
-    /// It is a driver that computes on the CPU, and so is slower than a CPU worker.
+    /// Whether the adapter is a driver that computes on the CPU, and so is slower than a CPU worker.
     pub software: bool,
-    /// `vulkan` or `metal`.
+    /// The graphics API that drives the adapter, which is `vulkan` or `metal`.
     pub api: String,
     pub driver: String,
 }
 
-/// The most promising first.
+/// The kind of a GPU. The kinds are listed from the most preferred to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AdapterKind {
@@ -28,12 +29,21 @@ pub enum AdapterKind {
     Software,
 }
 
-/// An adapter's index, or a part of the names of some.
+/// A choice of GPU: an adapter's index, or text that the names of the wanted adapters contain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged, expecting = "must be an adapter's index, or a part of its name")]
 pub enum Preference {
     Index(u32),
     Name(String),
+}
+
+/// Why a machine has no adapter for a run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoUsableAdapter {
+    #[error("this machine has no GPU with a Vulkan or Metal driver")]
+    NoGpu,
+    #[error("no GPU is {}; this machine has {}", serde_json::json!(preference), available.join("; "))]
+    NoMatch { preference: Option<Preference>, available: Vec<String> },
 }
 
 impl fmt::Display for Adapter {
@@ -43,20 +53,23 @@ impl fmt::Display for Adapter {
 }
 
 impl Adapter {
-    /// The preferred ones, or else those of the best kind. The error says why there is none.
-    pub fn usable<'a>(all: &'a [Self], preference: Option<&Preference>) -> Result<Vec<&'a Self>, String> {
+    /// Returns the adapters that match `preference` or, without a preference, those of the best kind.
+    pub fn usable<'a>(
+        all: &'a [Self],
+        preference: Option<&Preference>,
+    ) -> Result<Vec<&'a Self>, NoUsableAdapter> {
         let best = all.iter().map(|adapter| adapter.kind).min();
-        let best = best.ok_or("this machine has no GPU with a Vulkan or Metal driver")?;
-        let suits = |adapter: &&Self| match preference {
+        let best = best.ok_or(NoUsableAdapter::NoGpu)?;
+        let is_wanted = |adapter: &&Self| match preference {
             Some(Preference::Index(index)) => adapter.index == *index,
             Some(Preference::Name(part)) => adapter.name.to_lowercase().contains(&part.to_lowercase()),
             None => adapter.kind == best,
         };
-        Some(all.iter().filter(suits).collect::<Vec<_>>()).filter(|found| !found.is_empty()).ok_or_else(
-            || {
-                let names: Vec<_> = all.iter().map(Self::to_string).collect();
-                format!("no GPU is {}; this machine has {}", serde_json::json!(preference), names.join("; "))
-            },
-        )
+        let usable: Vec<_> = all.iter().filter(is_wanted).collect();
+        if usable.is_empty() {
+            let available = all.iter().map(Self::to_string).collect();
+            return Err(NoUsableAdapter::NoMatch { preference: preference.cloned(), available });
+        }
+        Ok(usable)
     }
 }

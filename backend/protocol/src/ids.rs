@@ -1,19 +1,21 @@
-//! Names and counters, each a type of its own.
+//! Identifiers and counters. Each is a type of its own, so that one cannot be passed in place of another.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-const LONGEST_NAME: usize = 64;
+const MAX_ID_LENGTH: usize = 64;
 
+/// The error for a string that is not a well-formed id.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "an id has 1 to {LONGEST_NAME} letters, digits, dots, dashes or underscores, and starts with a letter or digit"
+    "an id has 1 to {MAX_ID_LENGTH} letters, digits, dots, dashes or underscores, and starts with a letter or digit"
 )]
 pub struct InvalidId;
 
-macro_rules! name {
+/// Defines an identifier that wraps a validated string.
+macro_rules! string_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -21,6 +23,7 @@ macro_rules! name {
         pub struct $name(String);
 
         impl $name {
+            /// Returns a new id of twelve random hexadecimal digits.
             pub fn random() -> Self {
                 Self(format!("{:012x}", rand::random::<u64>() >> 16))
             }
@@ -34,7 +37,7 @@ macro_rules! name {
             type Error = InvalidId;
 
             fn try_from(text: String) -> Result<Self, InvalidId> {
-                let valid = text.len() <= LONGEST_NAME
+                let valid = text.len() <= MAX_ID_LENGTH
                     && text.starts_with(|c: char| c.is_ascii_alphanumeric())
                     && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
                 if valid { Ok(Self(text)) } else { Err(InvalidId) }
@@ -57,7 +60,8 @@ macro_rules! name {
     };
 }
 
-macro_rules! counter {
+/// Defines an identifier or a count that wraps an integer.
+macro_rules! integer_id {
     ($(#[$doc:meta])* $name:ident($int:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +69,7 @@ macro_rules! counter {
         pub struct $name(pub $int);
 
         impl $name {
+            /// Returns the value that follows this one.
             #[must_use]
             pub fn next(self) -> Self {
                 Self(self.0 + 1)
@@ -79,47 +84,47 @@ macro_rules! counter {
     };
 }
 
-name!(
+string_id!(
     /// A run's id. It is safe in a path, a URL and a command line.
     RunId
 );
-name!(
+string_id!(
     /// A data set's id. It is safe in a path and a URL.
     DatasetId
 );
-name!(
-    /// A share's id, by which it is revoked. It opens nothing.
+string_id!(
+    /// A share link's id, by which it is revoked. The id alone grants no access.
     ShareId
 );
 
 impl DatasetId {
-    /// Its file in the server's folder of data sets.
+    /// Returns the name of the data set's file in the server's folder of data sets.
     pub fn file_name(&self) -> String {
         format!("{self}.shoal")
     }
 }
 
-counter!(
+integer_id!(
     /// A worker's number within its run, from 1.
     WorkerId(u32)
 );
-counter!(
+integer_id!(
     /// A parameter server's number within its run, from 1. The embedded one is 0.
     ServerId(u32)
 );
-counter!(
+integer_id!(
     /// A count of optimizer updates, which is also the version of the weights.
     Step(u64)
 );
-counter!(
-    /// An event's place in its run's log, from 1.
+integer_id!(
+    /// An event's sequence number in its run's log, from 1.
     Seq(u64)
 );
-counter!(
-    /// How many times a run has been recovered.
+integer_id!(
+    /// The number of times that a run has been recovered.
     Incarnation(u32)
 );
-counter!(
-    /// The number of an `EpochSnapshot`, from 1.
+integer_id!(
+    /// The version of a run's group of workers. Each `GroupSnapshot` has the next one, from 1.
     GroupVersion(u64)
 );

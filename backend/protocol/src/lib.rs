@@ -1,10 +1,19 @@
-//! The words that every part of Shoal shares: ids, the spec, events, and the messages on a link.
+//! The types that every part of Shoal shares: ids, a run's spec, the API's resources, the events of a run's log, and
+//! the messages between processes. This crate does no I/O.
+//!
+//! Start with `spec/mod.rs` (what a user asks for), then `shard.rs` (how a batch is divided and summed) and
+//! `block.rs` (how the parameters are divided). Then read `message.rs` (what workers say) and `server.rs` (what
+//! parameter servers say).
+//!
+//! A type that derives `ToSchema` is part of the REST API. Its name and its fields' names are public, and its doc
+//! comments become the descriptions in the OpenAPI document.
 
 mod block;
 mod dataset;
 mod event;
 mod gpu;
 mod ids;
+mod invalid;
 mod message;
 mod reading;
 mod run;
@@ -22,6 +31,7 @@ pub use dataset::*;
 pub use event::*;
 pub use gpu::*;
 pub use ids::*;
+pub use invalid::*;
 pub use message::*;
 pub use reading::*;
 pub use run::*;

@@ -1,41 +1,45 @@
-//! What the server and a worker say to each other. Tensors travel beside a message, not in it.
+//! The messages between a worker and its run or a parameter server. Tensors travel in the same frame as a message, but outside it.
+//!
+//! Messages are encoded with their variants' and fields' names, so a serialized name is part of the protocol.
 
 use std::{collections::BTreeMap, fmt, ops::AddAssign, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Device, Incarnation, Layout, ServerAddress, ServerId, ShardRange, Spec, Step, Summation, WorkerId,
-    WorkerStats,
+    BlockLayout, Device, Incarnation, ServerId, ShardRange, Spec, Step, Summation, WorkerId, WorkerStats,
 };
 
-/// Raised with any change to a message or to the framing. Both ends of a link must agree on it.
-pub const PROTOCOL_VERSION: u32 = 6;
+/// The version that both ends of a link must agree on. Raise it with any change to a message or to the framing.
+pub const PROTOCOL_VERSION: u32 = 7;
 
-/// A joiner's introduction: the query of its upgrade request.
+/// What a worker says about itself when it joins. It is the query string of the upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hello {
+pub struct WorkerHello {
+    /// The worker's `PROTOCOL_VERSION`.
     pub protocol: u32,
     pub host: String,
     pub pid: Option<u32>,
     pub device: Device,
-    /// The id that a provider started it under. A worker started by hand has none.
+    /// The id that a provider started the worker under. A worker that was started by hand has none.
     pub worker: Option<WorkerId>,
-    /// It may be on the server's machine, and asks for tensors to stay in memory that they share.
+    /// Whether the worker may be on the server's machine, and asks to exchange tensors through shared memory.
     pub shares_memory: bool,
-    /// It is a script with a model of its own.
+    /// Whether the worker is a script with a model of its own.
     pub external: bool,
 }
 
-/// Where a process on the server's machine finds the memory of a run's tensors.
+/// Where a process on the server's machine finds the shared memory that holds a run's tensors.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SharedMemory {
+    /// The server's process id.
     pub pid: u32,
+    /// The memory's file descriptor in that process.
     pub descriptor: i32,
     pub name: String,
 }
 
-/// What a provider can start.
+/// A process that a provider can start: a worker or a parameter server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Worker(WorkerId),
@@ -51,188 +55,220 @@ impl fmt::Display for Role {
     }
 }
 
-/// How a token begins that is good only for being exchanged, once, for an `Admission`.
-pub const LAUNCH_TICKET: &str = "launch.";
+/// The prefix of a launch ticket: a token whose only use is to be exchanged, once, for an `Admission`.
+pub const LAUNCH_TICKET_PREFIX: &str = "launch.";
 
+/// What a launched process receives in exchange for its launch ticket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Admission {
-    /// The worker's or the parameter server's.
+    /// The id of the worker or parameter server.
     pub id: u32,
-    /// The run's.
+    /// The run's ticket, which the process presents as its token from then on.
     pub ticket: String,
 }
 
-/// The query of the request for a heartbeat link, on which each byte sent is echoed.
+/// The query string of the request for a heartbeat link, on which the server echoes each byte that it receives.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HeartbeatHello {
-    /// A worker's or a parameter server's, as the route says.
+    /// The id of a worker or of a parameter server, depending on the route.
     pub id: u32,
     pub incarnation: Incarnation,
 }
 
-/// The server's first frame on a link.
+/// The run's first frame on a worker's link. It holds what the worker needs to prepare for its first task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct WorkerWelcome {
     pub worker: WorkerId,
+    /// The incarnation in which `shoal serve` started or resumed the run, which the worker's heartbeats must name.
     pub incarnation: Incarnation,
     pub spec: Spec,
-    /// What the run's parameter servers accept as a token.
+    /// The token that the run's parameter servers accept.
     pub ticket: String,
-    /// The run's `model.json`, or an external model's manifest.
+    /// The run's model card (`model.json`), or an external model's manifest.
     pub card: String,
-    pub layout: Layout,
+    pub layout: BlockLayout,
+    /// The maximum size of the idle buffers that the worker keeps for reuse.
     pub buffer_pool_bytes: u64,
-    /// With this, the link's later frames name slots of it.
+    /// The run's shared memory. If it is set, later frames on this link refer to its buffers instead of carrying
+    /// tensors.
     pub memory: Option<SharedMemory>,
-    /// The CPUs that it should keep to. Empty for any.
+    /// The CPUs that the worker should pin itself to. If the list is empty, it may run on any.
     pub cpus: Vec<u32>,
     pub device: Device,
-    /// Which of the usable adapters a GPU worker takes. None where the server does not know its machine.
-    pub gpu_seat: Option<u32>,
-    /// The training data, and then any for validation. Empty for an external model.
+    /// The index that picks a GPU worker's adapter among the usable ones. It is `None` if the server does not know
+    /// the worker's machine.
+    pub gpu_index: Option<u32>,
+    /// The training data, followed by the validation data if there is any. An external model has neither.
     pub data: Vec<DataFile>,
+    /// The interval between two heartbeats.
     pub heartbeat: Duration,
-    /// The silence after which each end gives the other up.
+    /// The length of silence after which each end treats the other as lost.
     pub eviction: Duration,
 }
 
+/// A data file that a worker opens in place or downloads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DataFile {
-    /// What a log calls it.
+    /// The name by which logs refer to the file.
     pub name: String,
-    /// Where the API serves it, below `/api/v1`.
+    /// The route at which the API serves the file, below `/api/v1`.
     pub route: String,
-    /// Where it lies in the server's state folder.
+    /// The file's path in the server's state folder.
     pub path: PathBuf,
     pub sha256: String,
     pub bytes: u64,
 }
 
-/// Names one round of work. An answer whose stamp is no open round's is refused.
+/// Identifies one round: one attempt at a training step or a validation batch. An answer for a round that is not
+/// open is refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct RoundId {
     pub incarnation: Incarnation,
-    /// Counts training steps, validation batches and abandoned attempts within the incarnation.
+    /// The round's number within the incarnation. Training steps, validation batches and abandoned attempts all
+    /// count.
     pub round: u64,
 }
 
-/// What a round computes. It is fixed until the round ends.
+/// What a round computes. It does not change while the round is open.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    pub stamp: Stamp,
-    /// The weights to use.
+pub struct RoundPlan {
+    pub round_id: RoundId,
+    /// The version of the weights to compute with.
     pub version: Step,
     pub pass: Pass,
-    /// The batch's first row, in the epoch's order or in the validation set.
+    /// The index of the batch's first row, in the epoch's order or in the validation set.
     pub offset: u64,
+    /// The number of rows in the batch.
     pub rows: u32,
     pub summation: Summation,
-    /// The rate of `optimizer`, on the server or, under `local`, on the workers.
+    /// The learning rate of the spec's `optimizer`, which runs on the parameter servers or, under `local`, on the
+    /// workers.
     pub lr: f64,
 }
 
+/// Whether a round trains or validates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pass {
     Train { epoch: u32 },
     Validate,
 }
 
-/// One worker's share of a round.
+/// The shards of a round that one worker is asked to compute.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
-    pub plan: Plan,
+    pub plan: RoundPlan,
     pub shards: ShardRange,
 }
 
 impl Task {
-    /// The rows that the worker computes.
+    /// Returns the number of rows that the worker computes.
     pub fn rows(&self) -> usize {
         self.plan.summation.rows(self.plan.rows as usize, self.shards).len()
     }
 }
 
-/// Sums over some rows.
+/// The loss summed over some rows, with the weight that turns it into a mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Score {
+pub struct LossSum {
     pub loss: f64,
-    /// What the loss and the gradient are divided by: the rows, or in training their classes' weights.
+    /// What the loss and the gradient are divided by: the number of rows or, in training, the sum of their class
+    /// weights.
     pub weight: f64,
 }
 
-impl Score {
-    /// Rows that all weigh nothing have no loss and no gradient.
+impl LossSum {
+    /// Returns the weight, or 1 if it is zero. Rows that all weigh nothing have no loss and no gradient to divide.
     pub fn divisor(self) -> f64 {
         if self.weight > 0.0 { self.weight } else { 1.0 }
     }
 }
 
-/// A script's own figures over one shard, by name. Each has its sum as the `loss`.
-pub type Metrics = BTreeMap<String, Score>;
+/// A script's own metrics over one shard, by name. Each metric's sum is in the field `loss`.
+pub type ScriptMetrics = BTreeMap<String, LossSum>;
 
-impl AddAssign for Score {
+impl AddAssign for LossSum {
     fn add_assign(&mut self, other: Self) {
         self.loss += other.loss;
         self.weight += other.weight;
     }
 }
 
-/// A row's target, the model's answer, the row's loss, and the log-odds of the last class against the first.
-/// The first two are classes' indices or encoded quantities.
-pub type Outcome = [f32; 4];
+/// The result of validating one row: its target, the model's prediction, its loss, and the log-odds of the last
+/// class against the first. The first two are class indices or encoded quantities.
+pub type RowOutcome = [f32; 4];
 
-/// Follows a task's last block to every parameter server.
+/// A worker's report that it has finished a task. It follows the task's last block to every parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Answer {
+pub struct TaskAnswer {
     pub task: Task,
-    /// One for each piece of the task's shards.
-    pub scores: Vec<Score>,
-    /// In validation, one for each of its rows.
-    pub outcomes: Vec<Outcome>,
-    /// In an external model's validation, one for each of its shards.
-    pub metrics: Vec<Metrics>,
-    /// Its time on the task, less its waits for weights.
+    /// The loss of each piece of the task's shards.
+    pub losses: Vec<LossSum>,
+    /// The outcome of each row. It is empty outside validation.
+    pub outcomes: Vec<RowOutcome>,
+    /// The metrics of each shard. It is empty outside an external model's validation.
+    pub metrics: Vec<ScriptMetrics>,
+    /// The time that the worker spent on the task, not counting its waits for weights.
     pub busy: Duration,
     pub stats: WorkerStats,
 }
 
+/// Where workers reach a parameter server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ParamServerAddress {
+    pub id: ServerId,
+    pub url: String,
+}
+
+/// The last message to a worker or a parameter server that is no longer needed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Goodbye {
+    pub reason: String,
+    /// Whether the run has ended, as opposed to going on without this process.
+    pub run_has_ended: bool,
+}
+
+/// A message to a worker, from its run or from a parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToWorker {
-    /// To be computed on the weights that are sent, or were, under the stamp `weights`.
-    Task { task: Task, weights: Stamp },
-    /// The frame's tensor is this block of the weights.
-    Weights { stamp: Stamp, block: usize },
-    /// Earlier tasks are void, and these servers now hold the slices, in order.
-    Restart { incarnation: Incarnation, servers: Vec<ServerAddress> },
-    /// The worker is no longer wanted, and should exit.
-    Goodbye { reason: String },
-    /// The worker is at fault, and should not come back.
+    /// Asks the worker to compute a task with the weights that are, or were, sent under the round id `weights`.
+    Task { task: Task, weights: RoundId },
+    /// Carries one block of the weights, as the frame's tensor.
+    Weights { round_id: RoundId, block: usize },
+    /// Lists the remote parameter servers in the order of their slices, and cancels all earlier tasks. It is sent when a
+    /// worker connects, and whenever a server is replaced.
+    UseServers { incarnation: Incarnation, servers: Vec<ParamServerAddress> },
+    /// Tells the worker that it is no longer needed, and should exit.
+    Goodbye(Goodbye),
+    /// Tells the worker that it is at fault, and should not reconnect.
     Expelled { reason: String },
 }
 
+/// A message from a worker, to its run or to a parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromWorker {
-    /// It has its data and has warmed up on one whole batch.
+    /// The worker has its data, and has warmed up on one whole batch.
     Ready {
-        /// None if a script's code raised on that batch.
+        /// A checksum that identifies the worker's arithmetic. It is `None` if a script's code raised an exception
+        /// on the warm-up batch.
         fingerprint: Option<u32>,
-        /// What it computes with, in words.
+        /// A description, for people, of what the worker computes with.
         arithmetic: String,
+        /// The time that the warm-up batch took.
         warm_up: Duration,
         threads: u32,
+        /// The GPU that the worker computes on, if any.
         adapter: Option<String>,
     },
-    /// The frame's tensors are this block of each piece's gradient.
-    Push {
-        stamp: Stamp,
-        shards: ShardRange,
-        block: usize,
-    },
-    Answer(Answer),
-    /// It asks to leave at the next step boundary.
+    /// Carries one block of the gradient. The frame has one tensor for each piece of `shards`.
+    Push { round_id: RoundId, shards: ShardRange, block: usize },
+    /// The worker has pushed everything for a task.
+    Answer(TaskAnswer),
+    /// The worker asks to leave at the next step boundary.
     Drain,
+    /// A line for the worker's log.
     Log(String),
-    /// A script's code raised, with this traceback. An answer that is not finite follows.
+    /// A script's code raised an exception with this traceback. An answer that is not finite follows.
     Raised(String),
-    /// It cannot go on.
+    /// The worker cannot continue, for this reason.
     Failed(String),
 }

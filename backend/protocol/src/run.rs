@@ -1,50 +1,57 @@
-//! A run, as the API shows it.
+//! A run as the API shows it, and how far its training has come.
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Plateau, RunId, Spec, Step, Time, Validation};
+use crate::{OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, Validation};
 
+/// One training run: its spec, its state and its progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub id: RunId,
     #[schema(required)]
     pub name: Option<String>,
     pub state: RunState,
-    /// Why it is waiting, paused, stopped or failed, is catching up after a restart, or completed early.
+    /// Why the run is waiting, paused, stopped or failed, is catching up after a restart, or completed early.
     #[schema(required)]
     pub reason: Option<String>,
-    /// The latest warnings. The log has them all.
+    /// The latest warnings. The run's log has them all.
     pub warnings: Vec<String>,
     pub created_at: Time,
     #[schema(required)]
     pub finished_at: Option<Time>,
-    /// Time spent in the state `running`.
+    /// The time that the run has spent in the state `running`.
     pub training_seconds: f64,
-    /// The size of its checkpoints and models on disk.
+    /// The size of the run's checkpoints and models on disk.
     pub bytes: u64,
     pub spec: Spec,
-    /// What was chosen where the spec was silent, and why.
+    /// The values that were chosen for keys that the spec omitted, each with its reason.
     pub choices: Vec<Choice>,
+    /// The number of steps that are done.
     pub step: Step,
-    /// Null under linear scaling, where it depends on the membership. Early stopping lowers it at the end.
+    /// The number of steps that the run will take. It is null under linear scaling, where it depends on the number
+    /// of workers. Early stopping lowers it when the run ends.
     #[schema(required)]
     pub total_steps: Option<Step>,
-    /// Whole epochs done.
+    /// The number of whole epochs that are done.
     pub epoch: u32,
+    /// The number of training rows in all the steps that are done.
     pub samples_seen: u64,
     /// The loss of the latest step.
     #[schema(required)]
     pub loss: Option<f64>,
-    /// The size of the group in the latest snapshot.
+    /// The number of workers in the latest snapshot of the group.
     pub world_size: u32,
-    /// The pace in force, which starts as the spec's.
+    /// The current limit on the run's speed, which starts as the spec's.
     #[schema(required)]
     pub max_steps_per_second: Option<f64>,
-    /// The step at which it will pause, or is paused: the spec's, or the `until_step` of the latest resume.
+    /// The step at which the run will pause or is paused. It is the spec's, or the `until_step` of the latest
+    /// resume.
     #[schema(required)]
     pub pause_at_step: Option<Step>,
-    /// Whether any other run of this spec ends with the same bits. If not, a warning says why.
+    /// Whether every run of this spec ends with the same weights, bit for bit. If not, a warning says why.
     pub reproducible: bool,
     /// The SHA-256 of `model.safetensors`, once the run has ended.
     #[schema(required)]
@@ -52,16 +59,75 @@ pub struct Run {
     /// The latest validation.
     #[schema(required)]
     pub validation: Option<Validation>,
-    /// The validation with the highest accuracy, or in a regression the lowest loss.
+    /// The best validation so far, by its `ranked_by` and then by the lowest loss.
     #[schema(required)]
     pub best_validation: Option<Validation>,
 }
 
+impl Run {
+    /// Returns a run that has just been created, with no choices.
+    pub fn unstarted(id: RunId, spec: Spec, total_steps: Option<Step>) -> Self {
+        Self {
+            id,
+            name: spec.name.clone(),
+            state: RunState::Waiting,
+            reason: Some("it is starting".to_owned()),
+            warnings: Vec::new(),
+            created_at: Time::now(),
+            finished_at: None,
+            training_seconds: 0.0,
+            bytes: 0,
+            choices: Vec::new(),
+            step: Step(0),
+            total_steps,
+            epoch: 0,
+            samples_seen: 0,
+            loss: None,
+            world_size: 0,
+            max_steps_per_second: spec.max_steps_per_second,
+            pause_at_step: spec.pause_at_step,
+            // If the spec is not reproducible, the run's driver clears this with a warning that says why.
+            reproducible: true,
+            weights_sha256: None,
+            validation: None,
+            best_validation: None,
+            spec,
+        }
+    }
+
+    /// Whether this is a script's run to which no script has supplied a model yet. Its steps are counted when one does.
+    pub fn awaits_model(&self) -> bool {
+        self.spec.is_external() && self.total_steps.is_none()
+    }
+
+    /// Returns whether this run was created from `spec`, whatever was then chosen for the omitted keys.
+    pub fn was_created_from(&self, spec: &Spec) -> bool {
+        let OmittedWorkerKeys { count, provider, device, threads } = spec.workers.omitted;
+        let worker_keys = [
+            ("workers.count", count),
+            ("workers.provider", provider),
+            ("workers.device", device),
+            ("workers.threads", threads),
+        ];
+        let mut sent = serde_json::json!(spec);
+        for Choice { key, value, .. } in &self.choices {
+            let was_omitted = spec.omitted.contains(&key.as_str()) || worker_keys.contains(&(key, true));
+            let pointer = format!("/{}", key.replace('.', "/"));
+            if was_omitted && let Some(placeholder) = sent.pointer_mut(&pointer) {
+                placeholder.clone_from(value);
+            }
+        }
+        sent == serde_json::json!(self.spec)
+    }
+}
+
+/// A value that was chosen for a key that the spec omitted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Choice {
     /// A key of the spec, such as `workers.count`.
     pub key: String,
     pub value: serde_json::Value,
+    /// Why this value was chosen.
     pub reason: String,
 }
 
@@ -71,6 +137,7 @@ impl Choice {
     }
 }
 
+/// The state of a run. The states `completed`, `stopped` and `failed` are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
@@ -82,34 +149,42 @@ pub enum RunState {
     Failed,
 }
 
+impl fmt::Display for RunState {
+    /// Writes the name that the state has in the API.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl RunState {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Completed | Self::Stopped | Self::Failed)
     }
 }
 
-/// How far training has come.
+/// How far training has come. It is stored in each checkpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+pub struct TrainingPosition {
     pub step: Step,
-    /// Whole epochs done.
+    /// The number of whole epochs that are done.
     pub epoch: u32,
-    /// Rows done in the current epoch.
+    /// The number of rows that are done in the current epoch.
     pub offset: u64,
     pub samples_seen: u64,
-    /// The weights of `step` are still to be validated.
+    /// Whether the weights of `step` are still to be validated.
     pub validation_due: bool,
-    /// Of the latest step.
-    pub ramp: Option<Ramp>,
+    /// The learning-rate ramp that the latest step was on.
+    pub ramp: Option<LrRamp>,
     #[serde(default)]
     pub plateau: Plateau,
 }
 
-/// The way from the rate that was in force at a resize to the new group's, both as multiples of `lr`.
+/// A linear change of the learning rate after a resize, from the rate that was in force to the new group's. Both are
+/// multiples of the spec's `lr`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ramp {
+pub struct LrRamp {
     pub from: f64,
     pub to: f64,
-    /// The last step before it.
+    /// The last step before the ramp began.
     pub since: Step,
 }

@@ -1,4 +1,4 @@
-//! A parameter server: as the API shows it, and what it and the coordinator say to each other.
+//! A parameter server as the API shows it, and the messages between it and the run's engine.
 
 use std::{ops::Range, time::Duration};
 
@@ -6,172 +6,171 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Answer, Block, Incarnation, Layout, OptimizerSpec, Plan, Score, ServerId, Spec, Stamp, Step, Task, Time,
-    WorkerId, WorkerState,
+    Block, BlockLayout, Goodbye, Incarnation, LossSum, OptimizerSpec, RoundId, RoundPlan, ServerId, Spec,
+    Step, Task, TaskAnswer, Time, WorkerId, WorkerState,
 };
 
-/// The provider of the parameter server inside `shoal serve`, whose id is 0.
-pub const EMBEDDED: &str = "embedded";
+/// The provider name of the parameter server inside `shoal serve`, whose id is 0.
+pub const EMBEDDED_PROVIDER: &str = "embedded";
 
+/// A parameter server, which sums the gradients for its slice of the model and updates that slice's weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ParamServer {
     pub id: ServerId,
     pub state: WorkerState,
-    /// Why it is pending, leaving or gone.
+    /// Why the parameter server is pending, leaving or gone.
     #[schema(required)]
     pub reason: Option<String>,
+    /// The provider that started the parameter server.
     pub provider: String,
     #[schema(required)]
     pub host: Option<String>,
     #[schema(required)]
     pub pid: Option<u32>,
-    /// Where workers dial it. The host 0.0.0.0 stands for the one that they joined through.
+    /// The address that workers connect to. The host 0.0.0.0 stands for the host through which they joined the run.
     #[schema(required)]
     pub url: Option<String>,
-    /// Its part of the flat vector of parameters. Empty if there are more servers than blocks.
-    pub slices: Vec<Slice>,
+    /// The server's part of the flat vector of parameters. It is empty if there are more servers than blocks.
+    pub slices: Vec<SliceRange>,
     pub stats: ServerStats,
     pub created_at: Time,
     #[schema(required)]
     pub ended_at: Option<Time>,
 }
 
-/// Half-open, in parameters.
+/// The parameters from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Slice {
+#[schema(as = Slice)]
+pub struct SliceRange {
     pub start: usize,
     pub end: usize,
 }
 
+/// A parameter server's traffic and memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ServerStats {
-    /// Bytes of weights, to workers.
+    /// The bytes of weights that were sent to workers.
     pub bytes_sent: u64,
-    /// Bytes of gradients, as compressed.
+    /// The bytes of gradients that were received, as compressed.
     pub bytes_received: u64,
-    /// Idle buffers that it keeps for reuse.
+    /// The bytes of idle buffers that the server keeps for reuse.
     pub pool_bytes: u64,
 }
 
-/// A parameter server's introduction: the query of its upgrade request.
+/// What a parameter server says about itself when it joins. It is the query string of the upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ServerHello {
+pub struct ParamServerHello {
     pub protocol: u32,
     pub host: String,
     pub pid: u32,
+    /// The address at which it listens for workers.
     pub url: String,
-    /// The id that a provider started it under.
+    /// The id that a provider started it under. A server that was started by hand has none.
     pub server: Option<ServerId>,
 }
 
-/// The coordinator's first frame to a parameter server.
+/// The run's first frame to a parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ServerWelcome {
+pub struct ParamServerWelcome {
     pub server: ServerId,
     pub incarnation: Incarnation,
-    /// What the run's workers present as their token.
+    /// The token that the run's workers present.
     pub ticket: String,
     pub spec: Spec,
-    pub layout: Layout,
-    /// An external model's groups of parameters.
-    pub groups: Vec<OptimizerSpec>,
+    pub layout: BlockLayout,
+    pub groups: ParameterGroups,
+    /// The maximum size of the idle buffers that the server keeps for reuse.
     pub buffer_pool_bytes: u64,
+    /// The interval between two heartbeats.
     pub heartbeat: Duration,
+    /// The length of silence after which each end treats the other as lost.
     pub eviction: Duration,
 }
 
-/// The query of a worker's request for a link to a parameter server.
+/// Which optimizer updates each layer of a model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ParameterGroups {
+    /// The spec's optimizer updates every layer.
+    Single,
+    /// Each of a script's parameter groups is one layer, with its own optimizer. A layer after those holds running
+    /// statistics.
+    PerLayer(Vec<OptimizerSpec>),
+}
+
+/// The learning rate of one step, for each of the `ParameterGroups`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LearningRate {
+    Single(f64),
+    PerLayer(Vec<f64>),
+}
+
+/// The query string of a worker's request for a link to a parameter server.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SliceHello {
     pub server: ServerId,
     pub worker: WorkerId,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ServerAddress {
-    pub id: ServerId,
-    pub url: String,
-}
-
-/// Pairs a request to the servers with their replies.
+/// Pairs a request to the parameter servers with their replies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ticket(pub u64);
+pub struct RequestId(pub u64);
 
+/// A message from the engine to a parameter server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ToServer {
-    /// It drops all that it holds. A `State` follows for each of these blocks, in order.
-    Load {
-        incarnation: Incarnation,
-        blocks: Range<usize>,
-        step: Step,
-    },
-    /// The frame's tensors are a block's weights, and then the optimizer's vectors.
+pub enum ToParamServer {
+    /// Tells the server to drop all that it holds, and to own these blocks. A `State` follows for each block, in
+    /// order.
+    Load { incarnation: Incarnation, blocks: Range<usize>, step: Step },
+    /// Carries the next block's state. The frame's tensors are its weights, followed by the optimizer's vectors.
     State,
-    Open(Plan),
-    Close(Stamp),
-    /// Applies a ready round, once, to make the weights of `step`, and a forecast `ahead` steps beyond them.
+    /// Tells the server to accept gradients for this round.
+    Open(RoundPlan),
+    /// Abandons a round. Whatever still arrives for it is refused.
+    Close(RoundId),
+    /// Applies a ready round's gradient, once, to make the weights of `step`.
     Commit {
-        stamp: Stamp,
+        round_id: RoundId,
         step: Step,
-        lr: f64,
-        /// In place of `lr`, that of each of an external model's groups.
-        rates: Vec<f64>,
+        lr: LearningRate,
+        /// The factor by which the gradient is scaled, to keep it within `clip_norm`.
         clip: f64,
-        ahead: u64,
+        /// The number of steps beyond `step` for which the server also forecasts the weights.
+        forecast_steps: u64,
     },
-    /// Sends a worker the weights, or their forecast, under this stamp.
-    Send {
-        worker: WorkerId,
-        stamp: Stamp,
-        forecast: bool,
-    },
+    /// Tells the server to send a worker the weights, or their forecast, under this round id.
+    Send { worker: WorkerId, round_id: RoundId, forecast: bool },
+    /// Tells the server that this worker has left the run, so that it drops what the worker sent for rounds that
+    /// are not open yet.
     Forget(WorkerId),
     /// Asks for a `State` of each block.
-    Save(Ticket),
-    Describe(Ticket),
-    Goodbye {
-        reason: String,
-    },
+    Save(RequestId),
+    /// Asks for `Blocks`.
+    Describe(RequestId),
+    /// Tells the server that it is no longer needed, and should exit.
+    Goodbye(Goodbye),
 }
 
+/// A message from a parameter server to the engine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum FromServer {
-    /// All that the worker pushed for this answer has arrived. It `counted` unless its round had closed.
-    Received {
-        worker: WorkerId,
-        answer: Answer,
-        counted: bool,
-    },
-    /// The round can no longer be ready, since part of the same result may have been merged.
-    NonFinite {
-        worker: WorkerId,
-        task: Task,
-    },
+pub enum FromParamServer {
+    /// All that the worker pushed for this answer has arrived. `counted` is false if its round was closed or already
+    /// ready, or if its loss was not finite.
+    Received { worker: WorkerId, answer: TaskAnswer, counted: bool },
+    /// The worker's result is not finite. The round can no longer become ready, since part of the same result may
+    /// already have been added.
+    NonFinite { worker: WorkerId, task: Task },
     /// The worker's pieces do not match its shards.
     Malformed(WorkerId),
-    /// Every shard of every block is in. A run that clips gets each block's squared norm.
-    Ready {
-        stamp: Stamp,
-        score: Score,
-        squared_norms: Vec<f64>,
-        stats: ServerStats,
-    },
+    /// Every shard's gradients and loss have arrived. If the run clips gradients, this carries each block's squared norm.
+    Ready { round_id: RoundId, loss: LossSum, squared_norms: Vec<f64>, stats: ServerStats },
     /// The update of this step is not finite.
-    Diverged {
-        incarnation: Incarnation,
-        step: Step,
-    },
-    /// With tensors as in `ToServer::State`.
-    State {
-        ticket: Ticket,
-        block: usize,
-    },
-    Blocks {
-        ticket: Ticket,
-        blocks: Vec<Block>,
-    },
-    /// The worker's link to it has closed.
+    Diverged { incarnation: Incarnation, step: Step },
+    /// Answers `Save` for one block, with the same tensors as `ToParamServer::State`.
+    State { request: RequestId, block: usize },
+    /// Answers `Describe`.
+    Blocks { request: RequestId, blocks: Vec<Block> },
+    /// This worker's link to the parameter server has closed.
     Unlinked(WorkerId),
-    /// It asks to be replaced.
+    /// The parameter server asks to be replaced.
     Drain,
 }

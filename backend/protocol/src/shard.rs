@@ -1,12 +1,17 @@
-//! Ranges of shards, and the fixed binary tree that their gradients are summed along.
+//! Ranges of shards, and the fixed binary tree along which their gradients are summed.
+//!
+//! With four shards the sum is always (g0+g1)+(g2+g3). A *piece* is a range of shards whose sum may be formed, which
+//! is a node of that tree. A worker that holds shards 1 to 3 sends two pieces, g1 and g2+g3, so the result does not
+//! depend on who computed what.
 
 use std::{fmt, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Part `index` of `total` things cut into `parts` contiguous parts. The first `total % parts` get one more.
-pub fn balanced(total: usize, parts: usize, index: usize) -> Range<usize> {
+/// Cuts `total` items into `parts` contiguous ranges, and returns the one at `index`. The first `total % parts`
+/// ranges have one item more than the rest.
+pub fn balanced_part(total: usize, parts: usize, index: usize) -> Range<usize> {
     let edge = |part: usize| part * (total / parts) + part.min(total % parts);
     edge(index)..edge(index + 1)
 }
@@ -39,15 +44,15 @@ impl ShardRange {
         self.start < other.end && other.start < self.end
     }
 
-    /// The children of a node of the tree.
+    /// Returns the two children of this node of the tree.
     pub fn halves(self) -> (Self, Self) {
         let middle = self.start + self.len().next_power_of_two() / 2;
         (Self::new(self.start, middle), Self::new(middle, self.end))
     }
 
-    /// Part `index` of this range cut into `parts` balanced parts.
+    /// Cuts this range into `parts` balanced ranges, and returns the one at `index`.
     pub fn part(self, parts: usize, index: usize) -> Self {
-        let part = balanced(self.len() as usize, parts, index);
+        let part = balanced_part(self.len() as usize, parts, index);
         Self::new(self.start + part.start as u32, self.start + part.end as u32)
     }
 }
@@ -58,27 +63,30 @@ impl fmt::Display for ShardRange {
     }
 }
 
-/// How a step's shards are added up.
+/// How the gradients of a step's shards are added up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summation {
+    /// The number of shards in the step.
     pub shards: u32,
-    /// Follow the tree that splits each node at the largest power of two below its length.
-    /// Otherwise any adjacent ranges may be added.
+    /// Whether sums follow the tree that splits each node at the largest power of two below its length. If not, any
+    /// adjacent ranges may be added.
     pub along_tree: bool,
 }
 
 impl Summation {
+    /// Returns the range of all shards, which is the tree's root.
     pub fn root(self) -> ShardRange {
         ShardRange::new(0, self.shards)
     }
 
-    /// The rows of a batch of `rows` that belong to `range`.
+    /// Returns the rows that belong to `range`, in a batch of `rows` rows.
     pub fn rows(self, rows: usize, range: ShardRange) -> Range<usize> {
-        let edge = |shard: u32| balanced(rows, self.shards as usize, shard as usize).start;
+        let edge = |shard: u32| balanced_part(rows, self.shards as usize, shard as usize).start;
         edge(range.start)..edge(range.end)
     }
 
-    /// Whether the sum over `range` may be formed: any range, or only a node of the tree.
+    /// Returns whether the sum over `range` may be formed. Along the tree only a node qualifies, and otherwise any
+    /// range does.
     pub fn is_piece(self, range: ShardRange) -> bool {
         if range.is_empty() || range.end > self.shards {
             return false;
@@ -89,7 +97,7 @@ impl Summation {
             || (range.start.is_multiple_of(span) && (range.len() == span || range.end == self.shards))
     }
 
-    /// The fewest pieces that cover `range`, in order.
+    /// Returns the fewest pieces that cover `range`, in order.
     pub fn pieces(self, range: ShardRange) -> impl Iterator<Item = ShardRange> + Clone {
         let mut start = range.start;
         std::iter::from_fn(move || {
@@ -98,14 +106,14 @@ impl Summation {
                 piece = piece.halves().0;
             }
             start = piece.end;
-            (!piece.is_empty()).then_some(piece)
+            if piece.is_empty() { None } else { Some(piece) }
         })
     }
 
-    /// The piece that `left + right` makes, if they may be added.
+    /// Returns the piece that `left + right` makes, or `None` if they may not be added.
     pub fn join(self, left: ShardRange, right: ShardRange) -> Option<ShardRange> {
         let both = ShardRange::new(left.start, right.end);
-        (left.end == right.start && self.is_piece(both)).then_some(both)
+        if left.end == right.start && self.is_piece(both) { Some(both) } else { None }
     }
 }
 
@@ -117,11 +125,14 @@ mod tests {
         Summation { shards, along_tree: true }
     }
 
-    /// Every node with its children, from the tree's recursive definition.
+    /// Collects every node with its children, by the tree's recursive definition.
     fn nodes(node: ShardRange, found: &mut Vec<(ShardRange, Option<(ShardRange, ShardRange)>)>) {
         let middle = node.start + node.len().next_power_of_two() / 2;
-        let children = (node.len() > 1)
-            .then(|| (ShardRange::new(node.start, middle), ShardRange::new(middle, node.end)));
+        let children = if node.len() > 1 {
+            Some((ShardRange::new(node.start, middle), ShardRange::new(middle, node.end)))
+        } else {
+            None
+        };
         found.push((node, children));
         if let Some((left, right)) = children {
             nodes(left, found);
@@ -132,7 +143,8 @@ mod tests {
     #[test]
     fn only_nodes_are_pieces_and_only_siblings_join() {
         for shards in 1..=33 {
-            let (sum, mut all) = (tree(shards), Vec::new());
+            let sum = tree(shards);
+            let mut all = Vec::new();
             nodes(sum.root(), &mut all);
             for range in (0..=shards).flat_map(|a| (a..=shards + 1).map(move |b| ShardRange::new(a, b))) {
                 assert_eq!(sum.is_piece(range), all.iter().any(|(node, _)| *node == range), "{range}");
@@ -170,8 +182,8 @@ mod tests {
 
     #[test]
     fn the_first_parts_take_the_remainder() {
-        let parts: Vec<_> = (0..4).map(|i| balanced(6, 4, i)).collect();
+        let parts: Vec<_> = (0..4).map(|i| balanced_part(6, 4, i)).collect();
         assert_eq!(parts, [0..2, 2..4, 4..5, 5..6]);
-        assert_eq!(balanced(2, 3, 2), 2..2);
+        assert_eq!(balanced_part(2, 3, 2), 2..2);
     }
 }

@@ -1,10 +1,11 @@
-//! A link that reads one run, as the API lists it.
+//! A share link, as the API lists it.
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{ShareId, Time};
 
+/// A link that gives read-only access to one run until it expires.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Share {
     pub id: ShareId,

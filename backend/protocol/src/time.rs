@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use utoipa::ToSchema;
 
-/// RFC 3339 in UTC, with microseconds.
+/// A time in UTC, written as RFC 3339 with microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(value_type = String, format = DateTime)]
 pub struct Time(i64);
@@ -15,20 +15,23 @@ impl Time {
         Self(jiff::Timestamp::now().as_microsecond())
     }
 
+    /// Returns the time that is this many microseconds after the Unix epoch.
     pub fn from_micros(micros: i64) -> Self {
         Self(micros)
     }
 
+    /// Returns the number of microseconds since the Unix epoch.
     pub fn micros(self) -> i64 {
         self.0
     }
 
+    /// Returns the time that is `duration` later.
     #[must_use]
     pub fn after(self, duration: Duration) -> Self {
         Self(self.0 + duration.as_micros() as i64)
     }
 
-    /// Zero if `earlier` is in fact later.
+    /// Returns the time since `earlier`, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros((self.0 - earlier.0).max(0).unsigned_abs())
     }

@@ -5,39 +5,48 @@ use utoipa::ToSchema;
 
 use crate::{Step, WorkerId};
 
+/// The workers' latest tasks on a common time axis, and what limits the run's speed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Timeline {
+    /// The length of the period that the timeline covers, in milliseconds.
     pub span_ms: f64,
-    /// The latest, by worker and then by time. Between two of its tasks a worker waits.
+    /// The latest tasks, sorted by worker and then by time. A worker is idle between two of its tasks.
     pub tasks: Vec<TaskTiming>,
-    /// Null until there are enough steps to tell.
+    /// What limits the run's speed. It is null until there are enough steps to tell.
     #[schema(required)]
     pub bottleneck: Option<Bottleneck>,
 }
 
+/// How one worker spent its time on one task.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TaskTiming {
     pub worker_id: WorkerId,
-    /// The step that it is for, or whose weights it validates.
+    /// The step that the task is part of, or whose weights it validates.
     pub step: Step,
+    /// Whether the task validates rather than trains.
     pub validation: bool,
     pub rows: usize,
-    /// From the span's start. It is negative for a task that began before that.
+    /// When the task began, in milliseconds from the start of the timeline. It is negative for a task that began
+    /// earlier.
     pub start_ms: f64,
+    /// The time that the worker spent computing, in milliseconds.
     pub compute_ms: f64,
-    /// The rest of its time: weights and gradients on their way, and waiting for a core.
+    /// The rest of the task's time, in milliseconds: sending weights and gradients, and waiting for a core.
     pub transfer_ms: f64,
 }
 
+/// What limits a run's speed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Bottleneck {
     pub kind: BottleneckKind,
+    /// The worker that is the bottleneck, if a single one is.
     #[schema(required)]
     pub worker_id: Option<WorkerId>,
-    /// What it is, and what to change.
+    /// A sentence that says what the bottleneck is, and what to change.
     pub sentence: String,
 }
 
+/// The kind of a bottleneck.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BottleneckKind {

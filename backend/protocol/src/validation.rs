@@ -7,10 +7,11 @@ use utoipa::ToSchema;
 
 use crate::Step;
 
+/// The result of evaluating one step's weights on the validation rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Validation {
     pub step: Step,
-    /// Whole epochs done.
+    /// The number of whole epochs that were done.
     pub epoch: u32,
     /// The figure by which the run's best weights are picked.
     #[serde(default)]
@@ -19,7 +20,7 @@ pub struct Validation {
     pub figures: Figures,
 }
 
-/// The loss breaks a tie, and decides alone if the figure is absent.
+/// The figure that ranks a run's validations. The loss breaks a tie, and decides alone if the figure is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Criterion {
@@ -29,16 +30,18 @@ pub enum Criterion {
     Loss,
 }
 
-/// A classifier has `accuracy`, and a regression `rmse`, `mae` and `r2`.
+/// A model's metrics on some rows. A classifier has `accuracy`, and a regression has `rmse`, `mae` and `r2`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Figures {
+    /// The number of rows that were evaluated.
     pub rows: u64,
-    /// The mean cross-entropy, without class weights, or the mean squared error of the encoded target.
-    /// An external model has its own.
+    /// The mean cross-entropy without class weights, or the mean squared error of the encoded target. An external
+    /// model reports its own loss.
     pub loss: f64,
+    /// The fraction of the rows whose class was predicted correctly.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,
-    /// The accuracy of always answering these rows' commonest class.
+    /// The accuracy of always predicting the most common class of these rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub majority_accuracy: Option<f64>,
     /// The mean of the classes' recalls.
@@ -47,22 +50,24 @@ pub struct Figures {
     /// The area under the ROC curve, if the model has two classes and these rows have both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auc: Option<f64>,
-    /// In the target's own units.
+    /// The root mean squared error, in the target's own units.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rmse: Option<f64>,
+    /// The mean absolute error, in the target's own units.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mae: Option<f64>,
-    /// Absent if every row has the same target.
+    /// The coefficient of determination. It is absent if every row has the same target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
-    /// What a script's `metrics` gave. One that is named `accuracy` is that figure too.
+    /// The values that a script's `metrics` returned. One that is named `accuracy` is also reported in that field.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
-    /// For up to 1,000 classes, in the order of the model's outputs.
+    /// The metrics of each class, in the order of the model's outputs. They are given for up to 1,000 classes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<ClassFigures>>)]
     pub per_class: Option<Arc<[ClassFigures]>>,
-    /// For up to 100 classes: a row for each actual class, and a column for each predicted one.
+    /// The confusion matrix, with a row for each actual class and a column for each predicted one. It is given for
+    /// up to 100 classes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Vec<u64>>>)]
     pub confusion: Option<Arc<[Vec<u64>]>>,
@@ -72,10 +77,11 @@ pub struct Figures {
     pub points: Option<Arc<[[f64; 2]]>>,
 }
 
-/// A ratio with nothing to divide by is null.
+/// A classifier's metrics for one class. A ratio whose denominator is zero is null.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ClassFigures {
     pub class: String,
+    /// The number of rows that have this class.
     pub rows: u64,
     #[schema(required)]
     pub precision: Option<f64>,
@@ -86,26 +92,29 @@ pub struct ClassFigures {
 }
 
 impl Validation {
-    pub fn beats(&self, other: &Self) -> bool {
+    /// Returns whether this validation ranks above `other`, by this one's criterion and then by the loss.
+    pub fn is_better_than(&self, other: &Self) -> bool {
         let rank = |figures: &Figures| (self.ranked_by.score(figures), -figures.loss);
         rank(&self.figures) > rank(&other.figures)
     }
 }
 
 impl Criterion {
-    /// Past this share of the rows in one class, accuracy hardly tells a model from always answering that class.
-    const MAJORITY: f64 = 0.85;
+    /// Once one class has this fraction of the rows, accuracy hardly tells a model from always predicting that
+    /// class.
+    const IMBALANCE_THRESHOLD: f64 = 0.85;
 
-    /// The loss leaves out the class weights, so it cannot rank weights that were trained with them.
+    /// Chooses the criterion for rows with these figures. The validation loss leaves out the class weights, so it
+    /// cannot rank weights that were trained with them.
     pub fn suited_to(figures: &Figures, has_class_weights: bool) -> Self {
         match figures.majority_accuracy {
-            Some(Self::MAJORITY..) if has_class_weights => Self::BalancedAccuracy,
-            Some(Self::MAJORITY..) => Self::Loss,
+            Some(Self::IMBALANCE_THRESHOLD..) if has_class_weights => Self::BalancedAccuracy,
+            Some(Self::IMBALANCE_THRESHOLD..) => Self::Loss,
             _ => Self::Accuracy,
         }
     }
 
-    /// Higher is better.
+    /// Returns the figure that this criterion ranks by, of which more is better.
     fn score(self, figures: &Figures) -> Option<f64> {
         match self {
             Self::Accuracy => figures.accuracy,
@@ -115,25 +124,28 @@ impl Criterion {
     }
 }
 
-/// How long validation has not improved.
+/// Tracks how long validation has not improved, for early stopping.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plateau {
     pub lowest_loss: Option<f64>,
-    /// Validations since the latest that raised the score that ranks them or lowered the loss.
+    /// The number of validations since the last one that raised the ranking figure or lowered the loss.
     pub length: u32,
 }
 
 impl Plateau {
-    /// A smaller fall in the loss is no improvement, or a run that has learnt all there is would never stop.
-    const LEAST_FALL: f64 = 1e-4;
+    /// The smallest decrease in the loss that counts as an improvement. Without it, a run that has converged would
+    /// never stop.
+    const MIN_LOSS_DECREASE: f64 = 1e-4;
 
+    /// Returns the plateau after `validation`, given the `best` validation before it.
     #[must_use]
     pub fn after_validation(self, validation: &Validation, best: Option<&Validation>) -> Self {
         let loss = validation.figures.loss;
         let score = |figures: &Figures| validation.ranked_by.score(figures);
         let is_more_accurate = best.is_none_or(|best| score(&validation.figures) > score(&best.figures));
-        let lowest = self.lowest_loss.filter(|lowest| *lowest - Self::LEAST_FALL <= loss);
-        let length = if is_more_accurate || lowest.is_none() { 0 } else { self.length + 1 };
-        Self { lowest_loss: lowest.or(Some(loss)), length }
+        let unbeaten_loss = self.lowest_loss.filter(|lowest| *lowest - Self::MIN_LOSS_DECREASE <= loss);
+        let has_improved = is_more_accurate || unbeaten_loss.is_none();
+        let length = if has_improved { 0 } else { self.length + 1 };
+        Self { lowest_loss: unbeaten_loss.or(Some(loss)), length }
     }
 }

@@ -5,35 +5,41 @@ use utoipa::ToSchema;
 
 use crate::{ShardRange, Step, Time, WorkerId};
 
-/// The provider of workers that a person starts with `shoal worker`.
-pub const MANUAL: &str = "manual";
-/// The provider of workers inside the server.
-pub const THREAD: &str = "thread";
+/// The provider name of workers that a person starts with `shoal worker`.
+pub const MANUAL_PROVIDER: &str = "manual";
+/// The provider name of workers that are threads of the server.
+pub const THREAD_PROVIDER: &str = "thread";
 
+/// A thread or a process that computes gradients for a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Worker {
     pub id: WorkerId,
     pub state: WorkerState,
-    /// Why it is pending, late, leaving or gone.
+    /// Why the worker is pending, late, leaving or gone.
     #[schema(required)]
     pub reason: Option<String>,
+    /// How the worker left its run. It is null until the worker has ended.
+    #[schema(required)]
+    pub departure: Option<DepartureKind>,
+    /// The provider that started the worker, or `manual` if it was started by hand.
     pub provider: String,
     #[schema(required)]
     pub host: Option<String>,
-    /// Null for a thread, which has no process of its own.
+    /// The worker's process id. It is null for a thread, which has no process of its own.
     #[schema(required)]
     pub pid: Option<u32>,
     pub device: Device,
-    /// The GPU that it computes on, once it has warmed up.
+    /// The GPU that the worker computes on, once it has warmed up.
     #[schema(required)]
     pub adapter: Option<String>,
-    /// How many it computes on. Null until it has warmed up.
+    /// The number of threads that the worker computes on. It is null until the worker has warmed up.
     #[schema(required)]
     pub threads: Option<u32>,
-    /// Its shards in the latest snapshot. Empty for a spare, and null outside the group.
+    /// The worker's shards in the latest snapshot. The range is empty for a spare, and null for a worker outside the
+    /// group.
     #[schema(required)]
     pub partition: Option<ShardRange>,
-    /// The version of the weights that it has cached.
+    /// The version of the weights that the worker has cached.
     #[schema(required)]
     pub parameter_version: Option<Step>,
     pub stats: WorkerStats,
@@ -42,6 +48,7 @@ pub struct Worker {
     pub ended_at: Option<Time>,
 }
 
+/// The state of a worker or of a parameter server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerState {
@@ -58,6 +65,24 @@ impl WorkerState {
     }
 }
 
+/// How a worker left its run. The state of an `evicted` or `failed` worker is `failed`, and that of any other is
+/// `removed`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DepartureKind {
+    /// It left at a step boundary, because a user, a signal or its cluster asked it to.
+    Drained,
+    /// A user removed it by force.
+    Killed,
+    RunEnded,
+    ServerShutdown,
+    /// The run gave up on it.
+    Evicted,
+    /// It reported an error, exited, or lost its connection.
+    Failed,
+}
+
+/// The kind of processor that a worker computes on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Device {
@@ -66,18 +91,19 @@ pub enum Device {
     Gpu,
 }
 
-/// Totals since the worker joined.
+/// A worker's totals since it joined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WorkerStats {
-    /// Training rows that it computed, those that another worker computed too included.
+    /// The number of training rows that the worker computed, including those that another worker also computed.
     pub samples_processed: u64,
-    /// Forward and backward passes.
+    /// The number of forward and backward passes.
     pub gradient_computations: u64,
+    /// The time spent computing, in milliseconds.
     pub compute_time_ms: f64,
-    /// Tasks answered, for training or validation.
+    /// The number of tasks that the worker answered, for training or validation.
     pub communication_rounds: u64,
-    /// Bytes of gradients, as compressed.
+    /// The bytes of gradients that were sent, as compressed.
     pub bytes_sent: u64,
-    /// Bytes of weights.
+    /// The bytes of weights that were received.
     pub bytes_received: u64,
 }

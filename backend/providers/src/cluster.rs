@@ -1,85 +1,102 @@
-//! What every cluster's provider does: submit a job, follow it by one poll for all, and leave none behind.
+//! The provider for every kind of cluster. It submits a job for each launch, follows all of its jobs with one periodic
+//! poll, and makes sure that none is left behind.
 
 use std::{collections::HashMap, pin::Pin, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use shoal_control::{Exit, Launch, Progress, Provider, Stop};
+use shoal_control::{JobExit, JobProgress, JobStop, Launch, Provider};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
-    Home,
-    cleanup::Cleanup,
-    config::Table,
-    engine::{Engine, Sighting, State, with_deadline},
-    error::Error,
-    job::Job,
+    backend::{ClusterBackend, JobState, JobStatus, with_timeout},
+    cleanup::OrphanCleanup,
+    config::ProviderConfig,
+    error::ClusterError,
+    job_spec::JobSpec,
+    server_info::ServerInfo,
 };
 
-/// For the cancellation that a shutdown waits for. The poll repeats it.
-const PARTING: Duration = Duration::from_secs(5);
-/// How long a job that was told to go may take, beyond a poll, to be seen ended.
-const GRACE: Duration = Duration::from_secs(8);
-/// Between two polls that only look for jobs left behind, while the engine is down.
-const SEARCH: Duration = Duration::from_secs(30);
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-const DRAIN_BEFORE: Duration = Duration::from_secs(60);
+/// How long a launch waits for its job's cancellation, which a shutdown waits for in turn. The poll repeats a
+/// cancellation that fails.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a job that was told to leave may take to end, in addition to one poll interval.
+const EXIT_GRACE: Duration = Duration::from_secs(8);
+/// The time between two polls while the cluster is down and the polls only look for orphaned jobs.
+const ORPHAN_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const DEFAULT_QUEUE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_DRAIN_BEFORE: Duration = Duration::from_secs(60);
 
-/// What the latest poll said of a job.
-type News = Result<State, Error>;
+/// The state of a job according to the latest poll.
+type PolledState = Result<JobState, ClusterError>;
 
-struct Watched {
-    news: watch::Sender<Option<News>>,
-    /// A poll that began earlier cannot know of the job.
-    submitted: Option<Instant>,
+struct TrackedJob {
+    updates: watch::Sender<Option<PolledState>>,
+    /// When the submission succeeded. A poll that began earlier may not list the job.
+    submitted_at: Option<Instant>,
 }
 
 /// How one job of a launch has ended.
-enum Outcome {
-    Exited(Exit),
-    /// The launch goes on with a new job.
+enum JobOutcome {
+    Exited(JobExit),
+    /// The cluster dropped the job from its queue, and the launch goes on with a new job.
     Requeue,
 }
 
-pub struct Cluster<E>(Arc<Shared<E>>);
+pub struct ClusterProvider<Backend>(Arc<JobTracker<Backend>>);
 
-struct Shared<E> {
-    engine: E,
-    /// Begins the name of each job of this provider of this server.
+/// The state that a provider's launches share with its polling task.
+struct JobTracker<Backend> {
+    backend: Backend,
+    /// The prefix of the names of all jobs of this provider of this server.
     tag: String,
-    table: Table,
-    home: Arc<Home>,
-    jobs: Mutex<HashMap<String, Watched>>,
-    changed: Notify,
+    config: ProviderConfig,
+    server: Arc<ServerInfo>,
+    /// The jobs that a launch waits for, by name.
+    jobs: Mutex<HashMap<String, TrackedJob>>,
+    /// Wakes the polling task when a job is submitted or is no longer tracked.
+    jobs_changed: Notify,
 }
 
-impl<E: Engine> Cluster<E> {
-    pub fn start(engine: E, tag: String, table: Table, home: Arc<Home>) -> Arc<Self> {
-        let shared =
-            Arc::new(Shared { engine, tag, table, home, jobs: Mutex::default(), changed: Notify::new() });
-        tokio::spawn(shared.clone().keep_polling());
-        Arc::new(Self(shared))
+impl<Backend: ClusterBackend> ClusterProvider<Backend> {
+    /// Creates the provider, and spawns its polling task.
+    pub fn start(
+        backend: Backend,
+        tag: String,
+        config: ProviderConfig,
+        server: Arc<ServerInfo>,
+    ) -> Arc<Self> {
+        let tracker = Arc::new(JobTracker {
+            backend,
+            tag,
+            config,
+            server,
+            jobs: Mutex::default(),
+            jobs_changed: Notify::new(),
+        });
+        tokio::spawn(tracker.clone().keep_polling());
+        Arc::new(Self(tracker))
     }
 }
 
-impl<E: Engine> Provider for Cluster<E> {
-    fn run(&self, mut launch: Launch) -> Pin<Box<dyn Future<Output = Exit> + Send>> {
-        let shared = self.0.clone();
+impl<Backend: ClusterBackend> Provider for ClusterProvider<Backend> {
+    fn run(&self, mut launch: Launch) -> Pin<Box<dyn Future<Output = JobExit> + Send>> {
+        let tracker = self.0.clone();
         Box::pin(async move {
             let queued_since = Instant::now();
             loop {
-                let job = Job::new(&shared.tag, &shared.table, &shared.home, &launch);
-                let (news, heard) = watch::channel(None);
-                shared.jobs.lock().insert(job.name.clone(), Watched { news, submitted: None });
-                let outcome = shared.see_through(&job, &mut launch, heard, queued_since).await;
-                // If the engine has it after all, the poll now cancels it.
-                shared.jobs.lock().remove(&job.name);
-                shared.changed.notify_one();
+                let job = JobSpec::new(&tracker.tag, &tracker.config, &tracker.server, &launch);
+                let (updates, polled) = watch::channel(None);
+                tracker.jobs.lock().insert(job.name.clone(), TrackedJob { updates, submitted_at: None });
+                let outcome = tracker.run_job(&job, &mut launch, polled, queued_since).await;
+                // If the cluster still has the job, it is now an orphan, which the next poll cancels.
+                tracker.jobs.lock().remove(&job.name);
+                tracker.jobs_changed.notify_one();
                 match outcome {
-                    Ok(Outcome::Requeue) => {}
-                    Ok(Outcome::Exited(exit)) => return exit,
+                    Ok(JobOutcome::Requeue) => {}
+                    Ok(JobOutcome::Exited(exit)) => return exit,
                     Err(error) => return error.to_string().into(),
                 }
             }
@@ -91,130 +108,143 @@ impl<E: Engine> Provider for Cluster<E> {
     }
 
     fn has_command(&self) -> bool {
-        self.0.table.command.is_some()
+        self.0.config.command.is_some()
     }
 }
 
-impl<E: Engine> Shared<E> {
-    fn interval(&self) -> Duration {
-        self.table.poll.unwrap_or(E::POLL)
+impl<Backend: ClusterBackend> JobTracker<Backend> {
+    fn poll_interval(&self) -> Duration {
+        self.config.poll.unwrap_or(Backend::POLL_INTERVAL)
     }
 
-    /// Rests only when no job is watched, and none is left to cancel or delete.
+    /// Polls for ever. It pauses only while no job is tracked, and none is left to cancel or delete.
     async fn keep_polling(self: Arc<Self>) {
-        let mut cleanup = Cleanup::default();
+        let mut cleanup = OrphanCleanup::default();
         loop {
-            let has_leftovers = match self.poll().await {
-                Ok(unwatched) => Ok(cleanup.handle(&self.engine, unwatched).await),
+            let has_orphans = match self.poll().await {
+                Ok(orphans) => Ok(cleanup.handle(&self.backend, orphans).await),
                 Err(error) => Err(error),
             };
             let is_idle = self.jobs.lock().is_empty();
-            sleep(self.interval()).await;
-            match has_leftovers {
-                Ok(false) if is_idle => self.changed.notified().await,
-                Err(_) if is_idle => drop(timeout(SEARCH, self.changed.notified()).await),
+            sleep(self.poll_interval()).await;
+            match has_orphans {
+                Ok(false) if is_idle => self.jobs_changed.notified().await,
+                Err(_) if is_idle => drop(timeout(ORPHAN_RETRY_INTERVAL, self.jobs_changed.notified()).await),
                 _ => {}
             }
         }
     }
 
-    /// Tells each watched job its state, and gives this provider's other jobs.
-    async fn poll(&self) -> Result<Vec<Sighting>, Error> {
-        let began = Instant::now();
-        let mut found = with_deadline::<E, _>(self.engine.list()).await.map(|all| {
-            let own = all.into_iter().filter(|job| Job::is_named_by(&self.tag, &job.name));
+    /// Sends each tracked job its state, and returns this provider's other jobs, which are orphans.
+    async fn poll(&self) -> Result<Vec<JobStatus>, ClusterError> {
+        let poll_started = Instant::now();
+        let mut found = with_timeout::<Backend, _>(self.backend.list()).await.map(|all| {
+            let own = all.into_iter().filter(|job| JobSpec::has_tag(&self.tag, &job.name));
             own.map(|job| (job.name.clone(), job)).collect::<HashMap<_, _>>()
         });
-        for (name, Watched { news, submitted }) in self.jobs.lock().iter() {
+        for (name, TrackedJob { updates, submitted_at }) in self.jobs.lock().iter() {
             let state = match found.as_mut().map(|found| found.remove(name)) {
                 Ok(Some(job)) => Ok(job.state),
-                _ if submitted.is_none_or(|submitted| submitted >= began) => continue,
-                Ok(None) => Ok(State::Ended(format!("{} no longer knows its job", E::NAME).into())),
+                _ if submitted_at.is_none_or(|submitted_at| submitted_at >= poll_started) => continue,
+                Ok(None) => Ok(JobState::Ended(format!("{} no longer knows its job", Backend::NAME).into())),
                 Err(error) => Err(error.clone()),
             };
-            news.send_replace(Some(state));
+            updates.send_replace(Some(state));
         }
         Ok(found?.into_values().collect())
     }
 
-    async fn see_through(
+    /// Submits one job, and waits until it has ended or the run no longer wants it.
+    async fn run_job(
         &self,
-        job: &Job,
+        job: &JobSpec,
         Launch { run, role, stop, .. }: &mut Launch,
-        heard: watch::Receiver<Option<News>>,
+        polled: watch::Receiver<Option<PolledState>>,
         queued_since: Instant,
-    ) -> Result<Outcome, Error> {
-        let unwanted = || Error::Unwanted { engine: E::NAME };
-        run.report(*role, Progress::Queued(format!("it is being submitted to {}", E::NAME)));
+    ) -> Result<JobOutcome, ClusterError> {
+        let cancelled = || ClusterError::Cancelled { backend: Backend::NAME };
+        run.report_progress(
+            *role,
+            JobProgress::Queued(format!("it is being submitted to {}", Backend::NAME)),
+        );
         let id = tokio::select! {
-            id = with_deadline::<E, _>(self.engine.submit(job)) => id?,
-            _ = &mut *stop => return Err(unwanted()),
+            id = with_timeout::<Backend, _>(self.backend.submit(job)) => id?,
+            _ = &mut *stop => return Err(cancelled()),
         };
-        self.jobs.lock().entry(job.name.clone()).and_modify(|job| job.submitted = Some(Instant::now()));
-        self.changed.notify_one();
+        tracing::info!(run = %run.id(), %role, job = %id, "submitted a job to {}", Backend::NAME);
+        self.jobs.lock().entry(job.name.clone()).and_modify(|job| job.submitted_at = Some(Instant::now()));
+        self.jobs_changed.notify_one();
 
         let overdue = async {
-            if (&mut *stop).await != Ok(Stop::Kill) {
-                sleep(GRACE + self.interval()).await;
+            if (&mut *stop).await != Ok(JobStop::Kill) {
+                sleep(EXIT_GRACE + self.poll_interval()).await;
             }
         };
         let outcome = tokio::select! {
-            outcome = self.follow(&id, heard, queued_since, |progress| run.report(*role, progress)) => outcome,
-            () = overdue => Err(unwanted()),
+            outcome = self.follow_job(&id, polled, queued_since, |progress| run.report_progress(*role, progress)) => outcome,
+            () = overdue => Err(cancelled()),
         };
+        // The reason is not logged, since it may quote the job's output, and so a token.
+        tracing::debug!(run = %run.id(), %role, job = %id, "the job has ended, or is being cancelled");
         match outcome {
-            Ok(Outcome::Requeue) if stop.is_terminated() => Err(unwanted()),
+            Ok(JobOutcome::Requeue) if stop.is_terminated() => Err(cancelled()),
             Ok(outcome) => Ok(outcome),
             Err(error) => {
-                timeout(PARTING, self.engine.cancel(&id)).await.ok();
+                timeout(CANCEL_TIMEOUT, self.backend.cancel(&id)).await.ok();
                 Err(error)
             }
         }
     }
 
-    /// An error leaves the job alive.
-    async fn follow(
+    /// Reports a job's progress until it ends. After an error the job may still be alive, so the caller must cancel it.
+    async fn follow_job(
         &self,
         id: &str,
-        mut heard: watch::Receiver<Option<News>>,
+        mut polled: watch::Receiver<Option<PolledState>>,
         queued_since: Instant,
-        report: impl Fn(Progress),
-    ) -> Result<Outcome, Error> {
-        let patience = self.table.queue_timeout.unwrap_or(QUEUE_TIMEOUT);
-        let still_queued = |reason: String| match queued_since.elapsed() < patience {
-            true => Ok(Progress::Queued(reason)),
-            false => Err(Error::QueueTimeout { within: patience, reason }),
+        report: impl Fn(JobProgress),
+    ) -> Result<JobOutcome, ClusterError> {
+        let queue_timeout = self.config.queue_timeout.unwrap_or(DEFAULT_QUEUE_TIMEOUT);
+        let still_queued = |reason: String| {
+            if queued_since.elapsed() < queue_timeout {
+                Ok(JobProgress::Queued(reason))
+            } else {
+                Err(ClusterError::QueueTimeout { within: queue_timeout, reason })
+            }
         };
-        let mut shown = None;
+        let mut reported = None;
         let mut has_started = false;
-        let mut margin = None;
+        let mut drain_margin = None;
         loop {
-            heard.changed().await.expect("the sender is kept until the job has been followed");
-            let progress = match heard.borrow_and_update().clone() {
-                Some(Ok(State::Ended(exit))) => return Ok(Outcome::Exited(exit)),
-                // It got room just as the engine gave up, and may have used its ticket.
-                Some(Ok(State::DroppedFromQueue(how))) if has_started => {
-                    return Ok(Outcome::Exited(Exit { how, taken: true }));
+            polled.changed().await.expect("the sender is kept until the job has been followed");
+            let progress = match polled.borrow_and_update().clone() {
+                Some(Ok(JobState::Ended(exit))) => return Ok(JobOutcome::Exited(exit)),
+                // The job started just as the scheduler gave up on it, so it may have used its ticket.
+                Some(Ok(JobState::DroppedFromQueue(reason))) if has_started => {
+                    return Ok(JobOutcome::Exited(JobExit { reason, was_preempted: true }));
                 }
-                Some(Ok(State::DroppedFromQueue(reason))) => {
-                    return still_queued(reason).map(|_| Outcome::Requeue);
+                Some(Ok(JobState::DroppedFromQueue(reason))) => {
+                    return still_queued(reason).map(|_| JobOutcome::Requeue);
                 }
-                Some(Ok(State::Running { time_left })) => {
+                Some(Ok(JobState::Running { time_left })) => {
                     has_started = true;
-                    // Half of a short job's time at most, or it would never work.
-                    let most = self.table.drain_before.unwrap_or(DRAIN_BEFORE) + self.interval();
-                    margin = margin.or(time_left.map(|left| most.min(left / 2)));
-                    match time_left.zip(margin).is_some_and(|(left, margin)| left <= margin) {
-                        true => Progress::Expiring(format!("{} job {id} is near its time limit", E::NAME)),
-                        false => Progress::Started(format!("{} has started its job, {id}", E::NAME)),
+                    // The margin is at most half of the job's time, or else a short job would never do any work.
+                    let max_margin =
+                        self.config.drain_before.unwrap_or(DEFAULT_DRAIN_BEFORE) + self.poll_interval();
+                    drain_margin = drain_margin.or(time_left.map(|left| max_margin.min(left / 2)));
+                    if time_left.zip(drain_margin).is_some_and(|(left, margin)| left <= margin) {
+                        JobProgress::Expiring(format!("{} job {id} is near its time limit", Backend::NAME))
+                    } else {
+                        JobProgress::Started(format!("{} has started its job, {id}", Backend::NAME))
                     }
                 }
-                Some(Ok(State::Queued(reason))) if !has_started => still_queued(reason)?,
+                Some(Ok(JobState::Queued(reason))) if !has_started => still_queued(reason)?,
                 Some(Err(error)) if !has_started => still_queued(error.to_string())?,
-                // Its link tells whether it lives.
+                // Once a job has started, its link shows whether it is alive.
                 _ => continue,
             };
-            if shown.replace(progress.clone()).as_ref() != Some(&progress) {
+            if reported.as_ref() != Some(&progress) {
+                reported = Some(progress.clone());
                 report(progress);
             }
         }

@@ -1,27 +1,25 @@
 //! The `[providers.NAME]` tables of the server's configuration.
 
-use std::{collections::BTreeMap, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
-use shoal_control::{Provider, Providers};
-use shoal_protocol::{EMBEDDED, Invalid, MANUAL, THREAD, within};
-use shoal_wire::dial::Endpoint;
+use shoal_protocol::{EMBEDDED_PROVIDER, Invalid, MANUAL_PROVIDER, THREAD_PROVIDER, check_range};
 
-use crate::{
-    Home, cluster::Cluster, process::Processes, ray::Ray, slurm::Slurm, spark::Spark, thread::Threads,
-};
+/// The name of the built-in provider that starts child processes.
+pub const PROCESS: &str = "process";
 
+/// The part of the configuration file that describes providers.
 #[derive(Default, Deserialize)]
-pub struct Configured {
+pub struct ProvidersConfig {
     #[serde(default)]
-    providers: BTreeMap<String, Table>,
+    pub(crate) providers: BTreeMap<String, ProviderConfig>,
 }
 
+/// A table's `type`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ProviderKind {
     #[default]
     Process,
     Ray,
@@ -29,12 +27,12 @@ pub enum Kind {
     Spark,
 }
 
-/// The manual's page on clusters explains the keys.
+/// One `[providers.NAME]` table. The manual's page on clusters explains the keys.
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Table {
+pub struct ProviderConfig {
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: ProviderKind,
     pub command: Option<Vec<String>>,
     pub param_server_command: Option<Vec<String>>,
     pub program: Option<String>,
@@ -60,42 +58,58 @@ pub struct Table {
     pub conf: Option<BTreeMap<String, String>>,
 }
 
-impl Table {
-    /// The error's field is within the table.
-    fn check(&self) -> Result<(), Invalid> {
-        let is = |kind| self.kind == kind;
-        let (on_cluster, ray, slurm, spark) =
-            (!is(Kind::Process), is(Kind::Ray), is(Kind::Slurm), is(Kind::Spark));
-        // Each key, whether it is given, whether it applies, and whether it is then required.
-        let keys = [
-            ("command", self.command.is_some(), true, !on_cluster),
-            ("param_server_command", self.param_server_command.is_some(), on_cluster, false),
-            ("program", self.program.is_some(), on_cluster, false),
-            ("url", self.url.is_some(), on_cluster, false),
-            ("ca", self.ca.is_some(), on_cluster, false),
-            ("cpus", self.cpus.is_some(), on_cluster, false),
-            ("gpus", self.gpus.is_some(), on_cluster, false),
-            ("memory", self.memory.is_some(), on_cluster, false),
-            ("poll", self.poll.is_some(), on_cluster, false),
-            ("queue_timeout", self.queue_timeout.is_some(), on_cluster, false),
-            ("address", self.address.is_some(), ray, ray),
-            ("address_ca", self.address_ca.is_some(), ray, false),
-            ("token_file", self.token_file.is_some(), ray, false),
-            ("partition", self.partition.is_some(), slurm, false),
-            ("time", self.time.is_some(), slurm, false),
-            ("options", self.options.is_some(), slurm, false),
-            ("drain_before", self.drain_before.is_some(), slurm, false),
-            ("master", self.master.is_some(), spark, spark),
-            ("python", self.python.is_some(), spark, false),
-            ("conf", self.conf.is_some(), spark, false),
-        ];
-        for (key, is_given, applies, is_required) in keys {
-            if is_given && !applies {
-                return Err(Invalid::new(key, "is not a key of this `type`"));
-            } else if is_required && !is_given {
-                return Err(Invalid::new(key, "is required for this `type`"));
-            }
+/// Whether a key may be given for a table's `type`.
+#[derive(Clone, Copy)]
+enum KeyUse {
+    Required,
+    Optional,
+    Forbidden,
+}
+
+impl KeyUse {
+    fn check(self, key: &str, is_given: bool) -> Result<(), Invalid> {
+        match self {
+            Self::Forbidden if is_given => Err(Invalid::new(key, "is not a key of this `type`")),
+            Self::Required if !is_given => Err(Invalid::new(key, "is required for this `type`")),
+            _ => Ok(()),
         }
+    }
+}
+
+impl ProviderConfig {
+    /// Checks that the table has the keys that its `type` needs, and none of another type.
+    fn check_keys(&self) -> Result<(), Invalid> {
+        use KeyUse::{Forbidden, Optional, Required};
+        use ProviderKind::{Process, Ray, Slurm, Spark};
+
+        let only_for = |kind, key_use| if self.kind == kind { key_use } else { Forbidden };
+        let command = if self.kind == Process { Required } else { Optional };
+        let for_clusters = if self.kind == Process { Forbidden } else { Optional };
+        command.check("command", self.command.is_some())?;
+        for_clusters.check("param_server_command", self.param_server_command.is_some())?;
+        for_clusters.check("program", self.program.is_some())?;
+        for_clusters.check("url", self.url.is_some())?;
+        for_clusters.check("ca", self.ca.is_some())?;
+        for_clusters.check("cpus", self.cpus.is_some())?;
+        for_clusters.check("gpus", self.gpus.is_some())?;
+        for_clusters.check("memory", self.memory.is_some())?;
+        for_clusters.check("poll", self.poll.is_some())?;
+        for_clusters.check("queue_timeout", self.queue_timeout.is_some())?;
+        only_for(Ray, Required).check("address", self.address.is_some())?;
+        only_for(Ray, Optional).check("address_ca", self.address_ca.is_some())?;
+        only_for(Ray, Optional).check("token_file", self.token_file.is_some())?;
+        only_for(Slurm, Optional).check("partition", self.partition.is_some())?;
+        only_for(Slurm, Optional).check("time", self.time.is_some())?;
+        only_for(Slurm, Optional).check("options", self.options.is_some())?;
+        only_for(Slurm, Optional).check("drain_before", self.drain_before.is_some())?;
+        only_for(Spark, Required).check("master", self.master.is_some())?;
+        only_for(Spark, Optional).check("python", self.python.is_some())?;
+        only_for(Spark, Optional).check("conf", self.conf.is_some())
+    }
+
+    /// Checks the keys and their values. An error's field is relative to the table.
+    fn check(&self) -> Result<(), Invalid> {
+        self.check_keys()?;
         for (key, command) in
             [("command", &self.command), ("param_server_command", &self.param_server_command)]
         {
@@ -111,58 +125,33 @@ impl Table {
             }
         }
         for (key, count) in [("cpus", self.cpus), ("gpus", self.gpus)] {
-            count.map_or(Ok(()), |count| within(key, count, 1..=1024))?;
+            if let Some(count) = count {
+                check_range(key, count, 1..=1024)?;
+            }
         }
-        self.memory.map_or(Ok(()), |memory| within("memory", memory, ByteSize::mib(1)..=ByteSize::pib(1)))?;
-        self.poll
-            .map_or(Ok(()), |poll| within("poll", poll, Duration::from_millis(50)..=Duration::from_secs(300)))
+        if let Some(memory) = self.memory {
+            check_range("memory", memory, ByteSize::mib(1)..=ByteSize::pib(1))?;
+        }
+        if let Some(poll) = self.poll {
+            check_range("poll", poll, Duration::from_millis(50)..=Duration::from_secs(300))?;
+        }
+        Ok(())
     }
 }
 
-impl Configured {
+impl ProvidersConfig {
+    /// Checks the name and the table of each provider.
     pub fn check(&self) -> Result<(), Invalid> {
-        self.providers.iter().try_for_each(|(name, table)| {
-            if [THREAD, "process", MANUAL, EMBEDDED, ""].contains(&name.as_str()) {
+        self.providers.iter().try_for_each(|(name, config)| {
+            if [THREAD_PROVIDER, PROCESS, MANUAL_PROVIDER, EMBEDDED_PROVIDER, ""].contains(&name.as_str()) {
                 return Err(Invalid::new(&format!("providers.{name}"), "that name is taken"));
             }
-            table.check().map_err(|invalid| in_table(name, invalid))
+            config.check().map_err(|invalid| qualify_field(name, invalid))
         })
     }
-
-    /// With the two that every server has. Each cluster's provider sets out to cancel what an earlier server left.
-    pub fn start(self, home: Home, server: Endpoint) -> Result<Providers, Invalid> {
-        let home = Arc::new(home);
-        let mut providers = Providers::from([
-            (
-                "process".to_owned(),
-                Arc::new(Processes { home: home.clone(), table: None }) as Arc<dyn Provider>,
-            ),
-            (THREAD.to_owned(), Arc::new(Threads { state: home.state.clone(), server })),
-        ]);
-        for (name, table) in self.providers {
-            let tag = job_tag(&home, &name);
-            let in_this_table = |invalid| in_table(&name, invalid);
-            let home = home.clone();
-            let provider: Arc<dyn Provider> = match table.kind {
-                Kind::Process => Arc::new(Processes { home, table: Some(table) }),
-                Kind::Ray => Cluster::start(Ray::new(&table).map_err(in_this_table)?, tag, table, home),
-                Kind::Slurm => Cluster::start(Slurm::new(&table).map_err(in_this_table)?, tag, table, home),
-                Kind::Spark => Cluster::start(Spark::new(&table, &tag), tag, table, home),
-            };
-            providers.insert(name, provider);
-        }
-        Ok(providers)
-    }
 }
 
-/// What begins the names of a provider's jobs, and so marks those that it may cancel and delete.
-fn job_tag(home: &Home, provider: &str) -> String {
-    // A copy of a state folder has the same identity, and must not cancel the jobs of its original.
-    let inode = home.datasets.metadata().map_or(0, |folder| folder.ino());
-    let digest = Sha256::digest(format!("{} {inode} {provider}", home.identity));
-    format!("shoal-{}", hex::encode(&digest[..5]))
-}
-
-fn in_table(name: &str, Invalid { field, problem }: Invalid) -> Invalid {
+/// Puts `providers.NAME.` before the field of an error in that table.
+pub fn qualify_field(name: &str, Invalid { field, problem }: Invalid) -> Invalid {
     Invalid::new(&format!("providers.{name}.{}", field.unwrap_or_default()), problem)
 }

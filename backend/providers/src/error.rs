@@ -1,16 +1,17 @@
-//! Why a request to a cluster's engine, or a launch on it, has failed. The text is shown in a worker's row.
+//! Why a request to a cluster, or a launch on it, has failed. The message is shown in the worker's row of the
+//! dashboard.
 
 use std::{path::PathBuf, time::Duration};
 
-/// One poll's error goes to every job, so causes are kept as text, which can be cloned.
+/// The error of one poll is reported to every job, so causes are kept as text, which can be cloned.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{engine} did not answer within {within:?}")]
-    NoAnswer { engine: &'static str, within: Duration },
+pub enum ClusterError {
+    #[error("{backend} did not answer within {within:?}")]
+    NoAnswer { backend: &'static str, within: Duration },
     #[error("it did not start within {within:?} (queue_timeout): {reason}")]
     QueueTimeout { within: Duration, reason: String },
-    #[error("its {engine} job was cancelled, as it did not end by itself")]
-    Unwanted { engine: &'static str },
+    #[error("its {backend} job was cancelled, as it did not end by itself")]
+    Cancelled { backend: &'static str },
     #[error("its command is unusable: {0}")]
     Command(#[from] shlex::QuoteError),
     #[error("cannot run {program}: {cause}")]

@@ -1,36 +1,26 @@
-//! The ways of starting and stopping workers and parameter servers, one module a kind.
+//! Starts and stops workers and parameter servers: as threads, as child processes, or as jobs on a cluster.
+//!
+//! Each way of doing so implements [`shoal_control::Provider`]. The control plane decides when to launch and when to
+//! stop, and a provider only carries that out and reports how the launch ended.
+//!
+//! Start with `registry.rs`, which builds the providers that `config.rs` describes, and then `process.rs`, which is
+//! the default provider. For clusters, read `backend.rs` (what a cluster must offer), `cluster.rs` (the logic that all
+//! clusters share), and then one of `ray.rs`, `slurm/mod.rs` and `spark.rs`.
 
+mod backend;
 mod cleanup;
 mod cluster;
 mod config;
-mod engine;
 mod error;
-mod job;
+mod job_spec;
 mod process;
 mod ray;
+mod registry;
+mod server_info;
 mod slurm;
 mod spark;
 mod thread;
 
-use std::{net::IpAddr, path::PathBuf};
-
-pub use config::Configured;
-
-/// The server, as its providers see it.
-pub struct Home {
-    /// The words that start the `shoal` command.
-    pub program: Vec<String>,
-    /// On its own machine, and from others.
-    pub url: String,
-    pub outer_url: String,
-    /// What it listens on, and so what the parameter servers beside it do.
-    pub host: IpAddr,
-    /// Its certificate and key, if it has them.
-    pub tls: Option<(PathBuf, PathBuf)>,
-    pub token: String,
-    /// The state folder, and its folder of data sets.
-    pub state: PathBuf,
-    pub datasets: PathBuf,
-    /// The same after a restart, and unlike that of any other state folder but a copy.
-    pub identity: String,
-}
+pub use config::ProvidersConfig;
+pub use registry::start_providers;
+pub use server_info::{ServerInfo, TlsFiles};

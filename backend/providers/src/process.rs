@@ -1,4 +1,4 @@
-//! Workers and parameter servers as child processes, linked to the server by sockets.
+//! Runs workers and parameter servers as child processes, which connect to the server over sockets.
 
 use std::{
     io,
@@ -11,7 +11,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use shoal_control::{Exit, Launch, Provider, Stop};
+use shoal_control::{JobExit, JobStop, Launch, Provider};
 use shoal_protocol::Role;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
@@ -21,33 +21,35 @@ use tokio::{
 };
 
 use crate::{
-    Home,
-    config::Table,
-    job::{Job, TOKEN},
+    config::ProviderConfig,
+    job_spec::{JobSpec, TOKEN_VARIABLE},
+    server_info::ServerInfo,
 };
 
 /// How long a child that is no longer wanted has to exit, before it is killed.
-const GRACE: Duration = Duration::from_secs(3);
-const LONGEST_LINE: u64 = 4096;
+const EXIT_GRACE: Duration = Duration::from_secs(3);
+/// A longer line of a child's standard error is split.
+const MAX_LINE_BYTES: u64 = 4096;
 
-pub struct Processes {
-    pub home: Arc<Home>,
-    /// With the operator's command, in place of `shoal`'s own.
-    pub table: Option<Table>,
+pub struct ProcessProvider {
+    pub server: Arc<ServerInfo>,
+    /// The table with the operator's command. Without it, the provider runs `shoal` itself.
+    pub config: Option<ProviderConfig>,
 }
 
-impl Provider for Processes {
-    fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = Exit> + Send>> {
-        let mut command = match &self.table {
-            Some(table) => {
-                let job = Job::new("", table, &self.home, &launch);
+impl Provider for ProcessProvider {
+    fn run(&self, launch: Launch) -> Pin<Box<dyn Future<Output = JobExit> + Send>> {
+        let mut command = match &self.config {
+            Some(config) => {
+                let job = JobSpec::new("", config, &self.server, &launch);
                 let mut command = Command::new(&job.command[0]);
-                command.args(&job.command[1..]).envs(job.environment).env(TOKEN, job.ticket);
+                command.args(&job.command[1..]).envs(job.environment).env(TOKEN_VARIABLE, job.ticket);
                 command
             }
-            None => self.home.own_command(&launch),
+            None => shoal_command(&self.server, &launch),
         };
-        // In a group of its own it misses the terminal's Ctrl-C, and is woken if it is orphaned while stopped.
+        // In a process group of its own, the child does not get the terminal's Ctrl-C. The kernel also wakes it
+        // if it is orphaned while stopped.
         command
             .process_group(0)
             .kill_on_drop(true)
@@ -59,69 +61,74 @@ impl Provider for Processes {
     }
 
     fn starts_servers(&self) -> bool {
-        self.table.is_none()
+        self.config.is_none()
     }
 
     fn has_command(&self) -> bool {
-        self.table.is_some()
+        self.config.is_some()
     }
 }
 
-impl Home {
-    /// It exits when its standard input closes, as that does if the server is killed.
-    fn own_command(&self, launch: &Launch) -> Command {
-        let mut command = Command::new(&self.program[0]);
-        command.args(&self.program[1..]);
-        match launch.role {
-            Role::Worker(worker) => {
-                command
-                    .args(["worker", "--launched-as", &worker.to_string(), "--shared-data"])
-                    .arg(&self.state);
-            }
-            Role::Server(server) => {
-                let address = SocketAddr::new(self.host, 0).to_string();
-                command.args([
-                    "param-server",
-                    "--launched-as",
-                    &server.to_string(),
-                    "--beside-server",
-                    "--listen",
-                    &address,
-                ]);
-                if let Some((chain, key)) = &self.tls {
-                    command.arg("--tls-cert").arg(chain).arg("--tls-key").arg(key);
-                }
+/// Returns the `shoal worker` or `shoal param-server` command for a launch.
+///
+/// The process exits when its standard input closes, which happens if the server is killed.
+fn shoal_command(server: &ServerInfo, launch: &Launch) -> Command {
+    let mut command = Command::new(&server.program[0]);
+    command.args(&server.program[1..]);
+    match launch.role {
+        Role::Worker(worker) => {
+            command
+                .args(["worker", "--launched-as", &worker.to_string(), "--shared-data"])
+                .arg(&server.state_dir);
+        }
+        Role::Server(id) => {
+            let address = SocketAddr::new(server.listen_ip, 0).to_string();
+            command.args([
+                "param-server",
+                "--launched-as",
+                &id.to_string(),
+                "--beside-server",
+                "--listen",
+                &address,
+            ]);
+            if let Some(tls) = &server.tls {
+                command.arg("--tls-cert").arg(&tls.certificate_chain).arg("--tls-key").arg(&tls.private_key);
             }
         }
-        command.args(["--join", &self.url, "--run", launch.run.id().as_str()]);
-        if let Some((chain, _)) = &self.tls {
-            command.arg("--ca").arg(chain);
-        }
-        // A SHOAL_CA in the server's environment is meant for some other server.
-        command.env(TOKEN, &self.token).env_remove("SHOAL_CA");
-        command
     }
+    command.args(["--join", &server.local_url, "--run", launch.run.id().as_str()]);
+    if let Some(tls) = &server.tls {
+        command.arg("--ca").arg(&tls.certificate_chain);
+    }
+    // A SHOAL_CA in the server's environment is meant for some other server.
+    command.env(TOKEN_VARIABLE, &server.token).env_remove("SHOAL_CA");
+    command
 }
 
+/// Runs the child until it exits, copies a worker's standard error to its log, and returns how the child ended.
 async fn supervise(mut command: Command, Launch { run, role, stop, .. }: Launch) -> io::Result<String> {
     let mut child = command.spawn()?;
-    // Taken, because waiting for the child would close it.
-    let _lifeline = child.stdin.take();
-    let (stderr, mut last_line) = (child.stderr.take().expect("it is piped"), String::new());
+    tracing::debug!(run = %run.id(), %role, pid = child.id(), "started a process");
+    // The child exits when this pipe closes, and `Child::wait` would close it.
+    let _stdin = child.stdin.take();
+    let stderr = child.stderr.take().expect("it is piped");
+    let mut last_line = String::new();
     let reading = read_lines(stderr, |line| {
         last_line.clone_from(&line);
         if let Role::Worker(worker) = role {
-            run.log(worker, line);
+            run.log_worker_output(worker, line);
         }
     });
     let (status, ()) = tokio::join!(wait_or_kill(&mut child, stop), reading);
-    Ok(describe(status?, &last_line))
+    let status = status?;
+    tracing::debug!(run = %run.id(), %role, "the process has ended with {status}");
+    Ok(describe_exit(status, &last_line))
 }
 
-async fn wait_or_kill(child: &mut Child, stop: oneshot::Receiver<Stop>) -> io::Result<ExitStatus> {
+async fn wait_or_kill(child: &mut Child, stop: oneshot::Receiver<JobStop>) -> io::Result<ExitStatus> {
     let overdue = async {
-        if stop.await != Ok(Stop::Kill) {
-            sleep(GRACE).await;
+        if stop.await != Ok(JobStop::Kill) {
+            sleep(EXIT_GRACE).await;
         }
     };
     let group = child.id().and_then(|id| Pid::from_raw(id as i32));
@@ -129,20 +136,23 @@ async fn wait_or_kill(child: &mut Child, stop: oneshot::Receiver<Stop>) -> io::R
         _ = child.wait() => {}
         () = overdue => {}
     }
-    // The whole group, since an operator's command may have children that would outlive it.
-    group.map(|group| kill_process_group(group, Signal::KILL));
+    // The whole group is killed, since an operator's command may have children that would outlive it.
+    if let Some(group) = group {
+        kill_process_group(group, Signal::KILL).ok();
+    }
     child.wait().await
 }
 
-async fn read_lines(output: impl AsyncRead + Unpin, mut take: impl FnMut(String)) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
-    while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await.is_ok_and(|bytes| bytes > 0) {
-        take(String::from_utf8_lossy(&line).trim_end().to_owned());
+async fn read_lines(output: impl AsyncRead + Unpin, mut on_line: impl FnMut(String)) {
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|bytes| bytes > 0) {
+        on_line(String::from_utf8_lossy(&line).trim_end().to_owned());
         line.clear();
     }
 }
 
-fn describe(status: ExitStatus, last_line: &str) -> String {
+fn describe_exit(status: ExitStatus, last_line: &str) -> String {
     match status.signal() {
         Some(_) => format!("its process was ended by {status}"),
         None => format!("its process ended with {status}; its last line was {last_line:?}"),

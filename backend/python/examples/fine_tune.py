@@ -13,7 +13,7 @@ import shoal
 NAME = "distilbert/distilbert-base-uncased"
 
 
-def lines_of(text: str, label: int, count: int) -> list[tuple[str, int]]:
+def labelled_lines(text: str, label: int, count: int) -> list[tuple[str, int]]:
     return [(line.strip(), label) for line in text.splitlines() if len(line.strip()) > 30][:count]
 
 
@@ -23,10 +23,13 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     code = "\n".join(line for line in inspect.getsource(argparse).splitlines() if "(" in line and "=" in line)
-    rows = lines_of(topics["execmodel"] + topics["objects"] + topics["types"], 0, 200) + lines_of(code, 1, 200)
+    rows = labelled_lines(topics["execmodel"] + topics["objects"] + topics["types"], 0, 200) + labelled_lines(
+        code, 1, 200
+    )
 
     torch.manual_seed(0)
-    tokenizer, model = AutoTokenizer.from_pretrained(NAME), AutoModelForSequenceClassification.from_pretrained(NAME)
+    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    model = AutoModelForSequenceClassification.from_pretrained(NAME)
 
     def collate(batch: list[tuple[str, int]]) -> dict[str, Any]:
         texts, labels = zip(*batch, strict=True)

@@ -10,22 +10,28 @@ from torch import Tensor, nn
 
 import shoal
 
-BYTES, CONTEXT, WIDTH, PADDING = 256, 64, 64, -100
+VOCABULARY = 256
+CONTEXT = 64
+WIDTH = 64
+# `cross_entropy` ignores targets with this value.
+PADDING = -100
 
 
 class LanguageModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.tokens, self.places = nn.Embedding(BYTES, WIDTH), nn.Embedding(CONTEXT, WIDTH)
+        self.tokens = nn.Embedding(VOCABULARY, WIDTH)
+        self.positions = nn.Embedding(CONTEXT, WIDTH)
         layers = (nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, batch_first=True, norm_first=True) for _ in range(2))
-        self.layers, self.norm = nn.ModuleList(layers), nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, BYTES, bias=False)
+        self.layers = nn.ModuleList(layers)
+        self.norm = nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
         self.head.weight = self.tokens.weight
-        for embedding in (self.tokens, self.places):
+        for embedding in (self.tokens, self.positions):
             nn.init.normal_(embedding.weight, std=0.05)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        states = self.tokens(tokens) + self.places.weight[: tokens.shape[1]]
+        states = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]
         mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], device=tokens.device)
         for layer in self.layers:
             states = layer(states, mask, is_causal=True)
@@ -39,8 +45,9 @@ def collate(lines: list[bytes]) -> dict[str, Tensor]:
 
 
 def loss(model: nn.Module, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """A sum and its weight, so that every token counts alike, whatever the length of its line."""
-    logits, targets = model(batch["inputs"]).flatten(0, 1), batch["targets"].flatten()
+    """Returns a sum and its weight, so that every token counts alike, whatever the length of its line."""
+    logits = model(batch["inputs"]).flatten(0, 1)
+    targets = batch["targets"].flatten()
     return nn.functional.cross_entropy(logits, targets, reduction="sum"), (targets != PADDING).sum()
 
 
@@ -52,7 +59,7 @@ def metrics(model: nn.Module, batch: dict[str, Tensor]) -> dict[str, tuple[Tenso
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path)
-    parser.add_argument("--rows", type=int, help="use only so many lines")
+    parser.add_argument("--rows", type=int, help="use only this many lines")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
@@ -60,14 +67,15 @@ def main() -> None:
     lines = [line.strip()[: CONTEXT + 1] for line in text.splitlines() if len(line.strip()) > 1][: options.rows]
 
     torch.manual_seed(0)
-    model, held_out = LanguageModel(), len(lines) // 10
+    model = LanguageModel()
+    validation_rows = len(lines) // 10
     decayed = [parameter for parameter in model.parameters() if parameter.ndim > 1]
     others = [parameter for parameter in model.parameters() if parameter.ndim == 1]
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, lr=0.005)
     result = shoal.fit(
         model,
-        lines[held_out:],
+        lines[validation_rows:],
         loss=loss,
         optimizer=optimizer,
         scheduler=torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.1, total_iters=20),
@@ -75,7 +83,7 @@ def main() -> None:
         batch_size=32,
         shards=4,
         epochs=options.epochs,
-        validation=lines[:held_out],
+        validation=lines[:validation_rows],
         metrics=metrics,
         collate_fn=collate,
         workers=options.workers,

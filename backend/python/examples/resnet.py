@@ -14,12 +14,13 @@ import shoal
 
 class Images(Dataset[tuple[Tensor, Tensor]]):
     def __init__(self, folder: Path, split: str, rows: int | None) -> None:
-        def read(kind: str, header: int) -> Tensor:
+        def read(kind: str, header_bytes: int) -> Tensor:
             data = gzip.decompress((folder / f"{split}-{kind}-ubyte.gz").read_bytes())
-            return torch.from_numpy(np.frombuffer(data, np.uint8, offset=header).copy())
+            return torch.from_numpy(np.frombuffer(data, np.uint8, offset=header_bytes).copy())
 
-        self.images, self.labels = read("images-idx3", 16).view(-1, 1, 28, 28), read("labels-idx1", 8)[:rows].long()
-        self.flips = split == "train"
+        self.images = read("images-idx3", 16).view(-1, 1, 28, 28)
+        self.labels = read("labels-idx1", 8)[:rows].long()
+        self.is_augmented = split == "train"
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -27,7 +28,7 @@ class Images(Dataset[tuple[Tensor, Tensor]]):
     def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
         image = self.images[row] / 255
         # Shoal seeds each shard, so the same rows are flipped whoever computes them.
-        return image.flip(2) if self.flips and torch.rand(()) < 0.5 else image, self.labels[row]
+        return image.flip(2) if self.is_augmented and torch.rand(()) < 0.5 else image, self.labels[row]
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
@@ -62,13 +63,14 @@ def accuracy(model: nn.Module, batch: list[Tensor]) -> Tensor:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    parser.add_argument("--rows", type=int, help="use only so many of each split")
+    parser.add_argument("--rows", type=int, help="use only this many rows of each split")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    model, training = resnet(), Images(options.data, "train", options.rows)
+    model = resnet()
+    training = Images(options.data, "train", options.rows)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4, nesterov=True)
     steps = options.epochs * -(-len(training) // 128)
     result = shoal.fit(

@@ -1,10 +1,10 @@
-"""The `shoal` command."""
+"""The `shoal` command, which the Rust extension implements."""
 
 import signal
 import sys
 
 from shoal import _native
-from shoal._local import PROGRAM
+from shoal._local_server import PROGRAM
 
 
 def main() -> None:

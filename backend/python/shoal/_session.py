@@ -1,23 +1,25 @@
-"""One script's part in a run: creating or finding it, working in it, and taking its model home."""
+"""One script's part in a run: creating or finding the run, moving its files, and working in it."""
 
 import contextlib
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from typing import IO
 
+from shoal._local_server import LocalServer
 from shoal._native import Worker
-from shoal._origin import Origin, load, manifest_of
-from shoal._source import Source
 from shoal.client import ENDED, Client, Json
 from shoal.errors import Mismatch, Refused
 
-LOOK = 0.05
+# Python runs its signal handlers only between two waits for the native worker.
+SIGNAL_POLL_SECONDS = 0.05
 
 
 @contextlib.contextmanager
-def refusal_ignored(status: int) -> Iterator[None]:
+def suppress_refusal(status: int) -> Iterator[None]:
+    """Suppresses a `Refused` that has this HTTP status."""
     try:
         yield
     except Refused as refusal:
@@ -26,89 +28,92 @@ def refusal_ignored(status: int) -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, client: Client, worker: Worker, run: str, origin: Origin) -> None:
-        self.client, self.worker, self.run, self.origin = client, worker, run, origin
-        self.supplied, self.came_late, self.farewell = False, False, ""
-        self.how_to_start_anew = f"To train anew, choose another `run` than {run!r}, or delete that run."
-        # The signal that it left for.
-        self.signalled: int | None = None
-        # The file that this script supplied, which spares it the first download.
-        self._first: IO[bytes] | None = None
-        self._mismatch: Mismatch | None = None
+    """Call `open`, then `upload_origin` if the run has no model yet, and then `work`."""
+
+    def __init__(self, client: Client, worker: Worker, run: str, local_server: LocalServer | None) -> None:
+        self.client = client
+        self.worker = worker
+        self.run = run
+        # The server, if this script started it.
+        self.local_server = local_server
+        # Whether the run's first weights came from this script.
+        self.has_supplied_model = False
+        # Whether the run had ended before this script found it.
+        self.had_already_ended = False
+        # Whether the worker left because the run has ended, as opposed to going on without it.
+        self.left_at_end = False
+        # The signal that made the worker drain, if one did.
+        self.drain_signal: int | None = None
+        self.restart_hint = f"To train anew, choose another `run` than {run!r}, or delete that run."
 
     def open(self, spec: Json) -> Json:
-        """Of scripts that start together, one creates the run and one supplies it. The others are told 409."""
+        """Returns the run, and first creates it if there is none.
+
+        When several scripts start together, one of them creates the run, and the others get a 409 and use it.
+        """
         view = None
-        with refusal_ignored(404):
+        with suppress_refusal(404):
             view = self.client.run(self.run)
         if not view:
-            with refusal_ignored(409):
+            with suppress_refusal(409):
                 self.client.create(**spec, id=self.run, model={"type": "external"})
             view = self.client.run(self.run)
         if view["spec"]["model"]["type"] != "external":
             raise Mismatch(f"the run {self.run} trains one of Shoal's own models, and not a script's")
-        self.came_late = view["state"] in ENDED
-        if self.came_late and view["total_steps"] is not None:
-            with self.download("origin") as file:
-                self.origin.compare(manifest_of(file))
-        elif not self.came_late and view["total_steps"] is None:
-            self._supply()
+        self.had_already_ended = view["state"] in ENDED
         return view
 
-    def _supply(self) -> None:
-        self._first = self.origin.file()
+    def make_resumable(self, view: Json) -> None:
+        """From now on, a named run on the script's own server is kept on disk if the script is interrupted."""
+        if self.local_server:
+            self.local_server.folder.is_kept = self.local_server.folder.is_named
+            if view["step"]:
+                print(f"Resuming at step {view['step']}, with the spec that the run began with", file=sys.stderr)
+
+    def upload_origin(self, file: IO[bytes]) -> None:
+        """Offers the run its initial state. Only the first offer is accepted, which sets `has_supplied_model`."""
         try:
-            with refusal_ignored(409):
-                self.client.request("PUT", f"runs/{self.run}/origin", content=self._first)
-                self.supplied = True
+            with suppress_refusal(409):
+                self.client.request("PUT", f"runs/{self.run}/origin", content=file)
+                self.has_supplied_model = True
         except ConnectionError:
-            # A server that refuses without reading the body may close before its answer is read.
+            # A server that refuses without reading the body may close the connection before its answer is read.
             if self.client.run(self.run)["total_steps"] is None:
                 raise
-        if not self.supplied:
-            self.close()
-
-    def close(self) -> None:
-        if self._first:
-            self._first.close()
-            self._first = None
 
     @contextlib.contextmanager
     def download(self, route: str, **query: str) -> Iterator[IO[bytes]]:
-        """One of the run's files, in a temporary file that has no name."""
+        """Yields one of the run's files, as a temporary file that has no name."""
         with tempfile.TemporaryFile() as file:
             self.client.download(f"runs/{self.run}/{route}", file, **query)
             yield file
 
-    def _adopt(self, manifest: Json) -> None:
-        try:
-            self.origin.compare(manifest)
-        except Mismatch as mismatch:
-            self._mismatch = mismatch
-            raise
-        with self._first or self.download("origin") as file:
-            self._first = None
-            load(self.origin.anatomy, file)
+    def work(self, source: object, on_gpu: bool) -> None:
+        """Lets the native worker compute with `source` until it leaves the run. Raises RuntimeError if it fails."""
+        with self._drain_on_signals():
+            self.worker.start(source, on_gpu)
+            while (worker_exit := self.worker.wait(SIGNAL_POLL_SECONDS)) is None:
+                pass
+            self.left_at_end = worker_exit.run_has_ended
 
-    def work(self, source: Source) -> None:
-        """Until it is no longer wanted. A signal drains it, and a second Ctrl-C ends it at once."""
+    @contextlib.contextmanager
+    def _drain_on_signals(self) -> Iterator[None]:
+        """Within the block, a signal drains the worker, and a Ctrl-C after that raises KeyboardInterrupt at once."""
 
-        def drain(number: int, _: object) -> None:
-            if self.signalled and number == signal.SIGINT:
+        def handle_signal(number: int, _frame: object) -> None:
+            if self.drain_signal and number == signal.SIGINT:
                 raise KeyboardInterrupt
-            self.signalled = number
+            self.drain_signal = number
             self.worker.drain()
 
-        source.adopt = self._adopt
         with contextlib.ExitStack() as stack:
+            # Python lets only the main thread install a handler.
             if threading.current_thread() is threading.main_thread():
-                under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-                for number in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
-                    stack.callback(signal.signal, number, signal.signal(number, drain) or signal.SIG_DFL)
-            self.worker.start(source, source.device.type != "cpu")
-            try:
-                while (farewell := self.worker.wait(LOOK)) is None:
-                    pass
-                self.farewell = farewell
-            except RuntimeError as error:
-                raise self._mismatch or error from None
+                numbers = [signal.SIGINT, signal.SIGTERM]
+                is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+                if not is_under_nohup:
+                    numbers.append(signal.SIGHUP)
+                for number in numbers:
+                    previous_handler = signal.signal(number, handle_signal) or signal.SIG_DFL
+                    stack.callback(signal.signal, number, previous_handler)
+            yield

@@ -1,4 +1,4 @@
-"""The state folder of a script's own server: claiming it, and removing what that server has put in it."""
+"""The state folder of a script's own server: locking it, and removing what that server has put in it."""
 
 import contextlib
 import fcntl
@@ -12,13 +12,13 @@ from typing import IO
 from urllib.parse import quote
 
 # Named runs are kept here, below the working directory.
-KEPT = Path(".shoal")
+RUNS_ROOT = Path(".shoal")
 # The script locks this file. It also marks the folder as a script's.
 CONFIG = "script.toml"
 LOG = "server.log"
 SERVER_LOCK = "shoal.lock"
 SCRATCH = "shoal.tmp"
-# The script's run is its server's first.
+# The script's run is the first run that its server creates.
 RUN_FOLDER = "runs/1"
 RUN_FILES = ("[0-9]*.checkpoint", "model.json", "first.safetensors", "last.safetensors", "best.safetensors")
 DATABASE_FILES = ("shoal.db-stamp", "shoal.db-wal", "shoal.db-shm", "shoal.db")
@@ -32,7 +32,7 @@ def open_private(path: Path) -> IO[str]:
 
 
 def try_lock(file: IO[str]) -> bool:
-    """False if another holds the lock, or has removed the file since it was opened."""
+    """Returns False if another process holds the lock, or has removed the file since it was opened."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
@@ -41,24 +41,24 @@ def try_lock(file: IO[str]) -> bool:
 
 
 class StateFolder:
-    """Is locked from its creation until `close`. A run without a name gets a temporary one."""
+    """A folder that is locked from its creation until `close`. A run without a name gets a temporary folder."""
 
     def __init__(self, name: str | None) -> None:
         self.is_named = name is not None
         if name is None:
             self.path = Path(tempfile.mkdtemp("shoal")).absolute()
         else:
-            self.path = (KEPT / quote(name, safe="").replace(".", "%2E")).absolute()
+            self.path = (RUNS_ROOT / quote(name, safe="").replace(".", "%2E")).absolute()
         self.config = self.path / CONFIG
         self.log = self.path / LOG
-        # Whether the folder has an unfinished run, and so stays for the next start.
+        # True while the folder has an unfinished run, which the script's next start will resume.
         self.is_kept = self.config.exists()
         if not self.is_kept:
-            self._refuse_another_servers()
+            self._refuse_foreign_folder()
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._config_file = self._lock()
 
-    def _refuse_another_servers(self) -> None:
+    def _refuse_foreign_folder(self) -> None:
         taken = [name for name in (*SERVER_FILES, *SUBFOLDERS, SCRATCH) if os.path.lexists(self.path / name)]
         if taken:
             raise RuntimeError(
@@ -89,12 +89,12 @@ class StateFolder:
                 return
             with open_private(self.path / SERVER_LOCK) as server_lock:
                 if not try_lock(server_lock):
-                    self._report_kept("a server is using it")
+                    self._warn_not_removed("a server is using it")
                     return
                 other_work = {*self.path.glob("runs/*"), *self.path.glob("datasets/*")} - {self.path / RUN_FOLDER}
                 if other_work:
                     # Their records are in the same database as the script's run.
-                    self._report_kept(f"it has other runs or data sets: {self._list(other_work)}")
+                    self._warn_not_removed(f"it has other runs or data sets: {self._format_paths(other_work)}")
                     return
                 self._remove_own_files()
         # A network file system removes a file only once it is closed.
@@ -102,7 +102,7 @@ class StateFolder:
             with contextlib.suppress(OSError):
                 folder.rmdir()
         if leftovers := {path for path in self.path.rglob("*") if not path.is_dir() or not any(path.iterdir())}:
-            self._report_kept(f"the script did not make {self._list(leftovers)}")
+            self._warn_not_removed(f"the script did not make {self._format_paths(leftovers)}")
         elif self.is_named:
             with contextlib.suppress(OSError):
                 self.path.parent.rmdir()
@@ -110,23 +110,23 @@ class StateFolder:
     def _remove_own_files(self) -> None:
         shutil.rmtree(self.path / SCRATCH, ignore_errors=True)
         run_files = [file for pattern in RUN_FILES for file in (self.path / RUN_FOLDER).glob(pattern)]
-        # The marker goes last, so that a script which is killed here leaves a folder that the next one takes.
+        # The configuration is removed last, so that a script that is killed here leaves a folder marked as a script's.
         for file in (*run_files, *(self.path / name for name in SERVER_FILES), self.config):
             with contextlib.suppress(OSError):
                 file.unlink()
 
-    def _list(self, paths: set[Path]) -> str:
+    def _format_paths(self, paths: set[Path]) -> str:
         return ", ".join(sorted(str(path.relative_to(self.path)) for path in paths))
 
-    def _report_kept(self, why: str) -> None:
+    def _warn_not_removed(self, why: str) -> None:
         print(f"warning: {self.path} is kept, since {why}", file=sys.stderr)
 
 
-def rescue(run: str, weights: IO[bytes]) -> Path:
-    """Stores a failed run's weights, since its folder goes. A file that is already there stays."""
-    KEPT.mkdir(exist_ok=True)
+def save_failed_weights(run: str, weights: IO[bytes]) -> Path:
+    """Saves a failed run's weights outside its folder, which is about to be removed. It overwrites no file."""
+    RUNS_ROOT.mkdir(exist_ok=True)
     for attempt in itertools.count(1):
-        path = KEPT / (f"{run}.safetensors" if attempt == 1 else f"{run}.{attempt}.safetensors")
+        path = RUNS_ROOT / (f"{run}.safetensors" if attempt == 1 else f"{run}.{attempt}.safetensors")
         with contextlib.suppress(FileExistsError):
             path.touch(exist_ok=False)
             break

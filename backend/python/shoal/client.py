@@ -14,24 +14,25 @@ import httpx
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from shoal._outage import Outage
-from shoal._stream import receive
+from shoal._backoff import Backoff
+from shoal._stream import receive_events
 from shoal.errors import Refused
 
 Json = dict[str, Any]
 ENDED = ("completed", "stopped", "failed")
+# `wait` asks the server to hold one request for at most this many seconds.
 LONGEST_WAIT = 30.0
 
 
 def address(url: str) -> str:
-    """A server's, from any link to its dashboard or its API."""
+    """Returns a server's base URL, given any link to its dashboard or its API."""
     if not url.startswith(("http://", "https://")):
         raise ValueError(f"the server's address, {url.partition('#')[0]!r}, must start with http:// or https://")
     return url.partition("#")[0].rstrip("/").removesuffix("/api/v1")
 
 
 def checked_token(token: str) -> str:
-    """Refuses a token that cannot be sent, since the HTTP libraries' own errors would show it."""
+    """Returns the token, stripped. One that cannot be sent is refused here, since httpx's error would show it."""
     token = token.strip()
     if not all("!" <= character <= "~" for character in token):
         raise ValueError("SHOAL_TOKEN must be printable ASCII, with no spaces")
@@ -39,8 +40,9 @@ def checked_token(token: str) -> str:
 
 
 class Client:
-    """By default it reads SHOAL_URL, SHOAL_TOKEN and SHOAL_CA, a file of certificates to trust.
+    """A connection to a Shoal server.
 
+    `url`, `token` and `ca` default to SHOAL_URL, SHOAL_TOKEN and SHOAL_CA. `ca` is a file of certificates to trust.
     `stream` and `wait` try for `reconnect` seconds to reach a server that they have lost.
     """
 
@@ -50,16 +52,16 @@ class Client:
         self.url = address(url or os.environ.get("SHOAL_URL") or "http://127.0.0.1:7420")
         if not (token := checked_token(token or os.environ.get("SHOAL_TOKEN", ""))):
             raise ValueError("set SHOAL_TOKEN to the server's token")
-        self._reconnect = reconnect
+        self._reconnect_seconds = reconnect
         ca = ca or os.environ.get("SHOAL_CA")
-        self._trust = ssl.create_default_context(cafile=ca) if self.url.startswith("https") else None
+        self._ssl_context = ssl.create_default_context(cafile=ca) if self.url.startswith("https") else None
         self._headers = {"Authorization": f"Bearer {token}"}
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers=self._headers,
-            # A large upload may rightly take long to be converted.
+            # The server may need a long time to convert a large upload.
             timeout=httpx.Timeout(3600, connect=15),
-            verify=self._trust or False,
+            verify=self._ssl_context or False,
             trust_env=False,
         )
 
@@ -71,7 +73,7 @@ class Client:
 
     @contextmanager
     def _open(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """Gives an answer whose body has not been read."""
+        """Yields a successful response whose body has not been read."""
         try:
             with self._http.stream(method, path, **options) as response:
                 if not response.is_success:
@@ -81,7 +83,7 @@ class Client:
             raise ConnectionError(f"cannot reach {self.url}: {error}") from error
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """For any route under /api/v1, with httpx's options."""
+        """Sends a request to any route under /api/v1. `options` are those of httpx."""
         with self._open(method, path, **options) as response:
             response.read()
         return response
@@ -107,15 +109,15 @@ class Client:
                 to.write(chunk)
         to.flush()
 
-    def _refusal(self, status: int, kind: str, body: bytes | bytearray) -> Refused:
-        stranger = f"{self.url} does not answer as a Shoal server"
-        return Refused(status, json.loads(body)["detail"] if "problem+json" in kind else stranger)
+    def _refusal(self, status: int, content_type: str, body: bytes | bytearray) -> Refused:
+        not_shoal = f"{self.url} does not answer as a Shoal server"
+        return Refused(status, json.loads(body)["detail"] if "problem+json" in content_type else not_shoal)
 
     def _json(self, method: str, path: str, **options: Any) -> Json:
         return dict(self.request(method, path, **options).json())
 
     def items(self, path: str, **query: Any) -> Iterator[Json]:
-        """Every item of a list, such as "runs" or "runs/ID/steps"."""
+        """Yields every item of a paged list, such as "runs" or "runs/ID/steps"."""
         while True:
             page = self._json("GET", path, params=query)
             yield from page["items"]
@@ -125,8 +127,8 @@ class Client:
 
     def upload(self, file: str | Path, labels: str | Path | None = None, **reading_options: str) -> Json:
         with ExitStack() as stack:
-            given = {"file": file, "labels": labels}
-            files = {field: stack.enter_context(open(path, "rb")) for field, path in given.items() if path}
+            paths = {"file": file, "labels": labels}
+            files = {field: stack.enter_context(open(path, "rb")) for field, path in paths.items() if path}
             return self._json("POST", "datasets", files=files, data=reading_options)
 
     def create(self, **spec: Any) -> Json:
@@ -136,23 +138,23 @@ class Client:
         return self._json("GET", f"runs/{run}")
 
     def wait(self, run: str, seconds: float = float("inf")) -> Json:
-        """The run once it has ended, or as it is when the time is up."""
+        """Returns the run once it has ended, or as it is after `seconds`."""
         deadline = time.monotonic() + seconds
         view = self.run(run)
-        outage = Outage(self._reconnect)
+        backoff = Backoff(self._reconnect_seconds)
         while view["state"] not in ENDED and (left := deadline - time.monotonic()) > 0:
             try:
-                # An answer that does not wait tells at once that the server is back.
-                view = self._same_run(view, wait=0 if outage.is_under_way else min(left, LONGEST_WAIT))
-                outage.end()
+                # During an outage the request does not wait, so that the server's return is noticed at once.
+                view = self._refresh_run(view, wait=0 if backoff.is_retrying else min(left, LONGEST_WAIT))
+                backoff.reset()
             except (ConnectionError, Refused) as error:
                 if time.monotonic() >= deadline:
                     raise
-                outage.pause_or_raise(error)
+                backoff.sleep_or_raise(error)
         return view
 
-    def _same_run(self, known: Json, **query: Any) -> Json:
-        """The run as it is now. A later run that has taken its id is not it."""
+    def _refresh_run(self, known: Json, **query: Any) -> Json:
+        """Fetches the run again. Raises a 404 if it was deleted, even if a later run has taken its id."""
         view = self._json("GET", f"runs/{known['id']}", params=query)
         if view["created_at"] != known["created_at"]:
             raise Refused(404, f"the run {known['id']} was deleted, and another has its id")
@@ -178,39 +180,39 @@ class Client:
         return self._json("DELETE", f"runs/{run}/workers/{worker}", params={"force": force})
 
     def weights(self, run: str, at: str = "last") -> bytes:
-        """A safetensors file, of the "last" or the "best" weights. `download` does not hold it in memory."""
+        """Returns the "last" or the "best" weights as a safetensors file. Use `download` to keep it out of memory."""
         return self.request("GET", f"runs/{run}/model.safetensors", params={"at": at}).content
 
     def stream(self, run: str, after: int | str = 0, types: Sequence[str] = (), every: float = 0) -> Iterator[Json]:
-        """The run's events after the one with this `seq`, until its last. It reconnects with no gap or repeat."""
+        """Yields the run's events whose `seq` is above `after`, to the end. It reconnects with no gap or repeat."""
         view = self.run(run)
         if after == "latest":
-            # A number, or a reconnection before the first event would skip all that happened meanwhile.
+            # With "latest" as the cursor, a reconnection before the first event would skip the events in between.
             newest = self._json("GET", f"runs/{run}/events", params={"order": "newest", "limit": 1})["items"]
             after = newest[0]["seq"] if newest else 0
         query = {"types": ",".join(types) or None, "every": every or None}
-        outage = Outage(self._reconnect)
+        backoff = Backoff(self._reconnect_seconds)
         has_connected = False
         while True:
             try:
                 with self._subscribe(run, after=after, **query) as socket:
                     if has_connected:
-                        self._same_run(view)
+                        self._refresh_run(view)
                     has_connected = True
-                    for event in receive(socket, on_life=outage.end):
+                    for event in receive_events(socket, on_alive=backoff.reset):
                         after = event["seq"]
                         yield event
                 return
             except (ConnectionError, Refused) as error:
                 if not has_connected:
                     raise
-                outage.pause_or_raise(error)
+                backoff.sleep_or_raise(error)
 
     @contextmanager
     def _subscribe(self, run: str, **query: Any) -> Iterator[ClientConnection]:
         url = httpx.URL(f"ws{self.url.removeprefix('http')}/api/v1/runs/{run}/stream")
         url = url.copy_with(params={key: value for key, value in query.items() if value is not None})
-        options: Json = {"ssl": self._trust, "proxy": None, "max_size": None, "ping_interval": None}
+        options: Json = {"ssl": self._ssl_context, "proxy": None, "max_size": None, "ping_interval": None}
         with ExitStack() as stack:
             try:
                 socket = stack.enter_context(connect(str(url), additional_headers=self._headers, **options))

@@ -1,12 +1,13 @@
-"""What the package raises."""
+"""The exceptions that the package raises."""
 
 
 class Refused(RuntimeError):
-    """The server refused a request."""
+    """The server refused a request. `status` is the HTTP status, and `detail` is the server's explanation."""
 
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(f"{detail} ({status})")
-        self.status, self.detail = status, detail
+        self.status = status
+        self.detail = detail
 
 
 class Unsupported(ValueError):

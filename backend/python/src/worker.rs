@@ -1,6 +1,7 @@
-//! A script's part in a run. It goes on in other threads, so that Python's main one stays free for signals.
+//! A script's membership of a run. It is served by other threads, so that Python's main one stays free for signals.
 
 use std::{
+    fmt::Display,
     path::PathBuf,
     sync::{Arc, Mutex, mpsc},
     thread,
@@ -12,83 +13,106 @@ use pyo3::{
     prelude::*,
 };
 use shoal_protocol::Device;
-use shoal_wire::dial::{Endpoint, Membership};
-use shoal_worker::{Remote, Work};
+use shoal_wire::{
+    dial::Endpoint,
+    session::{ExitReason, Session},
+};
+use shoal_worker::{WorkerProcess, Workload};
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 
-use crate::script;
+use crate::fit;
 
-const RECONNECT: Duration = Duration::from_secs(300);
+/// How long a script keeps trying to join again after it has lost the server.
+const RECONNECT_FOR: Duration = Duration::from_secs(300);
 
-/// Why it has left, or why it has failed.
-type Farewell = Result<String, String>;
+type SessionOutcome = Result<ExitReason, shoal_worker::Error>;
+
+/// Why a worker has left its run.
+#[pyclass(frozen, get_all)]
+pub struct WorkerExit {
+    reason: String,
+    /// Whether the run has ended, as opposed to going on without this worker.
+    run_has_ended: bool,
+}
 
 #[pyclass(frozen)]
 pub struct Worker {
-    /// The one that it was given, or the run's ticket in exchange for a launch's.
+    /// The token that the worker was given, or the run's ticket if that was a launch ticket.
     #[pyo3(get)]
     token: String,
-    /// A provider started it.
+    /// Whether a provider started this script.
     #[pyo3(get)]
     is_launched: bool,
-    membership: Mutex<Option<Membership>>,
+    /// `start` takes this.
+    session: Mutex<Option<Session>>,
     drain: CancellationToken,
-    ended: (mpsc::Sender<Farewell>, Mutex<mpsc::Receiver<Farewell>>),
+    outcome_sender: mpsc::Sender<SessionOutcome>,
+    outcome: Mutex<mpsc::Receiver<SessionOutcome>>,
 }
 
-fn runtime() -> PyResult<Runtime> {
+fn new_runtime() -> PyResult<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
-fn invalid(what: &str, error: impl std::fmt::Display) -> PyErr {
-    PyValueError::new_err(format!("{what}: {error}"))
+fn invalid_argument(name: &str, error: impl Display) -> PyErr {
+    PyValueError::new_err(format!("{name}: {error}"))
 }
 
 #[pymethods]
 impl Worker {
     #[new]
     fn new(py: Python, url: &str, token: String, run: &str, ca: Option<PathBuf>) -> PyResult<Self> {
-        let url = url::Url::parse(url).map_err(|error| invalid("SHOAL_URL", error))?;
-        let mut membership = Membership {
-            server: Endpoint::new(url, token, ca).map_err(|error| invalid("SHOAL_CA", error))?,
-            run: run.parse().map_err(|error| invalid("run", error))?,
+        let url = url::Url::parse(url).map_err(|error| invalid_argument("SHOAL_URL", error))?;
+        let mut session = Session {
+            server: Endpoint::new(url, token, ca).map_err(|error| invalid_argument("SHOAL_CA", error))?,
+            run: run.parse().map_err(|error| invalid_argument("run", error))?,
             launched_as: None,
-            reconnect_for: RECONNECT,
+            reconnect_for: RECONNECT_FOR,
             drain: CancellationToken::new(),
         };
-        let runtime = runtime()?;
-        py.detach(|| runtime.block_on(membership.redeem()))
+        let runtime = new_runtime()?;
+        py.detach(|| runtime.block_on(session.redeem_launch_ticket()))
             .map_err(|error| PyConnectionError::new_err(error.to_string()))?;
-        let (sender, receiver) = mpsc::channel();
+        let (outcome_sender, outcome) = mpsc::channel();
         Ok(Self {
-            token: membership.server.token.clone(),
-            is_launched: membership.launched_as.is_some(),
-            drain: membership.drain.clone(),
-            membership: Mutex::new(Some(membership)),
-            ended: (sender, Mutex::new(receiver)),
+            token: session.server.token.clone(),
+            is_launched: session.launched_as.is_some(),
+            drain: session.drain.clone(),
+            session: Mutex::new(Some(session)),
+            outcome_sender,
+            outcome: Mutex::new(outcome),
         })
     }
 
-    /// Joins the run, and computes with `source`, which `_source.py` defines.
+    /// Joins the run, and computes its tasks with `source`, which `shoal/_fit/gradient_source.py` defines.
     fn start(&self, source: Py<PyAny>, on_gpu: bool) -> PyResult<()> {
-        let membership = self.membership.lock().ok().and_then(|mut held| held.take());
-        let membership = membership.ok_or_else(|| PyRuntimeError::new_err("it has been started"))?;
-        let (source, runtime, ended) = (Arc::new(source), runtime()?, self.ended.0.clone());
-        let work = Work::External(Box::new(move || script::preparer(source.clone())));
-        let worker = Remote { membership, device: if on_gpu { Device::Gpu } else { Device::Cpu }, work };
+        let session = self.session.lock().ok().and_then(|mut session| session.take());
+        let session =
+            session.ok_or_else(|| PyRuntimeError::new_err("the worker has been started already"))?;
+        let source = Arc::new(source);
+        let process = WorkerProcess {
+            device: if on_gpu { Device::Gpu } else { Device::Cpu },
+            workload: Workload::Script(Box::new(move || fit::script_worker(source.clone()))),
+        };
+        let runtime = new_runtime()?;
+        let outcome_sender = self.outcome_sender.clone();
         thread::Builder::new().name("shoal-links".to_owned()).spawn(move || {
-            let outcome = runtime.block_on(worker.run()).map_err(|error| error.to_string());
-            drop(worker);
-            ended.send(outcome).ok();
+            let outcome = runtime.block_on(session.run(&process));
+            // The script's source is released before the script goes on, and perhaps exits.
+            drop(process);
+            outcome_sender.send(outcome).ok();
         })?;
         Ok(())
     }
 
-    /// Why it has left the run. None if it has not within `seconds`.
-    fn wait(&self, py: Python, seconds: f64) -> PyResult<Option<String>> {
-        let wait = || self.ended.1.lock().ok()?.recv_timeout(Duration::from_secs_f64(seconds)).ok();
-        py.detach(wait).transpose().map_err(PyRuntimeError::new_err)
+    /// Returns why the worker has left the run, or `None` if it has not within `seconds`.
+    fn wait(&self, py: Python, seconds: f64) -> PyResult<Option<WorkerExit>> {
+        let receive = || self.outcome.lock().ok()?.recv_timeout(Duration::from_secs_f64(seconds)).ok();
+        let Some(outcome) = py.detach(receive) else { return Ok(None) };
+        let exit = outcome.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+        let run_has_ended = matches!(&exit, ExitReason::Dismissed(goodbye) if goodbye.run_has_ended);
+        Ok(Some(WorkerExit { reason: exit.to_string(), run_has_ended }))
     }
 
     /// Asks to leave at the next step boundary.

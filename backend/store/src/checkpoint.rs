@@ -1,5 +1,5 @@
-//! A checkpoint's file: the magic, the format's version and the header's length as little-endian u32s,
-//! a JSON header, whole f32 vectors, and a CRC-32 of all that.
+//! The format of a checkpoint's file. It holds, in order: the magic bytes, the format's version and the header's
+//! length as little-endian u32s, a JSON header, whole f32 vectors, and a CRC-32 of everything before it.
 
 use std::{
     fs::File,
@@ -8,39 +8,42 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use shoal_protocol::{Position, Validation};
+use shoal_protocol::{TrainingPosition, Validation};
 
-use crate::Vector;
+use crate::ChunkedVector;
 
 const MAGIC: &[u8; 8] = b"SHOALCKP";
 const FORMAT_VERSION: u32 = 1;
-/// The bytes of the magic, the version, the header's length and the CRC.
-const FRAMING: u64 = 20;
+/// The total size of the magic bytes, the version, the header's length and the CRC.
+const FRAMING_BYTES: u64 = 20;
 
-/// All that training needs to go on exactly as it would have.
+/// Everything that training needs to continue exactly as it would have.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
-    pub position: Position,
-    /// The offsets of this epoch's batches that later ones have overtaken, in the modes that allow it.
+    pub position: TrainingPosition,
+    /// The offsets of this epoch's batches that later ones have overtaken, under `bounded` and `async`.
     pub unfinished: Vec<u64>,
-    pub weights: Vector,
-    pub optimizer: Vec<Vector>,
+    pub weights: ChunkedVector,
+    /// The optimizer's state, such as Adam's two moments. Each vector is as long as the weights.
+    pub optimizer: Vec<ChunkedVector>,
+    /// The latest validation.
     pub latest: Option<Validation>,
     /// The best validation so far, and the weights that gave it.
-    pub best: Option<(Validation, Vector)>,
+    pub best: Option<(Validation, ChunkedVector)>,
 }
 
-/// The vectors that a run's checkpoints must have.
+/// The length and the number of the vectors that a run's checkpoints must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CheckpointShape {
     pub parameters: usize,
     pub optimizer_vectors: usize,
 }
 
-/// The vectors follow in this order: weights, the optimizer's, and the best weights if there are any.
+/// The JSON header. The vectors follow it in this order: the weights, the optimizer's, and the best weights if there
+/// are any.
 #[derive(Serialize, Deserialize)]
 struct Header {
-    position: Position,
+    position: TrainingPosition,
     unfinished: Vec<u64>,
     parameters: usize,
     optimizer_vectors: usize,
@@ -48,6 +51,14 @@ struct Header {
     best: Option<Validation>,
 }
 
+/// How much of a checkpoint to load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Contents {
+    HeaderOnly,
+    Everything,
+}
+
+/// Why a checkpoint cannot be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
     #[error("it cannot be read: {0}")]
@@ -61,7 +72,7 @@ pub enum CheckpointError {
 }
 
 impl CheckpointError {
-    /// The file is damaged or gone, so no later attempt can do better.
+    /// Returns whether the file is damaged or gone, so that no later attempt can do better.
     pub fn is_permanent(&self) -> bool {
         matches!(self, Self::Damaged | Self::Mismatch)
             || matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::NotFound)
@@ -69,7 +80,7 @@ impl CheckpointError {
 }
 
 impl Checkpoint {
-    /// Gives the number of bytes written.
+    /// Encodes the checkpoint, and returns the number of bytes written.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<u64> {
         let header = serde_json::to_vec(&Header {
             position: self.position,
@@ -89,26 +100,29 @@ impl Checkpoint {
         };
         [&MAGIC[..], words.as_flattened(), &header].into_iter().try_for_each(&mut write)?;
         let best = self.best.iter().map(|(_, weights)| weights);
-        for chunk in [&self.weights].into_iter().chain(&self.optimizer).chain(best).flat_map(Vector::chunks) {
+        for chunk in
+            [&self.weights].into_iter().chain(&self.optimizer).chain(best).flat_map(ChunkedVector::chunks)
+        {
             write(bytemuck::cast_slice(&chunk))?;
         }
         out.write_all(&checksum.finalize().to_le_bytes())?;
         Ok(bytes)
     }
 
+    /// Checks and reads a checkpoint's file.
     pub fn read(path: &Path, shape: CheckpointShape) -> Result<Self, CheckpointError> {
-        Self::decode(BufReader::with_capacity(1 << 18, File::open(path)?), shape, true)
+        Self::decode(BufReader::with_capacity(1 << 18, File::open(path)?), shape, Contents::Everything)
     }
 
-    /// Checks the whole file, and gives the checkpoint with every vector empty.
+    /// Checks the whole file, and returns the checkpoint with every vector empty.
     pub fn read_header(path: &Path, shape: CheckpointShape) -> Result<Self, CheckpointError> {
-        Self::decode(BufReader::with_capacity(1 << 18, File::open(path)?), shape, false)
+        Self::decode(BufReader::with_capacity(1 << 18, File::open(path)?), shape, Contents::HeaderOnly)
     }
 
     fn decode(
         mut file: impl BufRead + Seek,
         shape: CheckpointShape,
-        with_values: bool,
+        contents: Contents,
     ) -> Result<Self, CheckpointError> {
         let length = verify(&mut file)?;
         if read_array(&mut file)? != *MAGIC {
@@ -121,15 +135,16 @@ impl Checkpoint {
         let header_bytes = u32::from_le_bytes(read_array(&mut file)?).into();
         let header: Header =
             serde_json::from_reader((&mut file).take(header_bytes)).or(Err(CheckpointError::Damaged))?;
-        if (header.parameters, header.optimizer_vectors) != (shape.parameters, shape.optimizer_vectors) {
+        if header.parameters != shape.parameters || header.optimizer_vectors != shape.optimizer_vectors {
             return Err(CheckpointError::Mismatch);
         }
         let vectors = 1 + shape.optimizer_vectors + usize::from(header.best.is_some());
-        if length != FRAMING + header_bytes + (4 * vectors * shape.parameters) as u64 {
+        if length != FRAMING_BYTES + header_bytes + (4 * vectors * shape.parameters) as u64 {
             return Err(CheckpointError::Damaged);
         }
-        let mut next_vector = || -> io::Result<Vector> {
-            let mut values = vec![0.0; if with_values { shape.parameters } else { 0 }];
+        let values_to_read = if contents == Contents::Everything { shape.parameters } else { 0 };
+        let mut next_vector = || -> io::Result<ChunkedVector> {
+            let mut values = vec![0.0; values_to_read];
             file.read_exact(bytemuck::cast_slice_mut(&mut values))?;
             Ok(values.into())
         };
@@ -143,12 +158,12 @@ impl Checkpoint {
         })
     }
 
-    /// Takes in the validation that was due when the checkpoint was made, and has been finished since.
+    /// Applies the result of the validation that was due when the checkpoint was made, and has been finished since.
     pub fn finish_validation(&mut self, validation: Validation) {
         let best = self.best.as_ref().map(|(best, _)| best);
         self.position.plateau = self.position.plateau.after_validation(&validation, best);
         self.position.validation_due = false;
-        if best.is_none_or(|best| validation.beats(best)) {
+        if best.is_none_or(|best| validation.is_better_than(best)) {
             self.best = Some((validation.clone(), self.weights.clone()));
         }
         self.latest = Some(validation);
@@ -160,12 +175,13 @@ fn read_array<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
     file.read_exact(&mut bytes).map(|()| bytes)
 }
 
-/// Checks the CRC, goes back to the start, and gives the file's length.
+/// Checks the CRC, seeks back to the start, and returns the file's length.
 fn verify(file: &mut (impl BufRead + Seek)) -> Result<u64, CheckpointError> {
-    // Reading comes first, since a folder in the file's place has a length too.
+    // The read comes first so that a folder in the file's place, which has a length too, is reported as an I/O
+    // error.
     file.fill_buf()?;
     let length = file.seek(io::SeekFrom::End(0))?;
-    if length < FRAMING {
+    if length < FRAMING_BYTES {
         return Err(CheckpointError::Damaged);
     }
     file.rewind()?;
@@ -192,7 +208,7 @@ mod tests {
     const SHAPE: CheckpointShape = CheckpointShape { parameters: 2, optimizer_vectors: 2 };
 
     fn decode(file: &[u8]) -> Result<Checkpoint, CheckpointError> {
-        Checkpoint::decode(io::Cursor::new(file), SHAPE, true)
+        Checkpoint::decode(io::Cursor::new(file), SHAPE, Contents::Everything)
     }
 
     fn example() -> (Checkpoint, Vec<u8>) {
@@ -203,12 +219,12 @@ mod tests {
             figures: Figures { rows: 5, loss: 0.1 + 0.2, accuracy: Some(0.4), ..Figures::default() },
         };
         let checkpoint = Checkpoint {
-            position: Position {
+            position: TrainingPosition {
                 step: Step(4),
                 epoch: 1,
                 offset: 39,
                 samples_seen: 139,
-                ..Position::default()
+                ..TrainingPosition::default()
             },
             unfinished: vec![0],
             weights: vec![1.0, -2.0].into(),
@@ -222,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn it_reads_back_exactly() {
+    fn a_checkpoint_reads_back_exactly() {
         let (checkpoint, file) = example();
         assert_eq!(decode(&file).unwrap(), checkpoint);
     }
@@ -232,7 +248,7 @@ mod tests {
         let (_, file) = example();
         let wider = CheckpointShape { parameters: 3, ..SHAPE };
         assert!(matches!(
-            Checkpoint::decode(io::Cursor::new(file), wider, false),
+            Checkpoint::decode(io::Cursor::new(file), wider, Contents::HeaderOnly),
             Err(CheckpointError::Mismatch)
         ));
     }
@@ -240,11 +256,11 @@ mod tests {
     #[test]
     fn any_cut_or_flipped_byte_is_noticed() {
         let (_, file) = example();
-        for place in 0..file.len() {
+        for index in 0..file.len() {
             let mut flipped = file.clone();
-            flipped[place] ^= 0x10;
+            flipped[index] ^= 0x10;
             assert!(matches!(decode(&flipped), Err(CheckpointError::Damaged)));
-            assert!(matches!(decode(&file[..place]), Err(CheckpointError::Damaged)));
+            assert!(matches!(decode(&file[..index]), Err(CheckpointError::Damaged)));
         }
     }
 

@@ -1,7 +1,8 @@
 //! The database's own files: their modes, and keeping a write-ahead log away from a database that it is not from.
 //!
-//! SQLite applies whatever log lies beside a database. If a backup is put back after a crash, that ruins both. So each
-//! start writes a random stamp into the database's header and into `shoal.db-stamp`, which a clean stop removes.
+//! SQLite applies whatever log lies beside a database. If a backup is put back after a crash, that ruins both. So
+//! each startup writes a random stamp into the database's header and into `shoal.db-stamp`, which a clean stop
+//! removes. If the two differ at the next startup, the database has been replaced.
 
 use std::{
     fs::{self, File, Permissions},
@@ -11,12 +12,17 @@ use std::{
 
 use sqlx::{AssertSqlSafe, query, query_scalar};
 
-use crate::{Error, Folder, Store, files, folder::open_private_file, write_atomically};
+use crate::{
+    Error, StateDir,
+    database::Database,
+    files::{self, open_private_file},
+    write_atomically,
+};
 
-/// Where SQLite's header has `user_version`, as a big-endian i32.
+/// The offset of `user_version` in SQLite's header, where it is a big-endian i32.
 const STAMP_OFFSET: u64 = 60;
 
-fn beside(folder: &Folder, suffix: &str) -> PathBuf {
+fn sibling_file(folder: &StateDir, suffix: &str) -> PathBuf {
     folder.database().with_extension(format!("db-{suffix}"))
 }
 
@@ -26,10 +32,13 @@ fn stamp_in_header(database: &Path) -> Option<i32> {
     Some(i32::from_be_bytes(stamp))
 }
 
-/// Gives the path of the database, which then exists with mode 0600. SQLite copies that mode to its other files.
-pub(crate) fn prepare(folder: &Folder) -> Result<PathBuf, Error> {
+/// Sets aside a foreign write-ahead log, and returns the path of the database, which then exists with mode 0600.
+/// SQLite copies that mode to its other files.
+pub(crate) fn prepare(folder: &StateDir) -> Result<PathBuf, Error> {
     let database = folder.database();
-    let [log, index, stamp] = ["wal", "shm", "stamp"].map(|suffix| beside(folder, suffix));
+    let log = sibling_file(folder, "wal");
+    let index = sibling_file(folder, "shm");
+    let stamp = sibling_file(folder, "stamp");
     let expected = fs::read_to_string(&stamp).ok().and_then(|text| text.parse::<i32>().ok());
     let is_replaced =
         !folder.has_database() || (expected.is_some() && expected != stamp_in_header(&database));
@@ -44,21 +53,21 @@ pub(crate) fn prepare(folder: &Folder) -> Result<PathBuf, Error> {
     Ok(database)
 }
 
-impl Store {
-    pub(crate) async fn write_stamp(&self) -> Result<(), Error> {
-        let stamp = rand::random_range(1..i32::MAX);
-        query(AssertSqlSafe(format!("PRAGMA user_version = {stamp}"))).execute(&self.writer).await?;
-        // This moves the stamp from the log into the database's file, unless another program is reading that.
-        let is_blocked: bool = query_scalar("PRAGMA wal_checkpoint(FULL)").fetch_one(&self.writer).await?;
-        if !is_blocked {
-            let path = beside(&self.folder, "stamp");
-            write_atomically(&self.folder.scratch(), &path, |out| write!(out, "{stamp}"))
-                .map_err(|error| Error::File(path, error))?;
-        }
-        Ok(())
+/// Writes a new stamp. Call it once the database is open.
+pub(crate) async fn write_stamp(database: &Database, folder: &StateDir) -> Result<(), Error> {
+    let stamp = rand::random_range(1..i32::MAX);
+    query(AssertSqlSafe(format!("PRAGMA user_version = {stamp}"))).execute(&database.writer).await?;
+    // This moves the stamp from the log into the database's file, unless another program is reading that.
+    let is_blocked: bool = query_scalar("PRAGMA wal_checkpoint(FULL)").fetch_one(&database.writer).await?;
+    if !is_blocked {
+        let path = sibling_file(folder, "stamp");
+        write_atomically(&folder.scratch(), &path, |out| write!(out, "{stamp}"))
+            .map_err(|error| Error::File(path, error))?;
     }
+    Ok(())
+}
 
-    pub(crate) fn remove_stamp(&self) {
-        files::remove(&beside(&self.folder, "stamp")).ok();
-    }
+/// Removes the stamp's file. Call it once the database is closed.
+pub(crate) fn remove_stamp(folder: &StateDir) {
+    files::remove(&sibling_file(folder, "stamp")).ok();
 }

@@ -1,4 +1,7 @@
-//! The disk under the state folder: its free space, the ballast, and whether it is local.
+//! The disk under the state folder: its free space, whether it is local, and the ballast.
+//!
+//! The ballast is a file that reserves some space. It is deleted when the disk is full, because even deleting a run
+//! needs a write to the database.
 
 use std::{
     fs,
@@ -11,51 +14,57 @@ use std::{
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-/// The size of a file that is given up when the disk is full, since even a deletion takes a write.
-const BALLAST: u64 = 8 << 20;
+/// The size of the ballast file, in bytes.
+const BALLAST_BYTES: u64 = 8 << 20;
 /// The size of a write that tests whether the quota has room for a transaction.
-const SMALL_PROBE: u64 = 256 << 10;
+const SMALL_PROBE_BYTES: u64 = 256 << 10;
 /// The least time between two tests of whether a quota that ran out has room again.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The disk is full, or the user's quota is.
+/// Returns whether this error says that the disk or the user's quota is full.
 pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-/// The free space that the system reports takes no account of quotas, so only a write can tell that one has run out.
+/// Tracks the free space under the state folder. The system's figure ignores quotas, so only a trial write can tell
+/// that one has run out.
 pub struct Disk {
     scratch: PathBuf,
     ballast: PathBuf,
     is_over_quota: AtomicBool,
-    /// When the latest probe ended. It is locked during a probe.
-    probed: Mutex<Instant>,
+    /// When the latest trial write ended. The lock is held during a trial write.
+    last_probe: Mutex<Instant>,
 }
 
 impl Disk {
     pub(crate) fn new(scratch: PathBuf, ballast: PathBuf) -> Self {
-        Self { scratch, ballast, is_over_quota: AtomicBool::new(false), probed: Mutex::new(Instant::now()) }
+        Self {
+            scratch,
+            ballast,
+            is_over_quota: AtomicBool::new(false),
+            last_probe: Mutex::new(Instant::now()),
+        }
     }
 
-    /// The bytes that can still be written, which are none while the quota is exhausted.
-    pub fn free(&self) -> io::Result<u64> {
+    /// Returns the number of bytes that can still be written, which is zero while the quota is exhausted.
+    pub fn free_bytes(&self) -> io::Result<u64> {
         if self.is_over_quota.load(Ordering::Relaxed)
-            && let Some(mut probed) = self.probed.try_lock()
-            && probed.elapsed() >= PROBE_INTERVAL
+            && let Some(mut last_probe) = self.last_probe.try_lock()
+            && last_probe.elapsed() >= PROBE_INTERVAL
         {
-            // The room that the ballast left does not count.
-            self.is_over_quota.store(self.exceeds_quota(2 * BALLAST), Ordering::Relaxed);
-            *probed = Instant::now();
+            // The space that was freed by deleting the ballast does not count.
+            self.is_over_quota.store(self.exceeds_quota(2 * BALLAST_BYTES), Ordering::Relaxed);
+            *last_probe = Instant::now();
         }
         if self.is_over_quota.load(Ordering::Relaxed) { Ok(0) } else { fs4::available_space(&self.scratch) }
     }
 
     /// Finds out whether the quota has run out. Call it before a large write, and after a failed one.
     pub fn check_quota(&self) {
-        let mut probed = self.probed.lock();
-        if self.exceeds_quota(SMALL_PROBE) {
+        let mut last_probe = self.last_probe.lock();
+        if self.exceeds_quota(SMALL_PROBE_BYTES) {
             self.is_over_quota.store(true, Ordering::Relaxed);
-            *probed = Instant::now();
+            *last_probe = Instant::now();
         }
     }
 
@@ -65,28 +74,28 @@ impl Disk {
         written.is_err_and(|error| error.kind() == io::ErrorKind::QuotaExceeded)
     }
 
-    /// Gives up the ballast if there is no other room left.
-    pub fn make_room(&self) {
+    /// Deletes the ballast if there is no other space left. Call it before a write that is needed to free space.
+    pub fn release_ballast_if_full(&self) {
         self.check_quota();
-        let is_ballast = fs::symlink_metadata(&self.ballast).is_ok_and(|file| file.len() == BALLAST);
-        if is_ballast && self.free().is_ok_and(|free| free < BALLAST) {
+        let is_ballast = fs::symlink_metadata(&self.ballast).is_ok_and(|file| file.len() == BALLAST_BYTES);
+        if is_ballast && self.free_bytes().is_ok_and(|free| free < BALLAST_BYTES) {
             fs::remove_file(&self.ballast).ok();
         }
     }
 
-    /// Sets the ballast aside again, if the disk can spare it.
-    pub fn restock(&self) {
+    /// Creates the ballast again, if the disk has space to spare.
+    pub fn restore_ballast(&self) {
         if !self.ballast.exists()
-            && self.free().is_ok_and(|free| free > 4 * BALLAST)
+            && self.free_bytes().is_ok_and(|free| free > 4 * BALLAST_BYTES)
             && let Ok(file) = NamedTempFile::new_in(&self.scratch)
-            && fs4::FileExt::allocate(file.as_file(), BALLAST).is_ok()
+            && fs4::FileExt::allocate(file.as_file(), BALLAST_BYTES).is_ok()
         {
             file.persist_noclobber(&self.ballast).ok();
         }
     }
 }
 
-/// The kind of network file system that holds `path`, if one does.
+/// Returns the kind of network file system that holds `path`, or `None` if it is local.
 #[cfg(target_os = "linux")]
 pub(crate) fn network_file_system(path: &Path) -> Option<&'static str> {
     Some(match nix::sys::statfs::statfs(path).ok()?.filesystem_type().0 as u32 {

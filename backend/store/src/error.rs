@@ -1,4 +1,4 @@
-//! Why the state folder or the database failed, and which failures may pass.
+//! Why the state folder or the database failed, and which failures are worth retrying.
 
 use std::{io, path::PathBuf};
 
@@ -17,6 +17,7 @@ const WRITE_FAILED: u32 = 778;
 const SYNC_FAILED: u32 = 1034;
 const INDEX_GROWTH_FAILED: u32 = 4874;
 
+/// A failure of the state folder or of the database.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -44,6 +45,7 @@ fn code_of(error: &sqlx::Error) -> Option<u32> {
     error.as_database_error()?.code()?.parse().ok()
 }
 
+/// Returns SQLite's message, with a remedy if the database is damaged.
 fn describe(error: &sqlx::Error) -> String {
     let message =
         error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned());
@@ -56,22 +58,23 @@ fn describe(error: &sqlx::Error) -> String {
 }
 
 impl Error {
-    /// The database's file is damaged, which is no one run's fault.
+    /// Returns whether the database's file is damaged, which is no single run's fault.
     pub fn is_corrupt(&self) -> bool {
         self.primary_code() == Some(CORRUPT)
     }
 
-    /// The database was locked or overloaded, so the same request may work later.
+    /// Returns whether the database was locked or overloaded, so that the same request may work later.
     pub fn is_busy(&self) -> bool {
         self.primary_code() == Some(BUSY) || matches!(self, Self::Database(sqlx::Error::PoolTimedOut))
     }
 
-    /// The server is shutting down.
+    /// Returns whether the database has been closed because the server is shutting down.
     pub fn is_closed(&self) -> bool {
         matches!(self, Self::Database(sqlx::Error::PoolClosed))
     }
 
-    /// SQLite has no code for a quota that has run out, and reports it as a failed write.
+    /// Returns whether the disk or the quota is full. SQLite has no code for an exhausted quota, and reports it as a
+    /// failed write.
     pub fn is_disk_full(&self) -> bool {
         match self {
             Self::File(_, error) => is_out_of_space(error),
@@ -79,7 +82,8 @@ impl Error {
         }
     }
 
-    /// The fault is in the rows that the statement reads or writes, so repeating it cannot help.
+    /// Returns whether the fault is in the rows that the statement reads or writes, so that repeating it cannot
+    /// help.
     pub fn is_permanent(&self) -> bool {
         matches!(self.primary_code(), Some(GENERIC | CORRUPT | TOO_BIG | CONSTRAINT | MISMATCH))
             || matches!(

@@ -1,16 +1,18 @@
 //! Writing, mapping and removing single files safely.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, BufWriter, Write},
     ops::Deref,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use memmap2::Mmap;
 use tempfile::NamedTempFile;
 
-/// After a crash at any moment, `path` is as it was or is whole. The file has mode 0600.
+/// Writes a file with mode 0600, by way of a temporary file in `scratch`. After a crash at any moment, `path` is
+/// either unchanged or complete.
 pub fn write_atomically<T, E: From<io::Error>>(
     scratch: &Path,
     path: &Path,
@@ -22,7 +24,7 @@ pub fn write_atomically<T, E: From<io::Error>>(
     Ok(outcome)
 }
 
-/// Gives a file in `scratch` whose contents are on the disk.
+/// Writes a temporary file in `scratch`, and syncs it to the disk.
 pub(crate) fn write_temporary<T, E: From<io::Error>>(
     scratch: &Path,
     write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
@@ -34,13 +36,14 @@ pub(crate) fn write_temporary<T, E: From<io::Error>>(
     Ok((file, outcome))
 }
 
+/// Renames a temporary file to `path`, and syncs the folder so that the rename survives a crash.
 pub(crate) fn rename_durably(file: NamedTempFile, path: &Path) -> io::Result<()> {
     file.persist(path)?;
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
-/// The contents of one of Shoal's own files, which take no memory of the process.
-pub fn map(file: &File) -> io::Result<impl Deref<Target = [u8]> + Send + use<>> {
+/// Maps one of Shoal's own files into memory, so that reading it allocates nothing.
+pub fn map_file(file: &File) -> io::Result<impl Deref<Target = [u8]> + Send + use<>> {
     #[allow(unsafe_code)]
     // SAFETY: Shoal maps a file only once it is whole, and never writes to it again.
     unsafe {
@@ -48,7 +51,7 @@ pub fn map(file: &File) -> io::Result<impl Deref<Target = [u8]> + Send + use<>> 
     }
 }
 
-/// Renames a file that is in the way of one of Shoal's own, and names it in the log.
+/// Renames a file that is in the way of one of Shoal's own, and logs its new name.
 pub(crate) fn set_aside(path: &Path) -> io::Result<()> {
     let numbered = |number: u32| path.with_added_extension(format!("kept-{number}"));
     let aside = (1..).map(numbered).find(|aside| !aside.exists()).expect("the numbers do not end");
@@ -61,7 +64,7 @@ pub(crate) fn set_aside(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// It is no error if the file is gone already.
+/// Removes a file. It is not an error if the file is gone already.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -69,7 +72,7 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Sorted. A folder that cannot be read has none.
+/// Returns the sorted paths of a folder's entries. A folder that cannot be read has none.
 pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
@@ -85,7 +88,7 @@ pub(crate) fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// Removes the files that Shoal writes in a folder, and then the folder unless it holds anything else.
+/// Removes the files whose names `is_own` accepts, and then the folder unless it holds anything else.
 pub(crate) fn remove_own(folder: &Path, is_own: impl Fn(&str) -> bool) {
     for path in entries(folder).iter().filter(|path| is_own(name_of(path))) {
         remove(path).ok();
@@ -95,13 +98,23 @@ pub(crate) fn remove_own(folder: &Path, is_own: impl Fn(&str) -> bool) {
     }
 }
 
-/// Names files that stay because nothing shows that Shoal made them.
+/// Logs files that are left in place because nothing shows that Shoal made them.
 pub(crate) fn report_kept(paths: &[PathBuf]) {
-    const MOST_NAMED: usize = 100;
-    for path in paths.iter().take(MOST_NAMED) {
+    const MAX_LOGGED: usize = 100;
+    for path in paths.iter().take(MAX_LOGGED) {
         tracing::warn!("the database does not account for {}, so it is left as it is", path.display());
     }
-    if paths.len() > MOST_NAMED {
-        tracing::warn!("the same goes for {} more", paths.len() - MOST_NAMED);
+    if paths.len() > MAX_LOGGED {
+        tracing::warn!("the same goes for {} more", paths.len() - MAX_LOGGED);
     }
+}
+
+/// Creates a folder that only its owner can enter.
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens a file for writing without truncating it. A new file can be read only by its owner.
+pub(crate) fn open_private_file(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }

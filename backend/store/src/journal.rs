@@ -1,4 +1,4 @@
-//! The queue between runs and the one writer. Recording never waits for the disk.
+//! The queue between the runs and the database's single writer. Recording never waits for the disk.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,153 +10,177 @@ use parking_lot::Mutex;
 use shoal_protocol::{Incarnation, LogEntry, Run, Step, WorkerId};
 use tokio::sync::{Notify, watch};
 
-use crate::{Intent, RunKey};
+use crate::{RunIntent, RunKey};
 
-/// How long a read waits for what was recorded before it.
-const CATCH_UP: Duration = Duration::from_secs(5);
+/// The longest that a read waits for the records that came before it.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub enum Record {
+/// A change to a run's stored state.
+pub enum JournalRecord {
+    /// Appends an entry to the run's log.
     Event(LogEntry),
-    Status(Box<Run>, Intent),
+    /// Replaces the run's public view and its `RunIntent`.
+    ViewAndIntent(Box<Run>, RunIntent),
+    /// Replaces the lines of a worker's log.
     WorkerLog(WorkerId, Vec<String>),
-    /// The checkpoint of this step no longer counts.
+    /// Marks the checkpoint of this step as no longer valid.
     DropCheckpoint(Step),
+    /// Sets the run's incarnation.
     Incarnation(Incarnation),
-    /// The steps through this one, a multiple of `FOLD`, are kept only in buckets.
-    Fold(Step),
+    /// Deletes the steps up to this one, a multiple of `COMPACTION_STEPS`, and keeps only their buckets.
+    Compact(Step),
 }
 
-/// A count of records, by which to ask whether they are durable.
+/// A position in the journal: the number of records that came before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark(u64);
+pub struct JournalPosition(u64);
 
+/// The records that wait to be written, in order, and how far the writer has come.
 #[derive(Default)]
 pub struct Journal {
-    queue: Mutex<(Vec<(RunKey, Record)>, Mark)>,
-    written: watch::Sender<Written>,
-    pub(crate) filled: Notify,
-    pub(crate) hurry: Notify,
-    /// The runs whose history the database refuses for good, each with its error.
+    queue: Mutex<Queue>,
+    status: watch::Sender<WriterStatus>,
+    /// Wakes the writer when the queue stops being empty.
+    pub(crate) not_empty: Notify,
+    /// Tells the writer that someone is waiting, so that it writes without gathering more records.
+    pub(crate) flush_requested: Notify,
+    /// The runs whose records the database permanently refuses, each with its error.
     rejected: Mutex<HashMap<RunKey, String>>,
-    /// The runs that have stored workers' statistics since those were last folded.
-    pub(crate) sampled: Mutex<BTreeSet<RunKey>>,
+    /// The runs that have stored workers' statistics since those were last compacted.
+    pub(crate) runs_with_new_samples: Mutex<BTreeSet<RunKey>>,
 }
 
+/// The records that the writer has not taken yet.
 #[derive(Default)]
-pub(crate) struct Written {
-    through: Mark,
-    /// Why the latest attempt to write failed.
-    trouble: Option<Trouble>,
+struct Queue {
+    records: Vec<(RunKey, JournalRecord)>,
+    /// The position after the latest record.
+    end: JournalPosition,
 }
 
-/// A failure to write that concerns every run, and may pass.
+/// The outcome of the writer's work so far.
+#[derive(Default)]
+struct WriterStatus {
+    /// Every record before this position is durable.
+    durable_through: JournalPosition,
+    /// Why the latest attempt to write failed.
+    failure: Option<WriteFailure>,
+}
+
+/// A failure to write that affects every run, and may be temporary.
 #[derive(Clone, Debug)]
-pub struct Trouble {
-    pub cause: TroubleCause,
+pub struct WriteFailure {
+    pub cause: WriteFailureCause,
     pub(crate) message: String,
 }
 
+/// The kind of a `WriteFailure`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TroubleCause {
+pub enum WriteFailureCause {
+    /// Another program holds the database's lock.
     Locked,
     DiskFull,
     Other,
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for WriteFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.message.fmt(f)
     }
 }
 
 impl Journal {
-    pub fn record(&self, run: RunKey, record: Record) {
+    /// Queues one record.
+    pub fn record(&self, run: RunKey, record: JournalRecord) {
         self.record_all(run, [record]);
     }
 
-    /// These are written in one transaction.
-    pub fn record_all(&self, run: RunKey, records: impl IntoIterator<Item = Record>) {
-        let (queue, Mark(count)) = &mut *self.queue.lock();
-        if queue.is_empty() {
-            self.filled.notify_one();
+    /// Queues records that are written in one transaction.
+    pub fn record_all(&self, run: RunKey, records: impl IntoIterator<Item = JournalRecord>) {
+        let mut queue = self.queue.lock();
+        if queue.records.is_empty() {
+            self.not_empty.notify_one();
         }
         for record in records {
-            queue.push((run, record));
-            *count += 1;
+            queue.records.push((run, record));
+            queue.end.0 += 1;
         }
     }
 
-    /// Stands for everything recorded so far.
-    pub fn mark(&self) -> Mark {
-        self.queue.lock().1
+    /// Returns the position after everything that has been recorded so far.
+    pub fn position(&self) -> JournalPosition {
+        self.queue.lock().end
     }
 
-    /// How many records are not durable yet.
+    /// Returns the number of records that are not durable yet.
     pub fn backlog(&self) -> u64 {
-        let written = self.written.borrow().through;
-        self.mark().0 - written.0
+        let durable = self.durable_position();
+        self.position().0 - durable.0
     }
 
-    /// Stands for everything that is durable.
-    pub fn written(&self) -> Mark {
-        self.written.borrow().through
+    /// Returns the position before which everything is durable.
+    pub fn durable_position(&self) -> JournalPosition {
+        self.status.borrow().durable_through
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.written.borrow().trouble.clone()
+    /// Returns why the latest attempt to write failed, if it did.
+    pub fn write_failure(&self) -> Option<WriteFailure> {
+        self.status.borrow().failure.clone()
     }
 
-    /// Why the database refuses this run's history, if it does. The run must then end.
+    /// Returns why the database refuses this run's records, if it does. The run must then end.
     pub fn rejection(&self, run: RunKey) -> Option<String> {
         self.rejected.lock().get(&run).cloned()
     }
 
-    pub(crate) fn reject(&self, run: RunKey, why: String) {
-        self.rejected.lock().insert(run, why);
+    pub(crate) fn reject(&self, run: RunKey, message: String) {
+        self.rejected.lock().insert(run, message);
     }
 
-    pub async fn durable(&self, mark: Mark) {
-        self.wait(mark, |_| false).await;
+    /// Waits, for as long as it takes, until everything before `position` is durable.
+    pub async fn wait_until_durable(&self, position: JournalPosition) {
+        self.wait(position, |_| false).await;
     }
 
-    /// Lets a read see all that happened before it, unless the database cannot be written just now.
-    /// Says whether all of it is durable.
+    /// Waits until everything recorded so far is durable, so that a read will see it. It gives up after a few
+    /// seconds, or as soon as a write fails. Returns whether all of it is durable.
     pub async fn catch_up(&self) -> bool {
         self.catch_up_unless(|_| true).await
     }
 
-    /// As `catch_up`, but it waits out any trouble for which `is_hopeless` is false.
-    pub async fn catch_up_unless(&self, is_hopeless: impl Fn(&Trouble) -> bool) -> bool {
-        let mark = self.mark();
-        let give_up = |written: &Written| written.trouble.as_ref().is_some_and(&is_hopeless);
-        tokio::time::timeout(CATCH_UP, self.wait(mark, give_up)).await.ok();
-        self.written.borrow().through >= mark
+    /// Waits like `catch_up`, but gives up early only on a failure for which `should_give_up` is true.
+    pub async fn catch_up_unless(&self, should_give_up: impl Fn(&WriteFailure) -> bool) -> bool {
+        let position = self.position();
+        let give_up = |status: &WriterStatus| status.failure.as_ref().is_some_and(&should_give_up);
+        tokio::time::timeout(CATCH_UP_TIMEOUT, self.wait(position, give_up)).await.ok();
+        self.status.borrow().durable_through >= position
     }
 
-    async fn wait(&self, mark: Mark, give_up: impl Fn(&Written) -> bool) {
-        let mut written = self.written.subscribe();
-        if written.borrow().through < mark {
-            self.hurry.notify_one();
-            written.wait_for(|written| written.through >= mark || give_up(written)).await.ok();
+    async fn wait(&self, position: JournalPosition, give_up: impl Fn(&WriterStatus) -> bool) {
+        let mut status = self.status.subscribe();
+        if status.borrow().durable_through < position {
+            self.flush_requested.notify_one();
+            status.wait_for(|status| status.durable_through >= position || give_up(status)).await.ok();
         }
     }
 
     /// Resolves at the first write after this call.
     pub fn next_write(&self) -> impl Future<Output = ()> + use<> {
-        let mut written = self.written.subscribe();
-        async move { written.changed().await.unwrap_or_default() }
+        let mut status = self.status.subscribe();
+        async move { status.changed().await.unwrap_or_default() }
     }
 
-    pub(crate) fn take(&self) -> (Vec<(RunKey, Record)>, Mark) {
-        let (records, mark) = &mut *self.queue.lock();
-        (std::mem::take(records), *mark)
+    /// Empties the queue. Returns its records, and the position to report once they are durable.
+    pub(crate) fn take(&self) -> (Vec<(RunKey, JournalRecord)>, JournalPosition) {
+        let mut queue = self.queue.lock();
+        (std::mem::take(&mut queue.records), queue.end)
     }
 
-    pub(crate) fn wrote(&self, through: Mark) {
-        self.written.send_replace(Written { through, trouble: None });
+    pub(crate) fn report_success(&self, durable_through: JournalPosition) {
+        self.status.send_replace(WriterStatus { durable_through, failure: None });
     }
 
-    pub(crate) fn failed(&self, trouble: Trouble) {
-        self.written.send_modify(|written| written.trouble = Some(trouble));
+    pub(crate) fn report_failure(&self, failure: WriteFailure) {
+        self.status.send_modify(|status| status.failure = Some(failure));
     }
 }

@@ -1,28 +1,30 @@
-//! Lists, a page at a time, by an integer cursor.
+//! Pagination of lists by an integer cursor.
 
-use futures_util::TryStreamExt;
-use serde::de::DeserializeOwned;
-use sqlx::{QueryBuilder, Row, Sqlite, sqlite::SqliteRow};
+use sqlx::{QueryBuilder, Sqlite};
 
-use crate::{Error, Store};
-
+/// Which page of a list to read.
 #[derive(Clone, Copy, Debug)]
 pub struct Paging {
-    /// Start past this cursor, in the list's order.
+    /// The page starts past this cursor, in the list's order.
     pub after: Option<u64>,
+    /// The maximum number of items.
     pub limit: u32,
-    /// A page also ends with the item that takes its JSON to this many bytes.
+    /// The page also ends with the item that brings its JSON to this many bytes.
     pub bytes: usize,
     pub newest_first: bool,
 }
 
+/// One page of a list.
 pub struct Page<T> {
     pub items: Vec<T>,
+    /// The cursor to pass as `after` for the next page, if there is one.
     pub next: Option<u64>,
 }
 
 impl Paging {
+    /// The whole list, oldest first.
     pub const ALL: Self = Self { after: None, limit: u32::MAX, bytes: usize::MAX, newest_first: false };
+    /// The newest item alone.
     pub const LATEST: Self = Self { limit: 1, newest_first: true, ..Self::ALL };
 
     /// Appends a condition on the column `cursor`.
@@ -35,7 +37,8 @@ impl Paging {
         }
     }
 
-    /// Asks for one row more than the page holds, to learn whether there is another page.
+    /// Appends the order and the limit. It asks for one row more than the page holds, to learn whether there is
+    /// another page.
     pub(crate) fn order(self, query: &mut QueryBuilder<Sqlite>, cursor: &'static str) {
         let direction = if self.newest_first { "DESC" } else { "ASC" };
         query
@@ -43,7 +46,7 @@ impl Paging {
             .push_bind(i64::from(self.limit) + 1);
     }
 
-    /// A page of a list that is at hand, and sorted by its cursor.
+    /// Returns this page of a list that is in memory and is sorted by its cursor.
     pub fn select<T>(self, mut items: Vec<T>, cursor: impl Fn(&T) -> u64) -> Page<T> {
         if self.newest_first {
             items.reverse();
@@ -54,72 +57,11 @@ impl Paging {
         self.page(items.into_iter().map(|item| (cursor(&item), item)))
     }
 
+    /// Makes a page of rows with their cursors. A row beyond the limit shows that there is another page.
     pub(crate) fn page<T>(self, rows: impl ExactSizeIterator<Item = (u64, T)>) -> Page<T> {
-        let more = rows.len() > self.limit as usize;
+        let has_more = rows.len() > self.limit as usize;
         let (cursors, items): (Vec<u64>, Vec<T>) = rows.take(self.limit as usize).unzip();
-        Page { items, next: cursors.last().copied().filter(|_| more) }
-    }
-}
-
-pub(crate) fn parse_body<T: DeserializeOwned>(body: &str) -> Result<T, Error> {
-    serde_json::from_str(body).map_err(|error| sqlx::Error::Decode(error.into()).into())
-}
-
-impl Store {
-    /// Reads a page of a query whose first column is the cursor. `item` gives a row's item and its size in bytes.
-    pub(crate) async fn read_page<T>(
-        &self,
-        mut select: QueryBuilder<Sqlite>,
-        paging: Paging,
-        item: impl Fn(&SqliteRow) -> Result<(T, usize), Error>,
-    ) -> Result<Page<T>, Error> {
-        let mut rows = select.build().fetch(&self.readers);
-        let mut items = Vec::new();
-        let mut bytes = 0;
-        let mut cursor = None;
-        while let Some(row) = rows.try_next().await? {
-            if items.len() >= paging.limit as usize || bytes >= paging.bytes {
-                return Ok(Page { items, next: cursor });
-            }
-            let (item, size) = item(&row)?;
-            items.push(item);
-            bytes += size;
-            cursor = Some(row.try_get(0)?);
-        }
-        Ok(Page { items, next: None })
-    }
-
-    /// Finishes a query of `(cursor, body)` that ends in a condition.
-    pub(crate) async fn bodies<T: DeserializeOwned>(
-        &self,
-        mut select: QueryBuilder<Sqlite>,
-        cursor: &'static str,
-        paging: Paging,
-    ) -> Result<Page<T>, Error> {
-        paging.filter(&mut select, cursor);
-        paging.order(&mut select, cursor);
-        let item = |row: &SqliteRow| {
-            let body: &str = row.try_get(1)?;
-            Ok((parse_body(body)?, body.len()))
-        };
-        self.read_page(select, paging, item).await
-    }
-
-    /// As `bodies` by `key`, but it leaves out a damaged row, so that one run or data set cannot hide the others.
-    pub(crate) async fn sound_bodies<T: DeserializeOwned>(
-        &self,
-        mut select: QueryBuilder<Sqlite>,
-        paging: Paging,
-    ) -> Result<Page<T>, Error> {
-        paging.filter(&mut select, "key");
-        paging.order(&mut select, "key");
-        let item = |row: &SqliteRow| {
-            let body: &str = row.try_get(1)?;
-            let item =
-                parse_body(body).inspect_err(|error| tracing::error!("a damaged row is not listed: {error}"));
-            Ok((item.ok(), body.len()))
-        };
-        let Page { items, next } = self.read_page(select, paging, item).await?;
-        Ok(Page { items: items.into_iter().flatten().collect(), next })
+        let next = if has_more { cursors.last().copied() } else { None };
+        Page { items, next }
     }
 }

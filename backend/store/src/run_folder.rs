@@ -1,4 +1,4 @@
-//! One run's files: its card, its checkpoints and its models.
+//! One run's files: its model card, its checkpoints and its weights.
 
 use std::{
     fs::File,
@@ -9,14 +9,15 @@ use std::{
 use shoal_protocol::Step;
 use tempfile::NamedTempFile;
 
-use crate::{files, folder::create_private_folder, map};
+use crate::files::{self, create_private_folder, map_file};
 
-const CARD: &str = "model.json";
-const FIRST: &str = "first.safetensors";
-const VALIDATION: &str = "validation.dataset";
-const BEST: &str = "best.safetensors";
-const LAST: &str = "last.safetensors";
+const MODEL_CARD: &str = "model.json";
+const FIRST_MODEL: &str = "first.safetensors";
+const VALIDATION_ROWS: &str = "validation.dataset";
+const BEST_MODEL: &str = "best.safetensors";
+const LAST_MODEL: &str = "last.safetensors";
 
+/// The folder of one run, inside the state folder.
 #[derive(Clone)]
 pub struct RunFolder {
     pub(crate) path: PathBuf,
@@ -28,37 +29,43 @@ fn checkpoint_step(name: &str) -> Option<Step> {
 }
 
 impl RunFolder {
+    /// Returns the path of the weights that the run ended with.
     pub fn last_model(&self) -> PathBuf {
-        self.path.join(LAST)
+        self.path.join(LAST_MODEL)
     }
 
-    pub fn card(&self) -> PathBuf {
-        self.path.join(CARD)
+    /// Returns the path of the model card, which describes the model and its preprocessing.
+    pub fn model_card(&self) -> PathBuf {
+        self.path.join(MODEL_CARD)
     }
 
-    /// Holds the weights of `init`, or what a script supplied.
+    /// Returns the path of the initial weights, which came from `init` or from a script.
     pub fn first_model(&self) -> PathBuf {
-        self.path.join(FIRST)
+        self.path.join(FIRST_MODEL)
     }
 
-    /// Holds the validation rows until the run ends, if they were read anew as the training rows were.
+    /// Returns the path that holds the validation rows until the run ends, if they were converted again by the
+    /// training rows' rules.
     pub fn validation_file(&self) -> PathBuf {
-        self.path.join(VALIDATION)
+        self.path.join(VALIDATION_ROWS)
     }
 
+    /// Returns the path of the weights of the best validation.
     pub fn best_model(&self) -> PathBuf {
-        self.path.join(BEST)
+        self.path.join(BEST_MODEL)
     }
 
+    /// Returns the path of the checkpoint of `step`.
     pub fn checkpoint(&self, step: Step) -> PathBuf {
         self.path.join(format!("{step}.checkpoint"))
     }
 
+    /// Returns the total size of the folder's files.
     pub fn bytes(&self) -> u64 {
         files::entries(&self.path).iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
     }
 
-    /// Writes one of the run's files, as `place` does.
+    /// Writes one of the run's files atomically, with `stage` and then `place`.
     pub fn write<T, E: From<io::Error>>(
         &self,
         path: &Path,
@@ -69,7 +76,7 @@ impl RunFolder {
         Ok(outcome)
     }
 
-    /// Writes a file for `place` to take.
+    /// Writes and syncs a temporary file, for `place` to move into the folder.
     pub fn stage<T, E: From<io::Error>>(
         &self,
         write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
@@ -77,53 +84,60 @@ impl RunFolder {
         files::write_temporary(&self.scratch, write)
     }
 
-    /// Makes a synced file one of the run's, atomically. A run writes each of its files once, so a file with other
-    /// contents that is there already is not known to the database, and is set aside.
+    /// Moves a synced file into the folder, atomically.
+    ///
+    /// A run writes each of its files once. So if `path` already has other contents, the database does not know that
+    /// file, and it is renamed rather than replaced.
     pub fn place(&self, file: NamedTempFile, path: &Path) -> io::Result<()> {
         create_private_folder(&self.path)?;
-        if path.is_file() && *map(&File::open(path)?)? != *map(file.as_file())? {
+        if path.is_file() && *map_file(&File::open(path)?)? != *map_file(file.as_file())? {
             files::set_aside(path)?;
         }
         files::rename_durably(file, path)
     }
 
-    /// The run that the folder's card names, if that is not `run`. Two databases may each have given it to a run.
+    /// Returns the run that the folder's model card names, if that is not `run`. This happens when two databases
+    /// have each given the folder to a run.
     pub fn other_owner(&self, run: &str) -> Option<String> {
         #[derive(serde::Deserialize)]
-        struct Card {
+        struct ModelCardOwner {
             run: String,
         }
-        let card: Card = serde_json::from_reader(io::BufReader::new(File::open(self.card()).ok()?)).ok()?;
-        Some(card.run).filter(|owner| owner != run)
+        let card: ModelCardOwner =
+            serde_json::from_reader(io::BufReader::new(File::open(self.model_card()).ok()?)).ok()?;
+        if card.run == run { None } else { Some(card.run) }
     }
 
-    /// The steps of the checkpoints' files that are there.
+    /// Returns the steps of the checkpoint files in the folder.
     pub(crate) fn checkpoints(&self) -> Vec<Step> {
         files::entries(&self.path).iter().filter_map(|path| checkpoint_step(files::name_of(path))).collect()
     }
 
-    /// A file that will not go is tried again at the next start.
+    /// Removes these checkpoints. A file that cannot be removed is tried again at the next startup.
     pub fn remove_checkpoints(&self, steps: &[Step]) {
         for step in steps {
             files::remove(&self.checkpoint(*step)).ok();
         }
     }
 
-    /// Removes the card, the first weights, the validation rows, and the files that the database shows the run to have written.
-    pub(crate) fn remove(&self, written: &Written) {
-        let is_anothers = written.run_id.as_ref().is_some_and(|run| self.other_owner(run).is_some());
+    /// Removes the model card, the initial weights, the validation rows, and the files that the database shows the
+    /// run to have written.
+    pub(crate) fn remove(&self, written: &WrittenFiles) {
+        let belongs_to_another_run =
+            written.run_id.as_ref().is_some_and(|run| self.other_owner(run).is_some());
         let is_own = |name: &str| match name {
-            _ if is_anothers => false,
-            CARD | FIRST | VALIDATION => true,
-            LAST => written.last_model,
-            BEST => written.best_model,
+            _ if belongs_to_another_run => false,
+            MODEL_CARD | FIRST_MODEL | VALIDATION_ROWS => true,
+            LAST_MODEL => written.last_model,
+            BEST_MODEL => written.best_model,
             _ => checkpoint_step(name).is_some_and(|step| written.checkpoints.contains(&step)),
         };
         files::remove_own(&self.path, is_own);
     }
 }
 
-pub(crate) struct Written {
+/// The files that a run has written, according to the database.
+pub(crate) struct WrittenFiles {
     pub run_id: Option<String>,
     pub checkpoints: Vec<Step>,
     pub last_model: bool,

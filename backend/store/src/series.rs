@@ -1,16 +1,21 @@
-//! A metric over many steps, folded into buckets that keep its extremes.
+//! Reads a metric over many steps, summarized in buckets that keep its extremes.
 
 use serde::{Deserialize, Serialize};
 use shoal_protocol::{Step, Time, WorkerId};
-use sqlx::{FromRow, query_as};
+use sqlx::{FromRow, Row, query_as, sqlite::SqliteRow};
 use utoipa::ToSchema;
 
-use crate::{Error, RunKey, Store, folding::WIDTHS, statistics::worker_speeds};
+use crate::{
+    Error, RunKey,
+    buckets::{WIDTHS, worker_speeds},
+    database::Database,
+};
 
-/// In the order of their numbers in the database.
+/// A value that is recorded at each step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
+    // The database stores a metric as its position in this list, so the order must not change.
     #[default]
     Loss,
     Lr,
@@ -20,30 +25,33 @@ pub enum Metric {
     SamplesPerSecond,
 }
 
+/// The summary of a metric over consecutive steps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Bucket {
-    /// Its last step.
+    /// The last step in the bucket.
     pub step: Step,
-    /// Of that step.
+    /// The time of the bucket's last step.
     pub time: Time,
     pub min: f64,
-    /// For `samples_per_second`, the bucket's rows over its time.
+    /// The mean value. For `samples_per_second`, it is the bucket's rows divided by its time.
     pub mean: f64,
     pub max: f64,
 }
 
+/// A request for one metric over a range of steps.
 #[derive(Clone, Copy)]
-pub struct Series {
+pub struct SeriesQuery {
     pub metric: Metric,
-    /// Inclusive.
+    /// The first step to include.
     pub from: Step,
+    /// The last step to include.
     pub to: Step,
-    /// The most buckets.
+    /// The maximum number of buckets.
     pub points: u32,
 }
 
-#[derive(FromRow)]
-struct Part {
+/// A bucket as the database returns it, with the sum and the weight that let it be merged with others.
+struct PartialBucket {
     step: u64,
     time: i64,
     min: f64,
@@ -52,23 +60,37 @@ struct Part {
     weight: f64,
 }
 
-/// Merges parts, which come in order, into buckets of `width` steps from `from`.
-fn merge(mut parts: Vec<Part>, from: u64, to: u64, width: u64) -> Vec<Bucket> {
-    let index = |part: &Part| (part.step.clamp(from, to) - from) / width;
+impl FromRow<'_, SqliteRow> for PartialBucket {
+    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            step: row.try_get("step")?,
+            time: row.try_get("time")?,
+            min: row.try_get("min")?,
+            max: row.try_get("max")?,
+            sum: row.try_get("sum")?,
+            weight: row.try_get("weight")?,
+        })
+    }
+}
+
+/// Merges partial buckets, which come in order, into buckets of `width` steps that start at `from`.
+fn merge(mut parts: Vec<PartialBucket>, from: u64, to: u64, width: u64) -> Vec<Bucket> {
+    let index = |part: &PartialBucket| (part.step.clamp(from, to) - from) / width;
     parts.dedup_by(|later, part| {
-        index(later) == index(part) && {
-            let (min, max, sum, weight) = (
-                part.min.min(later.min),
-                part.max.max(later.max),
-                part.sum + later.sum,
-                part.weight + later.weight,
-            );
-            *part = Part { min, max, sum, weight, ..*later };
-            true
+        if index(later) != index(part) {
+            return false;
         }
+        *part = PartialBucket {
+            min: part.min.min(later.min),
+            max: part.max.max(later.max),
+            sum: part.sum + later.sum,
+            weight: part.weight + later.weight,
+            ..*later
+        };
+        true
     });
     // Rounding can put the mean of equal values a bit outside them.
-    let bucket = |Part { step, time, min, max, sum, weight }| Bucket {
+    let bucket = |PartialBucket { step, time, min, max, sum, weight }| Bucket {
         step: Step(step.min(to)),
         time: Time::from_micros(time),
         min,
@@ -78,24 +100,32 @@ fn merge(mut parts: Vec<Part>, from: u64, to: u64, width: u64) -> Vec<Bucket> {
     parts.into_iter().map(bucket).collect()
 }
 
-impl Store {
-    /// Where only stored buckets are left, no bucket is narrower than those.
-    pub async fn series(
-        &self,
+/// Reads the runs' metrics over their steps.
+#[derive(Clone, Copy)]
+pub struct SeriesReader<'a> {
+    pub(crate) database: &'a Database,
+}
+
+impl SeriesReader<'_> {
+    /// Returns a metric of the run. Where the steps have been compacted, no bucket is narrower than the stored ones.
+    pub async fn metric(
+        self,
         run: RunKey,
-        Series { metric, from, to, points }: Series,
+        SeriesQuery { metric, from, to, points }: SeriesQuery,
     ) -> Result<Vec<Bucket>, Error> {
-        // One transaction, so that no step is folded or added between two of its reads.
-        let mut database = self.readers.begin().await?;
+        // All reads share one transaction, so that no step is compacted or added between two of them.
+        let mut transaction = self.database.readers.begin().await?;
         let ends = "SELECT coalesce((SELECT min(step) FROM steps WHERE run = ?1), 1) - 1, coalesce((SELECT max(step) FROM steps WHERE run = ?1), 0)";
-        let (folded, last): (u64, u64) = query_as(ends).bind(run.0).fetch_one(&mut *database).await?;
-        let (from, to) = (from.0.max(1), to.0.min(last));
+        let (compacted, last): (u64, u64) = query_as(ends).bind(run.0).fetch_one(&mut *transaction).await?;
+        let from = from.0.max(1);
+        let to = to.0.min(last);
         if from > to {
             return Ok(Vec::new());
         }
-        let (width, mut parts) = ((to - from + 1).div_ceil(points.into()), Vec::new());
-        for (source, after, through) in sources(from - 1, to, folded, width) {
-            let select = match source {
+        let width = (to - from + 1).div_ceil(points.into());
+        let mut parts = Vec::new();
+        for Span { width: stored_width, after, through } in cover_with_spans(from - 1, to, compacted, width) {
+            let select = match stored_width {
                 1 => query_as(
                     "SELECT max(step) AS step, max(time) AS time, min(value) AS min, max(value) AS max, total(value * weight) AS sum, total(weight) AS weight
                      FROM step_values WHERE run = ?1 AND metric = ?2 AND ?3 = 1 AND step > ?4 AND step <= ?5 GROUP BY (step - ?6) / ?7 ORDER BY 1",
@@ -105,52 +135,67 @@ impl Store {
                      FROM buckets WHERE run = ?1 AND worker = 0 AND metric = ?2 AND width = ?3 AND step > ?4 AND step <= ?5 GROUP BY (step - ?6) / ?7 ORDER BY 1",
                 ),
             };
-            let bound = [metric as u64, source, after, through, from, width]
+            let bound = [metric as u64, stored_width, after, through, from, width]
                 .into_iter()
                 .fold(select.bind(run.0), |select, value| select.bind(value as i64));
-            parts.extend::<Vec<Part>>(bound.fetch_all(&mut *database).await?);
+            parts.extend::<Vec<PartialBucket>>(bound.fetch_all(&mut *transaction).await?);
         }
         Ok(merge(parts, from, to, width))
     }
 
-    /// One worker's samples a second, from its statistics.
-    pub async fn worker_series(
-        &self,
+    /// Returns one worker's samples per second, from its statistics. The query's metric is ignored.
+    pub async fn worker_speed(
+        self,
         run: RunKey,
         worker: WorkerId,
-        Series { from, to, points, .. }: Series,
+        SeriesQuery { from, to, points, .. }: SeriesQuery,
     ) -> Result<Vec<Bucket>, Error> {
         let select = concat!(
             "SELECT step, time, value AS min, value AS max, value * weight AS sum, weight FROM (",
             worker_speeds!(),
             ") UNION ALL SELECT step - width + 1, time, min, max, sum, weight FROM buckets WHERE run = ?1 AND worker = ?2 ORDER BY time"
         );
-        let mut parts: Vec<Part> =
-            query_as(select).bind(run.0).bind(worker.0).bind(i64::MAX).fetch_all(&self.readers).await?;
+        let mut parts: Vec<PartialBucket> = query_as(select)
+            .bind(run.0)
+            .bind(worker.0)
+            .bind(i64::MAX)
+            .fetch_all(&self.database.readers)
+            .await?;
         parts.retain(|part| (from.0..=to.0).contains(&part.step));
         parts.sort_by_key(|part| part.step);
-        let (first, last) =
-            (parts.first().map_or(0, |part| part.step), parts.last().map_or(0, |part| part.step));
+        let first = parts.first().map_or(0, |part| part.step);
+        let last = parts.last().map_or(0, |part| part.step);
         Ok(merge(parts, first, last, (last - first + 1).div_ceil(points.into())))
     }
 }
 
-/// Covers the steps after `after` and through `through` with runs of stored buckets of up to `widest` steps, and
-/// single steps at the edges. Each run is its width and its two ends.
-fn sources(after: u64, through: u64, folded: u64, widest: u64) -> Vec<(u64, u64, u64)> {
+/// The steps after `after` and up to `through`, to be read from stored buckets of one `width`. A width of 1 stands for
+/// the steps themselves.
+#[derive(Debug)]
+struct Span {
+    width: u64,
+    after: u64,
+    through: u64,
+}
+
+/// Covers the steps after `after` and up to `through` with spans of stored buckets of up to `widest` steps, and with
+/// single steps at the edges. Steps up to `compacted` exist only in the wider buckets.
+fn cover_with_spans(after: u64, through: u64, compacted: u64, widest: u64) -> Vec<Span> {
     let [_, coarse, _] = WIDTHS;
-    let (mut at, mut runs) = (if after < folded { after / coarse * coarse } else { after }, Vec::new());
-    let through = if through < folded { through.next_multiple_of(coarse) } else { through };
+    let mut at = if after < compacted { after / coarse * coarse } else { after };
+    let mut spans = Vec::new();
+    let through = if through < compacted { through.next_multiple_of(coarse) } else { through };
     while at < through {
-        let widest = if at < folded { widest.max(coarse) } else { widest };
+        let widest = if at < compacted { widest.max(coarse) } else { widest };
         let usable = |width: &u64| *width <= widest && at.next_multiple_of(*width) + width <= through;
         let width = WIDTHS.into_iter().rfind(|width| usable(width) && at.is_multiple_of(*width)).unwrap_or(1);
         let wider = WIDTHS.into_iter().find(|wider| *wider > width && usable(wider));
         let end = wider.map_or(through / width * width, |wider| at.next_multiple_of(wider));
-        let end = if at < folded { end.min(folded.next_multiple_of(width)) } else { end };
-        runs.push((width, std::mem::replace(&mut at, end), end));
+        let end = if at < compacted { end.min(compacted.next_multiple_of(width)) } else { end };
+        spans.push(Span { width, after: at, through: end });
+        at = end;
     }
-    runs
+    spans
 }
 
 #[cfg(test)]
@@ -158,25 +203,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_range_is_covered_once_by_a_few_runs_of_what_is_stored() {
-        let marks = [0, 1, 31, 32, 1000, 1024, 5000, 32_768, 40_000, 1_000_001, 400_000_000];
-        for (after, through) in
-            marks.iter().flat_map(|after| marks.map(|through| (*after, through))).filter(|(a, b)| a < b)
+    fn any_range_is_covered_once_by_a_few_spans_of_what_is_stored() {
+        let boundaries = [0, 1, 31, 32, 1000, 1024, 5000, 32_768, 40_000, 1_000_001, 400_000_000];
+        for (after, through) in boundaries
+            .iter()
+            .flat_map(|after| boundaries.map(|through| (*after, through)))
+            .filter(|(a, b)| a < b)
         {
-            for (folded, widest) in [0, 2048, 999_424]
+            for (compacted, widest) in [0, 2048, 999_424]
                 .into_iter()
-                .flat_map(|folded| [1, 40, 2000, 1 << 20].map(|widest| (folded, widest)))
+                .flat_map(|compacted| [1, 40, 2000, 1 << 20].map(|widest| (compacted, widest)))
             {
-                let runs = sources(after, through, folded, widest);
-                let (first, last) = (runs[0].1, runs[runs.len() - 1].2);
-                assert!(runs.len() <= 8 && runs.windows(2).all(|pair| pair[0].2 == pair[1].1), "{runs:?}");
+                let spans = cover_with_spans(after, through, compacted, widest);
+                let first = spans[0].after;
+                let last = spans[spans.len() - 1].through;
                 assert!(
-                    (first == after || after < folded && after - first < 1024)
-                        && (last == through || through < folded && last - through < 1024)
+                    spans.len() <= 8 && spans.windows(2).all(|pair| pair[0].through == pair[1].after),
+                    "{spans:?}"
                 );
-                for (width, start, end) in runs {
+                assert!(
+                    (first == after || after < compacted && after - first < 1024)
+                        && (last == through || through < compacted && last - through < 1024)
+                );
+                for Span { width, after: start, through: end } in spans {
                     assert!(start < end && start % width == 0 && end % width == 0);
-                    assert!(if start < folded { width >= 1024 } else { width <= widest });
+                    assert!(if start < compacted { width >= 1024 } else { width <= widest });
                 }
             }
         }

@@ -1,13 +1,14 @@
-//! TLS settings for those who listen and those who dial.
+//! The TLS configurations of servers and clients.
 
 mod diagnosis;
 
 use std::{
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use diagnosis::{CertificateFault, KeyFault};
+use diagnosis::{CertificateProblem, KeyProblem};
 pub use rustls::{ClientConfig, ServerConfig};
 use rustls::{
     ConfigBuilder, ConfigSide, DigitallySignedStruct, RootCertStore, SignatureScheme, WantsVerifier,
@@ -28,9 +29,9 @@ pub enum Error {
     #[error("cannot read a PEM {0} from {1}: {2}")]
     File(&'static str, PathBuf, pem::Error),
     #[error("cannot use the key in {0}: {1}")]
-    Key(PathBuf, KeyFault),
+    Key(PathBuf, KeyProblem),
     #[error("cannot use the certificate in {0}: {1}")]
-    Certificate(PathBuf, CertificateFault),
+    Certificate(PathBuf, CertificateProblem),
     #[error("the key does not fit the certificate: {key} is not the key of the first certificate in {chain}")]
     Mismatch { chain: PathBuf, key: PathBuf },
     #[error("there is no certificate authority to trust; give one with --ca")]
@@ -58,13 +59,13 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
-    let key = PrivateKeyDer::from_pem_file(path).map_err(|error| match KeyFault::of_file(path) {
+    let key = PrivateKeyDer::from_pem_file(path).map_err(|error| match KeyProblem::of_file(path) {
         Some(fault) => Error::Key(path.to_owned(), fault),
         None => Error::File("private key", path.to_owned(), error),
     })?;
     match provider().key_provider.load_private_key(key.clone_key()) {
         Ok(_) => Ok(key),
-        Err(_) => Err(Error::Key(path.to_owned(), KeyFault::of_refused(&key))),
+        Err(_) => Err(Error::Key(path.to_owned(), KeyProblem::of_refused(&key))),
     }
 }
 
@@ -80,7 +81,7 @@ pub fn server(chain: &Path, key: &Path) -> Result<ServerConfig, Error> {
         })
 }
 
-/// Trusts the certificates in the file `ca`, or else the system's.
+/// Returns a configuration that trusts the certificates in the file `ca`, or else the system's.
 pub fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
     let known = ca.map(certificates).transpose()?;
     let mut roots = RootCertStore::empty();
@@ -88,7 +89,7 @@ pub fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
         known.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
     );
     if let Some(path) = ca.filter(|_| roots.is_empty()) {
-        return Err(Error::Certificate(path.to_owned(), CertificateFault::Malformed));
+        return Err(Error::Certificate(path.to_owned(), CertificateProblem::Malformed));
     }
     let authorities = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
         .build()
@@ -100,15 +101,25 @@ pub fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
         .with_no_client_auth())
 }
 
-/// For plain HTTP, where a client still needs settings.
+/// Whether a client's request failed because the server's certificate was refused.
+pub fn is_untrusted_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
+    if let Some(error) = error.downcast_ref::<rustls::Error>() {
+        return matches!(error, rustls::Error::InvalidCertificate(_));
+    }
+    // The `source` of an `io::Error` skips the error that it wraps.
+    let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+    wrapped.map(|wrapped| wrapped as _).or(error.source()).is_some_and(is_untrusted_certificate)
+}
+
+/// Returns a configuration that trusts no certificate. A client needs one even for plain HTTP.
 pub fn trusting_nobody() -> ClientConfig {
     versions(ClientConfig::builder_with_provider(provider()))
         .with_root_certificates(RootCertStore::empty())
         .with_no_client_auth()
 }
 
-/// Also accepts a server whose own certificate was given as `ca`, under any name. That covers a
-/// self-signed one, and the server's own children, who dial it on loopback. The server must still
+/// A verifier that also accepts a server whose own certificate was given as `ca`, under any name. That covers a
+/// self-signed certificate, and the server's child processes, which dial it on loopback. The server must still
 /// prove that it has the key.
 #[derive(Debug)]
 struct KnownOrSigned {

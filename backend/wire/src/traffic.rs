@@ -1,4 +1,4 @@
-//! Notices that bytes cross a socket, so that a worker on a slow link is not taken for one that has stopped.
+//! Notices bytes crossing a socket, so that a worker on a slow link is not mistaken for one that has stopped.
 
 use std::{
     io::{self, IoSlice},
@@ -12,7 +12,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Whether bytes have crossed any of the sockets that it watches.
+/// Two flags that record whether bytes have crossed any of the observed sockets.
 #[derive(Clone, Default)]
 pub struct Traffic(Arc<Directions>);
 
@@ -23,8 +23,8 @@ struct Directions {
 }
 
 impl Traffic {
-    pub fn watch<Socket>(&self, socket: Socket) -> Watched<Socket, Self> {
-        Watched::new(socket, self.clone())
+    pub fn observe<Socket>(&self, socket: Socket) -> ObservedSocket<Socket, Self> {
+        ObservedSocket::new(socket, self.clone())
     }
 
     /// Whether any bytes have arrived since the last call.
@@ -38,13 +38,13 @@ impl Traffic {
     }
 }
 
-/// It lives as long as a socket, and is told when bytes cross that.
-pub trait Watcher: Unpin {
+/// An observer is told when bytes cross its socket, and is dropped with the socket.
+pub trait SocketObserver: Unpin {
     fn received(&self) {}
     fn sent(&self) {}
 }
 
-impl Watcher for Traffic {
+impl SocketObserver for Traffic {
     fn received(&self) {
         self.0.received.store(true, Ordering::Relaxed);
     }
@@ -54,26 +54,26 @@ impl Watcher for Traffic {
     }
 }
 
-pub struct Watched<Socket, W> {
+pub struct ObservedSocket<Socket, W> {
     socket: Socket,
-    watcher: W,
+    observer: W,
 }
 
-impl<Socket, W> Watched<Socket, W> {
-    pub fn new(socket: Socket, watcher: W) -> Self {
-        Self { socket, watcher }
+impl<Socket, W> ObservedSocket<Socket, W> {
+    pub fn new(socket: Socket, observer: W) -> Self {
+        Self { socket, observer }
     }
 }
 
-impl<Socket: AsyncRead + Unpin, W: Watcher> AsyncRead for Watched<Socket, W> {
+impl<Socket: AsyncRead + Unpin, W: SocketObserver> AsyncRead for ObservedSocket<Socket, W> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
-        self.watcher.received();
+        self.observer.received();
         Poll::Ready(Ok(()))
     }
 }
 
-impl<Socket: AsyncWrite + Unpin, W: Watcher> AsyncWrite for Watched<Socket, W> {
+impl<Socket: AsyncWrite + Unpin, W: SocketObserver> AsyncWrite for ObservedSocket<Socket, W> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -84,7 +84,7 @@ impl<Socket: AsyncWrite + Unpin, W: Watcher> AsyncWrite for Watched<Socket, W> {
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.socket).poll_write_vectored(cx, parts))?;
-        self.watcher.sent();
+        self.observer.sent();
         Poll::Ready(Ok(written))
     }
 

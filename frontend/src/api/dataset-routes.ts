@@ -1,78 +1,96 @@
-// The routes of data sets, with the wait for a conversion.
-import { everyItem } from "./lists";
+// Calls the data set routes, and polls a conversion until it has produced its data set.
+import { delay } from "../delay";
+import { fetchAllItems } from "./pagination";
 import { listRuns } from "./routes";
-import { json, request, upload } from "./transport";
+import { request, requestJson, upload } from "./transport";
 import type { Conversion, Dataset, Preview, ReadingOptions, Run } from "./types";
 
-const ASYNC = { Prefer: "respond-async" };
+const ASYNC_HEADERS = { Prefer: "respond-async" };
 const FIRST_POLL_MS = 50;
-const LONGEST_POLL_MS = 500;
+const MAX_POLL_MS = 500;
 const RUNS_PER_REQUEST = 100;
 
-export interface Stage {
+/** The current phase of an upload or a conversion, and its progress. */
+export interface ConversionStage {
   state: "uploading" | Conversion["state"];
-  /** From 0 to 1. */
+  /** The fraction of this stage that is done, from 0 to 1. */
   progress: number;
 }
 
-export interface Watcher {
-  onStage: (stage: Stage) => void;
-  /** Aborting it leaves nothing on the server. */
+/** The callback and the abort signal with which a caller follows a conversion. */
+export interface ConversionObserver {
+  onStage: (stage: ConversionStage) => void;
+  /** Aborting this signal cancels the conversion, and leaves nothing on the server. */
   signal: AbortSignal;
 }
 
 const datasetPath = (id: string) => `/datasets/${encodeURIComponent(id)}`;
 
-export const listDatasets = async () => (await everyItem<Dataset>("/datasets")).toReversed();
+/** Lists every data set, newest first. */
+export const listDatasets = async () => (await fetchAllItems<Dataset>("/datasets")).toReversed();
 
-export const getPreview = (id: string) => json<Preview>("GET", `${datasetPath(id)}/preview`);
+export const getPreview = (id: string) => requestJson<Preview>("GET", `${datasetPath(id)}/preview`);
 
 export const deleteDataset = (id: string) => request("DELETE", datasetPath(id));
 
-/** The runs that train or validate on a data set, ended ones too. */
+/** Lists the runs that train or validate on a data set, including those that have ended. */
 export async function listRunsUsing({ id, created_at }: Dataset): Promise<Run[]> {
-  const users: Run[] = [];
+  const runs: Run[] = [];
   let after: number | undefined;
   do {
     const { items, next } = await listRuns(RUNS_PER_REQUEST, after);
-    users.push(...items.filter(({ spec }) => spec.dataset === id || spec.validation?.dataset === id));
+    runs.push(...items.filter(({ spec }) => spec.dataset === id || spec.validation?.dataset === id));
     // The newest come first, and a run that is older than the data set cannot use it.
     if (items.some((run) => Date.parse(run.created_at) < Date.parse(created_at))) break;
     after = next ?? undefined;
   } while (after !== undefined);
-  return users;
+  return runs;
 }
 
+/** Fetches a data set, and throws if it is still being converted. */
 export async function getDataset(id: string): Promise<Dataset> {
   const response = await request("GET", datasetPath(id));
   if (response.status === 202) throw new Error("the data set is still being converted");
   return (await response.json()) as Dataset;
 }
 
-export async function uploadDataset(form: FormData, watcher: Watcher): Promise<Dataset> {
-  const onProgress = (progress: number) => watcher.onStage({ state: "uploading", progress });
+/** Uploads a file, and resolves once the server has converted it. */
+export async function uploadDataset(form: FormData, observer: ConversionObserver): Promise<Dataset> {
+  const onProgress = (progress: number) => observer.onStage({ state: "uploading", progress });
   onProgress(0);
-  return converted(await upload("/datasets", form, { headers: ASYNC, onProgress, signal: watcher.signal }), watcher);
+  return waitForConversion(
+    await upload("/datasets", form, { headers: ASYNC_HEADERS, onProgress, signal: observer.signal }),
+    observer,
+  );
 }
 
-export async function rereadDataset(id: string, options: ReadingOptions, watcher: Watcher): Promise<Dataset> {
-  watcher.onStage({ state: "converting", progress: 0 });
-  return converted(await request("POST", `${datasetPath(id)}/reread`, { body: options, headers: ASYNC }), watcher);
+/** Converts a data set's file again with changed options, which creates a new data set. */
+export async function rereadDataset(
+  id: string,
+  options: ReadingOptions,
+  observer: ConversionObserver,
+): Promise<Dataset> {
+  observer.onStage({ state: "converting", progress: 0 });
+  return waitForConversion(
+    await request("POST", `${datasetPath(id)}/reread`, { body: options, headers: ASYNC_HEADERS }),
+    observer,
+  );
 }
 
-async function converted(first: Response, { onStage, signal }: Watcher): Promise<Dataset> {
-  let answer = (await first.json()) as Dataset | Conversion;
+/** Polls, with backoff, until a conversion has produced its data set. */
+async function waitForConversion(first: Response, { onStage, signal }: ConversionObserver): Promise<Dataset> {
+  let body = (await first.json()) as Dataset | Conversion;
   try {
-    for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_POLL_MS)) {
+    for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(pauseMs * 2, MAX_POLL_MS)) {
       signal.throwIfAborted();
-      if (!("progress" in answer)) return answer;
-      onStage(answer);
-      await new Promise((resolve) => setTimeout(resolve, pauseMs));
-      answer = await json<Dataset | Conversion>("GET", datasetPath(answer.id));
+      if (!("progress" in body)) return body;
+      onStage(body);
+      await delay(pauseMs);
+      body = await requestJson<Dataset | Conversion>("GET", datasetPath(body.id));
     }
   } catch (error) {
-    // Nobody will come back for it, and the first error is the one to tell.
-    await deleteDataset(answer.id).catch(() => undefined);
+    // The caller never learns this id, so the data set is deleted here. The original error is the one to report.
+    await deleteDataset(body.id).catch(() => undefined);
     throw error;
   }
 }

@@ -1,58 +1,69 @@
-// One function for each route that the dashboard uses.
-import { parseExactly } from "./exact-json";
-import { everyItem, readList } from "./lists";
+// Calls the routes for runs, workers, parameter servers and streams. Each function wraps one route.
+import { parseExactJson } from "./exact-json";
+import { fetchAllItems, fetchList } from "./pagination";
 import { changeRun, type RunIdentity, runPath } from "./run-identity";
-import { json, openSocket, request } from "./transport";
+import { openSocket, request, requestJson } from "./transport";
 import type { Block, LogEntry, Machine, Page, ParamServer, Run, Snapshot, Worker } from "./types";
 
-export const listRuns = (limit: number, after?: number) => readList<Run>("/runs", { order: "newest", limit, after });
+/** Lists runs, newest first. */
+export const listRuns = (limit: number, after?: number) => fetchList<Run>("/runs", { order: "newest", limit, after });
 
-export const getRun = (id: string) => json<Run>("GET", runPath(id));
+export const getRun = (id: string) => requestJson<Run>("GET", runPath(id));
 
-export const steerRun = (run: RunIdentity, action: "pause" | "resume" | "stop") =>
-  changeRun(run, (path) => json<Run>("POST", `${path}/${action}`));
+export const controlRun = (run: RunIdentity, action: "pause" | "resume" | "stop") =>
+  changeRun(run, (path) => requestJson<Run>("POST", `${path}/${action}`));
 
+/** Limits a run's steps per second. Null removes the limit. */
 export const setPace = (run: RunIdentity, stepsPerSecond: number | null) =>
-  changeRun(run, (path) => json<Run>("PUT", `${path}/pace`, { body: { max_steps_per_second: stepsPerSecond } }));
+  changeRun(run, (path) => requestJson<Run>("PUT", `${path}/pace`, { body: { max_steps_per_second: stepsPerSecond } }));
 
-/** As `getRun`, for where the spec is sent or shown again: a large seed is not rounded. */
-export const getExactRun = async (id: string) => parseExactly(await (await request("GET", runPath(id))).text()) as Run;
+/** Fetches a run without rounding a large seed. Use it in place of `getRun` when the spec is sent or shown again. */
+export const getExactRun = async (id: string) =>
+  parseExactJson(await (await request("GET", runPath(id))).text()) as Run;
 
 export const deleteRun = (run: RunIdentity) => changeRun(run, (path) => request("DELETE", path));
 
-export const getHardware = () => json<Machine>("GET", "/hardware");
+export const getHardware = () => requestJson<Machine>("GET", "/hardware");
 
-const getProviders = async () => (await json<Page<{ name: string; has_command: boolean }>>("GET", "/providers")).items;
+const getProviders = async () =>
+  (await requestJson<Page<{ name: string; has_command: boolean }>>("GET", "/providers")).items;
 
 export const listProviders = async () => (await getProviders()).map(({ name }) => name);
 
-/** Those that can start a script. */
+/** Lists the providers that can start a script. */
 export const listScriptProviders = async () =>
   (await getProviders()).filter(({ has_command }) => has_command).map(({ name }) => name);
 
-export const listWorkers = (id: string) => everyItem<Worker>(`${runPath(id)}/workers`);
+export const listWorkers = (id: string) => fetchAllItems<Worker>(`${runPath(id)}/workers`);
 
+/** Drains a worker, or kills it at once if `force` is set. */
 export const removeWorker = (run: RunIdentity, worker: number, { force }: { force: boolean }) =>
   changeRun(run, (path) => request("DELETE", `${path}/workers/${worker}`, { query: force ? { force: "true" } : {} }));
 
-export const listParamServers = (id: string) => everyItem<ParamServer>(`${runPath(id)}/param-servers`);
+export const listParamServers = (id: string) => fetchAllItems<ParamServer>(`${runPath(id)}/param-servers`);
 
+/** Stops a parameter server after saving its slice, or kills it at once if `force` is set. */
 export const removeParamServer = (run: RunIdentity, server: number, { force }: { force: boolean }) =>
   changeRun(run, (path) =>
     request("DELETE", `${path}/param-servers/${server}`, { query: force ? { force: "true" } : {} }),
   );
 
 export const countParameters = async (id: string) =>
-  (await everyItem<Block>(`${runPath(id)}/blocks`)).reduce((sum, { size }) => sum + size, 0);
+  (await fetchAllItems<Block>(`${runPath(id)}/blocks`)).reduce((sum, { size }) => sum + size, 0);
 
-export const listSnapshots = (id: string) => everyItem<Snapshot & { time: string }>(`${runPath(id)}/snapshots`);
+export const listSnapshots = (id: string) => fetchAllItems<Snapshot & { time: string }>(`${runPath(id)}/snapshots`);
 
+/** Returns the sequence number of a run's newest log entry, or 0 if it has none. */
 export async function latestSeq(id: string): Promise<number> {
-  const page = await json<Page<LogEntry>>("GET", `${runPath(id)}/events`, { query: { order: "newest", limit: 1 } });
+  const page = await requestJson<Page<LogEntry>>("GET", `${runPath(id)}/events`, {
+    query: { order: "newest", limit: 1 },
+  });
   return page.items[0]?.seq ?? 0;
 }
 
+/** Streams a run's log from after the sequence number `after`, merging the steps of each `everySeconds`. */
 export const openRunStream = (id: string, after: number, everySeconds: number) =>
   openSocket(`${runPath(id)}/stream`, { after, every: everySeconds });
 
+/** Streams the changes of state of all runs. */
 export const openStateStream = () => openSocket("/stream");

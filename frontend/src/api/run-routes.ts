@@ -1,8 +1,8 @@
-// The routes that a run's page alone uses.
-import { type ListQuery, readList } from "./lists";
+// Calls the routes for a run's metrics, timeline, scaling, downloads and predictions.
+import { fetchList, type ListQuery } from "./pagination";
 import { changeRun, readRun, type RunIdentity, runPath } from "./run-identity";
 import type { components } from "./schema";
-import { fetchFile, json, type Query, save, upload } from "./transport";
+import { fetchFile, type Query, requestJson, saveFile, upload } from "./transport";
 import type { Bucket, Page, Run, Validation, Worker } from "./types";
 
 type Schemas = components["schemas"];
@@ -12,45 +12,47 @@ export type TaskTiming = Schemas["TaskTiming"];
 export type Bottleneck = Schemas["Bottleneck"];
 export type Ticket = Schemas["Ticket"];
 export type Device = Schemas["Device"];
-export type ClassFigures = Schemas["ClassFigures"];
+export type ClassMetrics = Schemas["ClassFigures"];
 export type StatsSample = Schemas["StatsSample"] & { time: string };
 
-/** Both ends are included. */
+/** A range of steps that includes both of its ends. */
 export interface StepRange {
   from: number;
   to: number;
 }
 
+/** Fetches a metric in at most `points` buckets, each with the mean and the extremes of its steps. */
 export const getBuckets = async (id: string, metric: string, points: number, range?: StepRange) =>
-  (await json<Page<Bucket>>("GET", `${runPath(id)}/series`, { query: { metric, points, ...range } })).items;
+  (await requestJson<Page<Bucket>>("GET", `${runPath(id)}/series`, { query: { metric, points, ...range } })).items;
 
 export const getValidations = (id: string, query: ListQuery) =>
-  readList<Validation & { seq: number; time: string }>(`${runPath(id)}/validations`, query);
+  fetchList<Validation & { seq: number; time: string }>(`${runPath(id)}/validations`, query);
 
-export const getTimeline = (id: string) => json<Timeline>("GET", `${runPath(id)}/timeline`);
+export const getTimeline = (id: string) => requestJson<Timeline>("GET", `${runPath(id)}/timeline`);
 
-export const getTicket = (run: RunIdentity) => readRun(run, (path) => json<Ticket>("POST", `${path}/ticket`));
+/** Fetches the credential and the commands with which a process joins this run. */
+export const getTicket = (run: RunIdentity) => readRun(run, (path) => requestJson<Ticket>("POST", `${path}/ticket`));
 
 export const makeCheckpoint = (run: RunIdentity) =>
-  changeRun(run, (path) => json<Schemas["CheckpointInfo"]>("POST", `${path}/checkpoints`));
+  changeRun(run, (path) => requestJson<Schemas["CheckpointInfo"]>("POST", `${path}/checkpoints`));
 
 export const setWorkerCount = (run: RunIdentity, workers: number) =>
-  changeRun(run, (path) => json<Run>("PUT", `${path}/scale`, { body: { workers } }));
+  changeRun(run, (path) => requestJson<Run>("PUT", `${path}/scale`, { body: { workers } }));
 
 export const startWorker = (run: RunIdentity, provider: string, device: Device) =>
-  changeRun(run, (path) => json<Worker>("POST", `${path}/workers`, { body: { provider, device } }));
+  changeRun(run, (path) => requestJson<Worker>("POST", `${path}/workers`, { body: { provider, device } }));
 
 export const getWorkerLogs = async (id: string, worker: number) =>
-  (await json<Page<string>>("GET", `${runPath(id)}/workers/${worker}/logs`)).items;
+  (await requestJson<Page<string>>("GET", `${runPath(id)}/workers/${worker}/logs`)).items;
 
-/** Oldest first. */
+/** Returns a worker's latest `limit` samples of statistics, oldest first. */
 export async function getLatestStats(id: string, worker: number, limit: number): Promise<StatsSample[]> {
-  const page = await readList<StatsSample>(`${runPath(id)}/workers/${worker}/stats`, { order: "newest", limit });
+  const page = await fetchList<StatsSample>(`${runPath(id)}/workers/${worker}/stats`, { order: "newest", limit });
   return page.items.reverse();
 }
 
 async function download(run: RunIdentity, route: string, fileName: string, query?: Query): Promise<void> {
-  save(await readRun(run, (path) => fetchFile(`${path}/${route}`, query)), `${run.id}-${fileName}`);
+  saveFile(await readRun(run, (path) => fetchFile(`${path}/${route}`, query)), `${run.id}-${fileName}`);
 }
 
 export const downloadModel = (run: RunIdentity) => download(run, "model.zip", "model.zip");
@@ -60,7 +62,7 @@ export const downloadWeights = (run: RunIdentity, at: "last" | "best") =>
 
 export const downloadHistory = (run: RunIdentity) => download(run, "history.csv", "history.csv");
 
-/** Gives CSV. The form holds the file, its reading options, and the columns to `keep`. */
+/** Returns predictions as CSV. The form holds the file, its reading options, and the columns to `keep`. */
 export async function predict(
   run: RunIdentity,
   form: FormData,

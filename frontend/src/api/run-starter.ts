@@ -1,37 +1,39 @@
-// Starts a run once, however often the request is sent. The server gives the same run for the same spec and id.
+// Makes starting a run idempotent. The client picks the run's id, and the server returns the existing run when it
+// receives the same spec and id again.
 import { getRun } from "./routes";
-import { json, Refusal, unlessMissing } from "./transport";
+import { ApiError, nullIfNotFound, requestJson } from "./transport";
 import type { Run } from "./types";
 
-/** An earlier request, whose answer was lost, made a run from another spec. */
-export class AlreadyStarted extends Refusal {
+/** Thrown when an earlier request, whose response was lost, has already created a run from a different spec. */
+export class AlreadyStartedError extends ApiError {
   constructor(readonly run: Run) {
     super(409, `an earlier request has already started the run ${run.id}`);
   }
 }
 
+/** Starts runs. Keep one instance across retries, so that they all send the same id. */
 export class RunStarter {
-  /** It stays the same until a run is known to have it. */
+  /** The id for the next run. It stays the same across retries, until a run is known to have it. */
   #id = randomId();
 
-  /** A spec's own `id` comes first. */
+  /** Starts a run. If the spec has its own `id`, that one is used in place of the generated one. */
   async start(spec: { id?: unknown }): Promise<Run> {
     const id = spec.id ?? this.#id;
     try {
-      const run = await json<Run>("POST", "/runs", { body: { ...spec, id } });
+      const run = await requestJson<Run>("POST", "/runs", { body: { ...spec, id } });
       this.#id = randomId();
       return run;
     } catch (error) {
-      const mayExist = error instanceof Refusal && error.status === 409 && id === this.#id;
-      const earlier = mayExist ? await unlessMissing(getRun(this.#id)) : null;
+      const mayExist = error instanceof ApiError && error.status === 409 && id === this.#id;
+      const earlier = mayExist ? await nullIfNotFound(getRun(this.#id)) : null;
       if (!earlier) throw error;
       this.#id = randomId();
-      throw new AlreadyStarted(earlier);
+      throw new AlreadyStartedError(earlier);
     }
   }
 }
 
-/** Twelve hexadecimal digits, like the ids that the server makes up. */
+/** Returns twelve hexadecimal digits, like the ids that the server generates. */
 function randomId(): string {
   return Array.from(crypto.getRandomValues(new Uint8Array(6)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

@@ -1,15 +1,17 @@
-// The routes of a run's share links.
-import { everyItem } from "./lists";
+// Calls the routes that manage a run's share links.
+import { fetchAllItems } from "./pagination";
 import { changeRun, type RunIdentity, runPath } from "./run-identity";
-import { json, request, unlessMissing } from "./transport";
+import { nullIfNotFound, request, requestJson } from "./transport";
 import type { NewShare, Share } from "./types";
 
-/** Those that have not expired. */
-export const listShares = (id: string) => everyItem<Share>(`${runPath(id)}/shares`);
+/** Lists the share links that have not expired. */
+export const listShares = (id: string) => fetchAllItems<Share>(`${runPath(id)}/shares`);
 
-/** Without `expires`, the link lasts a week. */
+/** Creates a share link. Without `expires`, the link lasts a week. */
 export const createShare = (run: RunIdentity, expires: Date | undefined) =>
-  changeRun(run, (path) => json<NewShare>("POST", `${path}/shares`, { body: { expires: expires?.toISOString() } }));
+  changeRun(run, (path) =>
+    requestJson<NewShare>("POST", `${path}/shares`, { body: { expires: expires?.toISOString() } }),
+  );
 
 export const revokeShare = (id: string, share: Share["id"]) =>
-  unlessMissing(request("DELETE", `${runPath(id)}/shares/${encodeURIComponent(share)}`));
+  nullIfNotFound(request("DELETE", `${runPath(id)}/shares/${encodeURIComponent(share)}`));

@@ -1,42 +1,47 @@
-// Decides which token the page uses. A token that is wrong, or that allows less, never replaces a good sign-in.
-import { isFinal, stayConnected } from "../live/connection";
-import { isShareToken, linkNotice, offeredToken, type Session, session, storedToken } from "./session";
-import { json, Refusal } from "./transport";
-import type { Session as Grant } from "./types";
+// Decides which token the page uses. A token that is invalid, or that allows less, never replaces a valid sign-in.
+import { isPermanentError, stayConnected } from "./reconnect";
+import { candidateToken, isShareToken, linkNotice, type Session, session, storedToken } from "./session";
+import { ApiError, requestJson } from "./transport";
+import type { TokenPermissions } from "./types";
 
 type OpenSession = Extract<Session, { status: "open" }>;
 
-/** No header can carry these. */
-const UNSENDABLE = /[\0\r\n]/;
+/** The characters that an HTTP header cannot contain. */
+const INVALID_HEADER_CHARACTERS = /[\0\r\n]/;
 
-let checking: AbortController | undefined;
+let tokenCheck: AbortController | undefined;
 
-/** Checks the tokens at hand, and follows other tabs from then on. */
+/** Checks the stored tokens, and from then on follows sign-ins and sign-outs in other tabs. */
 export function startSession(): void {
-  addEventListener("storage", ({ key }) => (key === null || key === storedToken.key) && followOtherTabs());
-  // A page that comes back from the browser's history has missed those events.
-  addEventListener("pageshow", ({ persisted }) => persisted && followOtherTabs());
-  if (!checking) checkTokens();
+  addEventListener("storage", ({ key }) => {
+    if (key === null || key === storedToken.key) followOtherTabs();
+  });
+  // A page that is restored from the back/forward cache has missed those events.
+  addEventListener("pageshow", ({ persisted }) => {
+    if (persisted) followOtherTabs();
+  });
+  if (!tokenCheck) checkTokens();
 }
 
-/** Takes the token of a link, or of the sign-in form. */
-export function offerToken(token: string): void {
+/** Submits a token from a link or from the sign-in form. It is used only if the server accepts it. */
+export function submitToken(token: string): void {
   if (session.value.status === "open" && session.value.token === token) return;
-  offeredToken.set(token);
+  candidateToken.set(token);
   checkTokens();
 }
 
+/** Removes both tokens, which signs out every tab. */
 export function signOut(): void {
-  checking?.abort();
+  tokenCheck?.abort();
   storedToken.set(null);
-  offeredToken.set(null);
+  candidateToken.set(null);
   linkNotice.set(null);
-  session.set({ status: "closed", why: "signed-out" });
+  session.set({ status: "closed", reason: "signed-out" });
 }
 
 /** Drops a share link's token, and leaves any sign-in as it is. */
 export function leaveShare(): void {
-  offeredToken.set(null);
+  candidateToken.set(null);
   checkTokens();
 }
 
@@ -45,10 +50,10 @@ function followOtherTabs(): void {
 }
 
 function checkTokens(): void {
-  checking?.abort();
-  checking = new AbortController();
-  const { signal } = checking;
-  // A page that is signed in stays on show meanwhile, so that a wrong link does not empty its form.
+  tokenCheck?.abort();
+  tokenCheck = new AbortController();
+  const { signal } = tokenCheck;
+  // A signed-in page stays visible during the check, so that a link with a bad token does not clear its form.
   const staysOpen = session.value.status === "open" && session.value.token === storedToken.get();
   if (!staysOpen) session.set({ status: "checking", connection: { status: "connecting" } });
   void stayConnected(
@@ -58,53 +63,59 @@ function checkTokens(): void {
     },
     async () => {
       const signIn = storedToken.get();
-      const [offered, stored] = await Promise.all([
-        tryToken(offeredToken.get(), isFinal),
+      const [candidate, stored] = await Promise.all([
+        tryToken(candidateToken.get(), isPermanentError),
         tryToken(signIn, (status) => status === 401),
       ]);
       if (signal.aborted) return;
-      // Another tab may have signed in or out meanwhile.
-      if (storedToken.get() === signIn) session.set(chooseSession(offered, stored));
+      // Another tab may have signed in or out during the check.
+      if (storedToken.get() === signIn) session.set(chooseSession(candidate, stored));
       else checkTokens();
     },
   );
 }
 
-/** Gives null if there is no token, or if the server's status says that it is wrong. */
-async function tryToken(token: string | null, isWrong: (status: number) => boolean): Promise<OpenSession | null> {
-  if (token === null || UNSENDABLE.test(token)) return null;
+/**
+ * Returns the session that a token opens. Returns null if there is no token, or if the response's status shows that it
+ * is invalid.
+ */
+async function tryToken(token: string | null, isInvalid: (status: number) => boolean): Promise<OpenSession | null> {
+  if (token === null || INVALID_HEADER_CHARACTERS.test(token)) return null;
   try {
-    return { status: "open", token, grant: await json<Grant>("GET", "/session", { token }) };
+    return { status: "open", token, permissions: await requestJson<TokenPermissions>("GET", "/session", { token }) };
   } catch (error) {
-    if (error instanceof Refusal && isWrong(error.status)) return null;
+    if (error instanceof ApiError && isInvalid(error.status)) return null;
     throw error;
   }
 }
 
-/** Takes the sessions that the two tokens would open, and leaves in the storage only what is still of use. */
-function chooseSession(offered: OpenSession | null, stored: OpenSession | null): Session {
-  const offer = offeredToken.get();
-  if (stored && offered?.grant.access !== "full") {
-    if (offer !== null && offer !== stored.token) linkNotice.set(whyUnused(offer, offered));
-    offeredToken.set(null);
+/**
+ * Chooses between the sessions that the two tokens would open, and removes from storage any token that is no longer
+ * needed.
+ */
+function chooseSession(candidate: OpenSession | null, stored: OpenSession | null): Session {
+  const submitted = candidateToken.get();
+  if (stored && candidate?.permissions.access !== "full") {
+    if (submitted !== null && submitted !== stored.token) linkNotice.set(explainUnusedToken(submitted, candidate));
+    candidateToken.set(null);
     return stored;
   }
-  if (offered && offered.grant.access !== "share") {
-    storedToken.set(offered.token);
-    offeredToken.set(null);
-    return offered;
+  if (candidate && candidate.permissions.access !== "share") {
+    storedToken.set(candidate.token);
+    candidateToken.set(null);
+    return candidate;
   }
   const wasSignedIn = storedToken.get() !== null;
   storedToken.set(null);
-  if (offered) return offered;
-  // A share link's token is kept, so that a reload says the same.
-  if (offer !== null && isShareToken(offer)) return { status: "closed", why: "share-ended" };
-  offeredToken.set(null);
-  return { status: "closed", why: offer !== null || wasSignedIn ? "refused" : "signed-out" };
+  if (candidate) return candidate;
+  // A share link's token is kept, so that a reload shows the same message.
+  if (submitted !== null && isShareToken(submitted)) return { status: "closed", reason: "share-ended" };
+  candidateToken.set(null);
+  return { status: "closed", reason: submitted !== null || wasSignedIn ? "refused" : "signed-out" };
 }
 
-function whyUnused(token: string, offered: OpenSession | null): string {
-  if (offered) return "You are signed in, so you keep your own access. Others can only read with this link.";
+function explainUnusedToken(token: string, candidate: OpenSession | null): string {
+  if (candidate) return "You are signed in, so you keep your own access. Others can only read with this link.";
   if (isShareToken(token)) return "This link has expired or was revoked. You see the page because you are signed in.";
   return "The server did not accept this link’s token. You are still signed in as before.";
 }

@@ -1,73 +1,74 @@
-// Authenticated HTTP requests and WebSockets, addressed relative to the page.
-import { currentToken, handleRefusedToken } from "./session";
+// Makes authenticated HTTP requests and opens WebSockets, at URLs relative to the page.
+import { currentToken, handleRejectedToken } from "./session";
 import type { Problem } from "./types";
 
-const ANSWER_DEADLINE_MS = 30_000;
-const DOWNLOAD_DEADLINE_MS = 30 * 60_000;
-/** A browser reads a saved blob some time after the click. */
+const RESPONSE_TIMEOUT_MS = 30_000;
+const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
+/** How long a download's object URL stays valid. A browser reads the blob some time after the click. */
 const SAVE_GRACE_MS = 60_000;
 
 export type Query = Record<string, string | number | undefined>;
 
-/** The server answered with an error. The message is the problem's `detail`. */
-export class Refusal extends Error {
+/** An error response from the server. The message is the `detail` of its problem document. */
+export class ApiError extends Error {
   constructor(
     readonly status: number,
     detail: string,
-    /** The request's key at fault. */
+    /** The key of the request that caused the error. */
     readonly field: string | null = null,
-    /** An uploaded table's columns, if another target among them might do. */
+    /** The columns of an uploaded table, if choosing another of them as the target might fix the error. */
     readonly columns: readonly string[] | null = null,
   ) {
     super(detail);
   }
 }
 
-/** The server's address as this browser reaches it, with any path prefix and no final slash. */
+/** Returns the server's URL as this browser reaches it, with any path prefix and no trailing slash. */
 export function serverUrl(): string {
   return new URL(".", location.href).href.slice(0, -1);
 }
 
-/** Says why a request failed, in words for the person who made it. */
-export function explain(error: unknown): string {
-  return error instanceof Refusal ? error.message : "The server did not answer. Check that it is running.";
+/** Returns a message for the user that says why a request failed. */
+export function describeError(error: unknown): string {
+  return error instanceof ApiError ? error.message : "The server did not answer. Check that it is running.";
 }
 
-interface Options {
+interface RequestOptions {
   query?: Query;
   body?: unknown;
   headers?: Record<string, string>;
-  deadlineMs?: number;
-  /** A token to try, in place of the one in use. */
+  timeoutMs?: number;
+  /** A token to send in place of the one in use. */
   token?: string;
 }
 
+/** Sends a request to the API, with `body` as JSON. Throws an `ApiError` unless the status is a success. */
 export async function request(
   method: string,
   path: string,
-  { query, body, headers: extra, deadlineMs = ANSWER_DEADLINE_MS, token = requireToken() }: Options = {},
+  { query, body, headers: extraHeaders, timeoutMs = RESPONSE_TIMEOUT_MS, token = requireToken() }: RequestOptions = {},
 ): Promise<Response> {
-  const headers = new Headers({ ...extra, Authorization: bearer(token) });
+  const headers = new Headers({ ...extraHeaders, Authorization: bearer(token) });
   if (body !== undefined) headers.set("Content-Type", "application/json");
   const response = await fetch(apiUrl(path, query), {
     method,
     headers,
     body: body === undefined ? null : JSON.stringify(body),
     cache: "no-store",
-    signal: AbortSignal.timeout(deadlineMs),
+    signal: AbortSignal.timeout(timeoutMs),
   });
-  return accept(response, token);
+  return checkResponse(response, token);
 }
 
 interface UploadOptions {
   query?: Query;
   headers?: Record<string, string>;
-  /** Takes the share that has been sent, from 0 to 1. */
-  onProgress?: (share: number) => void;
+  /** Receives the fraction of the body that has been sent, from 0 to 1. */
+  onProgress?: (fraction: number) => void;
   signal?: AbortSignal;
 }
 
-/** Posts a form. It uses XHR, because `fetch` does not tell how much has been sent. */
+/** Posts a form. It uses XHR, because `fetch` does not report upload progress. */
 export async function upload(
   path: string,
   form: FormData,
@@ -89,19 +90,20 @@ export async function upload(
     xhr.onabort = () => reject(new DOMException("the upload was cancelled", "AbortError"));
     xhr.send(form);
   });
-  const answered = Array.from(
+  const responseHeaders = Array.from(
     xhr.getAllResponseHeaders().matchAll(/^([^:\r\n]+): (.*)$/gm),
     ([, name = "", value = ""]): [string, string] => [name, value],
   );
-  return accept(new Response(xhr.response as Blob, { status: xhr.status, headers: answered }), token);
+  return checkResponse(new Response(xhr.response as Blob, { status: xhr.status, headers: responseHeaders }), token);
 }
 
-/** Fetches a file for `save`. A plain link would need the token in its URL. */
+/** Fetches a file to pass to `saveFile`. A plain link would need the token in its URL. */
 export async function fetchFile(path: string, query?: Query): Promise<Blob> {
-  return (await request("GET", path, { query, deadlineMs: DOWNLOAD_DEADLINE_MS })).blob();
+  return (await request("GET", path, { query, timeoutMs: DOWNLOAD_TIMEOUT_MS })).blob();
 }
 
-export function save(content: Blob, fileName: string): void {
+/** Makes the browser save a blob as a download. */
+export function saveFile(content: Blob, fileName: string): void {
   const href = URL.createObjectURL(content);
   Object.assign(document.createElement("a"), { href, download: fileName }).click();
   setTimeout(() => URL.revokeObjectURL(href), SAVE_GRACE_MS);
@@ -109,36 +111,37 @@ export function save(content: Blob, fileName: string): void {
 
 function requireToken(): string {
   const token = currentToken();
-  if (token === null) throw new Refusal(401, "You are signed out.");
+  if (token === null) throw new ApiError(401, "You are signed out.");
   return token;
 }
 
-async function accept(response: Response, token: string): Promise<Response> {
+async function checkResponse(response: Response, token: string): Promise<Response> {
   if (response.ok) return response;
-  if (response.status === 401) handleRefusedToken(token);
-  // A proxy in front of the server may answer with something other than a problem.
+  if (response.status === 401) handleRejectedToken(token);
+  // A proxy in front of the server may respond with something other than a problem document.
   const problem = (await response.json().catch(() => null)) as Partial<Problem> | null;
   const detail = problem?.detail ?? `The server answered with status ${response.status}.`;
-  throw new Refusal(response.status, detail, problem?.field, problem?.columns);
+  throw new ApiError(response.status, detail, problem?.field, problem?.columns);
 }
 
 function bearer(token: string): string {
   return `Bearer ${utf8Bytes(token)}`;
 }
 
-export async function json<Answer>(...call: Parameters<typeof request>): Promise<Answer> {
-  return (await (await request(...call)).json()) as Answer;
+/** Calls `request`, and parses the response as JSON. */
+export async function requestJson<Result>(...call: Parameters<typeof request>): Promise<Result> {
+  return (await (await request(...call)).json()) as Result;
 }
 
-/** Gives null for a 404. */
-export function unlessMissing<Answer>(answer: Promise<Answer>): Promise<Answer | null> {
-  return answer.catch((error: unknown) => {
-    if (error instanceof Refusal && error.status === 404) return null;
+/** Resolves to null if the request fails with a 404. */
+export function nullIfNotFound<Result>(pending: Promise<Result>): Promise<Result | null> {
+  return pending.catch((error: unknown) => {
+    if (error instanceof ApiError && error.status === 404) return null;
     throw error;
   });
 }
 
-/** A browser cannot set a WebSocket's headers, so the token travels as a subprotocol. */
+/** Opens a WebSocket. A browser cannot set its headers, so the token is sent as a subprotocol. */
 export function openSocket(path: string, query?: Query): WebSocket {
   const url = apiUrl(path, query);
   url.protocol = url.protocol === "https:" ? "wss:" : "ws:";
@@ -157,7 +160,7 @@ function apiUrl(path: string, query: Query = {}): URL {
   return url;
 }
 
-/** One character for each byte, which is what headers and `btoa` take. */
+/** Encodes text as UTF-8 with one character for each byte, which is the form that headers and `btoa` take. */
 function utf8Bytes(text: string): string {
   return String.fromCharCode(...new TextEncoder().encode(text));
 }

@@ -1,4 +1,4 @@
-// Short names for the API's types. `npm run types` generates `schema.d.ts` from `openapi.json`.
+// Gives short names to the API's types. `npm run types` generates `schema.d.ts` from `openapi.json`.
 import type { components } from "./schema";
 
 type Schemas = components["schemas"];
@@ -11,6 +11,7 @@ export type WorkerState = Schemas["WorkerState"];
 export type ParamServer = Schemas["ParamServer"];
 export type Block = Schemas["Block"];
 export type Choice = Schemas["Choice"];
+/** One version of a run's membership and shard assignment. */
 export type Snapshot = Schemas["EpochSnapshot"];
 export type Cause = Schemas["Cause"];
 export type Validation = Schemas["Validation"];
@@ -19,7 +20,8 @@ export type Bucket = Schemas["Bucket"];
 export type LogEntry = Schemas["LogEntry"];
 export type Problem = Schemas["Problem"];
 export type Machine = Schemas["Machine"];
-export type Session = Schemas["Session"];
+/** What a token allows. The API calls this a session. */
+export type TokenPermissions = Schemas["Session"];
 export type Share = Schemas["Share"];
 export type NewShare = Schemas["NewShare"];
 export type Dataset = Schemas["Dataset"];
@@ -29,6 +31,7 @@ export type Conversion = Schemas["Conversion"];
 export type Preview = Schemas["Preview"];
 export type ReadingOptions = Schemas["ReadingOptions"];
 
+/** One page of a list. `next` is the cursor to pass as `after`, and is null on the last page. */
 export interface Page<Item> {
   items: Item[];
   next: number | null;

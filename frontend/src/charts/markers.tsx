@@ -1,12 +1,12 @@
-// The marks that a chart shows at membership changes. Each cause has a shape as well as a colour.
+// Draws a chart's markers for membership changes. Each cause has a shape as well as a colour.
 import type { StepRange } from "../api/run-routes";
 import type { Cause, Snapshot } from "../api/types";
 import * as format from "../format";
 import { describeChange, groupChanges } from "./membership";
 import { INSET } from "./plot";
 
-/** The share of the axis within which two marks would cover each other. */
-const REACH = 0.025;
+/** The fraction of the axis within which two markers would overlap. */
+const MARKER_WIDTH_FRACTION = 0.025;
 
 const SHAPES: Record<Cause, string> = {
   join: "M6 1.5l5 9H1z",
@@ -16,7 +16,7 @@ const SHAPES: Record<Cause, string> = {
   rebalance: "M1 2h10v3H1zM1 7h6v3H1z",
 };
 
-export function CauseMark({ cause }: { cause: Cause }) {
+export function CauseIcon({ cause }: { cause: Cause }) {
   return (
     <svg class="cause" data-cause={cause} viewBox="0 0 12 12" aria-hidden="true">
       <path d={SHAPES[cause]} />
@@ -24,18 +24,19 @@ export function CauseMark({ cause }: { cause: Cause }) {
   );
 }
 
+/** Overlays a chart with the membership changes that lie in its range. */
 export function Markers({ snapshots, range: { from, to } }: { snapshots: readonly Snapshot[]; range: StepRange }) {
   const shown = snapshots.filter(({ step }) => step >= from && step <= to);
   const inset = `${INSET.top}px ${INSET.right}px ${INSET.bottom}px ${INSET.left}px`;
   return (
     <div class="markers" style={{ inset }}>
-      {groupChanges(shown, (to - from) * REACH).map(({ first, changes, level }) => {
+      {groupChanges(shown, (to - from) * MARKER_WIDTH_FRACTION).map(({ first, changes, level }) => {
         const more = changes > 1 ? `, and ${changes - 1} more` : "";
-        const place = { left: `${((first.step - from) / (to - from)) * 100}%`, "--level": level };
+        const style = { left: `${((first.step - from) / (to - from)) * 100}%`, "--level": level };
         return (
-          <div key={first.version} class="marker" data-cause={first.cause} style={place}>
+          <div key={first.version} class="marker" data-cause={first.cause} style={style}>
             <span title={`${describeChange(first)} at step ${format.count(first.step)}${more}`}>
-              <CauseMark cause={first.cause} />
+              <CauseIcon cause={first.cause} />
             </span>
           </div>
         );
@@ -44,12 +45,12 @@ export function Markers({ snapshots, range: { from, to } }: { snapshots: readonl
   );
 }
 
-export function MarkerKey() {
+export function MarkerLegend() {
   return (
-    <ul class="marker-key" aria-label="Markers">
+    <ul class="marker-legend" aria-label="Markers">
       {(Object.keys(SHAPES) as Cause[]).map((cause) => (
         <li key={cause}>
-          <CauseMark cause={cause} />
+          <CauseIcon cause={cause} />
           {cause}
         </li>
       ))}

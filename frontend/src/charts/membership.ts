@@ -1,39 +1,41 @@
-// Membership changes, put into words and grouped for a chart.
+// Describes membership changes in words, and groups them into markers for a chart.
 import type { Cause, Snapshot } from "../api/types";
 
 export function describeChange({ cause, worker_id, killed }: Snapshot & { killed?: boolean }): string {
   const worker = `Worker ${worker_id ?? "?"}`;
-  const words: Record<Cause, string> = {
+  const descriptions: Record<Cause, string> = {
     join: `${worker} joined`,
     leave: `${worker} ${killed ? "was killed" : "left"}`,
     failure: `${worker} failed`,
     restart: "Server restarted",
     rebalance: "Shards rebalanced",
   };
-  return words[cause];
+  return descriptions[cause];
 }
 
 export interface Marker {
-  /** The first of the changes that it stands for. */
+  /** The first of the changes that this marker represents. */
   first: Snapshot;
   changes: number;
-  /** How many markers of other causes are at its place already. */
+  /** How many markers of other causes are already stacked at this position. */
   level: number;
 }
 
-/** Changes of one cause that lie within `reach` steps share a marker, which bounds the number of markers. */
-export function groupChanges(snapshots: readonly Snapshot[], reach: number): Marker[] {
+/**
+ * Merges changes of one cause that lie within `maxDistance` steps into one marker, which bounds the number of markers.
+ */
+export function groupChanges(snapshots: readonly Snapshot[], maxDistance: number): Marker[] {
   const markers: Marker[] = [];
-  let place: Marker[] = [];
+  let stack: Marker[] = [];
   // A rewind can put a later snapshot at an earlier step.
   for (const snapshot of snapshots.toSorted((a, b) => a.step - b.step)) {
-    if (snapshot.step - (place[0]?.first.step ?? -Infinity) > reach) place = [];
-    const alike = place.find(({ first }) => first.cause === snapshot.cause);
-    if (alike) {
-      alike.changes++;
+    if (snapshot.step - (stack[0]?.first.step ?? -Infinity) > maxDistance) stack = [];
+    const sameCause = stack.find(({ first }) => first.cause === snapshot.cause);
+    if (sameCause) {
+      sameCause.changes++;
     } else {
-      const marker = { first: snapshot, changes: 1, level: place.length };
-      place.push(marker);
+      const marker = { first: snapshot, changes: 1, level: stack.length };
+      stack.push(marker);
       markers.push(marker);
     }
   }

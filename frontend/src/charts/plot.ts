@@ -2,41 +2,48 @@
 import uPlot from "uplot";
 import type { StepRange } from "../api/run-routes";
 import * as format from "../format";
-import type { Points } from "../live/curve";
+import type { CurvePoints } from "../live/curve";
 import { theme } from "../ui/theme";
-import { logTicks, type Scale } from "./scales";
+import { logTicks, type Scale, STEP_TICK_INCREMENTS } from "./scales";
 
-export interface Gestures {
+/** The callbacks for hovering over a plot and for dragging across it. Their arguments are steps. */
+export interface PlotCallbacks {
   onHover: (step: number | null) => void;
   onSelect: (from: number, to: number) => void;
 }
 
-export interface Picture {
-  lines: readonly Points[];
+/** Everything that one call of `Plot.draw` shows. */
+export interface PlotData {
+  lines: readonly CurvePoints[];
   range: StepRange;
   bands: boolean;
 }
 
-/** The plotting area's distance from the canvas's edges, in pixels. It is fixed, so that markers can be laid over it. */
+/**
+ * The plotting area's distance from the canvas's edges, in pixels. It is fixed, so that markers can be laid over the
+ * plot.
+ */
 export const INSET = { top: 20, right: 18, bottom: 26, left: 50 };
 
-/** Fewer points than this are each shown as a dot. */
-const SPARSE = 30;
-/** A shorter drag is a click. */
-const SHORTEST_DRAG_PX = 6;
+/** A line with fewer points than this shows each point as a dot. */
+const MAX_DOTTED_POINTS = 30;
+/** A drag that is shorter than this counts as a click. */
+const MIN_DRAG_PX = 6;
 
-const [LINEAR, LOGARITHMIC] = [1, 3];
-const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
+/** The values of uPlot's `Scale.Distr` enum. */
+const LINEAR = 1;
+const LOGARITHMIC = 3;
 
+/** Wraps a uPlot chart that follows its host's size and the theme. Call `destroy` when it is removed. */
 export class Plot {
   readonly #plot: uPlot;
   readonly #scale: Scale;
-  readonly #resizes: ResizeObserver;
+  readonly #resizeObserver: ResizeObserver;
   readonly #unsubscribe: () => void;
-  #picture: Picture = { lines: [], range: { from: 0, to: 1 }, bands: false };
+  #plotData: PlotData = { lines: [], range: { from: 0, to: 1 }, bands: false };
 
   /** Each colour is the name of a CSS variable that holds a six-digit hex colour. */
-  constructor(host: HTMLElement, colours: readonly string[], scale: Scale, { onHover, onSelect }: Gestures) {
+  constructor(host: HTMLElement, colours: readonly string[], scale: Scale, { onHover, onSelect }: PlotCallbacks) {
     this.#scale = scale;
     const style = getComputedStyle(host);
     const colour = (variable: string) => () => style.getPropertyValue(variable);
@@ -51,12 +58,13 @@ export class Plot {
         y: false,
         drag: { x: true, y: false, setScale: false },
         points: { show: false },
-        // The charts share the pointer. A selection reaches the others as a new range.
+        // The charts share one cursor. A selection is not synchronised here, because it reaches the others as a new
+        // range.
         sync: { key: "steps", filters: { pub: (type) => type !== "mousedown" && type !== "mouseup" } },
         bind: { dblclick: () => null },
       },
       scales: {
-        x: { time: false, range: () => [this.#picture.range.from, this.#picture.range.to] },
+        x: { time: false, range: () => [this.#plotData.range.from, this.#plotData.range.to] },
         // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- uPlot's enums exist only as types.
         y: { distr: scale.log ? LOGARITHMIC : LINEAR, range: () => this.#valueRange() },
       },
@@ -66,9 +74,9 @@ export class Plot {
           size: INSET.bottom,
           space: (_, __, from, to) => (isNarrow(from, to) ? 40 + 6 * format.count(to).length : 56),
           grid: { show: false },
-          incrs: WHOLE_STEPS,
+          incrs: STEP_TICK_INCREMENTS,
           values: (_, steps) => {
-            const { from, to } = this.#picture.range;
+            const { from, to } = this.#plotData.range;
             return steps.map(isNarrow(from, to) ? format.count : format.compact);
           },
         },
@@ -85,7 +93,7 @@ export class Plot {
       hooks: {
         drawAxes: [
           (plot) => {
-            const { lines, bands } = this.#picture;
+            const { lines, bands } = this.#plotData;
             if (bands) lines.forEach((line, index) => drawBand(plot, line, colour(colours[index] ?? "")()));
           },
         ],
@@ -98,46 +106,46 @@ export class Plot {
         setSelect: [
           (plot) => {
             const { left, width } = plot.select;
-            if (width >= SHORTEST_DRAG_PX) onSelect(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+            if (width >= MIN_DRAG_PX) onSelect(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
             plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
           },
         ],
       },
     };
     this.#plot = new uPlot(options, [[], ...colours.map(() => [])], host);
-    this.#resizes = new ResizeObserver(() =>
+    this.#resizeObserver = new ResizeObserver(() =>
       this.#plot.setSize({ width: host.clientWidth, height: host.clientHeight }),
     );
-    this.#resizes.observe(host);
+    this.#resizeObserver.observe(host);
     this.#unsubscribe = theme.subscribe(() => this.#plot.redraw(true, true));
   }
 
-  draw(picture: Picture): void {
-    this.#picture = picture;
+  draw(plotData: PlotData): void {
+    this.#plotData = plotData;
     const drawable = (value: number) => (this.#scale.log && value <= 0 ? null : value);
-    this.#plot.setData(uPlot.join(picture.lines.map(({ steps, values }) => [[...steps], values.map(drawable)])));
+    this.#plot.setData(uPlot.join(plotData.lines.map(({ steps, values }) => [[...steps], values.map(drawable)])));
   }
 
   destroy(): void {
     this.#unsubscribe();
-    this.#resizes.disconnect();
+    this.#resizeObserver.disconnect();
     this.#plot.destroy();
   }
 
   #valueRange(): [number, number] {
-    const { lines, bands } = this.#picture;
+    const { lines, bands } = this.#plotData;
     const values = lines.flatMap(({ values }) => values);
     const extremes = bands ? lines.flatMap(({ lows, highs }) => [...lows, ...highs]) : [];
     return values.length > 0 ? this.#scale.range(values, extremes) : [0.1, 1];
   }
 }
 
-/** Whether three digits are too few to tell the ticks apart. */
+/** Whether the range is so narrow that three significant digits cannot tell its ticks apart. */
 const isNarrow = (from: number, to: number) => to - from < to / 8;
 
 function series(colour: () => string): uPlot.Series {
   const isSparse = ({ data }: uPlot, line: number) =>
-    Array.from<number | null | undefined>(data[line] ?? []).filter((value) => value != null).length < SPARSE;
+    Array.from<number | null | undefined>(data[line] ?? []).filter((value) => value != null).length < MAX_DOTTED_POINTS;
   return {
     stroke: colour,
     width: 1.75,
@@ -147,17 +155,17 @@ function series(colour: () => string): uPlot.Series {
   };
 }
 
-function drawBand(plot: uPlot, { steps, lows, highs }: Points, colour: string): void {
+function drawBand(plot: uPlot, { steps, lows, highs }: CurvePoints, colour: string): void {
   const { ctx, bbox } = plot;
   const floor = plot.scales.y?.min ?? 0;
   const outline = new Path2D();
-  const visit = (edge: readonly number[], index: number) =>
+  const addVertex = (edge: readonly number[], index: number) =>
     outline.lineTo(
       plot.valToPos(steps[index] ?? 0, "x", true),
       plot.valToPos(Math.max(floor, edge[index] ?? floor), "y", true),
     );
-  for (let index = 0; index < steps.length; index++) visit(highs, index);
-  for (let index = steps.length - 1; index >= 0; index--) visit(lows, index);
+  for (let index = 0; index < steps.length; index++) addVertex(highs, index);
+  for (let index = steps.length - 1; index >= 0; index--) addVertex(lows, index);
   ctx.save();
   ctx.beginPath();
   ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);

@@ -1,10 +1,11 @@
 // Smooths a line, and leaves its extremes as they are.
-import type { Points } from "../live/curve";
+import type { CurvePoints } from "../live/curve";
 
-/** An exponential moving average that keeps `weight` of its past, corrected so that it does not start from zero. */
-export function smoothed(points: Points, weight: number): Points {
+/** Applies a bias-corrected exponential moving average, whose decay is `weight`. */
+export function smoothed(points: CurvePoints, weight: number): CurvePoints {
   if (weight === 0) return points;
-  let [sum, total] = [0, 0];
+  let sum = 0;
+  let total = 0;
   const values = points.values.map((value) => {
     sum = sum * weight + value;
     total = total * weight + 1;

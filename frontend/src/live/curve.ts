@@ -1,18 +1,18 @@
-// A metric over steps, in a bounded number of points however long the run is.
+// Stores a metric over steps in a bounded number of points, however long the run is.
 
-export const MOST_POINTS = 400;
+export const MAX_POINTS = 400;
 
-/** Each point stands for the steps since the point before: their mean, and their extremes. */
-export interface Points {
+/** The columns of a curve. Each point holds the mean and the extremes of the steps since the previous point. */
+export interface CurvePoints {
   steps: readonly number[];
   values: readonly number[];
   lows: readonly number[];
   highs: readonly number[];
 }
 
-export type Point = readonly [step: number, mean: number, low?: number, high?: number];
+export type CurvePoint = readonly [step: number, mean: number, low?: number, high?: number];
 
-interface Draft {
+interface CurveBuffer {
   steps: number[];
   values: number[];
   lows: number[];
@@ -21,69 +21,82 @@ interface Draft {
   stride: number;
 }
 
-/** A curve never changes: its methods give a new one. */
-export class Curve implements Points {
-  static readonly EMPTY = Curve.holding(MOST_POINTS);
+/** A downsampled metric. A curve is immutable, so its methods return a new one. */
+export class Curve implements CurvePoints {
+  static readonly EMPTY = Curve.withCapacity(MAX_POINTS);
 
   readonly steps: readonly number[];
   readonly values: readonly number[];
   readonly lows: readonly number[];
   readonly highs: readonly number[];
   readonly #stride: number;
-  readonly #most: number;
+  readonly #capacity: number;
 
-  private constructor(draft: Draft, most: number) {
-    this.steps = draft.steps;
-    this.values = draft.values;
-    this.lows = draft.lows;
-    this.highs = draft.highs;
-    this.#stride = draft.stride;
-    this.#most = most;
+  private constructor(buffer: CurveBuffer, capacity: number) {
+    this.steps = buffer.steps;
+    this.values = buffer.values;
+    this.lows = buffer.lows;
+    this.highs = buffer.highs;
+    this.#stride = buffer.stride;
+    this.#capacity = capacity;
   }
 
-  /** An empty curve that will keep up to `most` points. */
-  static holding(most: number): Curve {
-    return new Curve(blank(1), most);
+  /** Returns an empty curve that keeps up to `capacity` points. */
+  static withCapacity(capacity: number): Curve {
+    return new Curve(emptyBuffer(1), capacity);
   }
 
   get lastStep(): number {
     return this.steps.at(-1) ?? 0;
   }
 
-  /** Skips the steps that it has already, because the stream starts a little before the loaded history ends. */
-  with(points: Iterable<Point>): Curve {
-    let draft = this.#slice(this.steps.length);
+  /**
+   * Appends points. Steps that the curve already has are skipped, because the stream starts a little before the loaded
+   * history ends.
+   */
+  with(points: Iterable<CurvePoint>): Curve {
+    let buffer = this.#slice(this.steps.length);
     for (const point of points) {
-      if (point[0] <= (draft.steps.at(-1) ?? -1)) continue;
-      append(draft, point);
-      while (draft.steps.length > this.#most) draft = coarser(draft);
+      if (point[0] <= (buffer.steps.at(-1) ?? -1)) continue;
+      append(buffer, point);
+      while (buffer.steps.length > this.#capacity) buffer = halveResolution(buffer);
     }
-    return new Curve(draft, this.#most);
+    return new Curve(buffer, this.#capacity);
   }
 
   /** Drops the points after `step`. */
   upTo(step: number): Curve {
-    return new Curve(this.#slice(this.steps.findLastIndex((own) => own <= step) + 1), this.#most);
+    return new Curve(this.#slice(this.steps.findLastIndex((pointStep) => pointStep <= step) + 1), this.#capacity);
   }
 
-  #slice(length: number): Draft {
-    const cut = (column: readonly number[]) => column.slice(0, length);
+  #slice(length: number): CurveBuffer {
+    const truncate = (column: readonly number[]) => column.slice(0, length);
     const { steps, values, lows, highs } = this;
-    return { steps: cut(steps), values: cut(values), lows: cut(lows), highs: cut(highs), stride: this.#stride };
+    return {
+      steps: truncate(steps),
+      values: truncate(values),
+      lows: truncate(lows),
+      highs: truncate(highs),
+      stride: this.#stride,
+    };
   }
 }
 
-export function pointsOf({ steps, values, lows, highs }: Points): Point[] {
+export function toPointList({ steps, values, lows, highs }: CurvePoints): CurvePoint[] {
   return steps.map((step, index) => [step, values[index] ?? NaN, lows[index], highs[index]]);
 }
 
-function blank(stride: number): Draft {
+function emptyBuffer(stride: number): CurveBuffer {
   return { steps: [], values: [], lows: [], highs: [], stride };
 }
 
-function append({ steps, values, lows, highs, stride }: Draft, [step, mean, low = mean, high = mean]: Point): void {
+function append(
+  { steps, values, lows, highs, stride }: CurveBuffer,
+  [step, mean, low = mean, high = mean]: CurvePoint,
+): void {
   const last = steps.length - 1;
-  const [lastStep, lastMean] = [steps[last], values[last]];
+  const lastStep = steps[last];
+  const lastMean = values[last];
   if (lastStep === undefined || lastMean === undefined || Math.ceil(lastStep / stride) !== Math.ceil(step / stride)) {
     steps.push(step);
     values.push(mean);
@@ -91,15 +104,15 @@ function append({ steps, values, lows, highs, stride }: Draft, [step, mean, low 
     highs.push(high);
     return;
   }
-  const share = (step - lastStep) / (step - (steps[last - 1] ?? 0));
+  const weight = (step - lastStep) / (step - (steps[last - 1] ?? 0));
   steps[last] = step;
-  values[last] = lastMean + (mean - lastMean) * share;
+  values[last] = lastMean + (mean - lastMean) * weight;
   lows[last] = Math.min(low, lows[last] ?? low);
   highs[last] = Math.max(high, highs[last] ?? high);
 }
 
-function coarser(fine: Draft): Draft {
-  const draft = blank(fine.stride * 2);
-  for (const point of pointsOf(fine)) append(draft, point);
-  return draft;
+function halveResolution(fine: CurveBuffer): CurveBuffer {
+  const buffer = emptyBuffer(fine.stride * 2);
+  for (const point of toPointList(fine)) append(buffer, point);
+  return buffer;
 }

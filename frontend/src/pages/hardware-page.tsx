@@ -1,20 +1,20 @@
-// What the server's machine has.
+// The page that describes the server's hardware.
 import { useMemo } from "preact/hooks";
 import { getHardware } from "../api/routes";
 import type { Machine } from "../api/types";
 import * as format from "../format";
-import { Polled } from "../live/polled";
+import { PolledStore } from "../live/polled-store";
 import { Card } from "../ui/card";
-import { Frame } from "../ui/frame";
+import { PageLayout } from "../ui/page-layout";
 import { Placeholder } from "../ui/placeholder";
-import { useFeed } from "../ui/use-feed";
+import { useStore } from "../ui/use-store";
 
 const POLL_MS = 5_000;
 
 export function HardwarePage() {
-  const { connection, value: machine } = useFeed(useMemo(() => new Polled(getHardware, POLL_MS), []));
+  const { connection, value: machine } = useStore(useMemo(() => new PolledStore(getHardware, POLL_MS), []));
   return (
-    <Frame title="Hardware" connection={connection}>
+    <PageLayout title="Hardware" connection={connection}>
       <div class="page-heading">
         <h1>Hardware</h1>
       </div>
@@ -26,7 +26,7 @@ export function HardwarePage() {
       ) : (
         <Placeholder connection={connection} />
       )}
-    </Frame>
+    </PageLayout>
   );
 }
 
@@ -42,7 +42,7 @@ function Processor({ host, architecture, cores, simd, caches, numa_nodes, ...mem
   };
   return (
     <Card title="The server's machine">
-      <dl class="facts">
+      <dl class="detail-list">
         {Object.entries(facts).map(([name, value]) => (
           <div key={name}>
             <dt>{name}</dt>
@@ -56,9 +56,9 @@ function Processor({ host, architecture, cores, simd, caches, numa_nodes, ...mem
 
 function Gpus({ gpus }: Machine) {
   return (
-    <Card title="GPUs" aside={<span class="soft">Used only when a run asks for one</span>}>
-      {gpus.length === 0 && <p class="soft">None has a Vulkan or Metal driver.</p>}
-      <dl class="facts choices">
+    <Card title="GPUs" aside={<span class="muted">Used only when a run asks for one</span>}>
+      {gpus.length === 0 && <p class="muted">None has a Vulkan or Metal driver.</p>}
+      <dl class="detail-list choices">
         {gpus.map(({ index, name, kind, software, api, driver }) => (
           <div key={index}>
             <dt>GPU {index}</dt>

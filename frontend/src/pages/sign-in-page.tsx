@@ -1,16 +1,16 @@
-// Asks for the token.
+// The page that asks for the token.
 import { useState } from "preact/hooks";
-import { offerToken } from "../api/sign-in";
-import { Frame } from "../ui/frame";
+import { submitToken } from "../api/sign-in";
+import { PageLayout } from "../ui/page-layout";
 
 export function SignInPage({ refused }: { refused: boolean }) {
   const [token, setToken] = useState("");
   function submit(event: Event) {
     event.preventDefault();
-    offerToken(token.trim());
+    submitToken(token.trim());
   }
   return (
-    <Frame title="Sign in">
+    <PageLayout title="Sign in">
       <form class="card prompt" onSubmit={submit}>
         <h1>Sign in</h1>
         <p>
@@ -35,6 +35,6 @@ export function SignInPage({ refused }: { refused: boolean }) {
         </label>
         <button class="primary">Sign in</button>
       </form>
-    </Frame>
+    </PageLayout>
   );
 }

@@ -1,17 +1,17 @@
-// Shows the page that the route names, if the token opens it.
-import type { Session as Grant } from "../api/types";
+// Shows the page that the route names, if the token gives access to it.
+import type { TokenPermissions } from "../api/types";
 import type { Route } from "../route";
 import { ComparePage } from "./compare/compare-page";
 import { DatasetsPage } from "./datasets/datasets-page";
 import { HardwarePage } from "./hardware-page";
-import { NewRunPage } from "./new/new-run-page";
+import { NewRunPage } from "./new-run/new-run-page";
 import { ReferencePage } from "./reference/reference-page";
 import { RunPage } from "./run/run-page";
 import { RunsPage } from "./runs/runs-page";
 import { NotSharedPage } from "./share-pages";
 
-export function SignedIn({ route, grant }: { route: Route; grant: Grant }) {
-  const sharedRun = grant.run ?? null;
+export function SignedIn({ route, permissions }: { route: Route; permissions: TokenPermissions }) {
+  const sharedRun = permissions.run ?? null;
   if (sharedRun !== null && !(route.page === "run" && route.id === sharedRun)) {
     return <NotSharedPage sharedRun={sharedRun} />;
   }
@@ -19,7 +19,7 @@ export function SignedIn({ route, grant }: { route: Route; grant: Grant }) {
     case "runs":
       return <RunsPage />;
     case "run":
-      // The key gives each run a feed of its own.
+      // The key gives each run its own store.
       return <RunPage key={route.id} id={route.id} />;
     case "new":
       return <NewRunPage />;

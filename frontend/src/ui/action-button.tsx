@@ -1,16 +1,16 @@
-// A button that calls the API: it takes one click at a time, and shows the server's refusal.
+// A button that calls the API. It handles one click at a time, and shows any error in the toast.
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { explain } from "../api/transport";
+import { describeError } from "../api/transport";
 import { useGuardedClick } from "./click-guard";
-import { failure } from "./failure-toast";
+import { toastMessage } from "./failure-toast";
 import { Icon, type IconName } from "./icon";
 
 interface Props {
   action: () => Promise<unknown>;
   icon?: IconName;
   class?: string;
-  /** The accessible name, where the text alone is ambiguous. */
+  /** The accessible name, for a button whose text alone is ambiguous. */
   label?: string;
   title?: string;
   children: ComponentChildren;
@@ -20,11 +20,11 @@ export function ActionButton({ action, icon, label, children, ...attributes }: P
   const [busy, setBusy] = useState(false);
   async function act() {
     setBusy(true);
-    failure.set(null);
+    toastMessage.set(null);
     try {
       await action();
     } catch (error) {
-      failure.set(explain(error));
+      toastMessage.set(describeError(error));
     } finally {
       setBusy(false);
     }

@@ -3,7 +3,7 @@ import type { ComponentChildren } from "preact";
 
 interface Props {
   title: string;
-  /** Shown opposite the title. */
+  /** The content to show opposite the title. */
   aside?: ComponentChildren;
   class?: string;
   children: ComponentChildren;

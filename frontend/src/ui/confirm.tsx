@@ -1,72 +1,72 @@
-// Asks before something that cannot be undone.
+// Asks for confirmation before an action that cannot be undone.
 import { type ComponentChildren, render } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useGuardedClick } from "./click-guard";
 import { useUnmountSignal } from "./use-unmount-signal";
 
-export interface Question {
+export interface ConfirmRequest {
   title: string;
-  /** What it will happen to, each with enough to tell it from another of the same name. */
+  /** The items that the action affects, each with enough detail to tell it from another of the same name. */
   subjects: readonly { name: string; details: string }[];
-  /** What will happen. */
+  /** The text that says what will happen. */
   message: ComponentChildren;
-  /** The label of the button that agrees. */
+  /** The label of the button that confirms. */
   action: string;
 }
 
 /**
- * Gives a function that resolves to whether the person agreed. A question belongs to what was shown when it was
- * asked, so it is withdrawn when the component leaves the page or the address changes.
+ * Returns a function that resolves to whether the user confirmed. A confirmation applies to what was shown when it
+ * opened, so it is cancelled when the component unmounts or the URL changes.
  */
-export function useConfirm(): (question: Question) => Promise<boolean> {
+export function useConfirm(): (confirmRequest: ConfirmRequest) => Promise<boolean> {
   const unmounted = useUnmountSignal();
-  return (question) => (unmounted.aborted ? Promise.resolve(false) : ask(question, unmounted));
+  return (confirmRequest) => (unmounted.aborted ? Promise.resolve(false) : openConfirmation(confirmRequest, unmounted));
 }
 
-function ask(question: Question, unmounted: AbortSignal): Promise<boolean> {
+function openConfirmation(confirmRequest: ConfirmRequest, unmounted: AbortSignal): Promise<boolean> {
   const host = document.body.appendChild(document.createElement("div"));
   const answered = new AbortController();
-  const withdraw = () => host.querySelector("dialog")?.close();
-  unmounted.addEventListener("abort", withdraw, { signal: answered.signal });
-  addEventListener("hashchange", withdraw, { signal: answered.signal });
+  const closeDialog = () => host.querySelector("dialog")?.close();
+  unmounted.addEventListener("abort", closeDialog, { signal: answered.signal });
+  addEventListener("hashchange", closeDialog, { signal: answered.signal });
   return new Promise((resolve) => {
-    const answer = (agreed: boolean) => {
+    const answer = (confirmed: boolean) => {
       answered.abort();
       render(null, host);
       host.remove();
-      resolve(agreed);
+      resolve(confirmed);
     };
-    render(<Confirmation {...question} onAnswer={answer} />, host);
+    render(<Confirmation {...confirmRequest} onAnswer={answer} />, host);
   });
 }
 
-function Confirmation({ onAnswer, ...question }: Question & { onAnswer: (agreed: boolean) => void }) {
+function Confirmation({ onAnswer, ...confirmRequest }: ConfirmRequest & { onAnswer: (confirmed: boolean) => void }) {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
   const cancel = useGuardedClick(() => dialog.current?.close());
-  const agree = useGuardedClick(() => dialog.current?.close("yes"));
+  const accept = useGuardedClick(() => dialog.current?.close("yes"));
   return (
     <dialog
       ref={dialog}
       class="card"
-      aria-label={question.title}
+      aria-label={confirmRequest.title}
       onClose={(event) => onAnswer(event.currentTarget.returnValue === "yes")}
     >
-      <h2>{question.title}</h2>
-      <ul class="subjects">
-        {question.subjects.map(({ name, details }) => (
+      <h2>{confirmRequest.title}</h2>
+      <ul class="item-list">
+        {confirmRequest.subjects.map(({ name, details }) => (
           <li key={details}>
             <strong>{name}</strong> <small>{details}</small>
           </li>
         ))}
       </ul>
-      <p>{question.message}</p>
+      <p>{confirmRequest.message}</p>
       <div class="buttons">
         <button autofocus {...cancel}>
           Cancel
         </button>
-        <button class="danger" {...agree}>
-          {question.action}
+        <button class="danger" {...accept}>
+          {confirmRequest.action}
         </button>
       </div>
     </dialog>

@@ -1,4 +1,4 @@
-// The line icons, drawn on a grid of 16.
+// Defines the line icons, which are drawn on a 16 by 16 grid.
 
 const PATHS = {
   again: "M13.5 8a5.5 5.5 0 1 1-1.8-4.1L13.5 5.5M13.5 2v3.5H10",

@@ -1,7 +1,7 @@
-// What stands in for something that is still loading, or that the server refused.
-import type { Connection } from "../live/connection";
+// Stands in for content that is still loading, or shows the error if the server rejected the request.
+import type { ConnectionState } from "../api/connection-state";
 
-export function Placeholder({ connection }: { connection: Connection }) {
+export function Placeholder({ connection }: { connection: ConnectionState }) {
   return connection.status === "refused" ? (
     <p class="notice" data-tone="bad" role="alert">
       {connection.detail}

@@ -1,13 +1,13 @@
-// How far a run has come, as a bar.
+// Shows a run's progress as a bar.
 import type { Run } from "../api/types";
 import { TONES } from "./state-badge";
 
-export function shareDone({ step, total_steps, epoch, spec }: Run): number {
-  const share = (done: number, all?: number | null) => (all ? Math.min(1, done / all) : 0);
-  // Under linear scaling the steps are not known ahead, and whichever limit comes first ends the run.
-  return total_steps === null
-    ? Math.max(share(epoch, spec.epochs), share(step, spec.max_steps))
-    : share(step, total_steps);
+/** Returns how much of a run is done, from 0 to 1. */
+export function fractionDone({ step, total_steps, epoch, spec }: Run): number {
+  const fraction = (done: number, total?: number | null) => (total ? Math.min(1, done / total) : 0);
+  // Under linear scaling the total of steps is not known in advance, and whichever limit comes first ends the run.
+  if (total_steps === null) return Math.max(fraction(epoch, spec.epochs), fraction(step, spec.max_steps));
+  return fraction(step, total_steps);
 }
 
 export function Progress({ run }: { run: Run }) {
@@ -17,9 +17,9 @@ export function Progress({ run }: { run: Run }) {
       data-tone={TONES[run.state]}
       role="progressbar"
       aria-label="Progress"
-      aria-valuenow={Math.floor(shareDone(run) * 100)}
+      aria-valuenow={Math.floor(fractionDone(run) * 100)}
     >
-      <div style={{ width: `${shareDone(run) * 100}%` }} />
+      <div style={{ width: `${fractionDone(run) * 100}%` }} />
     </div>
   );
 }

@@ -1,6 +1,7 @@
-// The state of a run, a worker or a parameter server, in its colour.
+// Shows the state of a run, a worker or a parameter server, in that state's colour.
 import type { RunState, WorkerState } from "../api/types";
 
+/** The `data-tone` of each state, which the theme maps to a colour. */
 export const TONES: Record<RunState | WorkerState, "good" | "warn" | "bad" | "done" | "idle"> = {
   waiting: "warn",
   running: "good",

@@ -1,4 +1,4 @@
-// A run's tags.
+// Shows a run's tags.
 
 export function Tags({ tags = [] }: { tags?: readonly string[] }) {
   return (

@@ -1,4 +1,5 @@
-// Light or dark: the system's, until the person picks the other. Canvases subscribe, to paint themselves again.
+// Holds the light or dark theme, which follows the system until the user picks the other. Canvases subscribe to it in
+// order to repaint.
 import { Observable } from "../observable";
 import { StoredText } from "../storage";
 

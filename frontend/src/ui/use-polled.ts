@@ -1,41 +1,44 @@
-// Loads something for a component, and loads it again at intervals.
+// Loads a value for a component, and reloads it at intervals.
 import { useEffect, useState } from "preact/hooks";
 
 const RETRY_MS = 2_000;
 
-export interface Polled<Value> {
-  /** The last answer. It stays while the next is on its way, and if that fails. */
+export interface PollResult<Value> {
+  /** The last value that was loaded. It is kept while the next is loading, and if that fails. */
   value?: Value;
   failed: boolean;
 }
 
-/** A new `load` or interval loads at once. With no interval, it loads until it has succeeded once. */
-export function usePolled<Value>(load: () => Promise<Value>, everyMs: number | null): Polled<Value> {
-  const [polled, setPolled] = useState<Polled<Value>>({ failed: false });
+/**
+ * Calls `load` at once, and again whenever `load` or the interval changes. With no interval, it retries until one call
+ * has succeeded.
+ */
+export function usePolled<Value>(load: () => Promise<Value>, intervalMs: number | null): PollResult<Value> {
+  const [polled, setPolled] = useState<PollResult<Value>>({ failed: false });
   useEffect(() => {
-    let left = false;
+    let cancelled = false;
     let timer = 0;
-    const later = (ms: number) => {
-      timer = window.setTimeout(() => (document.hidden ? later(ms) : ask()), ms);
+    const schedule = (ms: number) => {
+      timer = window.setTimeout(() => (document.hidden ? schedule(ms) : loadNow()), ms);
     };
-    const ask = () =>
+    const loadNow = () =>
       void load().then(
         (value) => {
-          if (left) return;
+          if (cancelled) return;
           setPolled({ value, failed: false });
-          if (everyMs !== null) later(everyMs);
+          if (intervalMs !== null) schedule(intervalMs);
         },
         () => {
-          if (left) return;
+          if (cancelled) return;
           setPolled(({ value }) => ({ value, failed: true }));
-          later(RETRY_MS);
+          schedule(RETRY_MS);
         },
       );
-    ask();
+    loadNow();
     return () => {
-      left = true;
+      cancelled = true;
       clearTimeout(timer);
     };
-  }, [load, everyMs]);
+  }, [load, intervalMs]);
   return polled;
 }

@@ -1,4 +1,4 @@
-// A signal that is aborted when its component leaves the page.
+// Provides a signal that is aborted when its component unmounts.
 import { useLayoutEffect, useState } from "preact/hooks";
 
 export function useUnmountSignal(): AbortSignal {

@@ -1,5 +1,5 @@
-// What the server noticed about a data set.
-import { Prose } from "./prose";
+// Lists the server's warnings about a data set.
+import { ServerText } from "./server-text";
 
 export function Warnings({ warnings }: { warnings: readonly string[] }) {
   if (warnings.length === 0) return null;
@@ -7,7 +7,7 @@ export function Warnings({ warnings }: { warnings: readonly string[] }) {
     <ul class="notice warnings" data-tone="warn" aria-label="Warnings">
       {warnings.map((warning) => (
         <li key={warning}>
-          <Prose text={warning} />
+          <ServerText text={warning} />
         </li>
       ))}
     </ul>

@@ -1,4 +1,4 @@
-// What is chosen for a run where its spec is silent.
+// Tests the card of values that the server chose for keys that the spec left unset.
 import { expect } from "@playwright/test";
 import { runPage } from "./run-page";
 import { test } from "./server";

@@ -1,4 +1,4 @@
-// Runs side by side.
+// Tests the page that compares runs.
 import { expect } from "@playwright/test";
 import { test } from "./server";
 
@@ -6,9 +6,9 @@ test("selected runs are overlaid, with what differs in their specs and their val
   page,
   server,
 }) => {
-  await server.finishRun({ name: "slow" });
-  await server.finishRun({ name: "fast", optimizer: { type: "adam", lr: 0.1 } });
-  const other = await server.finishRun({ name: "other rows", validation: { fraction: 0.25, seed: 7 } });
+  await server.runToCompletion({ name: "slow" });
+  await server.runToCompletion({ name: "fast", optimizer: { type: "adam", lr: 0.1 } });
+  const other = await server.runToCompletion({ name: "other rows", validation: { fraction: 0.25, seed: 7 } });
   await page.goto(server.link);
   await page.getByLabel("Select slow").check();
   await page.getByLabel("Select fast").check();

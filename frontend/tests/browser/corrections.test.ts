@@ -1,23 +1,36 @@
-// A run trains on what the form shows: no correction is lost, and nothing comes from another file or run.
+// Tests that a run trains on what the form shows: no correction is lost, and nothing comes from another file or run.
 import { expect, type Page } from "@playwright/test";
 import type { Dataset, Run } from "../../src/api/types";
-import { csvFile, field, FISH, nextDataset, shownId, start, startButton, storedIds, uploadFish } from "./new-run-page";
-import { type Server, test } from "./server";
+import {
+  csvFile,
+  field,
+  FISH,
+  shownDatasetId,
+  startButton,
+  startRun,
+  storedDatasetIds,
+  uploadFish,
+  waitForNewDataset,
+} from "./new-run-page";
+import { test, type TestServer } from "./server";
 
 const BROKEN = csvFile("broken.csv", `one\ntwo\nthree\n${FISH}\ncod,unknown,40,1`);
 
-const getDataset = (server: Server, id: string | null | undefined) =>
+const getDataset = (server: TestServer, id: string | null | undefined) =>
   server.call<Dataset>("GET", `/datasets/${id ?? ""}`);
 
 const pickTarget = (page: Page, name: string) =>
-  nextDataset(page, () => field(page, "Column to predict").selectOption(name));
+  waitForNewDataset(page, () => field(page, "Column to predict").selectOption(name));
 
-/** Corrects twice and waits until the data set between has gone, by when the first would have gone too. */
-async function expectKeptThroughCorrections(page: Page, server: Server, kept: string): Promise<void> {
+/**
+ * Corrects twice and waits until the intermediate data set is deleted. By then `kept` would have been deleted too, if
+ * it were a draft.
+ */
+async function expectKeptThroughCorrections(page: Page, server: TestServer, kept: string): Promise<void> {
   const between = await pickTarget(page, "species");
   const last = await pickTarget(page, "depth");
-  await expect.poll(() => storedIds(server)).not.toContain(between);
-  expect(await storedIds(server)).toEqual([kept, last]);
+  await expect.poll(() => storedDatasetIds(server)).not.toContain(between);
+  expect(await storedDatasetIds(server)).toEqual([kept, last]);
 }
 
 test.beforeEach(async ({ page, server }) => {
@@ -26,7 +39,7 @@ test.beforeEach(async ({ page, server }) => {
 
 test("a correction keeps the data set of a run that has ended", async ({ page, server }) => {
   const dataset = await uploadFish(page);
-  await server.finishRun({ dataset });
+  await server.runToCompletion({ dataset });
   await expectKeptThroughCorrections(page, server, dataset);
 });
 
@@ -56,8 +69,8 @@ test("a typed reading option holds Start back until it is applied or undone", as
   await pickTarget(page, "species");
   await expect(field(page, "Words for a missing value")).toHaveValue("lost");
   await expect(startButton(page)).toBeDisabled();
-  await nextDataset(page, () => page.getByRole("button", { name: "Read the file again" }).click());
-  const { spec } = await start(page, server);
+  await waitForNewDataset(page, () => page.getByRole("button", { name: "Read the file again" }).click());
+  const { spec } = await startRun(page, server);
   expect(await getDataset(server, spec.dataset)).toMatchObject({ target: "species", reading: { na: ["lost"] } });
 });
 
@@ -91,7 +104,7 @@ test("a clone holds only what its original asked for, so that defaults follow a 
   }
   await page.locator("summary", { hasText: "Optimizer" }).click();
   await field(page, "Update rule").selectOption("adamw");
-  expect((await start(page, server)).spec.optimizer).toMatchObject({ type: "adamw", weight_decay: 0.01 });
+  expect((await startRun(page, server)).spec.optimizer).toMatchObject({ type: "adamw", weight_decay: 0.01 });
 });
 
 test("another file gets neither the labels nor the options of one that failed", async ({ page, server }) => {
@@ -116,7 +129,7 @@ test("other data gets no weights for the classes of the data before", async ({ p
   await page.locator("summary", { hasText: "Optimizer" }).click();
   await field(page, "Class weights").fill('{"0": 5}');
   await field(page, "Batch size").fill("16");
-  await nextDataset(page, () => field(page, "Kind of depth").selectOption("ignored"));
+  await waitForNewDataset(page, () => field(page, "Kind of depth").selectOption("ignored"));
   await expect(field(page, "Class weights")).toHaveValue('{"0": 5}');
   await page.getByRole("button", { name: "Use other data" }).click();
   await expect(field(page, "Class weights")).toHaveValue("");
@@ -126,7 +139,7 @@ test("other data gets no weights for the classes of the data before", async ({ p
 
 test("a refused correction takes no other with it, and holds Start back", async ({ page, server }) => {
   await uploadFish(page);
-  // The first reading's answer is held back until the second correction has been made.
+  // The first conversion's request is held back until the second correction has been made.
   let release: () => void = () => undefined;
   const released = new Promise<void>((resolve) => (release = resolve));
   await page.route("**/reread", (route) => released.then(() => route.continue()), { times: 1 });
@@ -138,8 +151,8 @@ test("a refused correction takes no other with it, and holds Start back", async 
   await expect(page.getByRole("alert")).toContainText("Could not change the kind of species to number");
   await expect(startButton(page)).toBeDisabled();
   await page.getByRole("button", { name: "Go on without it" }).click();
-  const shown = shownId(page);
-  const { spec } = await start(page, server);
+  const shown = shownDatasetId(page);
+  const { spec } = await startRun(page, server);
   expect(await getDataset(server, spec.dataset)).toMatchObject({ id: shown, target: "depth" });
-  await expect.poll(() => storedIds(server)).toEqual([shown]);
+  await expect.poll(() => storedDatasetIds(server)).toEqual([shown]);
 });

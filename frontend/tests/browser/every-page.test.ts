@@ -1,4 +1,4 @@
-// What every page owes its reader: access for all, a phone's width, both themes, and names that stay text.
+// Tests what every page must do: be accessible, fit a phone, work in both themes, and show HTML in names as text.
 import { AxeBuilder } from "@axe-core/playwright";
 import { expect, type Page } from "@playwright/test";
 import type { Dataset } from "../../src/api/types";
@@ -36,7 +36,7 @@ for (const [colorScheme, width] of [
     const form = new FormData();
     form.set("file", new Blob([[`id,${html("column")},${html("target")}`, ...rows].join("\n")]), `${html("file")}.csv`);
     const { id: dataset } = await server.call<Dataset>("POST", "/datasets", form);
-    const done = await server.finishRun({ dataset, name: html("run"), tags: [html("tag")] });
+    const done = await server.runToCompletion({ dataset, name: html("run"), tags: [html("tag")] });
     const live = await server.createRun({
       name: "long".repeat(50),
       tags: ["tag".repeat(60)],
@@ -72,7 +72,7 @@ for (const [colorScheme, width] of [
 }
 
 test("the theme's switch repaints the charts, and is remembered", async ({ page, server }) => {
-  await page.goto(server.linkTo(await server.finishRun()));
+  await page.goto(server.linkTo(await server.runToCompletion()));
   const chart = page.getByRole("region", { name: "Loss", exact: true });
   await expect(chart.getByRole("img", { name: /up to step/ })).toBeVisible();
   const pixels = () => chart.locator("canvas").evaluate((canvas: HTMLCanvasElement) => canvas.toDataURL());

@@ -1,23 +1,23 @@
-// An action belongs to the thing that was shown, and a page never mixes two runs that had one id.
+// Tests that an action applies to the item that was shown, and that a page never mixes two runs that had the same id.
 import { expect, type Page } from "@playwright/test";
 import type { Run } from "../../src/api/types";
-import { drop, startButton, uploadFish } from "./new-run-page";
+import { dropFile, startButton, uploadFish } from "./new-run-page";
 import { runPage } from "./run-page";
-import { type Server, test } from "./server";
+import { test, type TestServer } from "./server";
 
-const names = async (server: Server) => (await server.list<Run>("/runs")).map(({ name }) => name);
+const names = async (server: TestServer) => (await server.list<Run>("/runs")).map(({ name }) => name);
 
-async function replaceRun(server: Server, id: string): Promise<Run> {
+async function replaceRun(server: TestServer, id: string): Promise<Run> {
   await server.call("DELETE", `/runs/${id}`);
-  return server.finishRun({ id, name: "new", optimizer: { type: "adam", lr: 0.1 } });
+  return server.runToCompletion({ id, name: "new", optimizer: { type: "adam", lr: 0.1 } });
 }
 
-/** A hidden tab polls for nothing, so it still shows what was there before. */
+/** Fakes a hidden tab, which does not poll and so keeps showing stale data. */
 const setHidden = (page: Page, value: boolean) =>
   page.evaluate((value) => void Object.defineProperty(document, "hidden", { value, configurable: true }), value);
 
 test("Delete takes only the selected runs on show, and names each", async ({ page, server }) => {
-  for (const name of ["alpha", "beta one", "beta two"]) await server.finishRun({ name });
+  for (const name of ["alpha", "beta one", "beta two"]) await server.runToCompletion({ name });
   await page.goto(server.link);
   await page.getByLabel("Select alpha").check();
   await page.getByLabel("Search runs").fill("beta");
@@ -49,7 +49,7 @@ test("a question names its run, and goes when its page does", async ({ page, ser
 });
 
 test("a deletion that is confirmed late spares a new run with the same id", async ({ page, server }) => {
-  await server.finishRun({ id: "twice", name: "old" });
+  await server.runToCompletion({ id: "twice", name: "old" });
   await page.goto(server.link);
   await page.getByLabel("Select old").check();
   await page.getByRole("button", { name: "Delete" }).click();
@@ -68,12 +68,12 @@ test("a run's page gives no predictions of another run with its id, and says wha
   page,
   server,
 }) => {
-  await page.goto(server.linkTo(await server.finishRun({ id: "twice", name: "old" })));
+  await page.goto(server.linkTo(await server.runToCompletion({ id: "twice", name: "old" })));
   await expect(page.getByRole("region", { name: "Results" })).toBeVisible();
   await expect(runPage(page).connection).toBeEmpty();
   await setHidden(page, true);
   const { weights_sha256 } = await replaceRun(server, "twice");
-  await drop(page.getByText("Drop a file to get predictions"), "rows.csv", "x,y\n1,1\n");
+  await dropFile(page.getByText("Drop a file to get predictions"), "rows.csv", "x,y\n1,1\n");
   await expect(page.getByRole("alert")).toContainText("another run has its id");
   await expect(page.getByRole("table", { name: "First predictions" })).toBeHidden();
 
@@ -87,7 +87,7 @@ test("a run's page gives no predictions of another run with its id, and says wha
 });
 
 test("Compare loads afresh a run that has taken another's id", async ({ page, server }) => {
-  await server.finishRun({ id: "twice", name: "old" });
+  await server.runToCompletion({ id: "twice", name: "old" });
   await page.goto(server.linkToPage("/compare?runs=twice"));
   await expect(page.getByRole("button", { name: "Remove old" })).toBeVisible();
   await setHidden(page, true);

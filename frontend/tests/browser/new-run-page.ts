@@ -1,7 +1,7 @@
-// The parts of the page that starts a run, and a file to give it.
+// Provides locators and actions for the page that starts a run, and a CSV to upload there.
 import { expect, type Locator, type Page } from "@playwright/test";
 import type { Dataset, Run } from "../../src/api/types";
-import type { Server } from "./server";
+import type { TestServer } from "./server";
 
 export const FISH = [
   "species,length,depth,tank",
@@ -12,7 +12,7 @@ export const FISH = [
   ),
 ].join("\n");
 
-export async function drop(target: Locator, name: string, text: string) {
+export async function dropFile(target: Locator, name: string, text: string) {
   const dataTransfer = await target.page().evaluateHandle(
     (file) => {
       const transfer = new DataTransfer();
@@ -24,11 +24,11 @@ export async function drop(target: Locator, name: string, text: string) {
   await target.dispatchEvent("drop", { dataTransfer });
 }
 
-export const storedIds = async (server: Server) =>
+export const storedDatasetIds = async (server: TestServer) =>
   (await server.call<{ items: Dataset[] }>("GET", "/datasets")).items.map(({ id }) => id);
 export const field = (page: Page, label: string) => page.getByLabel(label, { exact: true });
 
-export async function start(page: Page, server: Server): Promise<Run> {
+export async function startRun(page: Page, server: TestServer): Promise<Run> {
   await startButton(page).click();
   await page.waitForURL(/#\/runs\//);
   return server.call<Run>("GET", new URL(page.url()).hash.slice(1));
@@ -38,16 +38,16 @@ export const csvFile = (name: string, text: string) => ({ name, mimeType: "text/
 
 export const startButton = (page: Page) => page.getByRole("button", { name: "Start the run" });
 
-export const shownId = (page: Page) => new URLSearchParams(page.url().split("?")[1]).get("dataset") ?? "";
+export const shownDatasetId = (page: Page) => new URLSearchParams(page.url().split("?")[1]).get("dataset") ?? "";
 
-/** Does something that makes a data set, and gives that one's id once the page shows it. */
-export async function nextDataset(page: Page, action: () => Promise<unknown>): Promise<string> {
-  const before = shownId(page);
+/** Runs an action that creates a data set, and returns the new id once the page shows it. */
+export async function waitForNewDataset(page: Page, action: () => Promise<unknown>): Promise<string> {
+  const before = shownDatasetId(page);
   await action();
-  await expect.poll(() => shownId(page)).not.toBe(before);
+  await expect.poll(() => shownDatasetId(page)).not.toBe(before);
   await expect(field(page, "Column to predict")).toBeVisible();
-  return shownId(page);
+  return shownDatasetId(page);
 }
 
 export const uploadFish = (page: Page, name = "fish.csv") =>
-  nextDataset(page, () => page.getByLabel("Drop a file here").setInputFiles(csvFile(name, FISH)));
+  waitForNewDataset(page, () => page.getByLabel("Drop a file here").setInputFiles(csvFile(name, FISH)));

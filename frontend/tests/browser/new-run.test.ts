@@ -1,22 +1,25 @@
-// Starting a run in the browser, from a file to its predictions.
+// Tests starting a run in the browser, from a file to its predictions.
 import { readFile } from "node:fs/promises";
 import { expect, type Page } from "@playwright/test";
+import { csvParseRows } from "d3-dsv";
 import type { Dataset, Run } from "../../src/api/types";
-import { drop, field, FISH, start, storedIds } from "./new-run-page";
+import { dropFile, field, FISH, startRun, storedDatasetIds } from "./new-run-page";
 import { runPage } from "./run-page";
 import { test, TOKEN } from "./server";
 
-/** Moves the pointer across the loss chart, and gives the widest distance between the steps that it finds. */
+/** Moves the pointer across the loss chart, and returns the widest gap between the steps that it finds. */
 async function widestGap(page: Page): Promise<number> {
   const chart = page.getByRole("region", { name: "Loss", exact: true });
   await chart.scrollIntoViewIfNeeded();
   const box = await chart.locator(".u-over").boundingBox();
   if (!box) throw new Error("the chart is not on show");
-  let [last, widest] = [0, 0];
+  let last = 0;
+  let widest = 0;
   for (let share = 0.01; share < 1; share += 0.02) {
     await page.mouse.move(box.x + box.width * share, box.y + box.height / 2);
     const step = Number((await chart.getByText(/^step [\d,]+$/).innerText()).replace(/\D/g, ""));
-    [last, widest] = [step, Math.max(widest, step - last)];
+    widest = Math.max(widest, step - last);
+    last = step;
   }
   return widest;
 }
@@ -25,7 +28,7 @@ test("a dropped CSV becomes predictions, through a resize and a restart of the s
   const view = runPage(page);
   await page.goto(server.link);
   await page.getByRole("link", { name: "New run" }).click();
-  await drop(page.getByText("Drop a file here"), "fish.csv", FISH);
+  await dropFile(page.getByText("Drop a file here"), "fish.csv", FISH);
   await expect(page.getByRole("table", { name: "Preview" })).toContainText("sprat");
   await field(page, "Column to predict").selectOption("species");
   await field(page, "Kind of tank").selectOption("ignored");
@@ -33,8 +36,8 @@ test("a dropped CSV becomes predictions, through a resize and a restart of the s
   await field(page, "Epochs").fill("10000");
   await page.getByText("Reproducibility and pace").click();
   await field(page, "Most steps a second").fill("20");
-  const run = await start(page, server);
-  await expect.poll(() => storedIds(server), "the superseded data sets are gone").toEqual([run.spec.dataset]);
+  const run = await startRun(page, server);
+  await expect.poll(() => storedDatasetIds(server), "the superseded data sets are gone").toEqual([run.spec.dataset]);
   const dataset = await server.call<Dataset>("GET", `/datasets/${run.spec.dataset}`);
   expect(dataset).toMatchObject({ target: "species", reading: { ignore: ["tank"] } });
 
@@ -43,7 +46,7 @@ test("a dropped CSV becomes predictions, through a resize and a restart of the s
   await view.button("Set count").click();
   await expect(view.worker(2)).toContainText("active");
 
-  // The page is kept away while the run goes on, so that it has steps to catch up on.
+  // The page is kept offline while the run continues, so that it has steps to catch up on.
   const MISSED = 60;
   const step = async () => (await server.call<Run>("GET", `/runs/${run.id}`)).step;
   await server.stop();
@@ -59,11 +62,11 @@ test("a dropped CSV becomes predictions, through a resize and a restart of the s
   await expect.poll(async () => (await step()) - (await view.chartedStep())).toBe(0);
   expect(await widestGap(page)).toBeLessThan((await step()) / 25 + MISSED / 4);
 
-  await drop(page.getByText("Drop a file to get predictions"), "catch.csv", "depth,length\n40,61\n40,11\n");
+  await dropFile(page.getByText("Drop a file to get predictions"), "catch.csv", "depth,length\n40,61\n40,11\n");
   const saved = page.waitForEvent("download");
   await view.button("Download predictions").click();
-  const lines = (await readFile(await (await saved).path(), "utf8")).trim().split("\n");
-  expect(lines.map((line) => line.split(",")[0])).toEqual(["prediction", "cod", "sprat"]);
+  const rows = csvParseRows(await readFile(await (await saved).path(), "utf8"));
+  expect(rows.map((row) => row[0])).toEqual(["prediction", "cod", "sprat"]);
 });
 
 test("a file that cannot be read says why, and goes through with an option", async ({ page, server }) => {
@@ -83,7 +86,7 @@ test("a file that cannot be read says why, and goes through with an option", asy
   await field(page, "Delimiter").fill("abc");
   await page.keyboard.press("Enter");
   await expect(field(page, "Delimiter")).toHaveAccessibleDescription(/one ASCII character/);
-  expect(await storedIds(server)).toHaveLength(1);
+  expect(await storedDatasetIds(server)).toHaveLength(1);
 });
 
 test("a stored data set outlives its correction, and an error opens its field", async ({ page, server }) => {
@@ -102,8 +105,8 @@ test("a stored data set outlives its correction, and an error opens its field", 
   await expect(field(page, "Batch size")).toHaveAccessibleDescription(/^batch_size: /);
   await field(page, "Batch size").fill("16");
   await expect(page.getByText("curl")).toContainText('"batch_size": 16');
-  const run = await start(page, server);
-  expect(await storedIds(server)).toEqual([stored, run.spec.dataset]);
+  const run = await startRun(page, server);
+  expect(await storedDatasetIds(server)).toEqual([stored, run.spec.dataset]);
 });
 
 test("a clone has its original's spec, to the last bit of its seed", async ({ page, server }) => {
@@ -120,7 +123,7 @@ test("a clone has its original's spec, to the last bit of its seed", async ({ pa
   };
   await server.call("POST", "/runs", JSON.stringify(spec).replace("{", '{"seed":18446744073709551615,'));
   await page.goto(server.linkToPage("/new?clone=original"));
-  const { id } = await start(page, server);
+  const { id } = await startRun(page, server);
   async function specOf(run: string) {
     const answer = await fetch(`${server.origin}/api/v1/runs/${run}`, {
       headers: { Authorization: `Bearer ${TOKEN}` },

@@ -1,7 +1,7 @@
-// A run's parameter servers: watching them, ending them, and starting them by hand.
+// Tests watching a run's parameter servers, ending them, and starting them by hand.
 import { expect } from "@playwright/test";
-import { test } from "./paste";
 import { runPage } from "./run-page";
+import { test } from "./shell";
 
 test("the embedded server holds the whole vector, its traffic grows, and it has no buttons", async ({
   page,
@@ -46,16 +46,16 @@ test("a stopped server and a killed one say why they ended, and others take thei
 test("the command that starts a manual server is shown while one is missing, and works", async ({
   page,
   server,
-  paste,
+  runInShell,
 }) => {
   const view = runPage(page);
   const command = view.paramServers.getByText("shoal param-server");
   await page.goto(server.linkTo(await server.createRun({ param_servers: { count: 2, provider: "manual" } })));
   await expect(view.paramServers).toContainText("Start 2 more of 2");
-  paste(await command.innerText());
+  runInShell(await command.innerText());
   await expect(view.paramServers).toContainText("Start 1 more of 2");
   await expect(view.paramServer(1).getByRole("img")).toHaveAccessibleName("Parameters 0–23 of 42");
-  paste(await command.innerText());
+  runInShell(await command.innerText());
   await expect(command).toBeHidden();
   await view.expectGrowth();
 

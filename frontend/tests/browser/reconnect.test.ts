@@ -1,4 +1,4 @@
-// The page outlives its server.
+// Tests that pages reconnect after the server restarts.
 import { expect } from "@playwright/test";
 import type { Run } from "../../src/api/types";
 import { runPage } from "./run-page";

@@ -1,4 +1,4 @@
-// The API's reference page.
+// Tests the page of API reference.
 import { expect } from "@playwright/test";
 import type { OpenApi } from "../../src/pages/reference/openapi";
 import { test } from "./server";
@@ -14,5 +14,5 @@ test("the reference lists every route, and leads from a body to its schemas", as
   await expect(events.getByRole("term")).toContainText(["reason", "step"]);
   await page.getByText("Start a run").click();
   await page.getByRole("link", { name: "WorkersSpec" }).click();
-  await expect(page.getByText("With fewer, the run waits.")).toBeInViewport();
+  await expect(page.getByText("The run waits while it has fewer workers than this.")).toBeInViewport();
 });

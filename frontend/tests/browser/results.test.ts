@@ -1,13 +1,13 @@
-// A run's results, its downloads and its predictions.
+// Tests a run's results, its downloads and its predictions.
 import { readFile } from "node:fs/promises";
 import { expect, type Page } from "@playwright/test";
 import type { Run } from "../../src/api/types";
 import { runPage } from "./run-page";
-import { type Server, test } from "./server";
+import { test, type TestServer } from "./server";
 
 const MARKUP = ["<img src=x onerror=alert(1)>", "<b>bold</b>"];
 
-async function train(server: Server, target: (row: number) => string | number): Promise<Run> {
+async function train(server: TestServer, target: (row: number) => string | number): Promise<Run> {
   const rows = Array.from({ length: 400 }, (_, row) => `${(row % 2) + Math.sin(row) / 4},${target(row)}`);
   const form = new FormData();
   form.set("file", new Blob([["x,target", ...rows].join("\n")]), "rows.csv");

@@ -1,4 +1,4 @@
-// The parts of a run's page, found as a screen reader finds them.
+// Provides locators for a run's page, which find elements as a screen reader does.
 import { expect, type Page } from "@playwright/test";
 
 export function runPage(page: Page) {
@@ -31,7 +31,8 @@ export function runPage(page: Page) {
         chart(title)
           .locator("canvas")
           .evaluate((canvas: HTMLCanvasElement) => canvas.toDataURL());
-      const [drawn, step] = [await pixels(), await chartedStep(title)];
+      const drawn = await pixels();
+      const step = await chartedStep(title);
       await expect.poll(() => chartedStep(title)).toBeGreaterThan(step * 1.1 + 5);
       expect((await pixels()) !== drawn, "the canvas was drawn again").toBe(true);
     },

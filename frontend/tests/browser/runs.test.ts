@@ -1,4 +1,4 @@
-// The list of runs, and what every page owes its reader.
+// Tests the list of runs and the list of data sets.
 import { expect } from "@playwright/test";
 import { test } from "./server";
 
@@ -30,8 +30,8 @@ test("older runs are shown on request, newest first", async ({ page, server }) =
 
 test("a search, a filter and an order reach every run, and stay in the link", async ({ page, server }) => {
   const dataset = await server.uploadPoints();
-  await server.finishRun({ name: "fit sharp", dataset, optimizer: { type: "adam", lr: 0.1 } });
-  await server.finishRun({ name: "fit blunt", dataset, optimizer: { type: "adam", lr: 1e-9 } });
+  await server.runToCompletion({ name: "fit sharp", dataset, optimizer: { type: "adam", lr: 0.1 } });
+  await server.runToCompletion({ name: "fit blunt", dataset, optimizer: { type: "adam", lr: 1e-9 } });
   for (let index = 0; index < 25; index++)
     await server.call("POST", "/runs", { dataset, workers: { provider: "manual" } });
   await page.goto(server.link);
@@ -47,7 +47,7 @@ test("a search, a filter and an order reach every run, and stay in the link", as
 });
 
 test("runs are deleted after a confirmation, and one that has not ended stays", async ({ page, server }) => {
-  await server.finishRun({ name: "done" });
+  await server.runToCompletion({ name: "done" });
   await server.createRun({ name: "busy", pause_at_step: 0 });
   await page.goto(server.link);
   await page.getByLabel("Select done").check();

@@ -1,4 +1,4 @@
-// A run whose batch grows with its group.
+// Tests the page of a run whose batch size grows with its number of workers.
 import { expect } from "@playwright/test";
 import { runPage } from "./run-page";
 import { test } from "./server";

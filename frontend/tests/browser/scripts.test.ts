@@ -1,4 +1,4 @@
-// Runs whose model is a script's.
+// Tests external runs, whose model comes from a script.
 import { expect } from "@playwright/test";
 import type { Run } from "../../src/api/types";
 import { test } from "./server";

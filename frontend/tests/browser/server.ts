@@ -1,4 +1,4 @@
-// A real Shoal server for each test, with a state folder of its own.
+// Provides a real Shoal server for each test. Each has its own port and state folder, so tests can run in parallel.
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdir, mkdtemp, rm } from "node:fs/promises";
@@ -8,35 +8,39 @@ import { createInterface } from "node:readline";
 import { test as base, expect, type Page } from "@playwright/test";
 import type { Run, Spec } from "../../src/api/types";
 
-const BINARY = process.env.SHOAL_BIN ?? join(import.meta.dirname, "../../../target/debug/shoal");
+/** The path of the `shoal` binary under test. */
+export const BINARY = process.env.SHOAL_BIN ?? join(import.meta.dirname, "../../../target/debug/shoal");
 
-/** Shorter than a test's, so that a server that hangs is still stopped. */
+/** This deadline is shorter than a test's, so that a server that hangs is still stopped. */
 const START_DEADLINE_MS = 60_000;
 
-/** It needs escaping in a link, and its base64 needs the URL-safe alphabet. */
+/** The server's token. It needs escaping in a link, and its base64 needs the URL-safe alphabet. */
 export const TOKEN = "test+token/&=~~~???>>>";
 
-export class Server {
-  /** The address that it printed, which has no token when `SHOAL_TOKEN` is set. */
-  #printed: URL | undefined;
+/** Returns the running test's own cache folder. Workers that join by hand would otherwise all share the user's. */
+export const testCacheDir = () => base.info().outputPath("cache");
+
+export class TestServer {
+  /** The URL that the server printed, which has no token when `SHOAL_TOKEN` is set. */
+  #printedUrl: URL | undefined;
   #process: ChildProcess | undefined;
-  readonly #joined: ChildProcess[] = [];
+  readonly #commands: ChildProcess[] = [];
 
   constructor(private readonly stateDir: string) {}
 
   get origin(): string {
-    return this.#printed?.origin ?? "";
+    return this.#printedUrl?.origin ?? "";
   }
 
-  /** The page that it printed, signed in. */
+  /** The link to the page that the server printed, with the token added. */
   get link(): string {
-    const page = this.#printed?.hash.split("?")[0];
+    const page = this.#printedUrl?.hash.split("?")[0];
     return `${this.origin}/${page?.startsWith("#/") ? `${page}?` : "#"}token=${encodeURIComponent(TOKEN)}`;
   }
 
-  /** A second start takes the port of the first. */
+  /** Starts the server on a free port. A restart reuses the port of the first start. */
   async start(command: "serve" | "demo" = "serve"): Promise<void> {
-    const listen = this.#printed?.host ?? "127.0.0.1:0";
+    const listen = this.#printedUrl?.host ?? "127.0.0.1:0";
     const child = spawn(BINARY, [command, "--listen", listen, "--state-dir", this.stateDir], {
       env: { ...process.env, SHOAL_TOKEN: TOKEN },
       stdio: ["ignore", "pipe", "pipe"],
@@ -44,7 +48,7 @@ export class Server {
     this.#process = child;
     let log = "";
     child.stderr.on("data", (chunk: Buffer) => (log += chunk.toString()));
-    this.#printed = await new Promise((resolve, reject) => {
+    this.#printedUrl = await new Promise((resolve, reject) => {
       setTimeout(() => reject(new Error(`shoal ${command} printed no link:\n${log}`)), START_DEADLINE_MS).unref();
       child.on("error", reject);
       child.on("close", (status) => reject(new Error(`shoal ${command} ended with status ${String(status)}:\n${log}`)));
@@ -55,7 +59,7 @@ export class Server {
     });
   }
 
-  /** Starts again on one of the state folders in `tests/stored`. */
+  /** Restarts the server on one of the state folders in `tests/stored`. */
   async restore(name: string): Promise<void> {
     await this.stop();
     await rm(this.stateDir, { recursive: true });
@@ -65,18 +69,18 @@ export class Server {
     await this.start();
   }
 
-  /** Runs a `shoal` command as a person would, until `stop`. */
-  runByHand(command: string): void {
-    const env = { ...process.env, SHOAL_TOKEN: TOKEN };
-    this.#joined.push(spawn(BINARY, command.split(" ").slice(1), { env, stdio: "ignore" }));
+  /** Runs a `shoal` command as a user would. `stop` kills it. */
+  runCommand(command: string): void {
+    const env = { ...process.env, SHOAL_TOKEN: TOKEN, XDG_CACHE_HOME: testCacheDir() };
+    this.#commands.push(spawn(BINARY, command.split(" ").slice(1), { env, stdio: "ignore" }));
   }
 
   async stop(): Promise<void> {
-    await end(this.#process, "SIGTERM");
-    await Promise.all(this.#joined.splice(0).map((child) => end(child, "SIGKILL")));
+    await terminate(this.#process, "SIGTERM");
+    await Promise.all(this.#commands.splice(0).map((child) => terminate(child, "SIGKILL")));
   }
 
-  async call<Answer>(method: string, path: string, body?: FormData | object | string): Promise<Answer> {
+  async call<Result>(method: string, path: string, body?: FormData | object | string): Promise<Result> {
     const isForm = body instanceof FormData;
     const response = await fetch(`${this.origin}/api/v1${path}`, {
       method,
@@ -84,14 +88,14 @@ export class Server {
       body: isForm || typeof body === "string" ? body : JSON.stringify(body),
     });
     if (!response.ok) throw new Error(`${method} ${path}: ${await response.text()}`);
-    return (response.status === 204 ? undefined : await response.json()) as Answer;
+    return (response.status === 204 ? undefined : await response.json()) as Result;
   }
 
   async list<Item>(path: string): Promise<Item[]> {
     return (await this.call<{ items: Item[] }>("GET", path)).items;
   }
 
-  /** Gives the id of a small data set with two classes. */
+  /** Uploads a small data set with two classes, and returns its id. */
   async uploadPoints(): Promise<string> {
     const rows = Array.from({ length: 256 }, (_, row) => `${(row % 2) + Math.sin(row)},${Math.cos(row)},${row % 2}`);
     const form = new FormData();
@@ -99,7 +103,7 @@ export class Server {
     return (await this.call<{ id: string }>("POST", "/datasets", form)).id;
   }
 
-  /** By default the run has two workers, is paced, and is far too long to end during a test. */
+  /** Starts a run. By default it has two workers, is paced, and is far too long to end during a test. */
   async createRun(spec: Partial<Spec> = {}): Promise<Run> {
     const id = await this.uploadPoints();
     return this.call<Run>("POST", "/runs", {
@@ -115,7 +119,7 @@ export class Server {
   }
 
   /** Trains a tiny validated model to its end. */
-  async finishRun(spec: Partial<Spec> = {}): Promise<Run> {
+  async runToCompletion(spec: Partial<Spec> = {}): Promise<Run> {
     const dataset = spec.dataset ?? (await this.uploadPoints());
     const tiny = { dataset, model: { type: "linear" }, epochs: 3, validation: { fraction: 0.25 } };
     const { id } = await this.call<Run>("POST", "/runs", { ...tiny, ...spec });
@@ -131,7 +135,7 @@ export class Server {
   }
 }
 
-async function end(child: ChildProcess | undefined, signal: NodeJS.Signals): Promise<void> {
+async function terminate(child: ChildProcess | undefined, signal: NodeJS.Signals): Promise<void> {
   if (child?.exitCode === null && child.signalCode === null && child.kill(signal)) await once(child, "exit");
 }
 
@@ -142,36 +146,39 @@ export async function openTab(page: Page, address: string): Promise<Page> {
   return tab;
 }
 
-/** Collects what no page may do in any test: ask another host, put a token in a URL, or break its security policy. */
-async function watchForTrespasses(page: Page, server: Server): Promise<string[]> {
-  const trespasses: string[] = [];
+/**
+ * Records what no page may do in any test: contact another host, put a token in a URL, or violate its content security
+ * policy.
+ */
+async function watchForViolations(page: Page, server: TestServer): Promise<string[]> {
+  const violations: string[] = [];
   const check = (address: string) => {
     const { protocol, host, search } = new URL(address);
     if (protocol === "blob:" || protocol === "data:") return;
     // The port may differ, because a test may reach the server through a proxy.
     const isLocal = host.split(":")[0] === new URL(server.origin).hostname;
-    if (!isLocal || /token/i.test(search)) trespasses.push(address);
+    if (!isLocal || /token/i.test(search)) violations.push(address);
   };
   page.on("request", (request) => check(request.url()));
   page.on("websocket", (socket) => check(socket.url()));
-  await page.exposeFunction("reportViolation", (what: string) => trespasses.push(what));
+  await page.exposeFunction("reportViolation", (what: string) => violations.push(what));
   await page.addInitScript(() => {
     const { reportViolation } = globalThis as unknown as { reportViolation: (what: string) => void };
     addEventListener("securitypolicyviolation", (event) =>
       reportViolation(`${event.violatedDirective}: ${event.blockedURI}`),
     );
   });
-  return trespasses;
+  return violations;
 }
 
-export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({
+export const test = base.extend<{ command: "serve" | "demo"; server: TestServer }>({
   command: ["serve", { option: true }],
   server: async ({ command, page }, provide) => {
     const stateDir = await mkdtemp(join(tmpdir(), "shoal-dashboard-"));
-    const server = new Server(stateDir);
+    const server = new TestServer(stateDir);
     const uncaught: Error[] = [];
     page.on("pageerror", (error) => uncaught.push(error));
-    const trespasses = await watchForTrespasses(page, server);
+    const violations = await watchForViolations(page, server);
     try {
       await server.start(command);
       await provide(server);
@@ -180,6 +187,6 @@ export const test = base.extend<{ command: "serve" | "demo"; server: Server }>({
       await rm(stateDir, { recursive: true, force: true });
     }
     expect(uncaught).toEqual([]);
-    expect(trespasses).toEqual([]);
+    expect(violations).toEqual([]);
   },
 });

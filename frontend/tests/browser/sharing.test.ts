@@ -1,8 +1,8 @@
-// Links that open one run: making, using, and ending them.
+// Tests creating, using and revoking share links.
 import { expect, type Page } from "@playwright/test";
 import type { NewShare, Share } from "../../src/api/types";
 import { runPage } from "./run-page";
-import { test as base, openTab } from "./server";
+import { openTab, test as base } from "./server";
 
 /** `visitor` is another person's browser, with storage of its own. */
 const test = base.extend<{ visitor: Page }>({
@@ -27,7 +27,7 @@ test("a share link opens one run's view, with no controls, no other page and no 
   visitor,
   server,
 }) => {
-  const secret = await server.finishRun({ name: "secret" });
+  const secret = await server.runToCompletion({ name: "secret" });
   const run = await server.createRun({ name: "shared" });
   await page.goto(server.linkToPage(`/runs/${run.id}?log=1`));
   const link = await createLink(page);
@@ -84,7 +84,7 @@ test("links are listed with their expiry, and one that is revoked ends for those
 });
 
 test("a link to an ended run says that it has expired, and leads to the sign-in", async ({ page, server }) => {
-  const run = await server.finishRun();
+  const run = await server.runToCompletion();
   const expires = new Date(Date.now() + 4_000).toISOString();
   const { url } = await server.call<NewShare>("POST", `/runs/${run.id}/shares`, { expires });
   await page.goto(url);
@@ -94,7 +94,7 @@ test("a link to an ended run says that it has expired, and leads to the sign-in"
 });
 
 test("one's own share link takes no control away, and only a run has a Share button", async ({ page, server }) => {
-  const run = await server.finishRun();
+  const run = await server.runToCompletion();
   await page.goto(server.link);
   await expect(page.getByRole("link", { name: "New run" })).toBeVisible();
   await expect(page.getByRole("button", { name: "Share" })).toBeHidden();

@@ -1,4 +1,4 @@
-// The token: where it comes from, and where it must not stay.
+// Tests where the token comes from, and where it must not stay.
 import { expect } from "@playwright/test";
 import { runPage } from "./run-page";
 import { openTab, test, TOKEN } from "./server";
@@ -28,7 +28,7 @@ test("a wrong token is asked for again, and the right one opens the page that wa
 });
 
 test("signing out in one tab signs out the others, and withdraws their questions", async ({ page, server }) => {
-  await server.finishRun({ name: "kept" });
+  await server.runToCompletion({ name: "kept" });
   await page.goto(server.link);
   await page.getByLabel("Select kept").check();
   await page.getByRole("button", { name: "Delete" }).click();
@@ -45,10 +45,10 @@ test("signing out in one tab signs out the others, and withdraws their questions
 });
 
 test("a tab that has not heard of a sign-out sends nothing more", async ({ page, server }) => {
-  const run = await server.finishRun();
+  const run = await server.runToCompletion();
   await page.goto(server.linkTo(run));
   await expect(runPage(page).button("Run again")).toBeVisible();
-  // A tab gets no event for its own change to the storage, like one that was asleep.
+  // A tab gets no event for its own change to the storage, so it behaves like one that was suspended.
   await runPage(page)
     .button("Run again")
     .evaluate((button: HTMLElement) => {
@@ -80,7 +80,7 @@ test("a link with a wrong token, or one that allows less, leaves a sign-in as it
 });
 
 test("the read-only token opens every page, with nothing that would change it", async ({ page, server }) => {
-  await server.finishRun({ name: "shared" });
+  await server.runToCompletion({ name: "shared" });
   const { read_token } = await server.call<{ read_token: string }>("GET", "/session");
   await page.goto(`${server.origin}/#/?sort=score&token=${encodeURIComponent(read_token)}`);
   await expect(page).toHaveURL(`${server.origin}/#/?sort=score`);

@@ -1,9 +1,9 @@
-// Resizing a run from its page.
+// Tests resizing a run from its page.
 import { expect } from "@playwright/test";
 import type { Page as List, Worker } from "../../src/api/types";
-import { test } from "./paste";
 import { runPage } from "./run-page";
-import { slowLink } from "./slow-link";
+import { test } from "./shell";
+import { startSlowRelay } from "./slow-relay";
 
 test("the table, the shards and the chart follow a worker that is added and one that is removed", async ({
   page,
@@ -81,9 +81,9 @@ test("a slow worker loses its shards to a rebalance, which is marked and explain
     pause_at_step: 0,
   });
   await page.goto(server.linkTo(run));
-  server.runByHand(`shoal worker --join ${server.origin} --run ${run.id}`);
+  server.runCommand(`shoal worker --join ${server.origin} --run ${run.id}`);
   await view.expectShards("Worker 1: shards 0–7");
-  server.runByHand(`shoal worker --join ${await slowLink(server.origin)} --run ${run.id}`);
+  server.runCommand(`shoal worker --join ${await startSlowRelay(server.origin)} --run ${run.id}`);
   await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
 
   await view.button("Resume").click();
@@ -107,7 +107,7 @@ test("the server's refusal to go below the minimum is shown", async ({ page, ser
 test("the count is set, the copied command adds a worker, and past snapshots show the shards move", async ({
   page,
   server,
-  paste,
+  runInShell,
 }) => {
   const view = runPage(page);
   await page.goto(server.linkTo(await server.createRun({ workers: { count: 1 } })));
@@ -116,7 +116,7 @@ test("the count is set, the copied command adds a worker, and past snapshots sho
   await view.expectShards("Worker 1: shards 0–3", "Worker 2: shards 4–7");
 
   await view.button("Show the command").click();
-  paste(await page.getByText("shoal worker --join").innerText());
+  runInShell(await page.getByText("shoal worker --join").innerText());
   await expect(view.worker(3)).toContainText(/active.*manual/);
 
   await view.button("Previous snapshot").click();

@@ -1,21 +1,21 @@
-// Zooming, smoothing, log ticks and lanes.
+// Tests zooming, smoothing, log ticks and lanes.
 import { expect, test } from "@playwright/test";
-import { lanesOf } from "../../src/charts/lanes";
+import { buildLanes } from "../../src/charts/lanes";
 import { logTicks } from "../../src/charts/scales";
 import { smoothed } from "../../src/charts/smoothing";
-import { fit, scaled, shifted, within } from "../../src/charts/window";
+import { clampRange, panRange, pointsInRange, zoomRange } from "../../src/charts/zoom";
 import { Curve } from "../../src/live/curve";
 
 test("a zoom stays within the run, keeps a few steps, and ends where it would cover them all", () => {
-  expect(shifted({ from: 80, to: 100 }, 0.5, 100)).toEqual({ from: 80, to: 100 });
-  expect(shifted({ from: 5, to: 25 }, -0.5, 100)).toEqual({ from: 0, to: 20 });
-  expect(fit(50.1, 50.2, 100)).toEqual({ from: 48, to: 52 });
-  expect(scaled({ from: 20, to: 80 }, 2, 100)).toBeNull();
+  expect(panRange({ from: 80, to: 100 }, 0.5, 100)).toEqual({ from: 80, to: 100 });
+  expect(panRange({ from: 5, to: 25 }, -0.5, 100)).toEqual({ from: 0, to: 20 });
+  expect(clampRange(50.1, 50.2, 100)).toEqual({ from: 48, to: 52 });
+  expect(zoomRange({ from: 20, to: 80 }, 2, 100)).toBeNull();
 });
 
 test("a zoomed line keeps a point beyond each edge", () => {
   const curve = Curve.EMPTY.with([10, 20, 30, 40, 50].map((step) => [step, 1]));
-  expect(within(curve, { from: 25, to: 35 }).steps).toEqual([20, 30, 40]);
+  expect(pointsInRange(curve, { from: 25, to: 35 }).steps).toEqual([20, 30, 40]);
 });
 
 test("smoothing starts at the first value, and leaves the extremes alone", () => {
@@ -49,5 +49,5 @@ test("a lane's waiting is the gaps between its tasks, even where others overlap"
     compute_ms: 3,
     transfer_ms: 1,
   });
-  expect(lanesOf({ tasks: [task(16), task(0), task(2)] })).toMatchObject([{ endMs: 20, waiting: 0.5 }]);
+  expect(buildLanes({ tasks: [task(16), task(0), task(2)] })).toMatchObject([{ endMs: 20, idleFraction: 0.5 }]);
 });

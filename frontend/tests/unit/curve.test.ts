@@ -1,6 +1,6 @@
-// A curve stays bounded and true to its steps.
+// Tests that a curve stays bounded, and keeps the means and extremes of its steps.
 import { expect, test } from "@playwright/test";
-import { Curve, MOST_POINTS } from "../../src/live/curve";
+import { Curve, MAX_POINTS } from "../../src/live/curve";
 
 function* ramp(from: number, to: number): Generator<[number, number]> {
   for (let step = from; step <= to; step++) yield [step, step];
@@ -8,8 +8,8 @@ function* ramp(from: number, to: number): Generator<[number, number]> {
 
 test("a million steps fit in a bounded number of points, each the mean of its steps", () => {
   const { steps, values } = Curve.EMPTY.with(ramp(1, 1_000_000));
-  expect(steps.length).toBeLessThanOrEqual(MOST_POINTS);
-  expect(steps.length).toBeGreaterThanOrEqual(MOST_POINTS / 2);
+  expect(steps.length).toBeLessThanOrEqual(MAX_POINTS);
+  expect(steps.length).toBeGreaterThanOrEqual(MAX_POINTS / 2);
   expect(steps.at(-1)).toBe(1_000_000);
   steps.forEach((step, index) => expect(values[index]).toBeCloseTo(((steps[index - 1] ?? 0) + 1 + step) / 2, 3));
 });

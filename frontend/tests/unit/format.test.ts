@@ -1,4 +1,4 @@
-// Figures are rounded without spilling over their unit.
+// Tests that numbers are rounded without overflowing their unit.
 import { expect, test } from "@playwright/test";
 import * as format from "../../src/format";
 

@@ -1,14 +1,14 @@
-// Events change a run's history, and replayed ones do not.
+// Tests that events change a run's history, and that replayed ones do not.
 import { expect, test } from "@playwright/test";
 import type { LogEntry, Run } from "../../src/api/types";
 import { Curve } from "../../src/live/curve";
-import { applyEntry, eachMetric, NO_HISTORY, withStored } from "../../src/live/history";
-import { caughtUp, stepsPerSecond } from "../../src/live/latest";
+import { applyEntry, buildCurves, EMPTY_HISTORY, withStoredCurves } from "../../src/live/history";
+import { stepsPerSecond, withLatestMetrics } from "../../src/live/latest-metrics";
 
-const place = { seq: 1, time: "2025-01-01T00:00:00.000000Z" };
+const logPosition = { seq: 1, time: "2025-01-01T00:00:00.000000Z" };
 
 const step = (step: number, loss: number): LogEntry => ({
-  ...place,
+  ...logPosition,
   type: "step",
   step,
   loss,
@@ -19,7 +19,7 @@ const step = (step: number, loss: number): LogEntry => ({
   samples_per_second: 80,
 });
 const validation = (step: number, accuracy = 0.5): LogEntry => ({
-  ...place,
+  ...logPosition,
   type: "validation",
   step,
   epoch: step,
@@ -28,7 +28,7 @@ const validation = (step: number, accuracy = 0.5): LogEntry => ({
   accuracy,
 });
 const snapshot = (version: number): LogEntry => ({
-  ...place,
+  ...logPosition,
   type: "snapshot",
   version,
   world_size: 0,
@@ -42,9 +42,9 @@ const snapshot = (version: number): LogEntry => ({
 });
 
 test("a rewind voids later steps and validations, and keeps the snapshots", () => {
-  const rewound: LogEntry = { ...place, type: "rewound", step: 1, reason: "restored" };
+  const rewound: LogEntry = { ...logPosition, type: "rewound", step: 1, reason: "restored" };
   const log = [step(1, 9), validation(1), step(2, 8), validation(2), snapshot(1), rewound, step(2, 7)];
-  const history = log.reduce(applyEntry, NO_HISTORY);
+  const history = log.reduce(applyEntry, EMPTY_HISTORY);
   expect(history.curves.loss.values).toEqual([9, 7]);
   expect(history.score.steps).toEqual([1]);
   expect(history.snapshots).toHaveLength(1);
@@ -52,7 +52,7 @@ test("a rewind voids later steps and validations, and keeps the snapshots", () =
 
 test("events that the loaded history already holds change nothing", () => {
   const log = [snapshot(1), step(1, 9), validation(1), snapshot(2), step(2, 8)];
-  const loaded = log.reduce(applyEntry, NO_HISTORY);
+  const loaded = log.reduce(applyEntry, EMPTY_HISTORY);
   expect(log.reduce(applyEntry, loaded)).toEqual(loaded);
 });
 
@@ -60,25 +60,25 @@ test("the figures are the stream's where it is ahead of the record, until a rewi
   const run = { step: 1, epoch: 0, loss: null, validation: null, best_validation: null } as Run;
   const history = [step(1, 9), validation(1, 0.52), validation(2, 0.54), step(3, 7), validation(3, 0.53)].reduce(
     applyEntry,
-    NO_HISTORY,
+    EMPTY_HISTORY,
   );
-  expect(caughtUp(run, history.latest)).toMatchObject({
+  expect(withLatestMetrics(run, history.latest)).toMatchObject({
     step: 3,
     loss: 7,
     validation: { step: 3 },
     best_validation: { accuracy: 0.54 },
   });
-  expect(caughtUp({ ...run, step: 4, loss: 6 }, history.latest)).toMatchObject({ step: 4, loss: 6 });
-  expect(caughtUp({ ...run, step: 3 }, history.latest).loss).toBe(7);
-  const rewound = applyEntry(history, { ...place, type: "rewound", step: 1, reason: "restored" });
-  expect(caughtUp(run, rewound.latest)).toEqual(run);
+  expect(withLatestMetrics({ ...run, step: 4, loss: 6 }, history.latest)).toMatchObject({ step: 4, loss: 6 });
+  expect(withLatestMetrics({ ...run, step: 3 }, history.latest).loss).toBe(7);
+  const rewound = applyEntry(history, { ...logPosition, type: "rewound", step: 1, reason: "restored" });
+  expect(withLatestMetrics(run, rewound.latest)).toEqual(run);
 });
 
 test("the stored series brings back a spike that the stream had averaged away, and keeps the newer steps", () => {
-  const streamed = [step(10, 2), step(20, 1)].reduce(applyEntry, NO_HISTORY);
-  const { loss } = withStored(
+  const streamed = [step(10, 2), step(20, 1)].reduce(applyEntry, EMPTY_HISTORY);
+  const { loss } = withStoredCurves(
     streamed,
-    eachMetric(() => Curve.EMPTY.with([[10, 2, 1, 11]])),
+    buildCurves(() => Curve.EMPTY.with([[10, 2, 1, 11]])),
   ).curves;
   expect([loss.steps, loss.highs]).toEqual([
     [10, 20],
@@ -87,11 +87,14 @@ test("the stored series brings back a spike that the stream had averaged away, a
 });
 
 test("the speed follows the latest steps, and starts afresh after a pause", () => {
-  const at = (seconds: number, own: number) => ({ ...step(own, 1), time: new Date(seconds * 1000).toISOString() });
-  const history = [at(0, 1), at(100, 100), at(110, 600)].reduce(applyEntry, NO_HISTORY);
+  const at = (seconds: number, stepNumber: number) => ({
+    ...step(stepNumber, 1),
+    time: new Date(seconds * 1000).toISOString(),
+  });
+  const history = [at(0, 1), at(100, 100), at(110, 600)].reduce(applyEntry, EMPTY_HISTORY);
   expect(stepsPerSecond(history.latest)).toBe(50);
   const paused = applyEntry(history, {
-    ...place,
+    ...logPosition,
     type: "state",
     run_id: "r",
     state: "paused",

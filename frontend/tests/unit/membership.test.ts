@@ -1,4 +1,4 @@
-// Membership changes are grouped into markers that do not hide each other.
+// Tests that membership changes are grouped into markers that do not hide each other.
 import { expect, test } from "@playwright/test";
 import type { Cause, Snapshot } from "../../src/api/types";
 import { groupChanges } from "../../src/charts/membership";

@@ -1,7 +1,7 @@
-// The fields for a file's reading options.
+// Tests the fields for a file's reading options.
 import { readFileSync } from "node:fs";
 import { expect, test } from "@playwright/test";
-import { optionsNamedIn, targetMenu, UPLOAD_FIELDS } from "../../src/pages/files/reading-fields";
+import { optionsNamedIn, targetMenu, UPLOAD_FIELDS } from "../../src/forms/reading-fields";
 import type { OpenApi } from "../../src/pages/reference/openapi";
 
 test("every reading option has a field, and every format is in its menu", () => {

@@ -1,4 +1,4 @@
-// The printed links give their token and their page.
+// Tests that a printed link yields its token and its page.
 import { expect, test } from "@playwright/test";
 import { parseRoute, splitToken, withParams } from "../../src/route";
 

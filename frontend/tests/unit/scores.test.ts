@@ -1,10 +1,10 @@
-// The figure that ranks validations.
+// Tests the ranking of validations.
 import { expect, test } from "@playwright/test";
 import type { Validation } from "../../src/api/types";
-import { withValidation } from "../../src/live/latest";
-import { compareScores, headline } from "../../src/scores";
+import { withValidation } from "../../src/live/latest-metrics";
+import { compareScores, primaryMetric } from "../../src/scores";
 
-const validation = (figures: Partial<Validation>): Validation => ({ step: 1, epoch: 1, rows: 9, loss: 1, ...figures });
+const validation = (metrics: Partial<Validation>): Validation => ({ step: 1, epoch: 1, rows: 9, loss: 1, ...metrics });
 
 test("the best validation follows the figure that ranks the run", () => {
   const bestStep = (ranked_by: Validation["ranked_by"]) =>
@@ -24,6 +24,6 @@ test("runs sort by the figure that they show, and not by an accuracy that does n
     validation({ ranked_by: "balanced_accuracy", accuracy: 0.98, balanced_accuracy: 0.6 }),
     validation({ accuracy: 0.7 }),
   ];
-  const shown = bests.toSorted(compareScores).map((best) => best && Object.values(headline(best)).join(" "));
+  const shown = bests.toSorted(compareScores).map((best) => best && Object.values(primaryMetric(best)).join(" "));
   expect(shown).toEqual(["accuracy 70.0%", "balanced accuracy 60.0%", "loss 0.1000", "loss 0.2000", null]);
 });

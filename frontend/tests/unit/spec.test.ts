@@ -1,18 +1,18 @@
-// The new-run form's way from what is typed to a spec.
+// Tests how the new-run form converts typed text to a spec.
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "@playwright/test";
 import type { Dataset, Run } from "../../src/api/types";
-import { ambiguity, fieldAtFault } from "../../src/pages/new/fields";
-import { buildSpec, curlCommand, valuesOf } from "../../src/pages/new/spec";
-import { SPEC_FIELDS } from "../../src/pages/new/spec-fields";
-import { type OpenApi, type Schema, shapeOf } from "../../src/pages/reference/openapi";
+import { ambiguityError, findFieldForError } from "../../src/forms/fields";
+import { buildSpec, curlCommand, formValuesOfRun } from "../../src/pages/new-run/spec";
+import { SPEC_FIELDS } from "../../src/pages/new-run/spec-fields";
+import { type OpenApi, resolveSchema, type Schema } from "../../src/pages/reference/openapi";
 
 test("every key of the spec has a field, and every field a key", () => {
   const { schemas } = (JSON.parse(readFileSync(new URL("../../openapi.json", import.meta.url), "utf8")) as OpenApi)
     .components;
   function keysOf(schema: Schema, prefix: string): string[] {
-    const { properties, variants } = shapeOf(schema, schemas);
+    const { properties, variants } = resolveSchema(schema, schemas);
     const own = properties.flatMap((property) => {
       const inner = keysOf(property, `${prefix}${property.name}.`);
       return inner.length > 0 ? inner : prefix + property.name;
@@ -46,7 +46,7 @@ test("digits that may be thousands are never read as a list or a fraction", () =
   const hidden = (typed: string) => buildSpec("d", { "model.type": "mlp", "model.hidden": typed }).model;
   const field = { key: "model.hidden", label: "", kind: "numbers" } as const;
   for (const typed of ["1,024", "1,500", "16,384", "2,048, 512", "512,1,024", "1 024", "1.000", "100,000"]) {
-    expect(ambiguity(field, typed), typed).toContain("two ways");
+    expect(ambiguityError(field, typed), typed).toContain("two ways");
     expect(hidden(typed)).toEqual({ type: "mlp", hidden: typed });
   }
   const lists = { "256,128": [256, 128], "64, 128": [64, 128], "32,64,128": [32, 64, 128], "[8,128]": [8, 128] };
@@ -73,11 +73,11 @@ test("a file's own validation split stays in use until another is picked", () =>
 
 test("a clone keeps bins of 0 only where the server might choose others", () => {
   const run = { spec: { bins: 0 }, choices: [{ key: "model" }] } as Run;
-  expect([100, 50_000].map((rows) => valuesOf(run, { rows } as Dataset).bins)).toEqual([undefined, "0"]);
+  expect([100, 50_000].map((rows) => formValuesOfRun(run, { rows } as Dataset).bins)).toEqual([undefined, "0"]);
 });
 
 test("an error goes to its field, or to the nearest one", () => {
-  const keyOf = (named: string) => fieldAtFault(SPEC_FIELDS, named)?.key;
+  const keyOf = (named: string) => findFieldForError(SPEC_FIELDS, named)?.key;
   expect(["model.hidden[0]", "optimizer.schedule", "class_weights.cat", "dataset"].map(keyOf)).toEqual([
     "model.hidden",
     "optimizer.schedule.type",

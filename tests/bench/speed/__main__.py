@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from bench.speed.context import Context, Options
 from bench.speed.cpus import describe
-from bench.speed.lab import Lab, Options
 from bench.speed.sections import SECTIONS
 from bench.speed.workloads import WORKLOADS
 
@@ -17,7 +17,7 @@ def caption(section: str) -> str:
     return str(SECTIONS[section].__doc__).splitlines()[0]
 
 
-def parse() -> tuple[list[str], Options]:
+def parse_arguments() -> tuple[list[str], Options]:
     parser = argparse.ArgumentParser(
         prog="tests/run speed",
         description=__doc__,
@@ -31,7 +31,8 @@ def parse() -> tuple[list[str], Options]:
     add("--cores", type=int, default=2, metavar="N", help="confines everything to this many (2)")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help=", ".join(WORKLOADS))
     add("--no-peers", action="store_true", help="measures Shoal alone")
-    given, allowed = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    given = parser.parse_args()
+    allowed = sorted(os.sched_getaffinity(0))
     if unknown := [name for name in given.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]}: choose from {', '.join(SECTIONS)}")
     if not 1 <= given.cores <= len(allowed):
@@ -43,15 +44,15 @@ def parse() -> tuple[list[str], Options]:
 
 
 def main() -> None:
-    sections, options = parse()
-    # Unwinds, so that no server or peer is left behind.
+    sections, options = parse_arguments()
+    # SIGTERM unwinds the stack, so that no server or peer is left behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     os.sched_setaffinity(0, options.cpus)
     print(f"Cores: {len(options.cpus)} of {describe()}. Rounds: {options.rounds}.\n")
     with tempfile.TemporaryDirectory() as folder:
         for name in sections:
             print(f"## {name}\n\n{caption(name)}\n", flush=True)
-            SECTIONS[name].run(Lab(options, Path(folder) / name))
+            SECTIONS[name].run(Context(options, Path(folder) / name))
 
 
 if __name__ == "__main__":

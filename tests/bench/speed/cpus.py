@@ -1,4 +1,4 @@
-"""The cores: keeping processes to some of them, loading one, and their arithmetic limit."""
+"""Pins processes to CPUs, puts load on a CPU, and measures the CPUs' peak arithmetic."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.server import ROOT
 
 PEAK = ROOT / "target" / "release" / "examples" / "peak"
-# It ends with its parent, however that ends.
+# This program ends with its parent, however that ends.
 BUSY_LOOP = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(100_000))"
 
 
@@ -23,7 +23,7 @@ def describe() -> str:
 
 @contextmanager
 def pinned(cpus: Sequence[int]) -> Iterator[None]:
-    """The processes that are started within it keep to these CPUs."""
+    """Pins the processes that are started within the block to these CPUs."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
     try:
@@ -34,7 +34,7 @@ def pinned(cpus: Sequence[int]) -> Iterator[None]:
 
 @contextmanager
 def busy(cpu: int, loops: int) -> Iterator[None]:
-    """Leaves another process on this CPU one part in `loops + 1` of it."""
+    """Runs busy loops on this CPU, so that another process there gets only 1 / (`loops` + 1) of it."""
     with ExitStack() as stack:
         with pinned([cpu]):
             for _ in range(loops):
@@ -44,7 +44,7 @@ def busy(cpu: int, loops: int) -> Iterator[None]:
 
 
 def fma_peak(cpus: Sequence[int]) -> float:
-    """FLOP a second of these CPUs, all at once."""
+    """Returns the FLOP a second that these CPUs reach when all compute at once."""
     probes = []
     for cpu in cpus:
         with pinned([cpu]):

@@ -16,12 +16,12 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def spread(values: Sequence[float], form: str = ",.0f") -> list[str]:
-    """Two cells: the median, and the range."""
+    """Returns two cells: the median, and the range."""
     return [f"{median(values):{form}}", f"{min(values):{form}} to {max(values):{form}}"]
 
 
 def speeds(workload: Workload, results: Results, peak: Sequence[float] = ()) -> None:
-    """Given the FMA peak's measurements, it adds each contender's share of that."""
+    """Prints each contender's speed. Given measurements of the FMA peak, it adds the share of it that each reaches."""
     head = [f"`{workload.name}`, batch {workload.batch:,}", "samples a second", "range"]
     rows = [[name, *spread(values)] for name, values in results.items()]
     if peak:
@@ -34,7 +34,7 @@ def speeds(workload: Workload, results: Results, peak: Sequence[float] = ()) -> 
 
 
 def ratio(label: str, results: Results, ours: str, theirs: str) -> list[str]:
-    """A row for `ratios`."""
+    """Returns a row for `ratios`."""
     each_round = [one / other for one, other in zip(results[ours], results[theirs], strict=True)]
     of_medians = median(results[ours]) / median(results[theirs])
     return [label, ours, theirs, f"{of_medians:.2f}", spread(each_round, ".2f")[1]]

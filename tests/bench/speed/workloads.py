@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from harness.data import fashion_arrays, fashion_files
 from harness.run import Json
 
-SIDE, CLASSES, TABLE_ROWS = 28, 10, 60_000
+SIDE = 28
+CLASSES = 10
+TABLE_ROWS = 60_000
 
 
 class Data(Enum):
-    """Each has its number of inputs as its value."""
+    """A data set. Its value is its number of inputs."""
 
     FASHION = SIDE * SIDE
     TABLE = 14
@@ -23,16 +25,18 @@ class Data(Enum):
     def arrays(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         if self is Data.FASHION:
             return fashion_arrays("train")
-        # Clusters that overlap, so that the gradients never die away.
+        # The clusters overlap, so that the gradients never vanish.
         rng = np.random.default_rng(0)
-        centres, labels = rng.normal(scale=0.5, size=(CLASSES, self.value)), rng.integers(CLASSES, size=TABLE_ROWS)
+        centres = rng.normal(scale=0.5, size=(CLASSES, self.value))
+        labels = rng.integers(CLASSES, size=TABLE_ROWS)
         return (centres[labels] + rng.normal(size=(TABLE_ROWS, self.value))).astype(np.float32), labels
 
     def files(self) -> tuple[bytes, bytes | None]:
-        """What is uploaded: the rows, and their labels if those are apart."""
+        """Returns the files to upload: the rows, and their labels if those are in a file of their own."""
         if self is Data.FASHION:
             return fashion_files("train")
-        file, header = io.BytesIO(), ",".join([*(f"x{column}" for column in range(self.value)), "y"])
+        file = io.BytesIO()
+        header = ",".join([*(f"x{column}" for column in range(self.value)), "y"])
         formats = ["%.6f"] * self.value + ["class-%d"]
         np.savetxt(file, np.column_stack(self.arrays()), fmt=formats, delimiter=",", header=header, comments="")
         return file.getvalue(), None
@@ -71,13 +75,13 @@ class Workload:
 
     @property
     def flop(self) -> int:
-        """For one sample: three products a layer, less the first layer's input gradient, which nothing needs."""
+        """The FLOP for one sample: three products a layer, less the first layer's input gradient, which is unused."""
         forward = [2 * positions * inputs * outputs for positions, inputs, outputs in self.products]
         return 3 * sum(forward) - forward[0]
 
     @property
     def spec(self) -> Json:
-        """Every key that it leaves out is at Shoal's default."""
+        """The workload as a spec. Every key that it leaves out is at Shoal's default."""
         model: Json = {"type": "cnn", "conv": self.conv} if self.conv else {"type": "mlp"}
         optimizer: Json = {"type": "sgd", "momentum": self.momentum} if self.momentum else {"type": "adam"}
         return {
@@ -90,7 +94,7 @@ class Workload:
 MLP = Workload("mlp", (256, 128, 100), 128)
 WIDE = Workload("wide", (1024, 1024), 512, lr=0.05, momentum=0.9)
 CNN = Workload("cnn", (128,), 128, conv=(32, 64))
-# The example's model, which only PyTorch computes.
+# This is the example's model, which only PyTorch computes.
 RESNET = Workload("resnet", (), 128, lr=0.05, momentum=0.9)
 UNTUNED = [
     Workload(f"{data.name.lower()}-{batch}", (300, 77), batch, data=data) for data in Data for batch in (50, 1000)

@@ -1,87 +1,101 @@
-//! What a token may do, and the lesser tokens that it can hand out.
+//! Routes that report what a token may do, and that hand out tokens with fewer rights.
 
-use axum::{
-    Extension, Json,
-    extract::State,
-    http::{HeaderMap, header},
-};
+use axum::{Extension, Json, extract::State, http::HeaderMap};
 use serde::Serialize;
-use shoal_control::Grant;
+use shoal_control::ShareGrant;
 use shoal_protocol::{RunId, Time};
 use utoipa::ToSchema;
 
-use super::Reply;
-use crate::{App, auth::Access, extract::Path};
+use crate::{addresses::JoinUrl, auth::Access, extract::Path, problem::JsonResult, state::AppState};
 
 #[derive(Serialize, ToSchema)]
-pub struct Session {
+#[schema(as = Session)]
+pub struct TokenInfo {
     access: Access,
-    /// A token that reads every run and data set, for Prometheus. Null unless the access is full.
+    /// A token that reads every run and data set, for Prometheus. It is null unless the access is full.
     #[schema(required)]
     read_token: Option<String>,
     #[schema(required)]
     public_url: Option<String>,
-    /// The one run that a share reads.
+    /// The one run that the token reads, if it is a share's.
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<RunId>,
-    /// When a share ends.
+    /// When the token expires, if it is a share's.
     #[serde(skip_serializing_if = "Option::is_none")]
     expires: Option<Time>,
 }
 
 /// Show what this token may do
-#[utoipa::path(get, path = "/session", responses((status = 200, body = Session)))]
+#[utoipa::path(get, path = "/session", responses((status = 200, body = TokenInfo)))]
 pub async fn session(
-    State(app): State<App>,
+    State(app): State<AppState>,
     Extension(access): Extension<Access>,
-    share: Option<Extension<Grant>>,
-) -> Json<Session> {
-    let read_token = (access == Access::Full).then(|| app.control.keys.read_token.clone());
+    share: Option<Extension<ShareGrant>>,
+) -> Json<TokenInfo> {
+    let read_token = (access == Access::Full).then(|| app.control.keys().read_token.clone());
     let (run, expires) = share.map(|Extension(share)| (share.run, share.expires)).unzip();
-    Json(Session { access, read_token, public_url: app.site.public().map(str::to_owned), run, expires })
+    Json(TokenInfo {
+        access,
+        read_token,
+        public_url: app.addresses.public_base().map(str::to_owned),
+        run,
+        expires,
+    })
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Ticket {
-    /// As SHOAL_TOKEN, it lets a worker or a parameter server join this run, until the run ends, and does nothing else.
+#[schema(as = Ticket)]
+pub struct JoinInstructions {
+    /// A value for SHOAL_TOKEN that lets a worker or a parameter server join this run until it ends, and allows nothing
+    /// else.
     ticket: String,
+    /// The address of the server to join.
     url: String,
-    /// For a POSIX shell.
+    /// The command that starts a worker, for a POSIX shell.
     command: String,
+    /// The command that starts a parameter server, for a POSIX shell.
     param_server_command: String,
-    /// What the server lacks, if `url` works only on its own machine.
+    /// If `url` works only on the server's own machine, this says why and how to change that.
     #[schema(required)]
     missing: Option<String>,
 }
 
 /// Get a command that joins this run from another machine
-#[utoipa::path(post, path = "/runs/{id}/ticket", responses((status = 200, body = Ticket)))]
-pub async fn ticket(State(app): State<App>, Path(id): Path<RunId>, headers: HeaderMap) -> Reply<Ticket> {
-    let run = app.control.live(&id).await?.view();
-    let ticket = app.control.keys.ticket(&run);
-    let (url, missing) = match app
-        .site
-        .for_joining(headers.get(header::HOST).and_then(|host| host.to_str().ok()))
-    {
-        Ok(url) => (url, None),
-        Err(local) if app.site.listening.ip().is_loopback() => (
-            local,
+#[utoipa::path(post, path = "/runs/{id}/ticket", responses((status = 200, body = JoinInstructions)))]
+pub async fn ticket(
+    State(app): State<AppState>,
+    Path(id): Path<RunId>,
+    headers: HeaderMap,
+) -> JsonResult<JoinInstructions> {
+    let run = app.control.runs.live(&id).await?.view();
+    let ticket = app.control.keys().run_ticket(&run);
+    let (url, missing) = match app.addresses.join_url(&headers) {
+        JoinUrl::Reachable(url) => (url, None),
+        JoinUrl::BoundToLoopback(url) => (
+            url,
             Some(
                 "The server listens only on this machine. Start it with --listen 0.0.0.0:PORT, or behind a proxy with --public-url.",
             ),
         ),
-        Err(local) => (
-            local,
+        JoinUrl::NameUnknown(url) => (
+            url,
             Some(
                 "The server does not know the name that other machines reach it by. Start it with --public-url, or open this page by that name.",
             ),
         ),
     };
     let quoted = shlex::try_quote(&url).unwrap_or_default();
-    let command = match run.spec.is_external() {
-        true => format!("SHOAL_TOKEN={ticket} SHOAL_URL={quoted} SHOAL_RUN={id} python SCRIPT"),
-        false => format!("SHOAL_TOKEN={ticket} shoal worker --join {quoted} --run {id}"),
+    let command = if run.spec.is_external() {
+        format!("SHOAL_TOKEN={ticket} SHOAL_URL={quoted} SHOAL_RUN={id} python SCRIPT")
+    } else {
+        format!("SHOAL_TOKEN={ticket} shoal worker --join {quoted} --run {id}")
     };
     let param_server_command = format!("SHOAL_TOKEN={ticket} shoal param-server --join {quoted} --run {id}");
-    Ok(Json(Ticket { ticket, url, command, param_server_command, missing: missing.map(str::to_owned) }))
+    Ok(Json(JoinInstructions {
+        ticket,
+        url,
+        command,
+        param_server_command,
+        missing: missing.map(str::to_owned),
+    }))
 }

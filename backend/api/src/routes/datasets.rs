@@ -1,4 +1,4 @@
-//! Uploading, rereading, listing and deleting data sets.
+//! Routes that upload, reread, list, download and delete data sets.
 
 use axum::{
     Json,
@@ -14,17 +14,18 @@ use shoal_protocol::{
 };
 use utoipa::ToSchema;
 
-use super::Reply;
 use crate::{
-    App, Problem, Shared, download,
-    extract::{Body, Path, Query},
-    form::Form,
+    download,
+    extract::{JsonBody, Path, Query},
+    form::FileForm,
     list::{List, ListQuery},
+    problem::{JsonResult, Problem},
+    state::{AppState, ControlState},
 };
 
-const LATER: &str = "respond-async";
+const RESPOND_ASYNC: &str = "respond-async";
 
-/// It only describes the form, which is read as a stream.
+// This type only describes the form in the OpenAPI document. `FileForm` reads it, as a stream.
 #[derive(serde::Serialize, ToSchema)]
 struct UploadForm {
     /// A table, an array or images. A zip stands for a folder.
@@ -33,26 +34,28 @@ struct UploadForm {
     /// The targets, if they are in a file of their own.
     #[schema(format = Binary)]
     labels: Option<String>,
-    /// A training data set's id. The file is read as that one's was, to validate on.
+    /// The id of a training data set. The file is then read in the same way as that one, to serve as its validation
+    /// data.
     like: Option<String>,
-    /// Each as text, with commas between a list's items.
+    /// Each reading option is a text field. Separate the items of a list with commas.
     #[serde(flatten)]
     options: ReadingOptions,
 }
 
 /// Upload a data set
 ///
-/// With `Prefer: respond-async` it answers once the upload has arrived, and `Location` shows the conversion.
+/// With `Prefer: respond-async`, the response comes as soon as the upload has arrived, and its `Location` shows the
+/// progress of the conversion.
 #[utoipa::path(post, path = "/datasets", operation_id = "upload_dataset",
     request_body(content = UploadForm, content_type = "multipart/form-data"),
     responses((status = 201, body = Dataset), (status = 202, body = Conversion)))]
-pub async fn upload(State(app): State<App>, request: Request) -> Result<Response, Problem> {
+pub async fn upload(State(app): State<AppState>, request: Request) -> Result<Response, Problem> {
     let headers = request.headers().clone();
-    let Form { folder, file, labels, options, like, .. } =
-        Form::receive(&app.control, request, &["labels", "like"]).await?;
+    let FileForm { folder, file, labels, options, like, .. } =
+        FileForm::receive(&app.control, request, &["labels", "like"]).await?;
     let purpose = match like {
         Some(id) => Purpose::Validation(
-            app.control.precedent(&id).await.map_err(|error| Invalid::new("like", error))?,
+            app.control.datasets.schema(&id).await.map_err(|error| Invalid::new("like", error))?,
         ),
         None => Purpose::of_upload(&options),
     };
@@ -60,20 +63,21 @@ pub async fn upload(State(app): State<App>, request: Request) -> Result<Response
     convert(&app, Upload { request, folder }, &headers).await
 }
 
-/// A client that waits and then leaves aborts the conversion.
-async fn convert(app: &App, upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
-    let (name, mut preferences) = (
-        upload.request.file.name.clone(),
-        headers.get_all("prefer").iter().filter_map(|list| list.to_str().ok()),
-    );
-    let mut converting = app.control.add_dataset(upload);
-    if !preferences.any(|list| list.split(',').any(|wish| wish.trim().eq_ignore_ascii_case(LATER))) {
+/// Converts an upload, and waits for the result unless the client prefers not to. If a waiting client disconnects, the
+/// conversion is aborted.
+async fn convert(app: &AppState, upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
+    let name = upload.request.file.name.clone();
+    let mut preferences = headers.get_all("prefer").iter().filter_map(|list| list.to_str().ok());
+    let mut converting = app.control.datasets.add(upload);
+    if !preferences
+        .any(|list| list.split(',').any(|preference| preference.trim().eq_ignore_ascii_case(RESPOND_ASYNC)))
+    {
         return Ok((StatusCode::CREATED, Json(converting.finish().await?)).into_response());
     }
     let id = converting.detach();
     let headers = [
-        ("location", format!("{}/api/v1/datasets/{id}", app.site.prefix())),
-        ("preference-applied", LATER.to_owned()),
+        ("location", format!("{}/api/v1/datasets/{id}", app.addresses.path_prefix())),
+        ("preference-applied", RESPOND_ASYNC.to_owned()),
     ];
     let conversion = Conversion { id, name, state: ConversionState::Queued, progress: 0.0 };
     Ok((StatusCode::ACCEPTED, headers, Json(conversion)).into_response())
@@ -81,77 +85,78 @@ async fn convert(app: &App, upload: Upload, headers: &HeaderMap) -> Result<Respo
 
 /// Make a new data set from the same upload
 ///
-/// Options that are left out stay as they were given, and null asks for a guess.
+/// An option that is left out keeps the value that it was given before. Set an option to null to have it guessed.
 #[utoipa::path(post, path = "/datasets/{id}/reread", request_body = ReadingOptions,
     responses((status = 201, body = Dataset), (status = 202, body = Conversion)))]
 pub async fn reread(
-    State(app): State<App>,
+    State(app): State<AppState>,
     Path(id): Path<DatasetId>,
     headers: HeaderMap,
-    Body(changes): Body<Map<String, Value>>,
+    JsonBody(changes): JsonBody<Map<String, Value>>,
 ) -> Result<Response, Problem> {
-    let mut upload = app.control.original(&id).await?;
+    let mut upload = app.control.datasets.original_upload(&id).await?;
     changes.iter().try_for_each(|(name, value)| upload.request.options.set_json(name, value))?;
     upload.request.purpose = Purpose::of_upload(&upload.request.options);
     convert(&app, upload, &headers).await
 }
 
-/// Show a data set's first rows, as its file spells them
+/// Show a data set's first rows, as they are written in its file
 #[utoipa::path(get, path = "/datasets/{id}/preview", responses((status = 200, body = Preview)))]
-pub async fn preview(State(control): Shared, Path(id): Path<DatasetId>) -> Reply<Preview> {
-    Ok(Json(control.preview(&id).await?))
+pub async fn preview(State(control): ControlState, Path(id): Path<DatasetId>) -> JsonResult<Preview> {
+    Ok(Json(control.datasets.preview(&id).await?))
 }
 
 /// List data sets
 #[utoipa::path(get, path = "/datasets", operation_id = "list_datasets", params(ListQuery),
     responses((status = 200, body = List<Dataset>)))]
-pub async fn list(State(control): Shared, Query(query): Query<ListQuery>) -> Reply<List<Dataset>> {
-    Ok(Json(control.store.datasets(query.paging()?).await?.into()))
+pub async fn list(State(control): ControlState, Query(query): Query<ListQuery>) -> JsonResult<List<Dataset>> {
+    Ok(Json(control.datasets.list(query.paging()?).await?.into()))
 }
 
 /// Show a data set
 ///
-/// 202 while it is being converted, and 422 if that has failed.
+/// The status is 202 while it is being converted, and 422 if the conversion has failed.
 #[utoipa::path(get, path = "/datasets/{id}", operation_id = "show_dataset",
     responses((status = 200, body = Dataset), (status = 202, body = Conversion)))]
-pub async fn show(State(control): Shared, Path(id): Path<DatasetId>) -> Result<Response, Problem> {
-    Ok(match control.conversion(&id)? {
+pub async fn show(State(control): ControlState, Path(id): Path<DatasetId>) -> Result<Response, Problem> {
+    Ok(match control.datasets.conversion(&id)? {
         Some(conversion) => (StatusCode::ACCEPTED, Json(conversion)).into_response(),
-        None => Json(control.dataset(&id).await?).into_response(),
+        None => Json(control.datasets.get(&id).await?).into_response(),
     })
 }
 
 /// Delete a data set, or abort its conversion
 ///
-/// 409 while a run that has not ended uses it.
+/// The status is 409 while a run that has not ended uses it.
 #[utoipa::path(delete, path = "/datasets/{id}", operation_id = "delete_dataset", responses((status = 204)))]
-pub async fn delete(State(control): Shared, Path(id): Path<DatasetId>) -> Result<StatusCode, Problem> {
-    control.delete_dataset(id).await?;
+pub async fn delete(State(control): ControlState, Path(id): Path<DatasetId>) -> Result<StatusCode, Problem> {
+    control.datasets.delete(id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Download a data set's stored form, as workers do
+/// Download a data set in its stored format, as workers do
 ///
-/// It honours `Range`.
+/// The `Range` header is honoured.
 #[utoipa::path(get, path = "/datasets/{id}/file", operation_id = "download_dataset",
     responses((status = 200, content_type = "application/octet-stream"), (status = 206, content_type = "application/octet-stream")))]
 pub async fn file(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<DatasetId>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    Ok(download::resumable(control.dataset_file(&id).await?, &headers))
+    Ok(download::resumable(control.datasets.file(&id).await?, &headers))
 }
 
 /// Download a run's own validation rows, as workers do
 ///
-/// A run has them until it ends, if its validation file had to be read again. It honours `Range`.
+/// A run has such rows if its validation file had to be read again, and keeps them until it ends. The `Range` header is
+/// honoured.
 #[utoipa::path(get, path = "/runs/{id}/validation-file", operation_id = "download_validation_file",
     responses((status = 200, content_type = "application/octet-stream"), (status = 206, content_type = "application/octet-stream")))]
 pub async fn validation_file(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    Ok(download::resumable(control.validation_file(&id).await?, &headers))
+    Ok(download::resumable(control.runs.validation_file(&id).await?, &headers))
 }

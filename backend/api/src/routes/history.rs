@@ -1,4 +1,4 @@
-//! What a run has stored: steps, snapshots, validations, checkpoints, series and the whole log.
+//! Routes that read a run's history: its steps, snapshots, validations, checkpoints, series and whole event log.
 
 use std::sync::Arc;
 
@@ -6,105 +6,112 @@ use axum::{Json, body::Body, extract::State, http::StatusCode, response::IntoRes
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use shoal_control::Control;
+use shoal_control::{Bucket, LogQuery, Metric, Paging, SeriesQuery};
 use shoal_protocol::{
-    CheckpointInfo, Event, Invalid, LogEntry, RunId, Step, StepReport, Timeline, WorkerId, within,
+    CheckpointInfo, Event, Invalid, LogEntry, RunId, Step, StepReport, Timeline, WorkerId, check_range,
 };
-use shoal_store::{Bucket, LogQuery, Metric, Paging, Series};
 use utoipa::IntoParams;
 
-use super::Reply;
 use crate::{
-    Problem, Shared,
     download::attachment,
     extract::{Path, Query},
-    list::{LONGEST, List, ListQuery, Order},
+    list::{List, ListQuery, MAX_PAGE_ITEMS, Order},
+    problem::{JsonResult, Problem},
+    state::ControlState,
 };
 
-type Entries = Reply<List<LogEntry>>;
+type EntryList = JsonResult<List<LogEntry>>;
 
-pub async fn list(control: &Control, id: &RunId, what: LogQuery, query: ListQuery) -> Entries {
-    Ok(Json(control.store.list(control.history(id).await?, what, query.paging()?).await?.into()))
+/// Returns one page of the log entries that `log_query` selects.
+pub async fn list_entries(control: &Control, id: &RunId, log_query: LogQuery, query: ListQuery) -> EntryList {
+    Ok(Json(control.history.list(control.history.open(id).await?, log_query, query.paging()?).await?.into()))
 }
 
 /// List a run's steps
 #[utoipa::path(get, path = "/runs/{id}/steps", params(ListQuery), responses((status = 200, body = List<LogEntry>)))]
-pub async fn steps(State(control): Shared, Path(id): Path<RunId>, Query(query): Query<ListQuery>) -> Entries {
-    list(&control, &id, LogQuery::Steps, query).await
+pub async fn steps(
+    State(control): ControlState,
+    Path(id): Path<RunId>,
+    Query(query): Query<ListQuery>,
+) -> EntryList {
+    list_entries(&control, &id, LogQuery::Steps, query).await
 }
 
 /// List the snapshots of a run's group
 #[utoipa::path(get, path = "/runs/{id}/snapshots", params(ListQuery), responses((status = 200, body = List<LogEntry>)))]
 pub async fn snapshots(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<ListQuery>,
-) -> Entries {
-    list(&control, &id, LogQuery::Snapshots, query).await
+) -> EntryList {
+    list_entries(&control, &id, LogQuery::Snapshots, query).await
 }
 
 /// List a run's validations
 #[utoipa::path(get, path = "/runs/{id}/validations", params(ListQuery), responses((status = 200, body = List<LogEntry>)))]
 pub async fn validations(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<ListQuery>,
-) -> Entries {
-    list(&control, &id, LogQuery::Validations, query).await
+) -> EntryList {
+    list_entries(&control, &id, LogQuery::Validations, query).await
 }
 
 /// List the checkpoints that a run has kept
 #[utoipa::path(get, path = "/runs/{id}/checkpoints", params(ListQuery), responses((status = 200, body = List<LogEntry>)))]
 pub async fn checkpoints(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<ListQuery>,
-) -> Entries {
-    list(&control, &id, LogQuery::Checkpoints, query).await
+) -> EntryList {
+    list_entries(&control, &id, LogQuery::Checkpoints, query).await
 }
 
-/// Make a checkpoint, and answer once it is durable
+/// Make a checkpoint, and respond once it is durable
 #[utoipa::path(post, path = "/runs/{id}/checkpoints", responses((status = 201, body = CheckpointInfo)))]
 pub async fn checkpoint(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
 ) -> Result<(StatusCode, Json<CheckpointInfo>), Problem> {
-    Ok((StatusCode::CREATED, Json(control.live(&id).await?.checkpoint().await?)))
+    Ok((StatusCode::CREATED, Json(control.runs.live(&id).await?.checkpoint().await?)))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct SeriesQuery {
-    /// `loss` by default.
+pub struct SeriesParams {
+    /// The metric to show, which is `loss` by default.
     #[param(inline)]
     metric: Option<Metric>,
-    /// The first step.
+    /// The first step to include.
     from: Option<u64>,
-    /// The last step.
+    /// The last step to include.
     to: Option<u64>,
-    /// The most buckets: from 1 to 10,000, and 1,000 by default.
+    /// The most buckets to return: from 1 to 10,000, and 1,000 by default.
     points: Option<u32>,
-    /// One worker's own `samples_per_second`, from its statistics.
+    /// Show this worker's own `samples_per_second`, taken from its statistics.
     worker: Option<WorkerId>,
 }
 
-/// Show a metric in buckets of steps, which keep its extremes
-#[utoipa::path(get, path = "/runs/{id}/series", params(SeriesQuery), responses((status = 200, body = List<Bucket>)))]
+/// Show a metric in buckets of steps, each with its minimum and maximum
+#[utoipa::path(get, path = "/runs/{id}/series", params(SeriesParams), responses((status = 200, body = List<Bucket>)))]
 pub async fn series(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
-    Query(query): Query<SeriesQuery>,
-) -> Reply<List<Bucket>> {
-    let (from, to, points) =
-        (query.from.unwrap_or(0), query.to.unwrap_or(u64::MAX), query.points.unwrap_or(1000));
-    within("points", points, 1..=LONGEST)?;
-    within("from", from, 0..=to)?;
-    let (run, metric) = (control.history(&id).await?, query.metric.unwrap_or_default());
-    let series = Series { metric, from: Step(from), to: Step(to), points };
+    Query(query): Query<SeriesParams>,
+) -> JsonResult<List<Bucket>> {
+    let from = query.from.unwrap_or(0);
+    let to = query.to.unwrap_or(u64::MAX);
+    let points = query.points.unwrap_or(1000);
+    check_range("points", points, 1..=MAX_PAGE_ITEMS)?;
+    check_range("from", from, 0..=to)?;
+    let run = control.history.open(&id).await?;
+    let metric = query.metric.unwrap_or_default();
+    let series = SeriesQuery { metric, from: Step(from), to: Step(to), points };
     let items = match query.worker {
-        None => control.store.series(run, series).await?,
+        None => control.history.series(run, series).await?,
         Some(worker) if metric == Metric::SamplesPerSecond => {
-            control.store.worker_series(run, worker, series).await?
+            control.history.worker_speed(run, worker, series).await?
         }
         Some(_) => {
             return Err(Invalid::new("worker", "goes only with the metric `samples_per_second`").into());
@@ -113,11 +120,18 @@ pub async fn series(
     Ok(Json(List { items, next: None }))
 }
 
-/// Export the steps that are not folded
+/// Export a run's steps as CSV
+///
+/// Old steps that have been folded into buckets are left out.
 #[utoipa::path(get, path = "/runs/{id}/history.csv", responses((status = 200, body = String, content_type = "text/csv")))]
-pub async fn export(State(control): Shared, Path(id): Path<RunId>) -> Result<impl IntoResponse, Problem> {
-    let (run, last) = (control.history(&id).await?, control.find(&id).await?.1.step);
-    let line = |entry: &LogEntry| match entry.event {
+pub async fn export(
+    State(control): ControlState,
+    Path(id): Path<RunId>,
+) -> Result<impl IntoResponse, Problem> {
+    let run = control.history.open(&id).await?;
+    let view = control.runs.get(&id).await?;
+    let last_step = view.step;
+    let csv_line = |entry: &LogEntry| match entry.event {
         Event::Step(StepReport { step, loss, lr, rows, world_size, staleness, samples_per_second }) => {
             format!(
                 "{step},{},{loss},{lr},{rows},{world_size},{staleness},{samples_per_second}\n",
@@ -129,14 +143,14 @@ pub async fn export(State(control): Shared, Path(id): Path<RunId>) -> Result<imp
     let pages = stream::try_unfold(
         (control, Some(0)),
         move |(control, after): (Arc<Control>, Option<u64>)| async move {
-            let Some(after) = after.filter(|after| *after < last.0) else {
-                return Ok::<_, shoal_store::Error>(None);
+            let Some(after) = after.filter(|after| *after < last_step.0) else {
+                return Ok::<_, shoal_control::Error>(None);
             };
             let page = control
-                .store
+                .history
                 .list(run, LogQuery::Steps, Paging { after: Some(after), limit: 1000, ..Paging::ALL })
                 .await?;
-            Ok(Some((page.items.iter().map(line).collect::<String>(), (control, page.next))))
+            Ok(Some((page.items.iter().map(csv_line).collect::<String>(), (control, page.next))))
         },
     );
     let header =
@@ -146,24 +160,25 @@ pub async fn export(State(control): Shared, Path(id): Path<RunId>) -> Result<imp
 
 /// Show each worker's latest tasks, and what limits the run's speed
 #[utoipa::path(get, path = "/runs/{id}/timeline", responses((status = 200, body = Timeline)))]
-pub async fn timeline(State(control): Shared, Path(id): Path<RunId>) -> Reply<Timeline> {
-    Ok(Json(control.timeline(&id).await?))
+pub async fn timeline(State(control): ControlState, Path(id): Path<RunId>) -> JsonResult<Timeline> {
+    Ok(Json(control.runs.timeline(&id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct EventsQuery {
-    /// A `seq`.
+    /// List the events that follow this `seq`.
     after: Option<u64>,
-    /// From 1 to 10,000, and 1,000 by default.
+    /// The most events to return: from 1 to 10,000, and 1,000 by default.
     limit: Option<u32>,
     #[param(inline)]
     order: Option<Order>,
-    /// Event types, with commas between them. All by default.
+    /// The event types to include, separated by commas. All are included by default.
     types: Option<String>,
 }
 
+/// Parses a comma-separated list of event types. The result is in a fixed order, so that it can be a cache key.
 pub fn event_types(list: Option<&str>) -> Result<Vec<&'static str>, Invalid> {
     let Some(list) = list else { return Ok(Event::TYPES.to_vec()) };
     let wanted: Vec<&str> = list.split(',').map(str::trim).collect();
@@ -175,14 +190,15 @@ pub fn event_types(list: Option<&str>) -> Result<Vec<&'static str>, Invalid> {
     }
 }
 
-/// List a run's log
+/// List a run's events
 #[utoipa::path(get, path = "/runs/{id}/events", params(EventsQuery), responses((status = 200, body = List<LogEntry>)))]
 pub async fn events(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<EventsQuery>,
-) -> Entries {
+) -> EntryList {
     let EventsQuery { after, limit, order, types } = query;
-    let (types, paging) = (event_types(types.as_deref())?, ListQuery { after, limit, order }.paging()?);
-    Ok(Json(control.store.log(control.history(&id).await?, &types, paging).await?.into()))
+    let types = event_types(types.as_deref())?;
+    let paging = ListQuery { after, limit, order }.paging()?;
+    Ok(Json(control.history.log(control.history.open(&id).await?, &types, paging).await?.into()))
 }

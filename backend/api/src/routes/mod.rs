@@ -1,4 +1,7 @@
-//! Every route under `/api/v1`, with its description.
+//! The table of routes under `/api/v1`, from which the OpenAPI document is generated too.
+//!
+//! The doc comments of handlers, parameters and schemas become the API reference that users read. A handler's name is
+//! its operation id, unless it states one.
 
 mod access;
 mod datasets;
@@ -28,9 +31,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{App, Problem};
-
-type Reply<T> = Result<axum::Json<T>, Problem>;
+use crate::{problem::Problem, state::AppState};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -39,14 +40,15 @@ type Reply<T> = Result<axum::Json<T>, Problem>;
     security(("token" = [])),
     components(schemas(Problem))
 )]
-struct Description;
+struct ApiDoc;
 
-pub fn all(settings: &Settings) -> OpenApiRouter<App> {
-    let largest_upload = usize::try_from(settings.limits.upload.as_u64()).unwrap_or(usize::MAX);
-    let mut router = OpenApiRouter::with_openapi(Description::openapi())
+pub fn all(settings: &Settings) -> OpenApiRouter<AppState> {
+    let max_upload_bytes = usize::try_from(settings.limits.upload.as_u64()).unwrap_or(usize::MAX);
+    let mut router = OpenApiRouter::with_openapi(ApiDoc::openapi())
         .routes(routes!(datasets::upload, datasets::list))
         .routes(routes!(predictions::predict))
-        .layer(DefaultBodyLimit::max(largest_upload))
+        // A layer applies to the routes above it, so only those take large bodies.
+        .layer(DefaultBodyLimit::max(max_upload_bytes))
         .routes(routes!(datasets::show, datasets::delete))
         .routes(routes!(datasets::file))
         .routes(routes!(datasets::validation_file))
@@ -83,25 +85,26 @@ pub fn all(settings: &Settings) -> OpenApiRouter<App> {
         .routes(routes!(shares::create, shares::list))
         .routes(routes!(shares::revoke))
         .routes(routes!(history::events))
-        .routes(routes!(streams::of_run))
-        .routes(routes!(streams::of_states))
-        // Only Shoal's own processes speak on these, so the description leaves them out.
+        .routes(routes!(streams::run_stream))
+        .routes(routes!(streams::state_stream))
+        // Only Shoal's own processes use these routes, so the OpenAPI document leaves them out.
         .route("/runs/{id}/admission", post(links::admission))
         .route("/runs/{id}/link", get(links::worker))
         .route("/runs/{id}/heartbeat", get(links::worker_heartbeat))
         .route("/runs/{id}/server-link", get(links::server))
         .route("/runs/{id}/server-heartbeat", get(links::server_heartbeat));
-    describe_what_all_share(router.get_openapi_mut());
+    add_shared_definitions(router.get_openapi_mut());
     router
 }
 
-fn describe_what_all_share(description: &mut utoipa::openapi::OpenApi) {
+/// Adds what every operation has in common: the bearer token, the types of path parameters, and the error response.
+fn add_shared_definitions(openapi: &mut utoipa::openapi::OpenApi) {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    openapi.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let refusal =
+    let error_response =
         ResponseBuilder::new().description("A refusal").content("application/problem+json", problem).build();
-    for (template, path) in &mut description.paths.paths {
+    for (template, path) in &mut openapi.paths.paths {
         let names = template.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let parameter = |name: &str| {
             let schema = Ref::from_schema_name(match name {
@@ -126,7 +129,7 @@ fn describe_what_all_share(description: &mut utoipa::openapi::OpenApi) {
                 !matches!(declared, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. }))
             });
             declared.extend(names.clone().map(parameter).map(Into::into));
-            operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
+            operation.responses.responses.insert("default".to_owned(), error_response.clone().into());
         }
     }
 }

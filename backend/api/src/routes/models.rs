@@ -1,4 +1,4 @@
-//! Downloading a run's model.
+//! Routes that download a run's model.
 
 use std::io;
 
@@ -9,46 +9,47 @@ use tokio::task::spawn_blocking;
 use utoipa::IntoParams;
 
 use crate::{
-    Problem, Shared,
-    download::{self, BINARY, attachment},
+    download::{self, OCTET_STREAM, attachment},
     extract::{Path, Query},
     model_zip::model_zip,
+    problem::Problem,
+    state::ControlState,
 };
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ModelQuery {
-    /// The latest weights, or those of the best validation.
+    /// Which weights to use: the latest, or those with the best validation.
     #[param(inline)]
     pub at: Option<Which>,
 }
 
 /// Download the weights, named and laid out as PyTorch's `nn.Sequential` would, or as a script's own `state_dict`
 ///
-/// The latest by default.
+/// The latest weights are the default.
 #[utoipa::path(get, path = "/runs/{id}/model.safetensors", params(ModelQuery),
     responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn weights(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<ModelQuery>,
 ) -> Result<impl IntoResponse, Problem> {
-    let weights = control.weights(&id, query.at.or(Some(Which::Last))).await?;
-    Ok((attachment("model.safetensors", BINARY), download::whole(weights)))
+    let weights = control.models.weights(&id, query.at.or(Some(Which::Last))).await?;
+    Ok((attachment("model.safetensors", OCTET_STREAM), download::whole(weights)))
 }
 
-/// Download the folder that `shoal train` writes
+/// Download the folder that `shoal train` writes, as a zip
 ///
-/// With the best weights by default, if the run has been validated.
+/// The best weights are the default, if the run has been validated.
 #[utoipa::path(get, path = "/runs/{id}/model.zip", params(ModelQuery), responses((status = 200, content_type = "application/zip")))]
 pub async fn folder(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<ModelQuery>,
 ) -> Result<impl IntoResponse, Problem> {
-    let trained = control.trained(&id, query.at).await?;
-    let _turn = download::turn_to_read().await;
+    let trained = control.models.trained(&id, query.at).await?;
+    let _permit = download::acquire_read_permit().await;
     let zip = spawn_blocking(move || model_zip(trained)).await.map_err(io::Error::from)??;
     Ok((attachment("model.zip", "application/zip"), zip))
 }

@@ -1,4 +1,5 @@
-//! What a script supplies of an external model, which later scripts start from.
+//! Routes for the origin of an external model: the initial state that the first script uploads, and that later scripts
+//! start from.
 
 use axum::{
     Json,
@@ -7,44 +8,55 @@ use axum::{
     response::IntoResponse,
 };
 use shoal_protocol::{Run, RunId};
-use tempfile::NamedTempFile;
 
-use super::Reply;
 use crate::{
-    Problem, Shared,
-    download::{BINARY, attachment, resumable},
+    download::{OCTET_STREAM, attachment, resumable},
     extract::Path,
-    spool,
+    problem::{JsonResult, Problem},
+    request_body,
+    state::ControlState,
 };
 
 /// Supply an external model, as `shoal.fit` does
 ///
-/// The body is a safetensors file with the first `state_dict`, the rates and a manifest. 409 if the run awaits none.
+/// The body is a safetensors file with the initial `state_dict`, the learning rates and a manifest. The status is 409
+/// if the run is not waiting for one.
 #[utoipa::path(put, path = "/runs/{id}/origin", operation_id = "supply_origin",
     request_body(content = String, content_type = "application/octet-stream"), responses((status = 200, body = Run)))]
-pub async fn supply(State(control): Shared, Path(id): Path<RunId>, request: Request) -> Reply<Run> {
-    let run = match control.awaiting_run(&id).await.and_then(|run| control.check_disk().map(|()| run)) {
-        Ok(run) => run,
-        Err(error) => return Err(spool::refuse(request, error)),
-    };
-    let file = NamedTempFile::new_in(control.store.folder.scratch())?;
-    let most_bytes = control.settings.limits.upload.as_u64();
-    spool::receive(&control, request, file.as_file(), most_bytes, "the model is larger than limits.upload")
-        .await?;
-    Ok(Json(control.supply(&run, file).await?))
+pub async fn supply(
+    State(control): ControlState,
+    Path(id): Path<RunId>,
+    request: Request,
+) -> JsonResult<Run> {
+    let run =
+        match control.models.awaiting_run(&id).await.and_then(|run| control.disk().check().map(|()| run)) {
+            Ok(run) => run,
+            Err(error) => return Err(request_body::refuse(request, error)),
+        };
+    let file = control.disk().named_temporary_file()?;
+    let max_bytes = control.settings().limits.upload.as_u64();
+    request_body::receive(
+        &control,
+        request,
+        file.as_file(),
+        max_bytes,
+        "the model is larger than limits.upload",
+    )
+    .await?;
+    Ok(Json(control.models.supply(&run, file).await?))
 }
 
-/// Download what was supplied of an external model
+/// Download the file that was supplied for an external model
 #[utoipa::path(get, path = "/runs/{id}/origin", operation_id = "download_origin",
     responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn download(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let mut response = resumable(control.origin(&id).await?, &headers);
+    let mut response = resumable(control.models.supplied_file(&id).await?, &headers);
     if response.status().is_success() {
-        response = (attachment("origin.safetensors", BINARY), response).into_response();
+        response = (attachment("origin.safetensors", OCTET_STREAM), response).into_response();
     }
     Ok(response)
 }

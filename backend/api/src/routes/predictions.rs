@@ -1,4 +1,5 @@
-//! Predictions from a run's model. The rows and the answers both pass through the disk, and are never held.
+//! The route that predicts with a run's model. Both the rows and the predictions pass through files, so neither is ever
+//! held in memory.
 
 use std::{
     fs::File,
@@ -13,7 +14,7 @@ use axum::{
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::Value;
-use shoal_control::{Blob, Control, Scorer, Trained};
+use shoal_control::{Blob, Control, Scorer, TrainedModel};
 use shoal_ingest::{AbortOnDrop, Progress, Source};
 use shoal_protocol::{Format, ReadingOptions, RunId};
 use tokio::task::spawn_blocking;
@@ -21,30 +22,33 @@ use utoipa::ToSchema;
 
 use super::models::ModelQuery;
 use crate::{
-    Problem, Shared,
     download::{self, attachment},
     extract::{Path, Query},
-    form::Form,
-    json_rows::{self, LARGEST_JSON},
-    spool,
+    form::FileForm,
+    json_rows::{self, MAX_JSON_BYTES},
+    problem::Problem,
+    request_body,
+    state::ControlState,
 };
 
-const LONGEST_WARNINGS: usize = 3000;
+const MAX_WARNINGS_HEADER_BYTES: usize = 3000;
 
-// These three only describe the bodies, which are read and written as streams.
+// These three types only describe the bodies in the OpenAPI document. The real ones are read and written as streams.
 #[derive(Serialize, ToSchema)]
-pub struct Questions {
-    /// Each by column name. A key that some rows lack is missing in those.
+#[schema(as = Questions)]
+pub struct PredictRequest {
+    /// Each row is an object keyed by column name. A key that a row lacks is a missing value in that row.
     #[schema(value_type = Vec<Object>)]
     rows: Vec<Value>,
-    /// Columns to copy into the answers.
+    /// The columns to copy into the predictions.
     #[serde(default)]
     keep: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Answers {
-    /// Each with `prediction`, and a classifier's `p_CLASS`.
+#[schema(as = Answers)]
+pub struct PredictResponse {
+    /// Each row has `prediction`. For a classifier it also has a probability, `p_CLASS`, for each class.
     #[schema(value_type = Vec<Object>)]
     rows: Vec<Value>,
     warnings: Vec<String>,
@@ -54,99 +58,102 @@ pub struct Answers {
 struct PredictForm {
     #[schema(format = Binary)]
     file: String,
-    /// Columns to copy into the answers, with commas between them.
+    /// The columns to copy into the predictions, separated by commas.
     keep: Option<String>,
     #[serde(flatten)]
     options: ReadingOptions,
 }
 
-enum Received {
-    Form(Box<Form>),
+/// The request's body, once it is on disk.
+enum PredictInput {
+    Form(Box<FileForm>),
     Json(File),
 }
 
 /// Get predictions: CSV for a file, and JSON for JSON rows
 ///
-/// From the best weights by default, if the run has been validated.
+/// The best weights are the default, if the run has been validated.
 #[utoipa::path(post, path = "/runs/{id}/predict", params(ModelQuery),
-    request_body(content((PredictForm = "multipart/form-data"), (Questions = "application/json"))),
-    responses((status = 200, content((String = "text/csv"), (Answers = "application/json")))))]
+    request_body(content((PredictForm = "multipart/form-data"), (PredictRequest = "application/json"))),
+    responses((status = 200, content((String = "text/csv"), (PredictResponse = "application/json")))))]
 pub async fn predict(
-    State(control): Shared,
+    State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<ModelQuery>,
     request: Request,
 ) -> Result<Response, Problem> {
-    if let Err(error) = control.find(&id).await {
-        return Err(spool::refuse(request, error));
+    if let Err(error) = control.runs.get(&id).await {
+        return Err(request_body::refuse(request, error));
     }
-    let kind = request.headers().get(header::CONTENT_TYPE);
-    let received = if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
-        Received::Form(Form::receive(&control, request, &["keep"]).await?.into())
+    let content_type = request.headers().get(header::CONTENT_TYPE);
+    let input = if content_type.is_some_and(|content_type| content_type.as_bytes().starts_with(b"multipart/"))
+    {
+        PredictInput::Form(FileForm::receive(&control, request, &["keep"]).await?.into())
     } else {
-        let file = tempfile::tempfile_in(control.store.folder.scratch())?;
+        let file = control.disk().temporary_file()?;
         let too_large = "JSON rows may take 16 MiB; send more as a file";
-        spool::receive(&control, request, &file, LARGEST_JSON as u64, too_large).await?;
-        Received::Json(file)
+        request_body::receive(&control, request, &file, MAX_JSON_BYTES as u64, too_large).await?;
+        PredictInput::Json(file)
     };
-    let trained = control.trained(&id, query.at).await?;
-    let turn = control.scoring_turn().await;
-    let client = AbortOnDrop::default();
-    let progress = client.0.clone();
+    let trained = control.models.trained(&id, query.at).await?;
+    let permit = control.models.scoring_permit().await;
+    let abort_on_disconnect = AbortOnDrop::default();
+    let progress = abort_on_disconnect.0.clone();
     let work = move || {
-        let _turn = turn;
-        answer(&control, trained, received, &progress)
+        let _permit = permit;
+        write_predictions(&control, trained, input, &progress)
     };
     spawn_blocking(work).await.map_err(io::Error::from)?
 }
 
-fn answer(
+/// Writes the predictions to a temporary file, and returns a response that streams it. This call blocks.
+fn write_predictions(
     control: &Control,
-    trained: Trained,
-    received: Received,
+    trained: TrainedModel,
+    input: PredictInput,
     progress: &Progress,
 ) -> Result<Response, Problem> {
-    let is_json = matches!(received, Received::Json(_));
-    let Form { folder: _removed_afterwards, file, options, keep, .. } = match received {
-        Received::Form(form) => *form,
-        Received::Json(file) => as_form(control, file)?,
+    let is_json = matches!(input, PredictInput::Json(_));
+    let FileForm { folder: _folder_guard, file, options, keep, .. } = match input {
+        PredictInput::Form(form) => *form,
+        PredictInput::Json(file) => json_to_form(control, file)?,
     };
-    Ok(control.workplace(progress, |place| {
+    Ok(control.disk().with_conversion_env(progress, |env| {
         let scorer = Scorer::new(trained)?;
-        let questions = scorer.ask(file, options, keep, place)?;
-        let answers = tempfile::tempfile_in(place.scratch)?;
-        let mut out = BufWriter::with_capacity(1 << 20, AnswerFile { file: &answers, control, progress });
+        let rows = scorer.read_input(file, options, keep, env)?;
+        let output = tempfile::tempfile_in(env.scratch)?;
+        let mut out = BufWriter::with_capacity(1 << 20, OutputFile { file: &output, control, progress });
         if is_json {
             out.write_all(br#"{"rows":"#)?;
-            scorer.write_json(&questions, &mut out)?;
-            write!(out, r#","warnings":{}}}"#, serde_json::json!(questions.warnings))?;
+            scorer.write_json(&rows, &mut out)?;
+            write!(out, r#","warnings":{}}}"#, serde_json::json!(rows.warnings))?;
         } else {
-            scorer.write_csv(&questions, &mut out)?;
+            scorer.write_csv(&rows, &mut out)?;
         }
         out.flush()?;
         drop(out);
-        let body = download::whole(Blob::from_file(answers)?);
+        let body = download::whole(Blob::from_file(output)?);
         if is_json {
             return Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response());
         }
-        let warnings = [("shoal-warnings", in_a_header(&questions.warnings))];
+        let warnings = [("shoal-warnings", warnings_header(&rows.warnings))];
         Ok((attachment("predictions.csv", "text/csv; charset=utf-8"), warnings, body).into_response())
     })?)
 }
 
-/// It fails at the disk's reserve, and once its client has left.
-struct AnswerFile<'a> {
+/// A file whose writes fail once they would use the disk's reserve, or the client has disconnected.
+struct OutputFile<'a> {
     file: &'a File,
     control: &'a Control,
     progress: &'a Progress,
 }
 
-impl Write for AnswerFile<'_> {
+impl Write for OutputFile<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.progress.check().is_err() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
-        if !self.control.disk_room().is_ok_and(|room| room >= bytes.len() as u64) {
+        if !self.control.disk().usable_bytes().is_ok_and(|room| room >= bytes.len() as u64) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.file.write(bytes)
@@ -157,12 +164,12 @@ impl Write for AnswerFile<'_> {
     }
 }
 
-/// Each percent-encoded, with commas between them, and short enough for any proxy.
-fn in_a_header(warnings: &[String]) -> String {
+/// Percent-encodes the warnings and joins them with commas, in a header that is short enough for any proxy.
+fn warnings_header(warnings: &[String]) -> String {
     let mut header = String::new();
     for (index, warning) in warnings.iter().enumerate() {
         let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string() + ",";
-        if header.len() + encode(warning).len() > LONGEST_WARNINGS {
+        if header.len() + encode(warning).len() > MAX_WARNINGS_HEADER_BYTES {
             header += &encode(&format!("and {} more warnings", warnings.len() - index));
             break;
         }
@@ -171,11 +178,13 @@ fn in_a_header(warnings: &[String]) -> String {
     header.trim_end_matches(',').to_owned()
 }
 
-fn as_form(control: &Control, json: File) -> Result<Form, Problem> {
-    let folder = control.upload_folder()?;
+/// Rewrites JSON rows as a form with a JSON Lines file.
+fn json_to_form(control: &Control, json: File) -> Result<FileForm, Problem> {
+    let folder = control.disk().upload_folder()?;
     let file = Source { path: folder.path().join("file"), name: "rows".to_owned() };
-    let keep = json_rows::write_lines(&shoal_store::map(&json)?, File::create(&file.path)?)?;
+    let lines = File::create(&file.path)?;
+    let keep = Blob::from_file(json)?.with_contents(|json| json_rows::write_lines(json, lines))??;
     let options =
         ReadingOptions { format: Some(Format::Jsonl), decimal: Some(".".to_owned()), ..Default::default() };
-    Ok(Form { like: None, folder, file, labels: None, options, keep })
+    Ok(FileForm { like: None, folder, file, labels: None, options, keep })
 }

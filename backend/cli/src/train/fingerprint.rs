@@ -1,4 +1,4 @@
-//! What tells one `shoal train` command's run from another's.
+//! The fingerprint by which `shoal train` recognises its own run, so that the same command resumes it.
 
 use std::{
     fs::File,
@@ -15,17 +15,19 @@ use walkdir::WalkDir;
 /// The keys of a spec that say where and how fast it trains, and do not change the model.
 pub const PLACEMENT_KEYS: [&str; 4] = ["workers", "parallel", "param_servers", "max_steps_per_second"];
 
-/// The reading options after these count only where they are set, so that adding one changes no stored fingerprint.
+/// The number of reading options that are always hashed. Later ones are hashed only if they are set, so that adding an
+/// option changes no stored fingerprint.
 const OPTIONS_ALWAYS_HASHED: usize = 13;
 
-pub struct Identity {
-    /// It is the same for the same files, read and trained in the same way, wherever they lie.
+pub struct RunIdentity {
+    /// A hash of the files' contents, the reading options and the spec. It does not depend on where the files are.
     pub fingerprint: RunId,
-    /// The spec's `id`, or else the fingerprint.
+    /// The run's id, which is the spec's `id` or else the fingerprint.
     pub run: RunId,
 }
 
-impl Identity {
+impl RunIdentity {
+    /// Hashes a command's inputs. `files` are the data, its labels, the validation data and its labels, in that order.
     pub fn of(
         files: [Option<&PathBuf>; 4],
         reading: &ReadingOptions,
@@ -58,7 +60,8 @@ impl Identity {
     }
 }
 
-/// A file, or those in a folder, each with its path within that.
+/// Lists `root` if it is a file, or else the files under it in sorted order. Each comes with its path relative to
+/// `root`.
 pub fn files_in(root: &Path) -> impl Iterator<Item = io::Result<(PathBuf, String)>> {
     let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
     entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir())).map(move |entry| {

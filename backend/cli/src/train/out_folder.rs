@@ -1,4 +1,4 @@
-//! The folder of `--out`, which gets the model's files. No file in it is ever replaced.
+//! The folder of `--out`, which receives the model's files. No file in it is ever replaced.
 
 use std::{
     fs::{self, File, Permissions},
@@ -10,113 +10,116 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use shoal_control::WEIGHTS_FILE;
-use shoal_model::Card;
+use shoal_model::ModelCard;
 use shoal_protocol::RunId;
 use tempfile::NamedTempFile;
 use zip::ZipArchive;
 
-use super::fingerprint::Identity;
+use super::fingerprint::RunIdentity;
 
 /// The `model.json` of a run whose id the user chose.
 #[derive(Serialize)]
 struct NamedCard<'a> {
     #[serde(flatten)]
-    card: Card,
+    card: ModelCard,
     fingerprint: &'a RunId,
 }
 
 /// The keys of `model.json` that say which run made it.
 #[derive(Deserialize)]
-struct Origin {
+struct CardProvenance {
     run: RunId,
     fingerprint: Option<RunId>,
 }
 
 pub struct OutFolder<'a> {
     path: &'a Path,
-    identity: &'a Identity,
+    identity: &'a RunIdentity,
+    /// Whether the folder existed before this command.
     existed: bool,
 }
 
 impl<'a> OutFolder<'a> {
-    pub fn new(path: &'a Path, identity: &'a Identity) -> anyhow::Result<Self> {
+    pub fn new(path: &'a Path, identity: &'a RunIdentity) -> anyhow::Result<Self> {
         let existed = path.exists();
         ensure!(!existed || path.is_dir(), "--out {} is not a folder", path.display());
         Ok(Self { path, identity, existed })
     }
 
-    fn has(&self, name: &str) -> bool {
+    fn contains(&self, name: &str) -> bool {
         self.path.join(name).symlink_metadata().is_ok()
     }
 
-    fn origin(&self) -> Option<Origin> {
-        serde_json::from_reader(BufReader::new(File::open(self.path.join(Card::FILE)).ok()?)).ok()
+    fn read_provenance(&self) -> Option<CardProvenance> {
+        serde_json::from_reader(BufReader::new(File::open(self.path.join(ModelCard::FILE)).ok()?)).ok()
     }
 
-    fn has_own_card(&self) -> bool {
-        self.origin().is_some_and(|Origin { run, fingerprint }| {
+    fn has_card_of_this_run(&self) -> bool {
+        self.read_provenance().is_some_and(|CardProvenance { run, fingerprint }| {
             fingerprint.unwrap_or(run) == self.identity.fingerprint
         })
     }
 
-    /// Whether it holds this run's whole model.
+    /// Whether the folder holds this run's whole model.
     pub fn is_finished(&self) -> bool {
-        self.has_own_card() && self.has(WEIGHTS_FILE)
+        self.has_card_of_this_run() && self.contains(WEIGHTS_FILE)
     }
 
     /// Refuses a folder whose model is not known to be this run's.
     pub fn refuse_other_model(&self) -> anyhow::Result<()> {
-        let found: Vec<&str> = [Card::FILE, WEIGHTS_FILE].into_iter().filter(|name| self.has(name)).collect();
-        if found.is_empty() || self.has_own_card() {
+        let found: Vec<&str> =
+            [ModelCard::FILE, WEIGHTS_FILE].into_iter().filter(|name| self.contains(name)).collect();
+        if found.is_empty() || self.has_card_of_this_run() {
             return Ok(());
         }
-        let what = match self.origin() {
-            Some(Origin { run, fingerprint: None }) if run == self.identity.run => {
+        let contents = match self.read_provenance() {
+            Some(CardProvenance { run, fingerprint: None }) if run == self.identity.run => {
                 "the model of a run with this `id`, which does not record the files that it was trained on"
             }
             Some(_) => "a different run's model, with other data, options or spec",
             None => "files of a model that is not known to be this run's",
         };
         bail!(
-            "{} holds {what}; choose another --out, or move {} away",
+            "{} holds {contents}; choose another --out, or move {} away",
             self.path.display(),
             found.join(" and ")
         )
     }
 
-    /// Makes the folder, and finds out before any training whether the model can be written there.
+    /// Makes the folder, and checks before any training that the model can be written there.
     pub fn create(&self) -> anyhow::Result<()> {
         fs::create_dir_all(self.path).and_then(|()| tempfile::tempfile_in(self.path)).map(drop).map_err(
             |error| anyhow!("cannot write in {}: {error}; give another folder as --out", self.path.display()),
         )
     }
 
-    /// A file with no name on the folder's disk, for the run's `model.zip`.
+    /// Returns an unnamed file on the folder's disk, for the run's `model.zip`.
     pub fn temporary_file(&self) -> anyhow::Result<File> {
         tempfile::tempfile_in(self.path).with_context(|| format!("cannot write in {}", self.path.display()))
     }
 
-    /// Unpacks the run's `model.zip`. The card comes last, so a folder that has it has the weights too.
+    /// Unpacks the run's `model.zip`. `model.json` is written last, so a folder that has it has the weights too.
     pub fn unpack(&self, zip: File) -> anyhow::Result<()> {
         let mut zip = ZipArchive::new(BufReader::new(zip)).context("the server's model.zip is damaged")?;
         let weights = self.stage(WEIGHTS_FILE, zip.by_name(WEIGHTS_FILE)?)?;
         let card = if self.identity.is_named() {
-            let card = serde_json::from_reader(BufReader::new(zip.by_name(Card::FILE)?))?;
+            let card = serde_json::from_reader(BufReader::new(zip.by_name(ModelCard::FILE)?))?;
             let mut json =
                 serde_json::to_vec_pretty(&NamedCard { card, fingerprint: &self.identity.fingerprint })?;
             json.push(b'\n');
-            self.stage(Card::FILE, &json[..])?
+            self.stage(ModelCard::FILE, &json[..])?
         } else {
-            self.stage(Card::FILE, zip.by_name(Card::FILE)?)?
+            self.stage(ModelCard::FILE, zip.by_name(ModelCard::FILE)?)?
         };
         for (file, path) in [weights, card].into_iter().flatten() {
-            rename_new(file, &path).with_context(|| format!("cannot write {}", path.display()))?;
+            rename_without_replacing(file, &path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(File::open(self.path)?.sync_all()?)
     }
 
-    /// Writes a file under a temporary name, and gives it with its final path.
-    /// Gives nothing if the same bytes are at that path already, as they are after an interrupted `unpack`.
+    /// Writes a file under a temporary name, and returns it with its final path. Returns `None` if the same bytes are
+    /// at that path already, as they are after an interrupted `unpack`.
     fn stage(&self, name: &str, mut contents: impl Read) -> anyhow::Result<Option<(NamedTempFile, PathBuf)>> {
         let path = self.path.join(name);
         let mut write = || -> io::Result<NamedTempFile> {
@@ -131,7 +134,7 @@ impl<'a> OutFolder<'a> {
             Ok(file)
         };
         let file = write().with_context(|| format!("cannot write {}", path.display()))?;
-        if !self.has(name) {
+        if !self.contains(name) {
             return Ok(Some((file, path)));
         }
         let is_same = File::open(&path).and_then(|existing| have_same_bytes(&existing, file.as_file()));
@@ -151,8 +154,8 @@ impl<'a> OutFolder<'a> {
     }
 }
 
-/// Fails if `path` exists.
-fn rename_new(file: NamedTempFile, path: &Path) -> io::Result<()> {
+/// Gives a temporary file its final path, and fails if that exists.
+fn rename_without_replacing(file: NamedTempFile, path: &Path) -> io::Result<()> {
     match file.persist_noclobber(path) {
         Ok(_) => Ok(()),
         Err(failure) if path.symlink_metadata().is_ok() => Err(failure.error),

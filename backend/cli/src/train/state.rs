@@ -1,8 +1,8 @@
-//! The folder that holds what is needed to resume a run: a marker, and the state of the command's own server.
+//! The folder that holds what is needed to resume a run: a marker file, and the state of the embedded server.
 //!
-//! The marker is made first, and only in an empty folder, so a folder that has one was made by `shoal train`.
-//! A command holds a lock on it from start to end. Its first line is the run's fingerprint, and each later line is
-//! the id of a data set that the command has added to its own server.
+//! The marker is made first, and only in an empty folder, so a folder that has one was made by `shoal train`. A command
+//! holds a lock on it from start to end. Its first line is the run's fingerprint, and each later line is the id of a
+//! data set that the command has added to its embedded server.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -14,16 +14,17 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use shoal_protocol::DatasetId;
 
-use super::{Options, fingerprint::Identity};
+use super::{args::TrainArgs, fingerprint::RunIdentity};
 use crate::console::print_note;
 
 /// The folder's name within `--out`.
-const FOLDER: &str = ".shoal";
+const FOLDER_IN_OUT: &str = ".shoal";
 const MARKER: &str = "unfinished-run";
 const SERVER_LOCK: &str = "shoal.lock";
 const SERVER_SCRATCH: &str = "shoal.tmp";
-/// What a server leaves once it has no runs and no data sets. The folders are empty then.
+/// The folders that a server leaves, empty, once it has no runs and no data sets.
 const SERVER_FOLDERS: [&str; 2] = ["datasets", "runs"];
+/// The files that such a server leaves.
 const SERVER_FILES: [&str; 8] = [
     "shoal.db-stamp",
     "shoal.db-wal",
@@ -37,55 +38,56 @@ const SERVER_FILES: [&str; 8] = [
 
 /// Whether a model's folder holds a run that has not ended.
 pub fn holds_unfinished_run(out: &Path) -> bool {
-    out.join(FOLDER).join(MARKER).exists()
+    out.join(FOLDER_IN_OUT).join(MARKER).exists()
 }
 
-/// How the marker came to name this run.
+/// Which command made the marker.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Claim {
-    /// This command made it.
-    New,
+pub enum MarkerOwner {
+    /// This command made it, so there is nothing to resume.
+    ThisCommand,
     /// An earlier command with the same fingerprint made it.
     SameFingerprint,
-    /// It names the spec's `id`, so the run's data and spec are still to be compared.
+    /// It holds the spec's `id` instead of a fingerprint, so the run's data and spec are still to be compared.
     SameId,
 }
 
 pub struct StateFolder {
     pub path: PathBuf,
-    pub claim: Claim,
-    /// The data sets that this command and the earlier ones have added.
+    pub owner: MarkerOwner,
+    /// The data sets that this command and earlier ones have added.
     pub datasets: Vec<DatasetId>,
     marker: File,
     /// The folder of `--state-dir`, if this command made it.
-    made_parent: Option<PathBuf>,
+    created_parent: Option<PathBuf>,
 }
 
 impl StateFolder {
-    fn path_for(options: &Options, identity: &Identity) -> PathBuf {
-        match &options.state_dir {
+    fn path_for(args: &TrainArgs, identity: &RunIdentity) -> PathBuf {
+        match &args.state_dir {
             Some(parent) => parent.join(identity.fingerprint.as_str()),
-            None => options.out.join(FOLDER),
+            None => args.out.join(FOLDER_IN_OUT),
         }
     }
 
     /// Whether an earlier command has left a marker.
-    pub fn exists(options: &Options, identity: &Identity) -> bool {
-        Self::path_for(options, identity).join(MARKER).exists()
+    pub fn exists(args: &TrainArgs, identity: &RunIdentity) -> bool {
+        Self::path_for(args, identity).join(MARKER).exists()
     }
 
     /// Makes or finds the folder, and locks it. Refuses one that belongs to another run or another program.
-    pub fn claim(options: &Options, identity: &Identity) -> anyhow::Result<Self> {
+    pub fn claim(args: &TrainArgs, identity: &RunIdentity) -> anyhow::Result<Self> {
         ensure!(
-            options.state_dir.is_none() || !holds_unfinished_run(&options.out),
+            args.state_dir.is_none() || !holds_unfinished_run(&args.out),
             "{} holds a run that has not ended; leave out --state-dir to resume it, or choose another --out",
-            options.out.display()
+            args.out.display()
         );
-        let path = Self::path_for(options, identity);
-        let made_parent = options.state_dir.clone().filter(|parent| !parent.exists());
+        let path = Self::path_for(args, identity);
+        let created_parent = args.state_dir.clone().filter(|parent| !parent.exists());
         let marker = open_marker(&path)?;
-        let mut folder = Self { path, claim: Claim::New, datasets: Vec::new(), marker, made_parent };
-        folder.lock(options)?;
+        let mut folder =
+            Self { path, owner: MarkerOwner::ThisCommand, datasets: Vec::new(), marker, created_parent };
+        folder.lock(args)?;
 
         let mut text = String::new();
         folder
@@ -95,11 +97,13 @@ impl StateFolder {
         let mut lines = text.lines();
         match lines.next() {
             None => folder.append(identity.fingerprint.as_str())?,
-            Some(owner) if owner == identity.fingerprint.as_str() => folder.claim = Claim::SameFingerprint,
-            Some(owner) if owner == identity.run.as_str() => folder.claim = Claim::SameId,
+            Some(first_line) if first_line == identity.fingerprint.as_str() => {
+                folder.owner = MarkerOwner::SameFingerprint
+            }
+            Some(first_line) if first_line == identity.run.as_str() => folder.owner = MarkerOwner::SameId,
             Some(_) => bail!(
                 "{} holds a different run that has not ended, with other data, options or spec; choose another --out, or delete {} to give that run up",
-                options.out.display(),
+                args.out.display(),
                 folder.path.display()
             ),
         }
@@ -107,15 +111,15 @@ impl StateFolder {
         Ok(folder)
     }
 
-    fn lock(&self, options: &Options) -> anyhow::Result<()> {
+    fn lock(&self, args: &TrainArgs) -> anyhow::Result<()> {
         let in_use = || anyhow!("another `shoal train` is using {}", self.path.display());
         match self.marker.try_lock() {
-            // The command before this one may have removed the marker just before it gave up the lock.
+            // The previous command may have removed the marker just before it released the lock.
             Ok(()) if self.marker.metadata()?.nlink() == 0 => Err(in_use()),
             Ok(()) => Ok(()),
             Err(TryLockError::WouldBlock) => Err(in_use()),
-            // With --server the folder holds only the marker, and the model's files replace nothing.
-            Err(TryLockError::Error(_)) if options.server.is_some() => Ok(()),
+            // With --server no lock is needed: the folder holds only the marker, and the model's files replace nothing.
+            Err(TryLockError::Error(_)) if args.server.is_some() => Ok(()),
             Err(TryLockError::Error(error)) => {
                 if self.marker.metadata()?.len() == 0 {
                     self.remove_marker();
@@ -156,7 +160,7 @@ impl StateFolder {
 
     /// Removes what this command's server made in a new folder before it failed to start.
     pub fn remove_after_failed_start(self) {
-        if self.claim != Claim::New {
+        if self.owner != MarkerOwner::ThisCommand {
             return;
         }
         if let Ok(server_lock) = File::options().write(true).open(self.path.join(SERVER_LOCK))
@@ -167,7 +171,8 @@ impl StateFolder {
         self.release();
     }
 
-    /// Removes the marker, as there is nothing more to resume. Whatever else is left stays, and is named.
+    /// Removes the marker, since there is nothing more to resume. Anything else in the folder stays, and a warning
+    /// lists it.
     pub fn release(self) {
         self.remove_marker();
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
@@ -184,13 +189,13 @@ impl StateFolder {
 
     fn remove_marker(&self) {
         fs::remove_file(self.path.join(MARKER)).ok();
-        for folder in [&self.path].into_iter().chain(&self.made_parent) {
+        for folder in [&self.path].into_iter().chain(&self.created_parent) {
             fs::remove_dir(folder).ok();
         }
     }
 }
 
-/// Makes the marker only in a folder that holds nothing else.
+/// Opens the marker, and creates it only if the folder is empty.
 fn open_marker(folder: &Path) -> anyhow::Result<File> {
     let unwritable = |error: io::Error| {
         anyhow!("cannot write in {}: {error}; give another folder as --state-dir", folder.display())

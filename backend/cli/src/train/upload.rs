@@ -1,4 +1,4 @@
-//! The form that sends a file or a folder to a running server, a part at a time.
+//! Builds the multipart form that uploads a file or a folder to a remote server. The contents are streamed.
 
 use std::{
     fs::File,
@@ -22,10 +22,11 @@ use super::fingerprint::files_in;
 const CHUNK_BYTES: usize = 1 << 16;
 const QUEUED_CHUNKS: usize = 8;
 
+/// Returns the body of `POST /datasets` for a conversion.
 pub async fn form(request: Request, like: Option<&DatasetId>) -> anyhow::Result<Form> {
-    let mut form = Form::new().part("file", part(&request.file).await?);
+    let mut form = Form::new().part("file", file_part(&request.file).await?);
     if let Some(labels) = &request.labels {
-        form = form.part("labels", part(labels).await?);
+        form = form.part("labels", file_part(labels).await?);
     }
     if let Some(id) = like {
         form = form.text("like", id.to_string());
@@ -43,8 +44,8 @@ pub async fn form(request: Request, like: Option<&DatasetId>) -> anyhow::Result<
     Ok(form)
 }
 
-/// A folder goes as a zip.
-async fn part(Source { path, name }: &Source) -> anyhow::Result<Part> {
+/// Returns the part for a file, or for a folder, which is sent as a zip.
+async fn file_part(Source { path, name }: &Source) -> anyhow::Result<Part> {
     let part = if path.is_dir() {
         Part::stream(zip_body(path.clone()))
     } else {
@@ -55,7 +56,7 @@ async fn part(Source { path, name }: &Source) -> anyhow::Result<Part> {
     Ok(part.file_name(name.clone()))
 }
 
-/// Makes the zip on another thread, as fast as the body is sent.
+/// Writes the zip on another thread, no faster than the body is sent.
 fn zip_body(folder: PathBuf) -> Body {
     let (sender, mut receiver) = mpsc::channel(QUEUED_CHUNKS);
     tokio::task::spawn_blocking(move || {
@@ -79,6 +80,7 @@ fn write_zip(folder: &Path, out: impl Write) -> io::Result<()> {
     zip.finish()?.flush()
 }
 
+/// A writer that passes its bytes to the request's body.
 struct ChunkSender {
     sender: mpsc::Sender<io::Result<Vec<u8>>>,
     has_failed: bool,
@@ -86,7 +88,8 @@ struct ChunkSender {
 
 impl Write for ChunkSender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // It fails only once, since a `ZipWriter` that is dropped writes again, and prints any error of that.
+        // Only the first failure is reported, since a `ZipWriter` writes again when it is dropped, and prints any error
+        // of that write.
         if !self.has_failed && self.sender.blocking_send(Ok(bytes.to_vec())).is_err() {
             self.has_failed = true;
             return Err(io::ErrorKind::BrokenPipe.into());

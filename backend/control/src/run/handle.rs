@@ -1,170 +1,116 @@
-//! How the rest of the server reaches a run's thread.
+//! How the rest of the server reaches a live run. Each request becomes an `Input` of the run's thread.
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use shoal_model::Card;
+use shoal_model::ModelCard;
 use shoal_protocol::{
-    Admission, Block, CheckpointInfo, Device, Incarnation, ParamServer, Role, Run, RunId, ServerId, Timeline,
-    Worker, WorkerId,
+    Admission, Block, CheckpointInfo, Device, Incarnation, ParamServer, ParamServerHello, ParamServerWelcome,
+    Role, Run, RunId, ServerId, Timeline, Which, Worker, WorkerHello, WorkerId, WorkerWelcome,
 };
-use shoal_store::{RunKey, TroubleCause};
-use tokio::sync::{oneshot, watch};
+use shoal_store::{RunKey, WriteFailureCause};
+use shoal_wire::{ParamServerLink, WorkerLink};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Counters, Recorder,
-    commands::Until,
-    driver::Driver,
-    inbox::{Input, Mailer},
+    inbox::{Command, InboxSender, Input, Join, Query, Reply, SuppliedModel, Until},
+    job::JobProgress,
+    links::{Connection, Transport},
+    recorder::{Counters, PublishedRun},
 };
-use crate::{Error, Progress, exports::Exports, external::Supply, model_state::ModelState};
+use crate::{Blob, CheckpointFailure, Error, context::Context, models::Exports};
 
 #[derive(Clone)]
 pub struct RunHandle(Arc<Shared>);
 
-struct Shared {
-    id: RunId,
-    key: RunKey,
-    incarnation: Incarnation,
-    inbox: Mailer,
-    view: watch::Receiver<Run>,
-    counters: Arc<Mutex<Counters>>,
-    card: Option<Arc<Card>>,
-    exports: Exports,
-    closing: CancellationToken,
+pub(super) struct Shared {
+    pub context: Arc<Context>,
+    pub id: RunId,
+    pub key: RunKey,
+    /// The incarnation in which `shoal serve` started or resumed the run. Unlike the engine's, it does not change when a
+    /// parameter server is lost.
+    pub start_incarnation: Incarnation,
+    pub inbox: InboxSender,
+    pub published: PublishedRun,
+    /// A script's run has no card.
+    pub card: Option<Arc<ModelCard>>,
+    pub exports: Exports,
 }
 
+/// The server's end of the socket on which a worker or a parameter server sends its heartbeats.
+pub struct HeartbeatLink {
+    inbox: InboxSender,
+    role: Role,
+    /// This is cancelled when the sender is no longer part of the run.
+    pub ended: CancellationToken,
+}
+
+impl HeartbeatLink {
+    pub fn report_heartbeat(&self, is_transferring: bool) {
+        self.inbox.send(Input::Heartbeat { from: self.role, is_transferring });
+    }
+}
+
+/// What the run shows without being asked.
 impl RunHandle {
-    pub(super) fn new(
-        key: RunKey,
-        incarnation: Incarnation,
-        card: Option<Arc<Card>>,
-        inbox: Mailer,
-        recorder: &Recorder,
-        closing: CancellationToken,
-    ) -> Self {
-        Self(Arc::new(Shared {
-            id: recorder.run.id.clone(),
-            key,
-            incarnation,
-            inbox,
-            view: recorder.subscribe(),
-            counters: recorder.counters.clone(),
-            card,
-            exports: Exports::default(),
-            closing,
-        }))
+    pub(super) fn new(shared: Shared) -> Self {
+        Self(Arc::new(shared))
     }
 
     pub fn id(&self) -> &RunId {
         &self.0.id
     }
 
+    pub fn view(&self) -> Run {
+        self.0.published.view()
+    }
+
     pub(crate) fn key(&self) -> RunKey {
         self.0.key
     }
 
-    pub(super) fn incarnation(&self) -> Incarnation {
-        self.0.incarnation
+    pub(super) fn start_incarnation(&self) -> Incarnation {
+        self.0.start_incarnation
     }
 
-    pub fn view(&self) -> Run {
-        self.0.view.borrow().clone()
+    pub(super) fn inbox(&self) -> &InboxSender {
+        &self.0.inbox
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
-        self.0.view.borrow().state.has_ended()
-    }
-
-    pub(crate) fn counters(&self) -> Counters {
-        *self.0.counters.lock()
-    }
-
-    /// None for a script's run.
-    pub(crate) fn card(&self) -> Option<Arc<Card>> {
+    pub(crate) fn card(&self) -> Option<Arc<ModelCard>> {
         self.0.card.clone()
     }
 
-    pub(crate) fn exports(&self) -> &Exports {
-        &self.0.exports
+    pub(crate) fn counters(&self) -> Counters {
+        self.0.published.counters()
     }
 
-    /// Resolves when the run has ended or the server has suspended it.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.0.published.has_ended()
+    }
+
+    /// Resolves when the run has ended, or the server has suspended it.
     pub(crate) async fn ended(&self) {
-        self.0.view.clone().wait_for(|run| run.state.has_ended()).await.ok();
+        self.0.published.ended().await;
     }
+}
 
-    pub(super) fn send(&self, input: Input) {
-        self.0.inbox.send(input);
-    }
-
-    /// Makes the thread look whether the server is closing.
-    pub(crate) fn wake(&self) {
-        self.send(Input::Call(Box::new(|_| ())));
-    }
-
-    fn gone(&self) -> Error {
-        if self.0.closing.is_cancelled() { Error::Closing } else { Error::Ended(self.0.id.clone()) }
-    }
-
-    /// Runs `command` on the run's thread. The view shows its effect by the time this returns.
-    pub(super) async fn call<T: Send + 'static>(
-        &self,
-        command: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        self.send(Input::Call(Box::new(move |driver| {
-            let outcome = command(driver);
-            driver.settle();
-            reply.send(outcome).ok();
-        })));
-        answer.await.map_err(|_| self.gone())?
-    }
-
-    /// Like `call`, for a command whose effect must outlive a crash. It succeeds once that is stored, except while
-    /// another program has locked the database.
-    async fn steer<T: Send + 'static>(
-        &self,
-        command: impl FnOnce(&mut Driver) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let saved = self.call(|driver| {
-            if driver.control.closing.is_cancelled() {
-                return Err(Error::Closing);
-            }
-            let outcome = command(driver)?;
-            driver.save_intent();
-            Ok((outcome, driver.control.store.clone()))
-        });
-        let (outcome, store) = saved.await?;
-        if store.journal.catch_up().await {
-            return Ok(outcome);
-        }
-        store.folder.disk.make_room();
-        let is_stored = store.journal.catch_up_unless(|trouble| trouble.cause == TroubleCause::Locked).await;
-        match store.journal.trouble() {
-            Some(trouble) if !is_stored && trouble.cause != TroubleCause::Locked => {
-                Err(Error::NotDurable(Some(trouble)))
-            }
-            None if !is_stored => Err(Error::NotDurable(None)),
-            _ => Ok(outcome),
-        }
-    }
-
+/// A user's commands. Those that return a `Run` return it with the command's effect.
+impl RunHandle {
     pub async fn pause(&self) -> Result<Run, Error> {
-        self.steer(|driver| driver.pause()).await.map(|()| self.view())
+        self.durable_command(Command::Pause).await.map(|_| self.view())
     }
 
     pub async fn resume(&self, until: Until) -> Result<Run, Error> {
-        self.steer(move |driver| driver.resume(until)).await.map(|()| self.view())
+        self.durable_command(Command::Resume(until)).await.map(|_| self.view())
     }
 
-    pub async fn pace(&self, steps_per_second: Option<f64>) -> Result<Run, Error> {
-        self.steer(move |driver| driver.pace(steps_per_second)).await.map(|()| self.view())
+    pub async fn set_pace(&self, steps_per_second: Option<f64>) -> Result<Run, Error> {
+        self.durable_command(Command::SetPace(steps_per_second)).await.map(|_| self.view())
     }
 
     pub async fn scale(&self, workers: u32) -> Result<Run, Error> {
-        self.steer(move |driver| driver.scale(workers)).await.map(|()| self.view())
+        self.durable_command(Command::Scale(workers)).await.map(|_| self.view())
     }
 
     pub async fn add_worker(
@@ -173,74 +119,142 @@ impl RunHandle {
         device: Option<Device>,
     ) -> Result<Worker, Error> {
         if device == Some(Device::Gpu) {
-            // Here, since loading the drivers would hold up a step on the run's thread.
-            crate::blocking(|| Ok(shoal_gpu::adapters())).await?;
+            // Loading the drivers would hold up a step if the run's thread did it.
+            tokio::task::spawn_blocking(shoal_gpu::adapters).await.map_err(std::io::Error::from)?;
         }
-        self.steer(move |driver| driver.add_worker(provider, device)).await
+        let added = self.durable_command(Command::AddWorker { provider, device }).await?;
+        Ok(added.expect("the reply to this command has the worker"))
     }
 
     pub async fn remove_worker(&self, worker: WorkerId, force: bool) -> Result<(), Error> {
-        self.steer(move |driver| driver.remove_worker(worker, force)).await
+        self.durable_command(Command::RemoveWorker { worker, force }).await.map(drop)
     }
 
-    pub(crate) async fn supply(&self, supply: Supply) -> Result<Run, Error> {
-        self.steer(move |driver| driver.supply(supply)).await.map(|()| self.view())
+    /// The parameter server is replaced, so this changes nothing that a restart would need to know.
+    pub async fn remove_server(&self, server: ServerId, force: bool) -> Result<(), Error> {
+        self.request(|reply| Input::Command(Command::RemoveServer { server, force }, reply)).await.map(drop)
+    }
+
+    pub(crate) async fn supply_model(&self, model: SuppliedModel) -> Result<Run, Error> {
+        self.durable_command(Command::SupplyModel(model)).await.map(|_| self.view())
     }
 
     pub(crate) async fn stop(&self) -> Result<(), Error> {
-        self.steer(|driver| driver.stop()).await
+        self.durable_command(Command::Stop).await.map(drop)
     }
 
-    /// Those that have not ended, by id.
-    pub(crate) async fn workers(&self) -> Result<Vec<Worker>, Error> {
-        self.call(|driver| Ok(driver.roster.values().map(|entry| entry.view.clone()).collect())).await
-    }
-
+    /// Returns once the checkpoint is written and the database lists it.
     pub async fn checkpoint(&self) -> Result<CheckpointInfo, Error> {
-        let (written, journal) = self
-            .call(|driver| Ok((driver.request_checkpoint()?, driver.control.store.journal.clone())))
-            .await?;
-        let checkpoint = written.await.map_err(|_| self.gone())?.map_err(Error::Checkpoint)?;
-        journal.catch_up().await.then_some(checkpoint).ok_or_else(|| {
-            Error::Checkpoint(
-                "the database is locked or slow; the checkpoint counts once that is over".to_owned(),
-            )
+        self.0.context.disk.check()?;
+        let checkpoint = self.request(Input::Checkpoint).await?;
+        if !self.0.context.store.journal.catch_up().await {
+            return Err(CheckpointFailure::NotDurable.into());
+        }
+        Ok(checkpoint)
+    }
+
+    /// Sends a command whose effect must outlast a crash, and waits until that is stored. It does not wait while another
+    /// program has locked the database.
+    async fn durable_command(&self, command: Command) -> Result<Option<Worker>, Error> {
+        let outcome = self.request(|reply| Input::Command(command, reply)).await?;
+        let store = &self.0.context.store;
+        if store.journal.catch_up().await {
+            return Ok(outcome);
+        }
+        // The write has failed or is slow. Free the disk space that is set aside for this, and wait through the retries.
+        store.folder.disk.release_ballast_if_full();
+        if store.journal.catch_up_unless(|failure| failure.cause == WriteFailureCause::Locked).await {
+            return Ok(outcome);
+        }
+        match store.journal.write_failure() {
+            Some(failure) if failure.cause == WriteFailureCause::Locked => Ok(outcome),
+            failure => Err(Error::NotDurable(failure)),
+        }
+    }
+
+    /// Sends an input, and waits for its reply. The thread drops the reply if the run ends first.
+    async fn request<T>(&self, make_input: impl FnOnce(Reply<T>) -> Input) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.0.inbox.send(make_input(reply));
+        answer.await.unwrap_or_else(|_| {
+            self.0.context.check_not_closing()?;
+            Err(Error::Ended(self.0.id.clone()))
         })
     }
+}
 
-    /// The model, and the whole state as of the history's last step.
-    pub(crate) async fn state(&self) -> Result<ModelState, Error> {
-        self.call(|driver| Ok(driver.request_state())).await?.await.map_err(|_| self.gone())?
+/// Reads that the run's thread answers.
+impl RunHandle {
+    pub(crate) async fn workers(&self) -> Result<Vec<Worker>, Error> {
+        self.request(|reply| Input::Query(Query::Workers(reply))).await
     }
 
-    /// Those that have not ended.
     pub(crate) async fn servers(&self) -> Result<Vec<ParamServer>, Error> {
-        self.call(|driver| Ok(driver.server_views())).await
-    }
-
-    pub async fn remove_server(&self, server: ServerId, force: bool) -> Result<(), Error> {
-        self.call(move |driver| driver.remove_server(server, force)).await
+        self.request(|reply| Input::Query(Query::Servers(reply))).await
     }
 
     pub(crate) async fn timeline(&self) -> Result<Timeline, Error> {
-        self.call(|driver| Ok(driver.timeline())).await
+        self.request(|reply| Input::Query(Query::Timeline(reply))).await
     }
 
     pub(crate) async fn blocks(&self) -> Result<Vec<Block>, Error> {
-        self.call(|driver| Ok(driver.request_blocks())).await?.await.map_err(|_| self.gone())
+        self.request(|reply| Input::Query(Query::Blocks(reply))).await
     }
 
-    pub fn report(&self, role: Role, progress: Progress) {
-        self.send(Input::Progress(role, progress));
+    /// Returns a safetensors file of weights that are no older than this call.
+    pub(crate) async fn export_weights(&self, which: Option<Which>) -> Result<Blob, Error> {
+        self.0.exports.get(&self.0.context, which, self.request(Input::Download)).await
+    }
+}
+
+/// What providers, workers and parameter servers tell the run.
+impl RunHandle {
+    /// Returns `None` unless this is the unused ticket of a job that is still wanted.
+    pub async fn redeem_launch_ticket(&self, ticket: Vec<u8>) -> Result<Option<Admission>, Error> {
+        self.request(|reply| Input::Join(Join::RedeemTicket(ticket, reply))).await
     }
 
-    /// Exchanges a launch's ticket. None if it is not one that can be used.
-    pub async fn admit(&self, ticket: Vec<u8>) -> Result<Option<Admission>, Error> {
-        self.call(move |driver| driver.admit(&ticket)).await
+    pub async fn connect_worker(
+        &self,
+        hello: WorkerHello,
+        transport: Transport,
+    ) -> Result<Connection<WorkerWelcome, WorkerLink>, Error> {
+        self.request(|reply| Input::Join(Join::Worker(hello, transport, reply))).await
     }
 
-    /// Adds a line of a worker's output to its log.
-    pub fn log(&self, worker: WorkerId, line: String) {
-        self.send(Input::Log(worker, line));
+    pub async fn connect_server(
+        &self,
+        hello: ParamServerHello,
+    ) -> Result<Connection<ParamServerWelcome, ParamServerLink>, Error> {
+        self.request(|reply| Input::Join(Join::Server(hello, reply))).await
+    }
+
+    /// A sender from before a restart of `shoal serve` is refused, since its id may be another's by now.
+    pub async fn connect_heartbeats(
+        &self,
+        role: Role,
+        incarnation: Incarnation,
+    ) -> Result<HeartbeatLink, Error> {
+        let link_closed = self.request(|reply| Input::Query(Query::LinkClosed(role, reply))).await?;
+        match (link_closed, role) {
+            (Some(ended), _) if incarnation == self.0.start_incarnation => {
+                Ok(HeartbeatLink { inbox: self.0.inbox.clone(), role, ended })
+            }
+            (_, Role::Worker(worker)) => Err(Error::not_found("connected worker", worker)),
+            (_, Role::Server(server)) => Err(Error::not_found("connected parameter server", server)),
+        }
+    }
+
+    pub fn report_progress(&self, role: Role, progress: JobProgress) {
+        self.0.inbox.send(Input::JobProgress(role, progress));
+    }
+
+    /// Adds a line that a launched worker has printed to its log.
+    pub fn log_worker_output(&self, worker: WorkerId, line: String) {
+        self.0.inbox.send(Input::WorkerOutput(worker, line));
+    }
+
+    pub(crate) fn notify_shutdown(&self) {
+        self.0.inbox.send(Input::Shutdown);
     }
 }

@@ -1,72 +1,197 @@
-//! What a run's thread is sent, and which of that is worth waking it for.
+//! Everything that a run's thread can be sent, and the queue that it is sent through.
 
-use std::{sync::mpsc, time::Instant};
+use std::{
+    sync::{Arc, mpsc},
+    time::Instant,
+};
 
 use crossbeam_utils::sync::{Parker, Unparker};
-use shoal_protocol::{FromServer, FromWorker, Role, ServerId, WorkerId};
-use shoal_wire::{Frame, Report, Up, can_wait};
+use shoal_buffers::{FromParamServerFrame, FromWorkerFrame};
+use shoal_model::ExternalModel;
+use shoal_protocol::{
+    Admission, Block, CheckpointInfo, Device, FromParamServer, FromWorker, ParamServer, ParamServerHello,
+    ParamServerWelcome, Role, ServerId, Step, Timeline, Worker, WorkerHello, WorkerId, WorkerWelcome,
+};
+use shoal_wire::{LinkSender, ParamServerLink, WorkerLink};
+use tempfile::NamedTempFile;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
-use super::driver::Driver;
-use crate::{Exit, Progress};
+use super::{
+    job::{JobExit, JobProgress},
+    links::{Connection, Transport},
+};
+use crate::{Error, models::ModelState};
+
+pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub enum Input {
-    Frame(WorkerId, Up),
-    Report(ServerId, Report),
-    Heartbeat(Role),
-    /// A worker's heartbeat, which also says that its links are carrying bytes.
-    Transferring(WorkerId),
+    WorkerFrame(WorkerId, FromWorkerFrame),
+    ServerFrame(ServerId, FromParamServerFrame),
+    Heartbeat {
+        from: Role,
+        /// Whether the sender's links have carried bytes since its previous heartbeat.
+        is_transferring: bool,
+    },
     Disconnected(Role),
-    Log(WorkerId, String),
-    /// What a provider started is gone, and this is how it ended.
-    Exited(Role, Exit),
-    Progress(Role, Progress),
-    Call(Box<dyn FnOnce(&mut Driver) + Send>),
+    /// A line that a launched worker has printed.
+    WorkerOutput(WorkerId, String),
+    JobProgress(Role, JobProgress),
+    JobExited(Role, JobExit),
+    /// The reply is sent once the run's view shows the command's effect. It has the worker that `AddWorker` added.
+    Command(Command, Reply<Option<Worker>>),
+    Query(Query),
+    Join(Join),
+    /// Asks for a checkpoint of the history's last step, or of a later one.
+    Checkpoint(Reply<CheckpointInfo>),
+    /// Asks for the model's state at the history's last step, or at a later one.
+    Download(Reply<ModelState>),
+    CheckpointWritten,
+    CheckpointsPruned,
+    /// The server has started to shut down.
+    Shutdown,
+}
+
+/// What a user can ask a live run to do.
+pub enum Command {
+    Pause,
+    Resume(Until),
+    SetPace(Option<f64>),
+    Stop,
+    Scale(u32),
+    /// The provider and the device default to the spec's.
+    AddWorker {
+        provider: Option<String>,
+        device: Option<Device>,
+    },
+    RemoveWorker {
+        worker: WorkerId,
+        force: bool,
+    },
+    RemoveServer {
+        server: ServerId,
+        force: bool,
+    },
+    SupplyModel(SuppliedModel),
+}
+
+/// How far a run goes when it is resumed.
+#[derive(Clone, Copy)]
+pub enum Until {
+    Step(Step),
+    /// It goes to the spec's `pause_at_step` if that is still in force and ahead, and else to the end.
+    SpecsPause,
+    End,
+}
+
+/// A file that a script has sent, and the model that it holds.
+pub struct SuppliedModel {
+    /// The file has been synced already.
+    pub file: NamedTempFile,
+    pub model: Arc<ExternalModel>,
+}
+
+/// A read, which changes nothing in the run.
+pub enum Query {
+    /// Asks for the workers that have not ended, by id.
+    Workers(Reply<Vec<Worker>>),
+    Servers(Reply<Vec<ParamServer>>),
+    Timeline(Reply<Timeline>),
+    Blocks(Reply<Vec<Block>>),
+    /// Asks for a token that is cancelled when this worker's or server's link closes, if it has a link.
+    LinkClosed(Role, Reply<Option<CancellationToken>>),
+}
+
+/// The steps by which a worker or a parameter server enters the run.
+pub enum Join {
+    /// The reply is `None` unless this is the unused ticket of a job that is still wanted.
+    RedeemTicket(Vec<u8>, Reply<Option<Admission>>),
+    Worker(WorkerHello, Transport, Reply<Connection<WorkerWelcome, WorkerLink>>),
+    Server(ParamServerHello, Reply<Connection<ParamServerWelcome, ParamServerLink>>),
 }
 
 impl Input {
-    /// It is one of the many that make up a step, and changes nothing else unless it ends one.
+    /// Whether this is one of the many inputs that make up a step, or a read. Unless such an input ends a round, the
+    /// driver has nothing to do after it but send the engine's outputs.
     pub fn is_routine(&self) -> bool {
-        matches!(
-            self,
-            Self::Frame(_, Frame { message: FromWorker::Push { .. } | FromWorker::Answer(_), .. })
-                | Self::Report(
-                    _,
-                    Frame { message: FromServer::Received { .. } | FromServer::Ready { .. }, .. }
-                )
-                | Self::Heartbeat(_)
-                | Self::Transferring(_)
-        )
-    }
-}
-
-pub struct Inbox(mpsc::Receiver<Input>, Parker);
-
-pub struct Mailer(mpsc::Sender<Input>, Unparker);
-
-pub fn open() -> (Mailer, Inbox) {
-    let ((sender, receiver), parker) = (mpsc::channel(), Parker::new());
-    (Mailer(sender, parker.unparker().clone()), Inbox(receiver, parker))
-}
-
-impl Mailer {
-    /// An input to a run that has ended is dropped.
-    pub fn send(&self, input: Input) {
-        let can_wait = matches!(&input, Input::Frame(_, frame) if can_wait(frame));
-        self.0.send(input).ok();
-        if !can_wait {
-            self.1.unpark();
+        match self {
+            Self::WorkerFrame(_, frame) => {
+                matches!(frame.message, FromWorker::Push { .. } | FromWorker::Answer(_))
+            }
+            Self::ServerFrame(_, frame) => {
+                matches!(frame.message, FromParamServer::Received { .. } | FromParamServer::Ready { .. })
+            }
+            Self::Heartbeat { .. } | Self::Query(_) => true,
+            _ => false,
         }
     }
+}
+
+pub struct Inbox {
+    receiver: mpsc::Receiver<Input>,
+    parker: Parker,
+}
+
+#[derive(Clone)]
+pub struct InboxSender {
+    sender: mpsc::Sender<Input>,
+    unparker: Unparker,
 }
 
 impl Inbox {
-    /// None if nothing has come by the deadline.
+    pub fn open() -> (InboxSender, Self) {
+        let (sender, receiver) = mpsc::channel();
+        let parker = Parker::new();
+        (InboxSender { sender, unparker: parker.unparker().clone() }, Self { receiver, parker })
+    }
+
+    /// Returns `None` if nothing has come by the deadline. An input that is waiting is returned even after the deadline,
+    /// since it may be the answer that was due.
     pub fn receive(&self, deadline: Instant) -> Option<Input> {
         loop {
-            match self.0.try_recv() {
-                Err(_) if Instant::now() < deadline => self.1.park_deadline(deadline),
-                found => return found.ok(),
+            match self.receiver.try_recv() {
+                Err(_) if Instant::now() < deadline => self.parker.park_deadline(deadline),
+                received => return received.ok(),
             }
         }
+    }
+}
+
+impl InboxSender {
+    /// An input to a run that has ended is dropped.
+    pub fn send(&self, input: Input) {
+        let may_skip_wake = matches!(&input, Input::WorkerFrame(_, frame) if frame.may_skip_wake());
+        self.sender.send(input).ok();
+        if !may_skip_wake {
+            self.unparker.unpark();
+        }
+    }
+
+    /// Returns the sender of a worker's link to the run.
+    pub fn worker_sender(&self, worker: WorkerId) -> LinkSender<FromWorkerFrame> {
+        self.link_sender(Role::Worker(worker), move |mut frame: FromWorkerFrame| {
+            // Look for values that are not finite now, while they are in this CPU's cache. `Buffer` remembers the result
+            // for the parameter server.
+            frame.tensors.iter_mut().for_each(|tensor| _ = tensor.is_finite());
+            Input::WorkerFrame(worker, frame)
+        })
+    }
+
+    /// Returns the sender of a parameter server's link to the run.
+    pub fn server_sender(&self, server: ServerId) -> LinkSender<FromParamServerFrame> {
+        self.link_sender(Role::Server(server), move |frame| Input::ServerFrame(server, frame))
+    }
+
+    fn link_sender<Frame>(
+        &self,
+        role: Role,
+        to_input: impl Fn(Frame) -> Input + Send + Sync + 'static,
+    ) -> LinkSender<Frame> {
+        let for_frames = self.clone();
+        let for_closing = self.clone();
+        LinkSender::with_on_close(
+            move |frame| for_frames.send(to_input(frame)),
+            move || for_closing.send(Input::Disconnected(role)),
+        )
     }
 }

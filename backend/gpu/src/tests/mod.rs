@@ -1,3 +1,5 @@
+//! The GPU's tests share these functions. Without a real GPU, the tests run on a software driver.
+
 mod kernels;
 mod passes;
 
@@ -6,7 +8,7 @@ use shoal_protocol::Adapter;
 
 use crate::*;
 
-/// A real GPU where there is one.
+/// Opens the best adapter, which is a real GPU where there is one.
 fn open() -> Gpu {
     let usable =
         Adapter::usable(adapters(), None).expect("the tests need a driver, such as mesa-vulkan-drivers");

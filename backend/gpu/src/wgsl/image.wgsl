@@ -1,21 +1,22 @@
-// The patches of a padded 3×3 convolution, read from the images `a` where they are.
+// Reads the patches of a padded 3×3 convolution straight from the images in `a`, with no im2col buffer.
 
-// Down and across. An odd last row or column is in none.
+// Returns the number of pooling windows down and across an image. An odd last row or column is in none.
 fn windows() -> vec2<u32> {
-    return vec2(call.height, call.width) / 2;
+    return vec2(params.height, params.width) / 2;
 }
 
-// Pixels are counted by (image, window, place in the window), and a patch's values by (y, x, channel).
+// Returns one value of a pixel's patch. Pixels are indexed by (image, window, position in the window), and a
+// patch's values by (y, x, channel).
 fn patch_value(pixel: u32, value: u32) -> f32 {
     let pooled = windows();
     let window = pixel / 4;
-    let tap = value / call.channels;
-    // Before the edge these wrap around, and so are past the far one.
+    let tap = value / params.channels;
+    // A coordinate of -1 wraps around, so one comparison catches both edges.
     let y = window / pooled.y % pooled.x * 2 + pixel / 2 % 2 + tap / 3 - 1;
     let x = window % pooled.y * 2 + pixel % 2 + tap % 3 - 1;
-    if y >= call.height || x >= call.width {
+    if y >= params.height || x >= params.width {
         return 0.0;
     }
     let image = window / (pooled.x * pooled.y);
-    return a[((image * call.height + y) * call.width + x) * call.channels + value % call.channels];
+    return a[((image * params.height + y) * params.width + x) * params.channels + value % params.channels];
 }

@@ -1,4 +1,4 @@
-//! What one cell's text can mean.
+//! Parses the text of one cell as a number, a date or a missing value.
 
 pub mod date;
 pub mod missing;
@@ -6,20 +6,20 @@ pub mod number;
 
 use std::borrow::Cow;
 
-/// A cell's value in each of the two ways that a column may be written: with a decimal point or a decimal
-/// comma, with the day first or the month first. The rest of the column decides.
-pub type Readings = [Option<f64>; 2];
+/// A cell's value under each of two conventions: a decimal point or a decimal comma for a number, and the day
+/// first or the month first for a date. The rest of the column decides which applies.
+pub type Candidates = [Option<f64>; 2];
 
-/// The start of a cell as text, which has at least `letters` letters unless it is the whole cell.
-pub fn start_of(cell: &[u8], letters: usize) -> Cow<'_, str> {
-    String::from_utf8_lossy(&cell[..cell.len().min(char::MAX_LEN_UTF8 * letters)])
+/// Returns the start of a cell as text, with at least `chars` characters unless it is the whole cell.
+pub fn text_prefix(cell: &[u8], chars: usize) -> Cow<'_, str> {
+    String::from_utf8_lossy(&cell[..cell.len().min(char::MAX_LEN_UTF8 * chars)])
 }
 
-/// How many letters of a cell a message shows.
-pub const QUOTED_LETTERS: usize = 60;
+/// The number of a cell's characters that a message shows.
+pub const QUOTED_CHARS: usize = 60;
 
-/// A cell's text for a message.
+/// Quotes and shortens a cell's text for a message.
 pub fn quoted(cell: &str) -> String {
-    let start: String = cell.chars().take(QUOTED_LETTERS).collect();
+    let start: String = cell.chars().take(QUOTED_CHARS).collect();
     format!("{start:?}{}", if start.len() < cell.len() { "…" } else { "" })
 }

@@ -4,49 +4,57 @@ use shoal_protocol::Format;
 
 use super::{
     arrays, arrow,
-    content::{self, Content, content},
-    delimited, images,
-    job::{FirstPart, Job},
-    jsonl, libsvm, npz, parquet, xlsx,
+    context::{FirstPart, ReadContext},
+    delimited, images, jsonl, libsvm, npz, parquet,
+    signature::{self, Signature},
+    xlsx,
 };
 use crate::{
     Error,
-    bundle::{Bundle, Extracted},
-    table::Table,
+    file_set::{ExtractedFile, FileSet},
+    table::InputTable,
 };
 
-/// `first` is given if the file is a later part of a table.
-pub fn open<'a>(file: Extracted, job: Job<'a>, first: Option<&FirstPart>) -> Result<Table<'a>, Error> {
+/// Opens a file as a table. `first` is given if the file is a later part of a table in several files.
+pub fn open<'a>(
+    file: ExtractedFile,
+    context: ReadContext<'a>,
+    first: Option<&FirstPart>,
+) -> Result<InputTable<'a>, Error> {
     let source = &file.source;
-    let given = first.map_or(job.request.options.format, |first| first.reading.format);
-    let format = match (given, content(source, job.place)?) {
-        (_, Content::Zip) => return open_inner_zip(file, job, first),
-        (Some(format), _) | (None, Content::Known(format)) => format,
-        (None, Content::Text) => content::text_format(source, job)?,
+    let given = first.map_or(context.request.options.format, |first| first.reading.format);
+    let format = match (given, signature::detect(source, context.env)?) {
+        (_, Signature::Zip) => return open_inner_zip(file, context, first),
+        (Some(format), _) | (None, Signature::Known(format)) => format,
+        (None, Signature::Text) => signature::detect_text_format(source, context)?,
     };
     match format {
-        Format::Csv | Format::Tsv => delimited::open(file, job.reading(format)?, job, first),
-        Format::Jsonl => jsonl::open(file, job, first),
-        Format::Libsvm => libsvm::open(file, job),
+        Format::Csv | Format::Tsv => delimited::open(file, context.options_for(format)?, context, first),
+        Format::Jsonl => jsonl::open(file, context, first),
+        Format::Libsvm => libsvm::open(file, context),
         Format::Npy | Format::Idx => {
-            arrays::open(file, job.reading(format)?, job.request.labels.is_some(), job)
+            arrays::open(file, context.options_for(format)?, context.request.labels.is_some(), context)
         }
-        Format::Parquet => parquet::open(file, job),
-        Format::Arrow => arrow::open(file, job),
-        Format::Xlsx => Err(source.fault("this is not an xlsx workbook; check `format`")),
-        Format::Npz => Err(source.fault("this is not an .npz archive; check `format`")),
-        Format::Images => images::open_single(file, job),
+        Format::Parquet => parquet::open(file, context),
+        Format::Arrow => arrow::open(file, context),
+        Format::Xlsx => Err(source.error("this is not an xlsx workbook; check `format`")),
+        Format::Npz => Err(source.error("this is not an .npz archive; check `format`")),
+        Format::Images => images::open_single(file, context),
     }
 }
 
-/// A zip that stands for one table: a workbook, or NumPy's archive inside a folder.
-fn open_inner_zip<'a>(file: Extracted, job: Job<'a>, first: Option<&FirstPart>) -> Result<Table<'a>, Error> {
-    let bundle = file.source.guarded(|| Bundle::zip(&file.source, job.place))?;
-    if xlsx::is_workbook(&bundle)? {
-        xlsx::open(&bundle, job, first)
-    } else if first.is_none() && bundle.entries.iter().all(|entry| entry.has_extension(&["npy"])) {
-        npz::open(&bundle, job)
+/// Opens a zip that is one table: a workbook, or a NumPy archive inside a folder.
+fn open_inner_zip<'a>(
+    file: ExtractedFile,
+    context: ReadContext<'a>,
+    first: Option<&FirstPart>,
+) -> Result<InputTable<'a>, Error> {
+    let file_set = file.source.catch_panic(|| FileSet::zip(&file.source, context.env))?;
+    if xlsx::is_workbook(&file_set)? {
+        xlsx::open(&file_set, context, first)
+    } else if first.is_none() && file_set.entries.iter().all(|entry| entry.has_extension(&["npy"])) {
+        npz::open(&file_set, context)
     } else {
-        Err(file.source.fault("this is a zip inside a folder or a zip; send it alone"))
+        Err(file.source.error("this is a zip inside a folder or a zip; send it alone"))
     }
 }

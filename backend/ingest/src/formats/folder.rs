@@ -2,16 +2,16 @@
 
 use shoal_protocol::Format;
 
-use super::{images, job::Job, npz, parts, splits};
+use super::{context::ReadContext, images, npz, parts, splits};
 use crate::{
     Error,
-    bundle::{Bundle, Entry},
-    table::{Table, names},
+    file_set::{FileEntry, FileSet},
+    table::{InputTable, names},
 };
 
-/// The files that are read together. Those of every other family are skipped.
+/// A group of formats whose files are read together. The files of every other family are skipped.
 #[derive(Clone, Copy, PartialEq)]
-enum Family {
+enum FileFamily {
     Images,
     Parquet,
     Arrow,
@@ -19,8 +19,8 @@ enum Family {
     Tables,
 }
 
-impl Family {
-    /// Of two families with as many files, the later is read.
+impl FileFamily {
+    /// Every family. Of two with as many files, the later one is read.
     const ALL: [Self; 5] = [Self::Tables, Self::Arrays, Self::Images, Self::Arrow, Self::Parquet];
 
     fn of(format: Format) -> Self {
@@ -35,9 +35,10 @@ impl Family {
         }
     }
 
-    fn has(self, entry: &Entry) -> bool {
+    /// Returns whether a file's name puts it in this family.
+    fn has(self, entry: &FileEntry) -> bool {
         let (stem, extension) = entry.stem_and_extension();
-        let is_named_so = match self {
+        let matches_name = match self {
             Self::Images => return images::is_image(entry),
             Self::Parquet => entry.has_extension(&["parquet", "parq", "pq"]),
             // Hugging Face's `datasets` keeps what it computed beside the data.
@@ -50,8 +51,8 @@ impl Family {
                     || (stem.starts_with("part-") && ["", "json", "txt"].contains(&extension))
             }
         };
-        // Kaggle's example of an answer has columns of the table, and made-up values.
-        is_named_so && !is_bookkeeping(entry) && names::words(stem) != ["sample", "submission"]
+        // Kaggle's sample submission has some of the table's columns, but made-up values.
+        matches_name && !is_writer_metadata(entry) && names::words(stem) != ["sample", "submission"]
     }
 
     fn name(self) -> &'static str {
@@ -65,102 +66,109 @@ impl Family {
     }
 }
 
-/// Such as `_SUCCESS`, `_metadata` and checksums.
-fn is_bookkeeping(entry: &Entry) -> bool {
+/// Returns whether a file is one that writers put beside the data, such as `_SUCCESS`, `_metadata` or a checksum.
+fn is_writer_metadata(entry: &FileEntry) -> bool {
     entry.path.ends_with(".crc")
         || entry.path.split('/').any(|name| name.starts_with('_') && !name.contains('='))
 }
 
-/// Such a table keeps the files of its earlier versions, and only its log says which rows are current.
-fn versioned_table(bundle: &Bundle) -> Option<&'static str> {
-    let is_iceberg = |entry: &Entry| {
+/// Names the kind of a Delta, Hudi or Iceberg table. Such a table keeps the files of its earlier versions, and
+/// only its log says which rows are current.
+fn versioned_table(file_set: &FileSet) -> Option<&'static str> {
+    let is_iceberg = |entry: &FileEntry| {
         entry.folders().last() == Some("metadata")
             && entry.path.trim_end_matches(".gz").ends_with(".metadata.json")
     };
-    if bundle.entries.iter().flat_map(Entry::folders).any(|name| name == "_delta_log") {
+    if file_set.entries.iter().flat_map(FileEntry::folders).any(|name| name == "_delta_log") {
         Some("a Delta")
-    } else if bundle.hidden.iter().flat_map(|path| path.split('/')).any(|name| name == ".hoodie") {
+    } else if file_set.hidden.iter().flat_map(|path| path.split('/')).any(|name| name == ".hoodie") {
         Some("a Hudi")
     } else {
-        bundle.entries.iter().any(is_iceberg).then_some("an Iceberg")
+        file_set.entries.iter().any(is_iceberg).then_some("an Iceberg")
     }
 }
 
-/// None if no file's name tells its format.
-fn family(bundle: &Bundle, format: Option<Format>) -> Option<Family> {
-    let count = |family: &Family| bundle.entries.iter().filter(|entry| family.has(entry)).count();
-    let commonest = || {
-        let has_typed_parts = count(&Family::Parquet) + count(&Family::Arrow) > 0;
-        Family::ALL
+/// Returns the family of `format`, or else the one with the most files. It is `None` if no file's name tells
+/// its format.
+fn family(file_set: &FileSet, format: Option<Format>) -> Option<FileFamily> {
+    let count = |family: &FileFamily| file_set.entries.iter().filter(|entry| family.has(entry)).count();
+    let most_common = || {
+        let has_typed_parts = count(&FileFamily::Parquet) + count(&FileFamily::Arrow) > 0;
+        FileFamily::ALL
             .into_iter()
-            .filter(|family| *family != Family::Tables || !has_typed_parts)
+            .filter(|family| *family != FileFamily::Tables || !has_typed_parts)
             .max_by_key(count)
     };
-    format.map(Family::of).or_else(commonest).filter(|family| *family == Family::Images || count(family) > 0)
+    format
+        .map(FileFamily::of)
+        .or_else(most_common)
+        .filter(|family| *family == FileFamily::Images || count(family) > 0)
 }
 
-/// Leaves only the wanted files. Gives a warning if there were others, apart from a writer's bookkeeping.
-fn keep(bundle: &mut Bundle, what: &str, is_wanted: impl Fn(&Entry) -> bool) -> Vec<String> {
-    let skipped = bundle
+/// Removes the files that are not wanted, and returns a warning if any of them was not a writer's metadata.
+fn retain_files(file_set: &mut FileSet, what: &str, is_wanted: impl Fn(&FileEntry) -> bool) -> Vec<String> {
+    let skipped = file_set
         .entries
         .extract_if(.., |entry| !is_wanted(entry))
-        .filter(|entry| !is_bookkeeping(entry))
+        .filter(|entry| !is_writer_metadata(entry))
         .count();
     Vec::from_iter((skipped > 0).then(|| format!("files that are not {what} were skipped: {skipped}")))
 }
 
-pub fn open(mut bundle: Bundle, job: Job) -> Result<Table, Error> {
-    if let Some(kind) = versioned_table(&bundle) {
+/// Opens one split of a folder or a zip as a table.
+pub fn open(mut file_set: FileSet, context: ReadContext) -> Result<InputTable, Error> {
+    if let Some(kind) = versioned_table(&file_set) {
         let problem =
             format!("this is {kind} table, whose parts include deleted rows; export it as plain Parquet");
-        return Err(bundle.source.fault(problem));
+        return Err(file_set.source.error(problem));
     }
-    let format = job.request.options.format;
-    let commonest = family(&bundle, format);
-    let are_images = commonest == Some(Family::Images);
+    let format = context.request.options.format;
+    let most_common = family(&file_set, format);
+    let are_images = most_common == Some(FileFamily::Images);
     // One split may be in CSV and another in Parquet, so the split is chosen among the tables of all families.
-    let is_table =
-        |entry: &Entry| Family::ALL.iter().any(|family| *family != Family::Images && family.has(entry));
-    let mut warnings = match commonest {
-        Some(family) if are_images || format.is_some() => {
-            keep(&mut bundle, family.name(), |entry| family.has(entry))
-        }
-        Some(family) => keep(&mut bundle, family.name(), is_table),
-        None => keep(&mut bundle, "tables", |entry| !is_bookkeeping(entry)),
+    let is_table = |entry: &FileEntry| {
+        FileFamily::ALL.iter().any(|family| *family != FileFamily::Images && family.has(entry))
     };
-    if are_images && !bundle.hidden.is_empty() {
-        warnings.insert(0, format!("hidden files were skipped: {}", bundle.hidden.len()));
+    let mut warnings = match most_common {
+        Some(family) if are_images || format.is_some() => {
+            retain_files(&mut file_set, family.name(), |entry| family.has(entry))
+        }
+        Some(family) => retain_files(&mut file_set, family.name(), is_table),
+        None => retain_files(&mut file_set, "tables", |entry| !is_writer_metadata(entry)),
+    };
+    if are_images && !file_set.hidden.is_empty() {
+        warnings.insert(0, format!("hidden files were skipped: {}", file_set.hidden.len()));
     }
-    if bundle.entries.is_empty() {
-        return Err(bundle.source.fault(if are_images {
+    if file_set.entries.is_empty() {
+        return Err(file_set.source.error(if are_images {
             "it holds no PNG or JPEG files"
         } else {
             "it holds no files"
         }));
     }
-    let choice = splits::keep_one(&mut bundle.entries, are_images, job.request)
-        .map_err(|problem| bundle.source.fault(problem))?;
+    let choice = splits::keep_one(&mut file_set.entries, are_images, context.request)
+        .map_err(|problem| file_set.source.error(problem))?;
     warnings.extend(choice.warnings);
-    let family = family(&bundle, format);
-    warnings.extend(
-        family.into_iter().flat_map(|family| keep(&mut bundle, family.name(), |entry| family.has(entry))),
-    );
+    let family = family(&file_set, format);
+    if let Some(family) = family {
+        warnings.extend(retain_files(&mut file_set, family.name(), |entry| family.has(entry)));
+    }
 
-    let mut table = match (family, &bundle.entries[..]) {
-        (Some(Family::Images), _) => images::open(bundle, choice.split, job)?,
-        (Some(Family::Arrays), all) if all.iter().all(|entry| entry.has_extension(&["npy"])) => {
-            npz::open(&bundle, job)?
+    let mut table = match (family, &file_set.entries[..]) {
+        (Some(FileFamily::Images), _) => images::open(file_set, choice.split, context)?,
+        (Some(FileFamily::Arrays), all) if all.iter().all(|entry| entry.has_extension(&["npy"])) => {
+            npz::open(&file_set, context)?
         }
-        (None | Some(Family::Arrays), [one, other, ..]) if family.is_some() || format.is_none() => {
-            return Err(bundle.source.fault(format!(
+        (None | Some(FileFamily::Arrays), [one, other, ..]) if family.is_some() || format.is_none() => {
+            return Err(file_set.source.error(format!(
                 "it holds {} files, such as {:?} and {:?}, whose names are not those of images or of a table's parts; \
                  send one table alone, or give the parts' `format`",
-                bundle.entries.len(),
+                file_set.entries.len(),
                 one.path,
                 other.path
             )));
         }
-        _ => parts::open(bundle, job)?,
+        _ => parts::open(file_set, context)?,
     };
     table.warnings.splice(..0, warnings);
     table.reading.split = choice.split;

@@ -1,62 +1,77 @@
-//! NumPy's `.npz`, or a folder of `.npy` files: one array of rows, and one of their labels.
+//! Reads NumPy's `.npz`, or a folder of `.npy` files, by picking one array of rows and one of their labels.
 
 use shoal_protocol::Format;
 
-use super::{arrays, job::Job, labels, split_names};
+use super::{arrays, context::ReadContext, labels, split_names};
 use crate::{
     Error,
-    bundle::{Bundle, Entry},
-    table::{Table, names},
+    file_set::{FileEntry, FileSet},
+    table::{InputTable, names},
 };
 
-const ROWS: [&str; 9] = ["x", "data", "features", "images", "image", "imgs", "inputs", "embeddings", "arr_0"];
-const LABELS: [&str; 6] = ["y", "labels", "label", "target", "targets", "arr_1"];
+const ROW_NAMES: [&str; 9] =
+    ["x", "data", "features", "images", "image", "imgs", "inputs", "embeddings", "arr_0"];
+const LABEL_NAMES: [&str; 6] = ["y", "labels", "label", "target", "targets", "arr_1"];
 
-/// Without its split, so that `y_train` and `y_test` have one name.
-fn name(entry: &Entry) -> String {
+/// Returns an array's name without its split, so that `y_train` and `y_test` have one name.
+fn name(entry: &FileEntry) -> String {
     let words = names::words(entry.stem_and_extension().0);
     words.into_iter().filter(|word| split_names::of_word(word).is_none()).collect::<Vec<_>>().join("_")
 }
 
-pub fn names_labels(entry: &Entry) -> bool {
-    LABELS.contains(&name(entry).as_str())
+/// Returns whether a file has a usual name for labels, such as `y`.
+pub fn has_label_name(entry: &FileEntry) -> bool {
+    LABEL_NAMES.contains(&name(entry).as_str())
 }
 
-fn only<'a>(mut entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Entry> {
-    entries.next().filter(|_| entries.next().is_none())
+/// Returns the entry, if there is exactly one.
+fn only<'a>(mut entries: impl Iterator<Item = &'a FileEntry>) -> Option<&'a FileEntry> {
+    let first = entries.next()?;
+    entries.next().is_none().then_some(first)
 }
 
-pub fn open<'a>(bundle: &Bundle, job @ Job { request, place, .. }: Job<'a>) -> Result<Table<'a>, Error> {
-    let entries = || bundle.entries.iter();
+/// Opens the array of rows as a table, and joins the labels to it.
+pub fn open<'a>(
+    file_set: &FileSet,
+    context @ ReadContext { request, env, .. }: ReadContext<'a>,
+) -> Result<InputTable<'a>, Error> {
+    let entries = || file_set.entries.iter();
     let among = |names: &[&str]| only(entries().filter(|entry| names.contains(&name(entry).as_str())));
-    let target = request.options.target.as_deref().filter(|_| request.purpose.precedent().is_none());
-    let target = target.unwrap_or(names::label(request));
+    let target = match (&request.options.target, request.purpose.training_schema()) {
+        (Some(target), None) => target.as_str(),
+        _ => names::label_column(request),
+    };
     let named =
         only(entries().filter(|entry| entry.stem_and_extension().0 == target || name(entry) == target));
-    let labels =
-        named.or_else(|| among(&LABELS)).filter(|_| bundle.entries.len() > 1 && request.labels.is_none());
+    let may_hold_labels = file_set.entries.len() > 1 && request.labels.is_none();
+    let labels = if may_hold_labels { named.or_else(|| among(&LABEL_NAMES)) } else { None };
     let others = || entries().filter(|entry| labels.is_none_or(|labels| labels.path != entry.path));
-    let rows = only(others()).or_else(|| only(others().filter(|entry| ROWS.contains(&name(entry).as_str()))));
+
     let lacks_labels = labels.is_none() && request.labels.is_none() && request.purpose.needs_target();
-    let Some(rows) = rows.filter(|_| bundle.entries.len() == 1 || !lacks_labels) else {
+    let rows = if lacks_labels && file_set.entries.len() != 1 {
+        None
+    } else {
+        only(others()).or_else(|| only(others().filter(|entry| ROW_NAMES.contains(&name(entry).as_str()))))
+    };
+    let Some(rows) = rows else {
         let stems: Vec<&str> = entries().take(12).map(|entry| entry.stem_and_extension().0).collect();
-        return Err(bundle.source.fault(format!(
+        return Err(file_set.source.error(format!(
             "it does not say which of its arrays ({}) are the rows and the labels; name them X and y, or give the labels' name as `target`",
             stems.join(", ")
         )));
     };
 
-    let format = if bundle.entries.len() == 1 { Format::Npy } else { Format::Npz };
-    let reading = job.reading(format)?;
+    let format = if file_set.entries.len() == 1 { Format::Npy } else { Format::Npz };
+    let reading = context.options_for(format)?;
     let has_labels = labels.is_some() || request.labels.is_some();
-    let mut table = arrays::open(bundle.extract(rows, place)?, reading, has_labels, job)?;
+    let mut table = arrays::open(file_set.extract(rows, env)?, reading, has_labels, context)?;
     if let Some(labels) = labels {
-        let column = if named.is_some() { target } else { names::label(request) };
-        table = labels::join(table, bundle.extract(labels, place)?, column, job)?;
+        let column = if named.is_some() { target } else { names::label_column(request) };
+        table = labels::join(table, file_set.extract(labels, env)?, column, context)?;
     }
-    let unread = others().count() - 1;
-    table.warnings.extend(
-        (unread > 0).then(|| format!("arrays besides {} and the labels were skipped: {unread}", rows.path)),
-    );
+    let skipped = others().count() - 1;
+    if skipped > 0 {
+        table.warnings.push(format!("arrays besides {} and the labels were skipped: {skipped}", rows.path));
+    }
     Ok(table)
 }

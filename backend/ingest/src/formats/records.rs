@@ -5,64 +5,60 @@ use std::io::{self, BufRead, Chain, Read};
 use csv::ByteRecord;
 
 use crate::{
-    Error, Source, Workplace,
-    limits::{LONGEST_ROW, MOST_COLUMNS, MOST_DELIMITERS},
+    ConversionEnv, Error, Source,
+    limits::{MAX_COLUMNS, MAX_DELIMITERS, MAX_ROW_BYTES},
 };
 
-/// The `csv` crate closes a quote that is open at the end of a file. With this line after the text, it shows.
-const LAST_LINE: &[u8] = b"\n\x1e\x03\x1e";
-const BUFFER: usize = 1 << 16;
+/// A line that is appended to the text. The `csv` crate silently closes a quote that is open at the end of a
+/// file, and such a cell can be recognized by ending with this line.
+const END_MARKER: &[u8] = b"\n\x1e\x03\x1e";
+const BUFFER_BYTES: usize = 1 << 16;
 
+/// How the cells of a line are separated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dialect {
-    /// A space stands for runs of spaces and tabs.
+    /// The byte between cells. A space stands for any run of spaces and tabs.
     pub delimiter: u8,
-    /// Spaces follow each delimiter, even before a quote.
+    /// Whether spaces follow each delimiter, even before a quote.
     pub padded: bool,
 }
 
-pub enum Fault {
-    Io(io::Error),
+/// Why a line or a record cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a quote is never closed; is the file truncated?")]
     OpenQuote,
+    #[error("the row is longer than the limit of {} MiB; is a quote left open?", MAX_ROW_BYTES >> 20)]
     TooLong,
+    #[error(
+        "the row is past the limit of {MAX_DELIMITERS} delimiters; a table has up to {MAX_COLUMNS} columns"
+    )]
     TooManyDelimiters,
 }
 
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
-pub fn explain(fault: Fault, line: impl FnOnce() -> String, source: &Source, place: &Workplace) -> Error {
-    match fault {
-        Fault::Io(error) => source.unread(error, place),
-        Fault::OpenQuote => {
-            source.fault(format!("{}: a quote is never closed; is the file truncated?", line()))
+impl RecordError {
+    /// Adds the file's name to the message, and the row's location, which `line` is called for if it is needed.
+    pub fn into_error(self, line: impl FnOnce() -> String, source: &Source, env: &ConversionEnv) -> Error {
+        match self {
+            Self::Io(error) => source.read_error(error, env),
+            problem => source.error(format!("{}: {problem}", line())),
         }
-        Fault::TooLong => source.fault(format!(
-            "{}: the row is longer than the limit of {} MiB; is a quote left open?",
-            line(),
-            LONGEST_ROW >> 20
-        )),
-        Fault::TooManyDelimiters => source.fault(format!(
-            "{}: the row is past the limit of {MOST_DELIMITERS} delimiters; a table has up to {MOST_COLUMNS} columns",
-            line()
-        )),
     }
 }
 
-/// Appends a line, with its ending of LF, CRLF or CR. Appends nothing at the end of the text.
-pub fn read_line(text: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<usize, Fault> {
+/// Appends a line with its ending of LF, CRLF or CR, and returns its length, which is zero at the end of the text.
+pub fn read_line(text: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<usize, RecordError> {
     read_delimited_line(text, line, &[])
 }
 
-/// As `read_line`, but stops as soon as the line has too many of any one of the `delimiters`.
+/// Does what `read_line` does, but fails as soon as the line has too many of any one of the `delimiters`.
 pub fn read_delimited_line(
     text: &mut dyn BufRead,
     line: &mut Vec<u8>,
     delimiters: &[u8],
-) -> Result<usize, Fault> {
+) -> Result<usize, RecordError> {
     let before = line.len();
     let mut counts = vec![0; delimiters.len()];
     loop {
@@ -71,14 +67,14 @@ pub fn read_delimited_line(
         let length = end.map_or(buffer.len(), |end| end + 1);
         for (total, delimiter) in counts.iter_mut().zip(delimiters) {
             *total += count(&buffer[..length], *delimiter);
-            if *total > MOST_DELIMITERS {
-                return Err(Fault::TooManyDelimiters);
+            if *total > MAX_DELIMITERS {
+                return Err(RecordError::TooManyDelimiters);
             }
         }
         line.extend_from_slice(&buffer[..length]);
         text.consume(length);
-        if line.len() > LONGEST_ROW {
-            return Err(Fault::TooLong);
+        if line.len() > MAX_ROW_BYTES {
+            return Err(RecordError::TooLong);
         }
         if end.is_some() && line.ends_with(b"\r") && text.fill_buf()?.starts_with(b"\n") {
             line.push(b'\n');
@@ -94,32 +90,34 @@ fn count(bytes: &[u8], wanted: u8) -> usize {
     bytes.iter().filter(|byte| **byte == wanted).count()
 }
 
-type Text<'a> = Box<dyn BufRead + 'a>;
+type BoxedText<'a> = Box<dyn BufRead + 'a>;
 
-/// The text with its last line. It seems to end where a row passes a limit, since the `csv` crate has none.
-pub struct Bounded<'a> {
-    text: Chain<Text<'a>, &'static [u8]>,
+/// The text, followed by `END_MARKER`. It reports the end of the file once a row passes a limit, since the
+/// `csv` crate has no limits.
+pub struct BoundedText<'a> {
+    text: Chain<BoxedText<'a>, &'static [u8]>,
     delimiter: u8,
-    /// These two count the buffers that have been read since the row began.
+    /// The number of bytes in the buffers that have been read since the row began.
     row_bytes: usize,
+    /// The number of delimiters in those buffers, apart from the first.
     row_delimiters: usize,
 }
 
-impl Bounded<'_> {
-    fn fault(&self) -> Option<Fault> {
-        if self.row_delimiters > MOST_DELIMITERS + BUFFER {
-            Some(Fault::TooManyDelimiters)
-        } else if self.row_bytes >= LONGEST_ROW + BUFFER {
-            Some(Fault::TooLong)
+impl BoundedText<'_> {
+    fn exceeded_limit(&self) -> Option<RecordError> {
+        if self.row_delimiters > MAX_DELIMITERS + BUFFER_BYTES {
+            Some(RecordError::TooManyDelimiters)
+        } else if self.row_bytes >= MAX_ROW_BYTES + BUFFER_BYTES {
+            Some(RecordError::TooLong)
         } else {
             None
         }
     }
 }
 
-impl Read for Bounded<'_> {
+impl Read for BoundedText<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.fault().is_some() {
+        if self.exceeded_limit().is_some() {
             return Ok(0);
         }
         let length = self.text.read(buffer)?;
@@ -132,33 +130,26 @@ impl Read for Bounded<'_> {
     }
 }
 
-pub enum Records<'a> {
-    Strict {
-        reader: Box<csv::Reader<Bounded<'a>>>,
-        ended: bool,
-    },
-    /// For what the `csv` crate does not read: runs of spaces, and spaces before a quote.
-    Loose {
-        text: Text<'a>,
-        delimiter: u8,
-        line: Vec<u8>,
-        cell: Vec<u8>,
-        position: u64,
-    },
+/// Reads the records of a delimited text.
+pub enum RecordReader<'a> {
+    /// The `csv` crate's parser.
+    Strict { reader: Box<csv::Reader<BoundedText<'a>>>, ended: bool },
+    /// A parser for what the `csv` crate does not read: runs of spaces, and spaces before a quote.
+    Loose { text: BoxedText<'a>, delimiter: u8, line: Vec<u8>, cell: Vec<u8>, position: u64 },
 }
 
-impl<'a> Records<'a> {
-    pub fn new(text: Text<'a>, Dialect { delimiter, padded }: Dialect) -> Self {
+impl<'a> RecordReader<'a> {
+    pub fn new(text: BoxedText<'a>, Dialect { delimiter, padded }: Dialect) -> Self {
         if padded || delimiter == b' ' {
             return Self::Loose { text, delimiter, line: Vec::new(), cell: Vec::new(), position: 0 };
         }
         let mut builder = csv::ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(delimiter).buffer_capacity(BUFFER);
-        let text = Bounded { text: text.chain(LAST_LINE), delimiter, row_bytes: 0, row_delimiters: 0 };
+        builder.has_headers(false).flexible(true).delimiter(delimiter).buffer_capacity(BUFFER_BYTES);
+        let text = BoundedText { text: text.chain(END_MARKER), delimiter, row_bytes: 0, row_delimiters: 0 };
         Self::Strict { reader: Box::new(builder.from_reader(text)), ended: false }
     }
 
-    /// The byte at which the search for the next record begins.
+    /// Returns the byte at which the search for the next record begins.
     pub fn position(&self) -> u64 {
         match self {
             Self::Strict { reader, .. } => reader.position().byte(),
@@ -166,8 +157,8 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Passes over blank lines.
-    pub fn next(&mut self, record: &mut ByteRecord) -> Result<bool, Fault> {
+    /// Replaces `record` with the next one, skipping blank lines, and returns whether there was one.
+    pub fn next(&mut self, record: &mut ByteRecord) -> Result<bool, RecordError> {
         match self {
             Self::Strict { ended: true, .. } => Ok(false),
             Self::Strict { reader, ended } => {
@@ -177,14 +168,14 @@ impl<'a> Records<'a> {
                     csv::ErrorKind::Io(error) => error,
                     other => io::Error::other(format!("{other:?}")),
                 })?;
-                if let Some(fault) = reader.get_ref().fault() {
-                    return Err(fault);
+                if let Some(error) = reader.get_ref().exceeded_limit() {
+                    return Err(error);
                 }
                 *ended = !found
                     || reader.get_ref().text.get_ref().1.is_empty()
-                        && record.as_slice().ends_with(&LAST_LINE[1..]);
-                if *ended && record.as_slice().ends_with(LAST_LINE) {
-                    Err(Fault::OpenQuote)
+                        && record.as_slice().ends_with(&END_MARKER[1..]);
+                if *ended && record.as_slice().ends_with(END_MARKER) {
+                    Err(RecordError::OpenQuote)
                 } else {
                     Ok(!*ended)
                 }
@@ -214,45 +205,47 @@ fn split(
     delimiter: u8,
     cell: &mut Vec<u8>,
     record: &mut ByteRecord,
-) -> Result<(), Fault> {
+) -> Result<(), RecordError> {
     let spaced = delimiter == b' ';
     let is_padding = |byte: &&u8| **byte == b' ' || (spaced && **byte == b'\t');
     let is_end = |byte: u8| byte == delimiter || matches!(byte, b'\n' | b'\r') || (spaced && byte == b'\t');
-    let mut at = 0;
+    let mut offset = 0;
     record.clear();
     loop {
-        at += line[at..].iter().take_while(is_padding).count();
-        if spaced && matches!(line.get(at), None | Some(b'\n' | b'\r')) {
+        offset += line[offset..].iter().take_while(is_padding).count();
+        if spaced && matches!(line.get(offset), None | Some(b'\n' | b'\r')) {
             return Ok(());
         }
         cell.clear();
         // A doubled quote closes one quoted run and opens the next.
-        let opening = at;
-        while line.get(at) == Some(&b'"') {
-            cell.extend((at > opening).then_some(b'"'));
-            at += 1;
+        let opening = offset;
+        while line.get(offset) == Some(&b'"') {
+            if offset > opening {
+                cell.push(b'"');
+            }
+            offset += 1;
             loop {
-                let run = line[at..].iter().take_while(|byte| **byte != b'"').count();
-                cell.extend_from_slice(&line[at..][..run]);
-                at += run;
-                if at < line.len() {
+                let run = line[offset..].iter().take_while(|byte| **byte != b'"').count();
+                cell.extend_from_slice(&line[offset..][..run]);
+                offset += run;
+                if offset < line.len() {
                     break;
                 } else if read_line(text, line)? == 0 {
-                    return Err(Fault::OpenQuote);
+                    return Err(RecordError::OpenQuote);
                 }
             }
-            at += 1;
+            offset += 1;
         }
-        let run = line[at..].iter().take_while(|byte| !is_end(**byte)).count();
-        cell.extend_from_slice(&line[at..][..run]);
-        if record.len() > MOST_DELIMITERS {
-            return Err(Fault::TooManyDelimiters);
+        let run = line[offset..].iter().take_while(|byte| !is_end(**byte)).count();
+        cell.extend_from_slice(&line[offset..][..run]);
+        if record.len() > MAX_DELIMITERS {
+            return Err(RecordError::TooManyDelimiters);
         }
         record.push_field(cell);
-        at += run;
-        if matches!(line.get(at), None | Some(b'\n' | b'\r')) {
+        offset += run;
+        if matches!(line.get(offset), None | Some(b'\n' | b'\r')) {
             return Ok(());
         }
-        at += 1;
+        offset += 1;
     }
 }

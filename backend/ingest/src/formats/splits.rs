@@ -5,16 +5,31 @@ use std::collections::BTreeSet;
 use shoal_protocol::DatasetSplit::{self, Test, Train, Validation};
 
 use super::{images, split_names::of_name};
-use crate::{Purpose, Request, bundle::Entry};
+use crate::{Purpose, Request, file_set::FileEntry};
 
-pub const NONE: &str = "`split` is given, but it has no subfolders or files named train, validation or test";
+/// Why no split can be chosen.
+#[derive(Debug, thiserror::Error)]
+pub enum SplitError {
+    #[error("`split` is given, but it has no subfolders or files named train, validation or test")]
+    NoSplits,
+    #[error("it has no {wanted} split; give `split` as one of: {}", join_names(.available.iter().copied()))]
+    Absent { wanted: DatasetSplit, available: BTreeSet<DatasetSplit> },
+    #[error(
+        "it has no {wanted} split with classes; give `split` as one of: {}",
+        join_names(.available.iter().copied())
+    )]
+    Unlabelled { wanted: DatasetSplit, available: BTreeSet<DatasetSplit> },
+}
 
 /// Each entry's split, if it is in one.
 type Assignment = Vec<Option<DatasetSplit>>;
 
+/// The result of choosing a split.
 #[derive(Default)]
-pub struct Choice {
+pub struct SplitChoice {
+    /// The split that is read, or `None` if the files are in no splits.
     pub split: Option<DatasetSplit>,
+    /// The other splits that have targets.
     pub others: Vec<DatasetSplit>,
     pub warnings: Vec<String>,
 }
@@ -23,7 +38,8 @@ fn present(assignment: &Assignment) -> BTreeSet<DatasetSplit> {
     assignment.iter().flatten().copied().collect()
 }
 
-/// With `must_match`, the names must differ only in their splits, as the classes "toy train" and "test tube" do not.
+/// Assigns a split to each name. With `must_match`, it returns `None` unless the names differ only in their
+/// splits, so that the classes "toy train" and "test tube" are not taken for splits.
 fn assign<'a>(names: impl Iterator<Item = Option<&'a str>>, must_match: bool) -> Option<Assignment> {
     let mut first_rest: Option<Vec<String>> = None;
     let mut previous = (None, None);
@@ -31,7 +47,8 @@ fn assign<'a>(names: impl Iterator<Item = Option<&'a str>>, must_match: bool) ->
     for name in names {
         if name != previous.0 {
             let named = name.and_then(of_name);
-            if let Some((_, rest)) = named.as_ref().filter(|_| must_match)
+            if must_match
+                && let Some((_, rest)) = &named
                 && first_rest.get_or_insert_with(|| rest.clone()) != rest
             {
                 return None;
@@ -43,15 +60,16 @@ fn assign<'a>(names: impl Iterator<Item = Option<&'a str>>, must_match: bool) ->
     Some(assignment)
 }
 
-fn file_name(entry: &Entry) -> Option<&str> {
+fn file_name(entry: &FileEntry) -> Option<&str> {
     entry.path.rsplit('/').next()
 }
 
-fn depths(entries: &[Entry]) -> std::ops::Range<usize> {
+fn depths(entries: &[FileEntry]) -> std::ops::Range<usize> {
     0..entries.iter().map(|entry| entry.folders().count()).max().unwrap_or(0)
 }
 
-fn of_tables(entries: &[Entry]) -> Option<Assignment> {
+/// Assigns splits to the parts of a table, by the first level of folders or file names that tells them apart.
+fn assign_tables(entries: &[FileEntry]) -> Option<Assignment> {
     let by_folder =
         depths(entries).map(|depth| entries.iter().map(|entry| entry.folders().nth(depth)).collect());
     let levels: Vec<Vec<Option<&str>>> = by_folder.chain([entries.iter().map(file_name).collect()]).collect();
@@ -75,12 +93,13 @@ fn of_tables(entries: &[Entry]) -> Option<Assignment> {
     Some(assignment)
 }
 
-/// A class may well be named "train" or "valid", so one such folder among others is not enough.
-fn of_images(entries: &[Entry]) -> Option<Assignment> {
+/// Assigns splits to images. A class may well be named "train" or "valid", so one such folder among others is
+/// not enough.
+fn assign_images(entries: &[FileEntry]) -> Option<Assignment> {
     let by_folder = |depth: usize| {
         let assignment = assign(entries.iter().map(|entry| entry.folders().nth(depth)), true)?;
         let splits = present(&assignment);
-        let has_subfolder = |entry: &Entry| entry.folders().nth(depth + 1).is_some();
+        let has_subfolder = |entry: &FileEntry| entry.folders().nth(depth + 1).is_some();
         let pairs = || entries.iter().zip(&assignment);
         let others: BTreeSet<_> = pairs()
             .filter(|(_, split)| split.is_none())
@@ -102,19 +121,30 @@ fn of_images(entries: &[Entry]) -> Option<Assignment> {
     })
 }
 
-fn listed(splits: impl IntoIterator<Item = DatasetSplit>) -> String {
+fn join_names(splits: impl IntoIterator<Item = DatasetSplit>) -> String {
     splits.into_iter().map(|split| split.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Leaves the entries of the split that `split` names, or else of the one that suits the request's purpose.
-pub fn keep_one(entries: &mut Vec<Entry>, are_images: bool, request: &Request) -> Result<Choice, String> {
-    let Some(assignment) = (if are_images { of_images(entries) } else { of_tables(entries) }) else {
-        return if request.options.split.is_some() { Err(NONE.to_owned()) } else { Ok(Choice::default()) };
+/// Keeps the entries of the split that `split` names, or else of the one that suits the request's purpose.
+pub fn keep_one(
+    entries: &mut Vec<FileEntry>,
+    are_images: bool,
+    request: &Request,
+) -> Result<SplitChoice, SplitError> {
+    let Some(assignment) = (if are_images { assign_images(entries) } else { assign_tables(entries) }) else {
+        return if request.options.split.is_some() {
+            Err(SplitError::NoSplits)
+        } else {
+            Ok(SplitChoice::default())
+        };
     };
     let splits = present(&assignment);
     let is_labelled = |split: &DatasetSplit| {
-        let own =
-            entries.iter().zip(&assignment).filter(|(_, its)| **its == Some(*split)).map(|(entry, _)| entry);
+        let own = entries
+            .iter()
+            .zip(&assignment)
+            .filter(|(_, assigned)| **assigned == Some(*split))
+            .map(|(entry, _)| entry);
         !are_images || images::have_classes(own, Some(*split))
     };
     let labelled: BTreeSet<DatasetSplit> = splits.iter().copied().filter(is_labelled).collect();
@@ -126,17 +156,18 @@ pub fn keep_one(entries: &mut Vec<Entry>, are_images: bool, request: &Request) -
         (None, Purpose::Prediction { .. }) => (&[Test, Validation], &splits),
     };
     let split = preferred.iter().copied().find(|split| usable.contains(split)).ok_or_else(|| {
-        let with_classes = if splits == *usable { "" } else { " with classes" };
-        format!(
-            "it has no {} split{with_classes}; give `split` as one of: {}",
-            preferred[0],
-            listed(usable.iter().copied())
-        )
+        let wanted = preferred[0];
+        let available = usable.clone();
+        if splits == *usable {
+            SplitError::Absent { wanted, available }
+        } else {
+            SplitError::Unlabelled { wanted, available }
+        }
     })?;
 
     let mut warnings = Vec::new();
     if splits.len() > 1 {
-        let others = listed(splits.iter().copied().filter(|other| *other != split));
+        let others = join_names(splits.iter().copied().filter(|other| *other != split));
         warnings.push(format!("only its {split} split was read (see `split`); it also has: {others}"));
     }
     if let Some(first) = assignment.iter().position(Option::is_none) {
@@ -148,7 +179,7 @@ pub fn keep_one(entries: &mut Vec<Entry>, are_images: bool, request: &Request) -
     }
     let mut assignment = assignment.into_iter();
     entries.retain(|_| assignment.next() == Some(Some(split)));
-    Ok(Choice {
+    Ok(SplitChoice {
         split: Some(split),
         others: labelled.into_iter().filter(|other| *other != split).collect(),
         warnings,

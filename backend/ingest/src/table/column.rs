@@ -1,34 +1,32 @@
-//! Stores one column's cells as its plan says, and gathers the evidence that confirms or overturns the plan.
+//! Encodes one column's cells as its plan says, and gathers the statistics that confirm or overturn the plan.
 
 use std::sync::{Arc, atomic::AtomicUsize};
 
 use foldhash::HashSet;
-use shoal_dataset::NO_CODE;
+use shoal_dataset::MISSING_CODE;
 
 use super::{
-    Field, Holds, Mark,
+    Field, FieldType, RowPosition,
     categories::canonical,
-    dictionary::Dictionary,
-    evidence::{Evidence, Spelling},
+    cell_stats::{CellStats, ParseRules},
+    dictionary::CategoryDictionary,
+    error::CellError,
     names,
-    offsets::Clock,
-    roles::{Role, Sort},
-    spread::Spread,
-    totals::Sums,
+    number_stats::NumberStats,
+    offsets::TimeAligner,
+    roles::{FieldRole, ValueKind},
+    sums::RunningSums,
 };
 use crate::{
-    cell::number::{self, COMMA, Dot},
-    limits::{
-        LONGEST_CATEGORY, LONGEST_CELL, MOST_CATEGORIES, MOST_CATEGORY_BYTES, MOST_CLASSES,
-        MOST_GUESSED_CATEGORIES,
-    },
+    cell::number::{self, COMMA, DotUsage},
+    limits::{MAX_CATEGORIES, MAX_CELL_BYTES, MAX_CLASSES, MAX_DICTIONARY_BYTES, MAX_INFERRED_CATEGORIES},
 };
 
-/// For the dictionaries of all guessed columns together.
-const GUESSED_BYTES: usize = 256 << 20;
+/// The total memory for the dictionaries of all the columns that are inferred to hold categories.
+const INFERRED_DICTIONARY_BYTES: usize = 256 << 20;
 
-/// What a table's columns divide among themselves.
-pub struct Shared {
+/// The memory budgets that a table's columns divide among themselves.
+pub struct SharedBudget {
     /// The number of columns that are planned as categories.
     category_columns: usize,
     /// The number of columns that are named as ids.
@@ -37,26 +35,27 @@ pub struct Shared {
     known_category_bytes: Arc<AtomicUsize>,
 }
 
-impl Shared {
-    pub fn new(fields: &[Field], plans: &[Plan]) -> Self {
+impl SharedBudget {
+    pub fn new(fields: &[Field], plans: &[ColumnPlan]) -> Self {
         Self {
-            category_columns: plans.iter().filter(|plan| plan.sort == Sort::Category).count(),
+            category_columns: plans.iter().filter(|plan| plan.value_kind == ValueKind::Category).count(),
             id_columns: fields.iter().filter(|field| names::suggests_id(&field.name)).count(),
-            known_category_bytes: Arc::new(MOST_CATEGORY_BYTES.into()),
+            known_category_bytes: Arc::new(MAX_DICTIONARY_BYTES.into()),
         }
     }
 }
 
+/// How a column is encoded in one pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Plan {
-    pub sort: Sort,
-    /// Which of a doubtful cell's readings to take, if anything settles that.
-    pub way: Option<usize>,
+pub struct ColumnPlan {
+    pub value_kind: ValueKind,
+    /// The index of the candidate to take from an ambiguous cell, if anything decides that.
+    pub convention: Option<usize>,
     /// Whether numbers are stored as f64, and not as f32.
     pub is_double: bool,
 }
 
-impl Plan {
+impl ColumnPlan {
     #[inline]
     fn store_number(self, value: f64, out: &mut Vec<u8>) {
         // Adding zero turns -0 into 0.
@@ -68,146 +67,155 @@ impl Plan {
     }
 }
 
-pub struct Column {
+/// The state of one column during a pass.
+pub struct ColumnEncoder {
+    /// The index of the column among the table's fields.
     pub field: usize,
-    pub plan: Plan,
+    pub plan: ColumnPlan,
     pub is_target: bool,
-    pub is_guessed: bool,
+    /// Whether its kind comes from its cells, and not from an option, the format or the training file.
+    pub is_inferred: bool,
+    /// Whether words such as "NA" count as missing, as an empty cell always does.
     has_missing_words: bool,
+    /// The number of stored rows in which it is missing.
     pub missing: u64,
-    pub evidence: Evidence,
-    pub spread: Spread,
-    pub sums: Sums,
-    pub clock: Clock,
-    /// Of categories, until there are too many.
-    pub dictionary: Option<Dictionary>,
+    pub cell_stats: CellStats,
+    pub number_stats: NumberStats,
+    pub sums: RunningSums,
+    pub time_aligner: TimeAligner,
+    /// The categories seen so far. It is `None` for other kinds of column, and once there are too many.
+    pub dictionary: Option<CategoryDictionary>,
 }
 
-impl Column {
+impl ColumnEncoder {
     pub fn new(
         index: usize,
         field: &Field,
-        role: Role,
-        plan: Plan,
+        role: FieldRole,
+        plan: ColumnPlan,
         is_target: bool,
-        shared: &Shared,
+        budget: &SharedBudget,
     ) -> Self {
-        let is_guessed = role == Role::Guessed;
-        let dictionary = (plan.sort == Sort::Category).then(|| match (is_target, is_guessed) {
-            (true, _) => Dictionary::new(MOST_CLASSES, shared.known_category_bytes.clone()),
-            (_, false) => Dictionary::new(MOST_CATEGORIES, shared.known_category_bytes.clone()),
+        let is_inferred = role == FieldRole::Inferred;
+        let dictionary = (plan.value_kind == ValueKind::Category).then(|| match (is_target, is_inferred) {
+            (true, _) => CategoryDictionary::new(MAX_CLASSES, budget.known_category_bytes.clone()),
+            (_, false) => CategoryDictionary::new(MAX_CATEGORIES, budget.known_category_bytes.clone()),
             (_, true) => {
-                let bytes = (GUESSED_BYTES / shared.category_columns).min(16 << 20);
-                Dictionary::new(MOST_GUESSED_CATEGORIES, Arc::new(bytes.into()))
+                let bytes = (INFERRED_DICTIONARY_BYTES / budget.category_columns).min(16 << 20);
+                CategoryDictionary::new(MAX_INFERRED_CATEGORIES, Arc::new(bytes.into()))
             }
         });
         Self {
             field: index,
             plan,
             is_target,
-            is_guessed,
-            has_missing_words: !matches!(field.holds, Holds::Classes | Holds::Categories),
+            is_inferred,
+            has_missing_words: !matches!(field.field_type, FieldType::Classes | FieldType::Categories),
             missing: 0,
-            evidence: Evidence {
-                values: (is_target && is_guessed).then(HashSet::default),
-                ..Evidence::default()
+            cell_stats: CellStats {
+                values: (is_target && is_inferred).then(HashSet::default),
+                ..CellStats::default()
             },
-            spread: Spread::new(is_guessed && names::suggests_id(&field.name), shared.id_columns),
-            sums: Sums::default(),
-            clock: Clock::default(),
+            number_stats: NumberStats::new(is_inferred && names::suggests_id(&field.name), budget.id_columns),
+            sums: RunningSums::default(),
+            time_aligner: TimeAligner::default(),
             dictionary,
         }
     }
 
-    /// Whether a row is to be dropped for lack of this cell.
+    /// Returns whether a cell is missing. A row is dropped if its target is.
     #[inline]
-    pub fn lacks(&self, cell: &[u8], spelling: &Spelling) -> bool {
-        if let Some(spelt) = self.dictionary.as_ref().and_then(|dictionary| dictionary.spellings.get(cell)) {
-            return spelt.code == NO_CODE;
+    pub fn is_missing_cell(&self, cell: &[u8], rules: &ParseRules) -> bool {
+        if let Some(entry) = self.dictionary.as_ref().and_then(|dictionary| dictionary.spellings.get(cell)) {
+            return entry.code == MISSING_CODE;
         }
-        str::from_utf8(cell).is_ok_and(|text| self.is_missing(text.trim(), spelling))
+        str::from_utf8(cell).is_ok_and(|text| self.is_missing(text.trim(), rules))
     }
 
-    fn is_missing(&self, text: &str, spelling: &Spelling) -> bool {
-        text.is_empty() || (self.has_missing_words && spelling.missing.has(text, self.is_target))
+    fn is_missing(&self, text: &str, rules: &ParseRules) -> bool {
+        text.is_empty() || (self.has_missing_words && rules.missing.contains(text, self.is_target))
     }
 
-    /// The number in a cell, if this column holds numbers.
-    pub fn number(&self, cell: &[u8], spelling: &Spelling) -> Option<f64> {
+    /// Returns the number in a cell, if this column holds numbers.
+    pub fn number(&self, cell: &[u8], rules: &ParseRules) -> Option<f64> {
         let text = str::from_utf8(cell).ok()?.trim();
-        if self.plan.sort != Sort::Number || self.is_missing(text, spelling) {
+        if self.plan.value_kind != ValueKind::Number || self.is_missing(text, rules) {
             return None;
         }
-        let (readings, way) = (number::read(text)?.readings, self.plan.way.unwrap_or(0));
-        readings[way].or(readings[1 - way])
+        let candidates = number::parse(text)?.candidates;
+        let convention = self.plan.convention.unwrap_or(0);
+        candidates[convention].or(candidates[1 - convention])
     }
 
-    /// Of a row that is dropped, since a counter and a total count that row too.
-    pub fn pass_over(&mut self, cell: &[u8], spelling: &Spelling) {
-        let Some(value) = self.number(cell, spelling) else { return };
+    /// Counts the cell of a dropped row, since a row counter and a total include that row too.
+    pub fn count_dropped(&mut self, cell: &[u8], rules: &ParseRules) {
+        let Some(value) = self.number(cell, rules) else { return };
         self.sums.add(value);
         if !self.is_target && value.fract() == 0.0 {
-            self.spread.add(value);
+            self.number_stats.add(value);
         }
     }
 
-    /// Appends the stored form of a trimmed cell. One that does not fit the plan is stored as missing, and
-    /// leaves evidence that keeps the result from being used.
+    /// Appends the stored form of a trimmed cell. A cell that does not fit the plan is stored as missing, and
+    /// is recorded in the statistics, so that the pass's output is not used.
     #[inline]
     pub fn store(
         &mut self,
         cell: &[u8],
-        mark: Mark,
-        spelling: &Spelling,
+        position: RowPosition,
+        rules: &ParseRules,
         out: &mut Vec<u8>,
-    ) -> Result<(), String> {
-        if self.plan.sort == Sort::Number {
-            if let Some((value, dot)) = number::plain(cell)
-                && (dot != Dot::Doubtful || self.plan.way != Some(COMMA))
-                && !spelling.missing.has_number(value)
-                && self.evidence.add_plain(cell, dot)
+    ) -> Result<(), CellError> {
+        if self.plan.value_kind == ValueKind::Number {
+            if let Some((value, dot)) = number::parse_plain(cell)
+                && (dot != DotUsage::Ambiguous || self.plan.convention != Some(COMMA))
+                && !rules.missing.contains_number(value)
+                && self.cell_stats.add_plain(cell, dot)
             {
                 self.sums.add_stored(value);
-                self.spread.add(value);
+                self.number_stats.add(value);
                 self.plan.store_number(value, out);
                 return Ok(());
             }
         } else if let Some(code) =
             self.dictionary.as_mut().and_then(|dictionary| dictionary.count_known(cell))
         {
-            self.missing += u64::from(code == NO_CODE);
+            self.missing += u64::from(code == MISSING_CODE);
             out.extend_from_slice(&code.to_le_bytes());
             return Ok(());
         }
-        self.store_unusual(cell, mark, spelling, out)
+        self.store_slow(cell, position, rules, out)
     }
 
+    /// Stores a cell that is neither a plain number nor a known spelling of a category.
     #[inline(never)]
-    fn store_unusual(
+    fn store_slow(
         &mut self,
         cell: &[u8],
-        mark: Mark,
-        spelling: &Spelling,
+        position: RowPosition,
+        rules: &ParseRules,
         out: &mut Vec<u8>,
-    ) -> Result<(), String> {
-        if cell.len() > LONGEST_CELL {
-            return Err(format!(
-                "the cell is longer than the limit of {LONGEST_CELL} bytes; `ignore` the column"
-            ));
+    ) -> Result<(), CellError> {
+        if cell.len() > MAX_CELL_BYTES {
+            return Err(CellError::TooLong);
         }
-        let text = str::from_utf8(cell).map_err(|_| spelling.malformed.clone())?.trim();
-        let text = Some(text).filter(|text| !self.is_missing(text, spelling));
+        let text = str::from_utf8(cell).map_err(|_| rules.malformed.clone())?.trim();
+        let text = if self.is_missing(text, rules) { None } else { Some(text) };
         self.missing += u64::from(text.is_none());
-        if self.plan.sort == Sort::Category {
-            out.extend_from_slice(&self.code(cell, text, mark, spelling)?.to_le_bytes());
+        if self.plan.value_kind == ValueKind::Category {
+            out.extend_from_slice(&self.code(cell, text, position, rules)?.to_le_bytes());
             return Ok(());
         }
-        let meaning = text.map(|text| self.evidence.add(text, mark, 1, spelling)).unwrap_or_default();
-        let readings = if self.plan.sort == Sort::Date { meaning.date.readings } else { meaning.number };
-        let way = self.plan.way.unwrap_or(0);
-        let value = readings[way].or(readings[1 - way]).inspect(|value| self.spread.add(*value));
-        if self.plan.sort == Sort::Date {
-            let seconds = value.map_or(f64::NAN, |value| value + self.clock.correction(meaning.date.offset));
+        let parsed = text.map(|text| self.cell_stats.add(text, position, 1, rules)).unwrap_or_default();
+        let candidates =
+            if self.plan.value_kind == ValueKind::Date { parsed.date.candidates } else { parsed.number };
+        let convention = self.plan.convention.unwrap_or(0);
+        let value = candidates[convention]
+            .or(candidates[1 - convention])
+            .inspect(|value| self.number_stats.add(*value));
+        if self.plan.value_kind == ValueKind::Date {
+            let seconds =
+                value.map_or(f64::NAN, |value| value + self.time_aligner.correction(parsed.date.offset));
             out.extend_from_slice(&seconds.to_le_bytes());
         } else {
             self.sums.add_stored(value.unwrap_or(f64::NAN));
@@ -216,52 +224,47 @@ impl Column {
         Ok(())
     }
 
+    /// Returns the code of a new spelling. `text` is `None` for a missing value.
     fn code(
         &mut self,
         cell: &[u8],
         text: Option<&str>,
-        mark: Mark,
-        spelling: &Spelling,
-    ) -> Result<u32, String> {
+        position: RowPosition,
+        rules: &ParseRules,
+    ) -> Result<u32, CellError> {
         if self.is_target && text.is_some_and(|text| text.contains(['\n', '\r'])) {
-            return Err("the class runs over several lines; is a quote left open?".to_owned());
+            return Err(CellError::MultilineClass);
         }
         if let Some(dictionary) = &mut self.dictionary {
-            let value = text.map(|text| canonical(text, self.plan.way, spelling.version));
-            if let Some(code) = dictionary.insert(cell, value, mark) {
+            let value = text.map(|text| canonical(text, self.plan.convention, rules.version));
+            if let Some(code) = dictionary.insert(cell, value, position) {
                 return Ok(code);
             }
-            self.gather(spelling);
+            self.flush_dictionary_counts(rules);
             self.dictionary = None;
             // A target with numbers in it may yet turn out to be a quantity.
-            if !self.is_guessed || (self.is_target && self.evidence.numbers.count == 0) {
-                return Err(self.overflow());
+            if !self.is_inferred || (self.is_target && self.cell_stats.numbers.count == 0) {
+                return Err(if self.is_target {
+                    CellError::TooManyClasses
+                } else {
+                    CellError::TooManyCategories
+                });
             }
         }
         if let Some(text) = text {
-            self.evidence.add(text, mark, 1, spelling);
+            self.cell_stats.add(text, position, 1, rules);
         }
-        Ok(NO_CODE)
+        Ok(MISSING_CODE)
     }
 
-    pub fn overflow(&self) -> String {
-        let (most, what, fix) = match self.is_target {
-            true => (MOST_CLASSES, "classes", "check `target` and `task`"),
-            false => (MOST_CATEGORIES, "categories", "`ignore` the column"),
-        };
-        format!(
-            "it is past the limit of {most} {what}, each of up to {LONGEST_CATEGORY} bytes, or of {} MiB for those of all columns; {fix}",
-            MOST_CATEGORY_BYTES >> 20
-        )
-    }
-
-    /// Turns the dictionary's counts into evidence, once, which is cheaper than looking at every cell.
-    pub fn gather(&mut self, spelling: &Spelling) {
+    /// Adds the dictionary's counts to the cell statistics. It is called once a pass, which is cheaper than
+    /// parsing every cell.
+    pub fn flush_dictionary_counts(&mut self, rules: &ParseRules) {
         let spellings = self.dictionary.iter().flat_map(|dictionary| &dictionary.spellings);
-        let mut spellings: Vec<_> = spellings.filter(|(_, spelt)| spelt.code != NO_CODE).collect();
-        spellings.sort_by_key(|(_, spelt)| spelt.first);
-        for (cell, spelt) in spellings {
-            self.evidence.add(String::from_utf8_lossy(cell).trim(), spelt.first, spelt.count, spelling);
+        let mut spellings: Vec<_> = spellings.filter(|(_, entry)| entry.code != MISSING_CODE).collect();
+        spellings.sort_by_key(|(_, entry)| entry.first);
+        for (cell, entry) in spellings {
+            self.cell_stats.add(String::from_utf8_lossy(cell).trim(), entry.first, entry.count, rules);
         }
     }
 }

@@ -1,62 +1,67 @@
-//! What a finished pass amounts to: the schema, the columns as they are shown, and what the user should know.
+//! Turns a finished pass into the stored schema, the columns as the user sees them, and warnings.
 
-use shoal_dataset::{self as stored, Kind, Schema};
+use shoal_dataset::{self as stored, CellKind, Schema};
 use shoal_protocol::{self as shown, ColumnKind};
 
 use super::{
-    Holds, Table,
-    column::Column,
-    names::UNNAMED,
-    pass::{Pass, Unlabelled},
-    remarks::{doubt, uselessness},
-    roles::{INDEX, Role, Roles, Sort},
+    FieldType, InputTable, SkipReason, UNNAMED,
+    column::ColumnEncoder,
+    column_warnings::{reason_to_ignore, warning_for},
+    error::ContentError,
+    pass::{TablePass, UnlabelledRows},
+    roles::{FieldRole, FieldRoles, ValueKind},
 };
 use crate::{Purpose, Request, cell::quoted};
 
-fn kind(column: &Column) -> Kind {
-    match (column.plan.sort, &column.dictionary) {
-        (Sort::Number, _) if column.plan.is_double => Kind::Double,
-        (Sort::Number, _) => Kind::Number,
-        (Sort::Date, _) => Kind::Date,
-        (Sort::Category, Some(dictionary)) => Kind::Category { dictionary: dictionary.values() },
-        (Sort::Category, None) => Kind::Unused,
+/// What a finished pass found out about a table.
+pub struct TableSummary {
+    pub schema: Schema,
+    /// The columns as the user sees them, including those that were not stored.
+    pub columns: Vec<shown::Column>,
+    pub warnings: Vec<String>,
+}
+
+fn stored_kind(column: &ColumnEncoder) -> CellKind {
+    match (column.plan.value_kind, &column.dictionary) {
+        (ValueKind::Number, _) if column.plan.is_double => CellKind::Double,
+        (ValueKind::Number, _) => CellKind::Number,
+        (ValueKind::Date, _) => CellKind::Date,
+        (ValueKind::Category, Some(dictionary)) => CellKind::Category { dictionary: dictionary.values() },
+        (ValueKind::Category, None) => CellKind::Unused,
     }
 }
 
+/// Checks that there is something to learn from the target, and returns a warning if that may pass.
 fn check_target(
-    column: &Column,
+    column: &ColumnEncoder,
     name: &str,
-    kind: &Kind,
+    kind: &CellKind,
     purpose: &Purpose,
-) -> Result<Option<String>, String> {
+) -> Result<Option<String>, ContentError> {
+    let target = name.to_owned();
     let problem = match kind {
-        Kind::Unused => return Err(format!("column {}: {}", quoted(name), column.overflow())),
-        Kind::Category { dictionary } if dictionary.len() == 1 => format!(
-            "every row of {} has the class {}; a classifier needs two or more, so check `target`",
-            quoted(name),
-            quoted(&dictionary[0])
-        ),
-        Kind::Number | Kind::Double if column.spread.is_constant() => {
-            format!(
-                "every row of {} has the same value, so there is nothing to learn; check `target`",
-                quoted(name)
-            )
+        CellKind::Unused => return Err(ContentError::TooManyClasses { target }),
+        CellKind::Category { dictionary } if dictionary.len() == 1 => {
+            ContentError::SingleClass { target, class: dictionary[0].clone() }
+        }
+        CellKind::Number | CellKind::Double if column.number_stats.is_constant() => {
+            ContentError::ConstantTarget { target }
         }
         _ => return Ok(None),
     };
-    unfit_to_train(problem, purpose)
+    fail_or_warn(problem, purpose)
 }
 
-/// An error in a training file, and a warning in one that may be for validation.
-fn unfit_to_train(problem: String, purpose: &Purpose) -> Result<Option<String>, String> {
+/// Makes a problem an error in a training file, and a warning in an upload, which may be for validation.
+fn fail_or_warn(problem: ContentError, purpose: &Purpose) -> Result<Option<String>, ContentError> {
     match purpose {
         Purpose::Training => Err(problem),
-        Purpose::Upload => Ok(Some(problem)),
+        Purpose::Upload => Ok(Some(problem.to_string())),
         Purpose::Evaluation(_) | Purpose::Validation(_) | Purpose::Prediction { .. } => Ok(None),
     }
 }
 
-/// One warning for each reason, however many columns share it.
+/// Returns one warning for each reason, however many columns share it. `ignored` has each column's name and reason.
 fn ignored_warnings(ignored: &[(&str, &str)]) -> Vec<String> {
     let mut reasons: Vec<&str> = Vec::new();
     for (_, reason) in ignored {
@@ -66,7 +71,7 @@ fn ignored_warnings(ignored: &[(&str, &str)]) -> Vec<String> {
     }
     let warning = |reason: &str| {
         let names: Vec<String> =
-            ignored.iter().filter(|(_, its)| *its == reason).map(|(name, _)| quoted(name)).collect();
+            ignored.iter().filter(|(_, other)| *other == reason).map(|(name, _)| quoted(name)).collect();
         match names.len() {
             1 => format!("column {} is ignored: {reason}", names[0]),
             ..=10 => format!("each of the columns {} is ignored: {reason}", names.join(", ")),
@@ -80,95 +85,98 @@ fn ignored_warnings(ignored: &[(&str, &str)]) -> Vec<String> {
     reasons.into_iter().map(warning).collect()
 }
 
+/// Summarizes a pass whose plans were confirmed. It fails if the table cannot serve the request's purpose.
 pub fn describe(
-    table: &Table,
-    roles: &Roles,
-    pass: &Pass,
+    table: &InputTable,
+    roles: &FieldRoles,
+    pass: &TablePass,
     request: &Request,
-) -> Result<(Schema, Vec<shown::Column>, Vec<String>), String> {
-    let target_name = quoted(roles.target.map_or("", |target| &table.fields[target].name));
+) -> Result<TableSummary, ContentError> {
+    let target_name = roles.target.map_or("", |target| &table.fields[target].name);
     match (pass.rows, pass.unlabelled.rows) {
-        (0, 0) => return Err("the file has no rows".to_owned()),
-        (0, _) => {
-            return Err(format!("no row has a value for the target {target_name}; check `target` and `na`"));
-        }
+        (0, 0) => return Err(ContentError::NoRows),
+        (0, _) => return Err(ContentError::NoLabelledRows { target: target_name.to_owned() }),
         _ => {}
     }
     let mut schema = Schema { rows: pass.rows, shape: roles.shape, ..Schema::default() };
-    let (mut described, mut warnings, mut ignored) = (Vec::new(), table.warnings.clone(), Vec::new());
-    let (mut columns, guessing) = (pass.columns.iter(), request.purpose.precedent().is_none());
-    for (index, (field, role)) in table.fields.iter().zip(&roles.each).enumerate() {
+    let mut described = Vec::new();
+    let mut warnings = table.warnings.clone();
+    let mut ignored = Vec::new();
+    let mut columns = pass.columns.iter();
+    let is_inferring = request.purpose.training_schema().is_none();
+    for (index, (field, role)) in table.fields.iter().zip(&roles.per_field).enumerate() {
         let name = field.name.as_str();
         let mut shown = shown::Column {
             name: name.to_owned(),
             kind: ColumnKind::Ignored,
-            missing: pass.gaps[index],
+            missing: pass.missing_counts[index],
             note: None,
             utc_offsets: Vec::new(),
             sentinels: Vec::new(),
         };
-        let kind = match (role, &field.holds) {
-            (_, Holds::Origin) => continue,
-            (_, Holds::Unusable(UNNAMED)) if shown.missing == pass.rows => continue,
-            (_, Holds::Unusable(UNNAMED))
-                if guessing
+        let kind = match (role, &field.field_type) {
+            (_, FieldType::Provenance) => continue,
+            (_, &UNNAMED) if shown.missing == pass.rows => continue,
+            (_, &UNNAMED)
+                if is_inferring
                     && Some(index) > roles.target
                     && request.options.target.is_none()
                     && request.labels.is_none() =>
             {
-                return Err(format!(
-                    "column {} has values but no name; name it, or give `target`",
-                    index + 1
-                ));
+                return Err(ContentError::UnnamedColumn { number: index + 1 });
             }
-            (Role::Skipped(reason), holds) => {
-                let is_by_format =
-                    *holds == Holds::Unusable(reason) || *holds == Holds::ImageFiles || *reason == INDEX;
-                ignored.extend((guessing && is_by_format).then_some((name, *reason)));
-                shown.note = Some((*reason).to_owned());
+            (FieldRole::Skipped(reason), field_type) => {
+                let is_by_format = *field_type == FieldType::Unusable(*reason)
+                    || *field_type == FieldType::ImageFiles
+                    || *reason == SkipReason::DataFrameIndex;
+                if is_inferring && is_by_format {
+                    ignored.push((name, reason.text()));
+                }
+                shown.note = Some(reason.text().to_owned());
                 described.push(shown);
                 continue;
             }
-            (Role::Whole, holds) => {
+            (FieldRole::Raw, field_type) => {
                 shown.kind = ColumnKind::Number;
-                match holds {
-                    Holds::Pixels(shape) => Kind::Pixels { shape: shape.clone() },
-                    Holds::Pixels16(shape) => Kind::Pixels16 { shape: shape.clone() },
-                    Holds::Vector(length) => Kind::Vector { length: *length },
-                    _ => Kind::Sparse,
+                match field_type {
+                    FieldType::Pixels(shape) => CellKind::Pixels { shape: shape.clone() },
+                    FieldType::Pixels16(shape) => CellKind::Pixels16 { shape: shape.clone() },
+                    FieldType::Vector(length) => CellKind::Vector { length: *length },
+                    _ => CellKind::Sparse,
                 }
             }
-            (Role::Guessed | Role::Fixed(_), _) => {
+            (FieldRole::Inferred | FieldRole::Fixed(_), _) => {
                 let column = columns.next().expect("each such field has a column");
-                let kind = kind(column);
+                let kind = stored_kind(column);
                 shown.missing = column.missing;
-                if kind == Kind::Date {
-                    shown.utc_offsets = column.clock.offsets(&column.evidence);
+                if kind == CellKind::Date {
+                    shown.utc_offsets = column.time_aligner.offsets(&column.cell_stats);
                 }
                 if column.is_target {
                     warnings.extend(check_target(column, name, &kind, &request.purpose)?);
-                    (schema.target, shown.missing) = (Some(schema.columns.len()), pass.unlabelled.rows);
+                    schema.target = Some(schema.columns.len());
+                    shown.missing = pass.unlabelled.rows;
                     shown.sentinels = pass.sentinels.iter().map(f64::to_string).collect();
                 }
-                if let Some(reason) = (column.is_guessed && !column.is_target)
-                    .then(|| uselessness(column, name, &kind))
-                    .flatten()
+                if column.is_inferred
+                    && !column.is_target
+                    && let Some(reason) = reason_to_ignore(column, name, &kind)
                 {
                     ignored.push((name, reason));
                     shown.note = Some(reason.to_owned());
                 } else {
-                    shown.note = doubt(column, name, &kind);
+                    shown.note = warning_for(column, name, &kind);
                     warnings.extend(shown.note.iter().map(|note| format!("column {}: {note}", quoted(name))));
-                    shown.kind = match column.plan.sort {
-                        Sort::Number => ColumnKind::Number,
-                        Sort::Category => ColumnKind::Category,
-                        Sort::Date => ColumnKind::Date,
+                    shown.kind = match column.plan.value_kind {
+                        ValueKind::Number => ColumnKind::Number,
+                        ValueKind::Category => ColumnKind::Category,
+                        ValueKind::Date => ColumnKind::Date,
                     };
                 }
                 kind
             }
         };
-        schema.columns.push(stored::Column {
+        schema.columns.push(stored::StoredColumn {
             name: name.to_owned(),
             kind,
             ignored: shown.kind == ColumnKind::Ignored,
@@ -178,18 +186,18 @@ pub fn describe(
 
     let ignored = ignored_warnings(&ignored);
     if schema.columns.iter().filter(|column| !column.ignored).count() < 2 {
-        let problem = format!("no column is left to learn from: {}", ignored.join("; "));
-        warnings.extend(unfit_to_train(problem, &request.purpose)?);
+        let problem = ContentError::NoUsefulColumn { warnings: ignored.clone() };
+        warnings.extend(fail_or_warn(problem, &request.purpose)?);
     }
     warnings.extend(ignored);
-    warnings.extend(row_warnings(table, pass, &target_name));
-    Ok((schema, described, warnings))
+    warnings.extend(row_warnings(table, pass, &quoted(target_name)));
+    Ok(TableSummary { schema, columns: described, warnings })
 }
 
-/// One warning for each kind of row that was left out.
-fn row_warnings(table: &Table, pass: &Pass, target: &str) -> Vec<String> {
+/// Returns one warning for each kind of row that was left out.
+fn row_warnings(table: &InputTable, pass: &TablePass, target: &str) -> Vec<String> {
     let mut warnings = pass.skipped.warnings.clone();
-    let Unlabelled { rows, word, with_sentinel } = &pass.unlabelled;
+    let UnlabelledRows { rows, word, with_sentinel } = &pass.unlabelled;
     if rows > with_sentinel {
         let hint = word.as_ref().map(|word| {
             format!(
@@ -197,7 +205,8 @@ fn row_warnings(table: &Table, pass: &Pass, target: &str) -> Vec<String> {
                 quoted(word)
             )
         });
-        let (rows, hint) = (rows - with_sentinel, hint.unwrap_or_default());
+        let rows = rows - with_sentinel;
+        let hint = hint.unwrap_or_default();
         warnings.push(format!("rows with no value for the target {target} were dropped: {rows}{hint}"));
     }
     if *with_sentinel > 0 {

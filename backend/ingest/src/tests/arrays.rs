@@ -1,4 +1,4 @@
-//! IDX and NumPy arrays, and files of labels.
+//! Tests of IDX and NumPy arrays, and of files of labels.
 
 use super::{
     files::{gzip, idx, npy},
@@ -9,14 +9,17 @@ use super::{
 fn a_random_matrix_reads_back_in_every_type_and_order() {
     let mut rng = fastrand::Rng::with_seed(6);
     for _ in 0..80 {
-        let (rows, width, fortran, big) = (rng.usize(1..6), rng.usize(2..5), rng.bool(), rng.bool());
+        let rows = rng.usize(1..6);
+        let width = rng.usize(2..5);
+        let fortran = rng.bool();
+        let big = rng.bool();
         let kind = rng.choice(["i1", "i2", "i4", "i8", "f2", "f4", "f8"]).unwrap();
         let matrix: Vec<Vec<i8>> = (0..rows).map(|_| (0..width).map(|_| rng.i8(..)).collect()).collect();
-        let bytes = (0..rows * width).flat_map(|place| {
+        let bytes = (0..rows * width).flat_map(|index| {
             let value = if fortran {
-                matrix[place % rows][place / rows]
+                matrix[index % rows][index / rows]
             } else {
-                matrix[place / width][place % width]
+                matrix[index / width][index % width]
             };
             let mut bytes = match kind {
                 "f2" => half::f16::from(value).to_le_bytes().to_vec(),
@@ -57,7 +60,7 @@ fn images_are_the_same_in_either_format_and_with_any_labels() {
         let read = file(images).labels(labels).read();
         assert_eq!(read.rows, ["[1, 2]|7", "[3, 4]|3"]);
         assert_eq!(read.preview.columns, ["pixels", "label"]);
-        assert_eq!(read.schema.columns[0].kind, Kind::Pixels { shape: vec![1, 2] });
+        assert_eq!(read.schema.columns[0].kind, CellKind::Pixels { shape: vec![1, 2] });
     }
 }
 
@@ -87,7 +90,8 @@ fn an_array_to_predict_needs_no_labels_and_is_brought_to_the_shape() {
 
 #[test]
 fn arrays_cut_anywhere_or_mixed_up_are_refused() {
-    let (images, labels) = (idx(8, &[2, 1, 2], &[1, 2, 3, 4]), idx(8, &[2], &[7, 3]));
+    let images = idx(8, &[2, 1, 2], &[1, 2, 3, 4]);
+    let labels = idx(8, &[2], &[7, 3]);
     for whole in [images.clone(), gzip(&images), npy("|u1", false, &[2, 1, 2], &[1, 2, 3, 4])] {
         (6..whole.len())
             .for_each(|length| file(&whole[..length]).labels(&labels).refused("file: the file is truncated"));

@@ -1,4 +1,4 @@
-//! What columns and targets are taken for.
+//! Tests of what is inferred about columns and targets.
 
 use shoal_protocol::DatasetTask::{Classification, Regression};
 
@@ -34,12 +34,12 @@ fn columns_that_teach_nothing_are_ignored_but_stored() {
 fn a_column_with_too_many_values_is_given_up() {
     let read =
         file(lines("code,a,y", 50_010, |row| format!("K{row},{},{}", row % 3, row % 2))).outcome().unwrap();
-    assert_eq!(read.schema.columns[0].kind, Kind::Unused);
+    assert_eq!(read.schema.columns[0].kind, CellKind::Unused);
     read.warns("too many different values");
 }
 
 #[test]
-fn the_guess_does_not_depend_on_where_a_surprise_comes() {
+fn inference_does_not_depend_on_where_an_unusual_cell_comes() {
     const ROWS: usize = 2100;
     for odd in [0, ROWS - 1] {
         let with = |usual: &str, surprise: &str| {
@@ -71,6 +71,36 @@ fn the_target_is_found_by_name_or_position() {
 }
 
 #[test]
+fn an_error_about_the_target_lists_the_columns_and_no_other_does() {
+    let listed = |case: Case| match case.outcome() {
+        Err(Error::Unreadable { columns, .. }) => columns,
+        other => panic!("the file was not refused: {other:?}"),
+    };
+    let table = "a,y\n1,cat\n2,dog\n";
+    let about_the_target = [
+        file(table).with("target=z"),
+        file(table).with("target=y ignore=y"),
+        file(table).with("task=regression"),
+        file("a,y\n1,cat\n2,cat\n"),
+        file("a,y\n1,0.5\n2,0.5\n"),
+        file("a,y\n1,\n2,NA\n"),
+        file("a,y\n1,2024-01-01\n2,2024-01-02\n"),
+    ];
+    for case in about_the_target {
+        assert_eq!(listed(case), ["a", "y"]);
+    }
+    let trained = file(table).read();
+    let others = [
+        file(table).with("ignore=z"),
+        file("a,y\n1,cat\n2,dog\n`target`,cat\n"),
+        file("a,y\n1,\n").evaluate(&trained),
+    ];
+    for case in others {
+        assert!(listed(case).is_empty());
+    }
+}
+
+#[test]
 fn few_whole_numbers_are_classes_unless_the_task_says_otherwise() {
     assert_eq!(file("a,y\n1,1\n2,1.0\n3,+1\n4,-1\n5,1.0e+00\n").read().description.classes, ["-1", "1"]);
     assert_eq!(file("a,y\n1,TRUE\n2,true\n3,False\n").read().description.classes, ["false", "true"]);
@@ -91,7 +121,7 @@ fn an_upload_with_one_class_is_only_warned_about() {
 }
 
 #[test]
-fn a_doubtful_reading_comes_with_a_warning() {
+fn a_questionable_column_comes_with_a_warning() {
     file("a,y\n1,Cat\n2,cat\n").read().warns("\"Cat\" and \"cat\" are different classes");
     for twin in ["cafe\u{301}", "ｃａｆé", "café."] {
         file(format!("a,y\n1,café\n2,{twin}\n")).read().warns("are different classes");

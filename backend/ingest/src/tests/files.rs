@@ -1,4 +1,4 @@
-//! Makes files of each binary format, and tests what all formats share.
+//! Builds files of each binary format, and tests what all formats share.
 
 use std::{
     io::{Cursor, Write},
@@ -38,8 +38,8 @@ pub fn idx(code: u8, sizes: &[u32], values: &[u8]) -> Vec<u8> {
 }
 
 pub fn npy(kind: &str, fortran: bool, sizes: &[usize], values: &[u8]) -> Vec<u8> {
-    let (shape, order): (String, _) =
-        (sizes.iter().map(|size| format!("{size},")).collect(), if fortran { "True" } else { "False" });
+    let shape: String = sizes.iter().map(|size| format!("{size},")).collect();
+    let order = if fortran { "True" } else { "False" };
     let header = format!("{{'descr': '{kind}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), values].concat()
 }
@@ -54,7 +54,8 @@ pub fn grey_png(width: u32, height: u32, value: u8) -> Vec<u8> {
     encoded(GrayImage::from_pixel(width, height, [value].into()), ImageFormat::Png)
 }
 
-/// `fields` is in Parquet's own schema language. Each column is its cells with `|` between them, empty for null.
+/// Builds a Parquet file. `fields` is in Parquet's own schema language. Each column is its cells with `|`
+/// between them, and an empty cell is null.
 pub fn parquet(fields: &str, columns: &[&str], compression: Compression) -> Vec<u8> {
     fn parsed<T: std::str::FromStr<Err: std::fmt::Debug>>(cells: &[&str]) -> Vec<T> {
         cells.iter().map(|cell| cell.parse().unwrap()).collect()
@@ -65,10 +66,11 @@ pub fn parquet(fields: &str, columns: &[&str], compression: Compression) -> Vec<
     let mut group = writer.next_row_group().unwrap();
     for column in columns {
         let levels: Vec<i16> = column.split('|').map(|cell| i16::from(!cell.is_empty())).collect();
-        let (cells, starts): (Vec<&str>, _) =
-            (column.split('|').filter(|cell| !cell.is_empty()).collect(), vec![0; levels.len()]);
-        let (mut column, levels, starts) =
-            (group.next_column().unwrap().unwrap(), Some(&levels[..]), Some(&starts[..]));
+        let cells: Vec<&str> = column.split('|').filter(|cell| !cell.is_empty()).collect();
+        let starts = vec![0; levels.len()];
+        let mut column = group.next_column().unwrap().unwrap();
+        let levels = Some(&levels[..]);
+        let starts = Some(&starts[..]);
         match column.untyped() {
             ColumnWriter::BoolColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
             ColumnWriter::Int32ColumnWriter(column) => column.write_batch(&parsed(&cells), levels, starts),
@@ -89,7 +91,7 @@ pub fn parquet(fields: &str, columns: &[&str], compression: Compression) -> Vec<
     writer.into_inner().unwrap()
 }
 
-/// `rows` is the XML of the sheet's rows.
+/// Builds a workbook of one sheet. `rows` is the XML of the sheet's rows.
 pub fn xlsx(rows: &str) -> Vec<u8> {
     const TYPES: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
     let relation = |kind: &str, target: &str| {
@@ -107,7 +109,7 @@ pub fn xlsx(rows: &str) -> Vec<u8> {
     ])
 }
 
-/// A sheet's rows, with `|` between cells. A cell that is no number is text.
+/// Returns the XML of a sheet's rows, which are given with `|` between cells. A cell that is not a number is text.
 pub fn sheet(rows: &[&str]) -> String {
     let cell = |text: &str| match text.parse::<f64>() {
         Ok(_) => format!("<c><v>{text}</v></c>"),
@@ -116,7 +118,7 @@ pub fn sheet(rows: &[&str]) -> String {
     rows.iter().map(|row| format!("<row>{}</row>", row.split('|').map(cell).collect::<String>())).collect()
 }
 
-/// As a file and as a stream.
+/// Builds the same small table as an Arrow file and as an Arrow stream.
 fn arrow() -> [Vec<u8>; 2] {
     use arrow_array::{
         ArrayRef, DictionaryArray, Float64Array, ListArray, RecordBatch,
@@ -141,7 +143,7 @@ fn arrow() -> [Vec<u8>; 2] {
     [file.into_inner().unwrap(), stream.into_inner().unwrap()]
 }
 
-/// A small file of each format, by name.
+/// Returns small files of every format, each with the name that `FUZZ_FORMAT` picks it by.
 pub fn one_of_each() -> Vec<(&'static str, Case)> {
     let fields =
         "optional double a; optional int32 day (DATE); repeated int32 list; optional binary y (UTF8);";
@@ -225,8 +227,8 @@ fn every_format_can_be_aborted_and_keeps_to_its_limits() {
         let read = case.read();
         assert_eq!(read.preview.rows.len() as u64, read.description.rows);
         Case { aborted: true, ..case.clone() }.refused("the conversion was aborted");
-        Case { most_bytes: 10, ..case.clone() }.refused("more than the limit of 10 bytes");
-        Case { room: 30, ..case }.refused("cannot store the data set");
+        Case { max_read_bytes: 10, ..case.clone() }.refused("more than the limit of 10 bytes");
+        Case { max_write_bytes: 30, ..case }.refused("cannot store the data set");
     }
 }
 
@@ -234,7 +236,8 @@ fn every_format_can_be_aborted_and_keeps_to_its_limits() {
 fn the_limit_on_bytes_counts_them_after_decompression() {
     let text = lines("a,y", 5000, |row| format!("{},{}", row % 3, row % 2));
     for packed in [gzip(&text), zip(&[("a.csv", text.into())])] {
-        Case { most_bytes: 10_000, ..file(packed) }.refused("limit of 10000 bytes, after any decompression");
+        Case { max_read_bytes: 10_000, ..file(packed) }
+            .refused("limit of 10000 bytes, after any decompression");
     }
 }
 

@@ -68,14 +68,16 @@ fn damage(bytes: &mut Vec<u8>, rng: &mut Rng) {
     }
 }
 
-/// Gives how many cases were tried, and how many of them were read.
-fn fuzz(seed: u64, format: Option<&str>, mut go_on: impl FnMut(u64) -> bool) -> (u64, u64) {
+/// Returns the number of cases that were tried, and the number that were read without an error.
+fn fuzz(seed: u64, format: Option<&str>, mut should_continue: impl FnMut(u64) -> bool) -> (u64, u64) {
     let cases = one_of_each().into_iter().filter(|(name, _)| format.is_none_or(|format| format == *name));
-    let cases: Vec<(Read, Case)> = cases.map(|(_, case)| (case.read(), case)).collect();
+    let cases: Vec<(Converted, Case)> = cases.map(|(_, case)| (case.read(), case)).collect();
     assert!(!cases.is_empty(), "there is no format {format:?}");
-    let (mut rng, mut tried, mut read) = (Rng::with_seed(seed), 0, 0);
-    while go_on(tried) {
-        let mut case = Case { most_bytes: 1 << 20, ..rng.choice(&cases).unwrap().1.clone() };
+    let mut rng = Rng::with_seed(seed);
+    let mut tried = 0;
+    let mut read = 0;
+    while should_continue(tried) {
+        let mut case = Case { max_read_bytes: 1 << 20, ..rng.choice(&cases).unwrap().1.clone() };
         for _ in 0..rng.usize(1..4) {
             match (rng.choice(&mut case.folder), &mut case.labels) {
                 (Some((_, bytes)), _) => damage(bytes, &mut rng),
@@ -97,7 +99,8 @@ fn fuzz(seed: u64, format: Option<&str>, mut go_on: impl FnMut(u64) -> bool) -> 
                 case.options
             );
         };
-        (tried, read) = (tried + 1, read + u64::from(outcome.is_ok()));
+        tried += 1;
+        read += u64::from(outcome.is_ok());
     }
     (tried, read)
 }

@@ -1,4 +1,4 @@
-//! Folders and zips of images.
+//! Tests of folders and zips of images.
 
 use image::{GrayImage, ImageFormat, RgbImage, RgbaImage};
 

@@ -1,4 +1,4 @@
-//! LIBSVM files.
+//! Tests of LIBSVM files.
 
 use super::*;
 
@@ -6,9 +6,10 @@ use super::*;
 fn random_rows_read_back_with_any_spacing_and_comments() {
     let mut rng = fastrand::Rng::with_seed(5);
     for _ in 0..40 {
-        let (gap, ending) =
-            (rng.choice([" ", "\t", "  "]).unwrap(), rng.choice(["\n", " \r\n", " # 1:2\n\n"]).unwrap());
-        let (mut text, mut expected) = ("# made up\n".to_owned(), Vec::new());
+        let gap = rng.choice([" ", "\t", "  "]).unwrap();
+        let ending = rng.choice(["\n", " \r\n", " # 1:2\n\n"]).unwrap();
+        let mut text = "# made up\n".to_owned();
+        let mut expected = Vec::new();
         for row in 0..6 {
             let indices: Vec<u32> =
                 (0..30).filter(|index| (row, *index) == (0, 0) || rng.u8(..9) == 0).collect();

@@ -1,4 +1,4 @@
-//! Parquet files, and folders of parts.
+//! Tests of Parquet files, and of folders of parts.
 
 use ::parquet::basic::Compression;
 
@@ -15,7 +15,8 @@ fn a_table_is_stored_as_its_csv_is_under_every_compression() {
                   optional int64 y; optional int64 __index_level_0__;";
     let columns =
         ["0.1|NaN", "1.234|2", "1234|-5", "true|false", "1|", "1500|-86400000", "1|2", "1|0", "7|9"];
-    let (gzip, zstd) = (Compression::GZIP(Default::default()), Compression::ZSTD(Default::default()));
+    let gzip = Compression::GZIP(Default::default());
+    let zstd = Compression::ZSTD(Default::default());
     for compression in [Compression::UNCOMPRESSED, Compression::SNAPPY, Compression::LZ4_RAW, gzip, zstd] {
         let read = file(parquet(fields, &columns, compression)).read();
         assert_eq!((&read.rows, &read.description.sha256), (&csv.rows, &csv.description.sha256));
@@ -58,5 +59,5 @@ fn a_row_group_that_is_read_a_column_at_a_time_gives_the_same_rows() {
     let spilled = file(parquet(&fields, &columns, Compression::ZSTD(Default::default())));
     let held = file(parquet(&fields, &columns, Compression::SNAPPY));
     assert_eq!(spilled.outcome().unwrap().rows, held.outcome().unwrap().rows);
-    Case { room: 1000, ..spilled }.refused("cannot store the data set");
+    Case { max_write_bytes: 1000, ..spilled }.refused("cannot store the data set");
 }

@@ -1,4 +1,4 @@
-//! The layout of CSV files, and the messages about bad ones.
+//! Tests of the layout of CSV files, and of the messages about bad ones.
 
 use super::{files::gzip, *};
 
@@ -103,7 +103,7 @@ fn an_option_overrides_each_guess() {
 }
 
 #[test]
-fn one_column_settles_the_doubt_in_another() {
+fn one_column_resolves_an_ambiguity_in_another() {
     assert_eq!(file("a;b;y\n1.234;0,5;p\n7;2;q\n").read().rows, ["1234|0.5|p", "7|2|q"]);
     assert_eq!(file("a,y\n1.234,p\n7,q\n").read().rows, ["1.234|p", "7|q"]);
 }

@@ -1,4 +1,5 @@
-//! The forward pass: tiles of patches times panels of weights, pooled while they are in the nearest cache.
+//! The forward pass of a convolution. It multiplies tiles of patches by panels of weights, and pools the
+//! results while they are still in the L1 cache.
 
 use std::ops::Range;
 
@@ -6,27 +7,31 @@ use pulp::{Simd, WithSimd};
 
 use super::Convolution;
 use crate::{
-    Pages, pages,
-    team::carve,
-    tile::{self, ROWS, Sums, Tile, WIDEST, cut, load, store, width},
+    ParameterBlocks, blocks,
+    threads::split_scratch,
+    tile::{self, Accumulators, MAX_TILE_COLUMNS, TILE_ROWS, Tile, load, split_range, store, width},
 };
 
-/// This many windows are two tiles of pixels.
-const WINDOWS: usize = ROWS / 2;
+/// This many pooling windows are computed together, since their pixels fill exactly two tiles.
+const WINDOWS_PER_GROUP: usize = TILE_ROWS / 2;
 
+/// One thread's images of `Convolution::forward`.
 pub struct Forward<'a> {
     pub layer: Convolution,
-    pub parameters: Pages<'a>,
+    pub parameters: ParameterBlocks<'a>,
+    /// The input images: (rows, height, width, channels).
     pub input: &'a [f32],
+    /// The pooled output: (rows, windows, units). `pool_indices` has the same shape.
     pub output: &'a mut [f32],
-    pub winners: &'a mut [u8],
+    pub pool_indices: &'a mut [u8],
     pub scratch: &'a mut [f32],
 }
 
 impl Forward<'_> {
-    pub fn needs(layer: Convolution) -> [usize; 3] {
-        let panels = (layer.fan_in() + 1) * layer.units.next_multiple_of(WIDEST);
-        [panels, layer.padded(), 4 * layer.output().pixels().next_multiple_of(WINDOWS)]
+    /// Returns the lengths of its scratch buffers: the packed weights, a padded image and the patch starts.
+    pub fn scratch_parts(layer: Convolution) -> [usize; 3] {
+        let panels = (layer.fan_in() + 1) * layer.units.next_multiple_of(MAX_TILE_COLUMNS);
+        [panels, layer.padded_len(), 4 * layer.output().pixels().next_multiple_of(WINDOWS_PER_GROUP)]
     }
 }
 
@@ -35,87 +40,105 @@ impl WithSimd for Forward<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { layer, parameters, input, output, winners, scratch } = self;
-        let [panels, padded, corners] = carve(scratch, Self::needs(layer));
-        let (corners, depth, outputs) = (layer.corners(corners), layer.fan_in() + 1, layer.output().values());
+        let Self { layer, parameters, input, output, pool_indices, scratch } = self;
+        let [panels, padded, patch_starts] = split_scratch(scratch, Self::scratch_parts(layer));
+        let patch_starts = layer.patch_starts(patch_starts);
+        let depth = layer.fan_in() + 1;
+        let outputs = layer.output().values();
         padded.fill(0.0);
         tile::pack::<S>(depth, 0..layer.units, panels, |k, unit, to| {
-            pages::read(parameters, k * layer.units + unit, to)
+            blocks::read(parameters, k * layer.units + unit, to)
         });
 
-        let results = output.chunks_exact_mut(outputs).zip(winners.chunks_exact_mut(outputs));
-        for (image, (output, winners)) in input.chunks_exact(layer.image.values()).zip(results) {
+        let results = output.chunks_exact_mut(outputs).zip(pool_indices.chunks_exact_mut(outputs));
+        for (image, (output, pool_indices)) in input.chunks_exact(layer.image.values()).zip(results) {
             layer.pad(image, padded);
             for (units, panel) in
-                cut(0..layer.units, width::<S>()).zip(panels.chunks_exact(depth * width::<S>()))
+                split_range(0..layer.units, width::<S>()).zip(panels.chunks_exact(depth * width::<S>()))
             {
                 tile::compute(
                     simd,
-                    ROWS,
+                    TILE_ROWS,
                     units.len(),
-                    Part { layer, padded, corners, panel, units, output, winners },
+                    ImageTile { layer, padded, patch_starts, panel, units, output, pool_indices },
                 );
             }
         }
     }
 }
 
-/// Some units of one image.
-struct Part<'a> {
+/// The output channels `units` of one image.
+struct ImageTile<'a> {
     layer: Convolution,
     padded: &'a [f32],
-    corners: &'a [[u32; 4]],
+    patch_starts: &'a [[u32; 4]],
     panel: &'a [f32],
     units: Range<usize>,
     output: &'a mut [f32],
-    winners: &'a mut [u8],
+    pool_indices: &'a mut [u8],
 }
 
-impl Tile for Part<'_> {
+impl Tile for ImageTile<'_> {
     #[inline(always)]
     fn compute<S: Simd, const R: usize, const V: usize>(self, simd: S) {
-        let Self { layer, padded, corners, panel, units, output, winners } = self;
-        let (run, stride) = (3 * layer.image.channels, layer.stride());
+        let Self { layer, padded, patch_starts, panel, units, output, pool_indices } = self;
+        let row_len = 3 * layer.image.channels;
+        let stride = layer.padded_row_len();
         let bias: [_; V] = load(simd, &panel[layer.fan_in() * width::<S>()..][..V * S::F32_LANES]);
-        let mut results = output.chunks_exact_mut(layer.units).zip(winners.chunks_exact_mut(layer.units));
-        let mut convolved = [[bias; 4]; WINDOWS];
+        let mut results =
+            output.chunks_exact_mut(layer.units).zip(pool_indices.chunks_exact_mut(layer.units));
+        let mut convolved = [[bias; 4]; WINDOWS_PER_GROUP];
 
-        for corners in corners.as_chunks::<WINDOWS>().0 {
+        for patch_starts in patch_starts.as_chunks::<WINDOWS_PER_GROUP>().0 {
             let tiles = convolved.as_flattened_mut().as_chunks_mut::<R>().0;
-            for (corners, done) in corners.as_flattened().as_chunks::<R>().0.iter().zip(tiles) {
-                let mut sums: Sums<S, R, V> = [bias; R];
+            for (patch_starts, done) in patch_starts.as_flattened().as_chunks::<R>().0.iter().zip(tiles) {
+                let mut sums: Accumulators<S, R, V> = [bias; R];
                 for y in 0..3 {
-                    let mut runs = [&padded[..run]; R];
-                    (0..R).for_each(|r| runs[r] = &padded[corners[r] as usize + y * stride..][..run]);
-                    tile::chain(simd, &mut sums, run, |r, k| runs[r][k], &panel[y * run * width::<S>()..]);
+                    let mut patch_rows = [&padded[..row_len]; R];
+                    (0..R).for_each(|r| {
+                        patch_rows[r] = &padded[patch_starts[r] as usize + y * stride..][..row_len]
+                    });
+                    tile::multiply_accumulate(
+                        simd,
+                        &mut sums,
+                        row_len,
+                        |r, k| patch_rows[r][k],
+                        &panel[y * row_len * width::<S>()..],
+                    );
                 }
                 *done = sums;
             }
-            for (window, (output, winners)) in convolved.iter().zip(&mut results) {
-                pool(simd, window, &mut output[units.clone()], &mut winners[units.clone()]);
+            for (window, (output, pool_indices)) in convolved.iter().zip(&mut results) {
+                relu_and_pool(simd, window, &mut output[units.clone()], &mut pool_indices[units.clone()]);
             }
         }
     }
 }
 
-/// The ReLU, and the largest of a window.
+/// Stores the largest of a window's four pixels, or zero if none is positive, and which pixel that was.
 #[inline(always)]
-fn pool<S: Simd, const V: usize>(simd: S, window: &Sums<S, 4, V>, output: &mut [f32], winners: &mut [u8]) {
-    let (mut largest, mut places) = ([simd.splat_f32s(0.0); V], [simd.splat_u32s(0); V]);
+fn relu_and_pool<S: Simd, const V: usize>(
+    simd: S,
+    window: &Accumulators<S, 4, V>,
+    output: &mut [f32],
+    pool_indices: &mut [u8],
+) {
+    let mut largest = [simd.splat_f32s(0.0); V];
+    let mut indices = [simd.splat_u32s(0); V];
     for v in 0..V {
-        for (place, pixel) in (0..).zip(window) {
-            let wins = simd.greater_than_f32s(pixel[v], largest[v]);
-            largest[v] = simd.select_f32s(wins, pixel[v], largest[v]);
-            places[v] = simd.select_u32s(wins, simd.splat_u32s(place), places[v]);
+        for (index, pixel) in (0..).zip(window) {
+            let is_larger = simd.greater_than_f32s(pixel[v], largest[v]);
+            largest[v] = simd.select_f32s(is_larger, pixel[v], largest[v]);
+            indices[v] = simd.select_u32s(is_larger, simd.splat_u32s(index), indices[v]);
         }
     }
     store(simd, output, largest);
     let narrow = |to: &mut [u8]| {
-        to.iter_mut().zip(bytemuck::cast_slice::<_, u32>(&places)).for_each(|(to, place)| *to = *place as u8)
+        to.iter_mut().zip(bytemuck::cast_slice::<_, u32>(&indices)).for_each(|(to, index)| *to = *index as u8)
     };
     // With a constant length, this is one instruction a vector.
-    match winners.get_mut(..V * S::F32_LANES) {
+    match pool_indices.get_mut(..V * S::F32_LANES) {
         Some(whole) => narrow(whole),
-        None => narrow(winners),
+        None => narrow(pool_indices),
     }
 }

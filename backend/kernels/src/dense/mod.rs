@@ -1,22 +1,28 @@
-//! A dense layer's three matrix products. Activations are (rows, width), and parameters (fan_in + 1, units):
-//! the last row is the bias.
+//! A dense layer's three matrix products: its output, its input's gradient and its parameters' gradient.
+//!
+//! Parameters are (fan_in + 1, units), where the last row is the bias.
 
 mod gradient;
 mod product;
 
-use gradient::Gradient;
-use product::{Pass, Product};
+use gradient::ParameterGradient;
+use ndarray::{ArrayView2, ArrayViewMut2};
+use product::{Direction, Product};
 
 use crate::{
-    Pages, PagesMut, Team, dispatch,
-    pages::Span,
-    team::room,
-    tile::{ROWS, WIDEST},
+    GradientBlocks, KernelThreads, ParameterBlocks,
+    blocks::OwnedBlocks,
+    dispatch,
+    shape_check::ShapeCheck,
+    threads::scratch_len,
+    tile::{MAX_TILE_COLUMNS, TILE_ROWS},
 };
 
-/// The packed part of the right operand that is in use at one time, sized for half of a small L2 cache.
-const BLOCK_VALUES: usize = 64 * 1024;
+/// The number of values of the right operand that are packed at one time, which fill half of a small L2
+/// cache.
+const CACHE_BLOCK_VALUES: usize = 64 * 1024;
 
+/// The dimensions of a dense layer, which PyTorch calls `nn.Linear(fan_in, units)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dense {
     pub fan_in: usize,
@@ -24,84 +30,104 @@ pub struct Dense {
 }
 
 impl Dense {
-    /// The working memory that it needs of a team, for up to this many rows.
-    pub fn scratch(rows: usize) -> usize {
-        room([BLOCK_VALUES.max(rows * WIDEST), rows * ROWS, gradient::STACK])
+    /// Returns the values of scratch memory that each thread needs, for up to this many rows.
+    pub fn scratch_len(rows: usize) -> usize {
+        scratch_len([
+            CACHE_BLOCK_VALUES.max(rows * MAX_TILE_COLUMNS),
+            rows * TILE_ROWS,
+            gradient::STACK_VALUES,
+        ])
     }
 
+    /// Returns the shape of its parameters, and of their gradient.
+    pub fn parameter_shape(self) -> [usize; 2] {
+        [self.fan_in + 1, self.units]
+    }
+
+    /// Computes `output`, (rows, units), from `input`, (rows, fan_in).
+    ///
     /// Each output is one chain of multiply-adds that starts from its bias.
-    pub fn forward(self, parameters: Pages, input: &[f32], relu: bool, output: &mut [f32], team: &mut Team) {
-        let rows = self.portion(input.len() / self.fan_in, team);
-        assert_eq!(input.len() * self.units, output.len() * self.fan_in, "forward: the rows differ");
-        let parts = input.chunks(rows * self.fan_in).zip(output.chunks_mut(rows * self.units));
-        team.share(parts, |(left, output), scratch| {
-            dispatch(Product {
-                layer: self,
-                parameters,
-                pass: Pass::Forward { relu },
-                left,
-                output,
-                scratch,
-            });
+    pub fn forward(
+        self,
+        parameters: ParameterBlocks,
+        input: ArrayView2<f32>,
+        relu: bool,
+        output: ArrayViewMut2<f32>,
+        threads: &mut KernelThreads,
+    ) {
+        let check = ShapeCheck("dense forward");
+        let rows = input.nrows();
+        check.blocks("parameters", parameters, self.parameter_shape());
+        let input = check.slice("input", input, &[rows, self.fan_in]);
+        let output = check.slice_mut("output", output, &[rows, self.units]);
+
+        let part_rows = self.rows_per_thread(rows, threads);
+        let parts = input.chunks(part_rows * self.fan_in).zip(output.chunks_mut(part_rows * self.units));
+        threads.run_parts(parts, |(left, output), scratch| {
+            let direction = Direction::Forward { relu };
+            dispatch(Product { layer: self, parameters, direction, left, output, scratch });
         });
     }
 
-    /// Carries the gradient from the output to the input, and through the ReLU that gave that `input`.
+    /// Carries `grad_output`, (rows, units), back through the layer and through the ReLU that produced
+    /// `input`. `input` and `grad_input` are (rows, fan_in).
     pub fn backward(
         self,
-        parameters: Pages,
-        delta: &[f32],
-        input: &[f32],
-        before: &mut [f32],
-        team: &mut Team,
+        parameters: ParameterBlocks,
+        grad_output: ArrayView2<f32>,
+        input: ArrayView2<f32>,
+        grad_input: ArrayViewMut2<f32>,
+        threads: &mut KernelThreads,
     ) {
-        let rows = self.portion(input.len() / self.fan_in, team);
-        assert_eq!(
-            [input.len(), before.len()],
-            [delta.len() / self.units * self.fan_in; 2],
-            "backward: shapes"
-        );
-        let inputs = input.chunks(rows * self.fan_in).zip(before.chunks_mut(rows * self.fan_in));
-        team.share(delta.chunks(rows * self.units).zip(inputs), |(left, (input, output)), scratch| {
-            dispatch(Product {
-                layer: self,
-                parameters,
-                pass: Pass::Backward { input },
-                left,
-                output,
-                scratch,
-            });
+        let check = ShapeCheck("dense backward");
+        let rows = input.nrows();
+        check.blocks("parameters", parameters, self.parameter_shape());
+        let grad_output = check.slice("grad_output", grad_output, &[rows, self.units]);
+        let input = check.slice("input", input, &[rows, self.fan_in]);
+        let grad_input = check.slice_mut("grad_input", grad_input, &[rows, self.fan_in]);
+
+        let part_rows = self.rows_per_thread(rows, threads);
+        let inputs =
+            input.chunks(part_rows * self.fan_in).zip(grad_input.chunks_mut(part_rows * self.fan_in));
+        let parts = grad_output.chunks(part_rows * self.units).zip(inputs);
+        threads.run_parts(parts, |(left, (input, output)), scratch| {
+            let direction = Direction::Backward { input };
+            dispatch(Product { layer: self, parameters, direction, left, output, scratch });
         });
     }
 
-    /// Overwrites `sums` with the parameters' gradient, summed over the rows.
+    /// Overwrites `gradient` with the parameters' gradient, summed over the rows of `input`, (rows, fan_in),
+    /// and of `grad_output`, (rows, units).
     ///
     /// The rows are cut into segments, which end at `segment_ends`. Within a segment a sum is one chain of
     /// multiply-adds. The segments are then added along the binary tree that splits each node at the largest
     /// power of two below its length.
     pub fn gradient(
         self,
-        input: &[f32],
-        delta: &[f32],
+        input: ArrayView2<f32>,
+        grad_output: ArrayView2<f32>,
         segment_ends: &[usize],
-        sums: PagesMut,
-        team: &mut Team,
+        gradient: GradientBlocks,
+        threads: &mut KernelThreads,
     ) {
-        let rows = input.len() / self.fan_in;
+        let check = ShapeCheck("dense gradient");
+        let rows = input.nrows();
+        let input = check.slice("input", input, &[rows, self.fan_in]);
+        let grad_output = check.slice("grad_output", grad_output, &[rows, self.units]);
+        check.blocks("gradient", gradient, self.parameter_shape());
         assert!(
-            segment_ends.is_sorted()
-                && segment_ends.last() == Some(&rows)
-                && delta.len() == rows * self.units,
-            "gradient: segments ending at {segment_ends:?} for {rows} rows"
+            segment_ends.is_sorted() && segment_ends.last() == Some(&rows),
+            "dense gradient: segments end at {segment_ends:?}, and there are {rows} rows"
         );
-        let pages = team.portion(sums.len(), input.len() * self.units);
-        team.share(sums.chunks_mut(pages).enumerate(), |(index, part), scratch| {
-            let sums = Span { first: index * pages, pages: part };
-            dispatch(Gradient { layer: self, input, delta, segment_ends, sums, scratch });
+
+        let part_blocks = threads.items_per_thread(gradient.len(), input.len() * self.units);
+        threads.run_parts(gradient.chunks_mut(part_blocks).enumerate(), |(index, blocks), scratch| {
+            let gradient = OwnedBlocks { first_block: index * part_blocks, blocks };
+            dispatch(ParameterGradient { layer: self, input, grad_output, segment_ends, gradient, scratch });
         });
     }
 
-    fn portion(self, rows: usize, team: &Team) -> usize {
-        team.portion(rows, rows * self.fan_in * self.units)
+    fn rows_per_thread(self, rows: usize, threads: &KernelThreads) -> usize {
+        threads.items_per_thread(rows, rows * self.fan_in * self.units)
     }
 }

@@ -1,36 +1,39 @@
-//! Activations times the weights or their transpose, in blocks that fit the caches.
+//! Multiplies activations by the weights or by their transpose, in cache blocks.
 //!
-//! A chain of multiply-adds rests in the output between two blocks, so the blocks' size changes no bit.
+//! A chain of multiply-adds is stored in the output between two cache blocks and then continued, so their
+//! size changes no bit of the result.
 
 use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
-use super::{BLOCK_VALUES, Dense};
+use super::{CACHE_BLOCK_VALUES, Dense};
 use crate::{
-    Pages, pages,
-    tile::{self, ROWS, Sums, Tile, cut, each_row, load, store, width},
+    ParameterBlocks, blocks,
+    tile::{self, Accumulators, TILE_ROWS, Tile, each_row, load, split_range, store, width},
 };
 
-/// A block is at most this deep and this wide.
-const SIDE: usize = BLOCK_VALUES.isqrt();
+/// A cache block is at most this deep and this wide.
+const CACHE_BLOCK_SIDE: usize = CACHE_BLOCK_VALUES.isqrt();
 
+/// Whether a product is the forward or the backward pass.
 #[derive(Clone, Copy)]
-pub enum Pass<'a> {
-    Forward {
-        relu: bool,
-    },
-    /// With the layer's input, which has the output's shape.
-    Backward {
-        input: &'a [f32],
-    },
+pub enum Direction<'a> {
+    /// Multiplies by the weights, starting from the bias.
+    Forward { relu: bool },
+    /// Multiplies by the transposed weights, and zeroes the result wherever the layer's `input` is not
+    /// positive.
+    Backward { input: &'a [f32] },
 }
 
+/// One thread's rows of `Dense::forward` or `Dense::backward`.
 pub struct Product<'a> {
     pub layer: Dense,
-    pub parameters: Pages<'a>,
-    pub pass: Pass<'a>,
+    pub parameters: ParameterBlocks<'a>,
+    pub direction: Direction<'a>,
+    /// The left operand: (rows, fan_in) forward, and (rows, units) backward.
     pub left: &'a [f32],
+    /// The result: (rows, units) forward, and (rows, fan_in) backward.
     pub output: &'a mut [f32],
     pub scratch: &'a mut [f32],
 }
@@ -40,44 +43,47 @@ impl WithSimd for Product<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { layer: Dense { fan_in, units }, parameters, pass, left, output, scratch } = self;
-        let (depth, columns) =
-            if let Pass::Forward { .. } = pass { (fan_in, units) } else { (units, fan_in) };
+        let Self { layer: Dense { fan_in, units }, parameters, direction, left, output, scratch } = self;
+        let is_forward = matches!(direction, Direction::Forward { .. });
+        let depth = if is_forward { fan_in } else { units };
+        let columns = if is_forward { units } else { fan_in };
         let (first_row, later_rows) = output.split_at_mut(columns);
-        match pass {
-            Pass::Forward { .. } => pages::read(parameters, fan_in * units, first_row),
-            Pass::Backward { .. } => first_row.fill(0.0),
+        match direction {
+            Direction::Forward { .. } => blocks::read(parameters, fan_in * units, first_row),
+            Direction::Backward { .. } => first_row.fill(0.0),
         }
         later_rows.chunks_exact_mut(columns).for_each(|row| row.copy_from_slice(first_row));
 
-        for block in cut(0..columns, SIDE) {
-            for inner in cut(0..depth, depth.div_ceil(depth.div_ceil(SIDE))) {
-                match pass {
-                    Pass::Forward { .. } => tile::pack::<S>(
+        for cache_block in split_range(0..columns, CACHE_BLOCK_SIDE) {
+            for inner in split_range(0..depth, depth.div_ceil(depth.div_ceil(CACHE_BLOCK_SIDE))) {
+                match direction {
+                    Direction::Forward { .. } => tile::pack::<S>(
                         inner.len(),
-                        block.clone(),
+                        cache_block.clone(),
                         scratch,
                         #[inline(always)]
-                        |k, column, to| pages::read(parameters, (inner.start + k) * units + column, to),
+                        |k, column, to| blocks::read(parameters, (inner.start + k) * units + column, to),
                     ),
-                    Pass::Backward { .. } => {
-                        pack_transposed::<S>(parameters, units, block.clone(), inner.clone(), scratch)
+                    Direction::Backward { .. } => {
+                        pack_transposed::<S>(parameters, units, cache_block.clone(), inner.clone(), scratch)
                     }
                 }
-                for rows in cut(0..left.len() / depth, ROWS) {
+                for rows in split_range(0..left.len() / depth, TILE_ROWS) {
                     let panels = scratch.chunks_exact(inner.len() * width::<S>());
-                    for (place, panel) in cut(block.clone(), width::<S>()).zip(panels) {
-                        let (height, breadth) = (rows.len(), place.len());
-                        let part = Part {
+                    for (panel_columns, panel) in split_range(cache_block.clone(), width::<S>()).zip(panels) {
+                        let tile_rows = rows.len();
+                        let tile_columns = panel_columns.len();
+                        let product_tile = ProductTile {
                             left: &left[inner.start..],
                             panel,
                             output,
-                            strides: (depth, columns),
+                            left_stride: depth,
+                            output_stride: columns,
                             rows: rows.clone(),
-                            columns: place,
-                            finish: (inner.end == depth).then_some(pass),
+                            columns: panel_columns,
+                            epilogue: (inner.end == depth).then_some(direction),
                         };
-                        tile::compute(simd, height, breadth, part);
+                        tile::compute(simd, tile_rows, tile_columns, product_tile);
                     }
                 }
             }
@@ -85,81 +91,86 @@ impl WithSimd for Product<'_> {
     }
 }
 
-/// Lays out these rows of the weights as the columns of panels, eight by eight.
+/// Packs these rows of the weights as the columns of panels, up to eight rows at a time.
 #[inline(always)]
 fn pack_transposed<S: Simd>(
-    weights: Pages,
+    weights: ParameterBlocks,
     units: usize,
     rows: Range<usize>,
     inner: Range<usize>,
     panels: &mut [f32],
 ) {
-    let (width, mut staged) = (width::<S>(), [[0.0; SIDE]; 8]);
+    let width = width::<S>();
+    let mut staged = [[0.0; CACHE_BLOCK_SIDE]; 8];
     let lanes = width.min(8);
-    for group in cut(rows.clone(), lanes) {
+    for group in split_range(rows.clone(), lanes) {
         for (row, staged) in group.clone().zip(&mut staged) {
-            pages::read(weights, row * units + inner.start, &mut staged[..inner.len()]);
+            blocks::read(weights, row * units + inner.start, &mut staged[..inner.len()]);
         }
         let column = group.start - rows.start;
         let panel = &mut panels[column / width * inner.len() * width..][..inner.len() * width];
-        for (k, to) in (0..SIDE).zip(panel.chunks_exact_mut(width)) {
+        for (k, to) in (0..CACHE_BLOCK_SIDE).zip(panel.chunks_exact_mut(width)) {
             let to = &mut to[column % width..][..lanes];
             (0..lanes).for_each(|lane| to[lane] = staged[lane][k]);
         }
     }
 }
 
-/// One tile's way through one block.
-struct Part<'a> {
+/// The work of one output tile within one cache block.
+struct ProductTile<'a> {
     left: &'a [f32],
     panel: &'a [f32],
     output: &'a mut [f32],
-    /// Of `left` and of `output`.
-    strides: (usize, usize),
+    left_stride: usize,
+    output_stride: usize,
     rows: Range<usize>,
     columns: Range<usize>,
-    /// Some in the last block.
-    finish: Option<Pass<'a>>,
+    /// In the last cache block, this selects the ReLU or its mask. Before that it is `None`.
+    epilogue: Option<Direction<'a>>,
 }
 
-impl Tile for Part<'_> {
+impl Tile for ProductTile<'_> {
     #[inline(always)]
     fn compute<S: Simd, const R: usize, const V: usize>(self, simd: S) {
-        let Self { left, panel, output, strides, rows, columns, finish } = self;
-        let (zero, depth) = (simd.splat_f32s(0.0), panel.len() / width::<S>());
-        // A row too many repeats the last.
+        let Self { left, panel, output, left_stride, output_stride, rows, columns, epilogue } = self;
+        let zero = simd.splat_f32s(0.0);
+        let depth = panel.len() / width::<S>();
+        // If the tile has one row too many, that row repeats the last.
         let row = |r: usize| (rows.start + r).min(rows.end - 1);
-        let place = |r: usize| row(r) * strides.1 + columns.start..row(r) * strides.1 + columns.end;
+        let output_range =
+            |r: usize| row(r) * output_stride + columns.start..row(r) * output_stride + columns.end;
 
-        let (mut sums, mut lefts): (Sums<S, R, V>, _) = ([[zero; V]; R], [&left[..depth]; R]);
+        let mut sums: Accumulators<S, R, V> = [[zero; V]; R];
+        let mut lefts = [&left[..depth]; R];
         each_row::<R>(
             #[inline(always)]
             |r| {
-                (sums[r], lefts[r]) = (load(simd, &output[place(r)]), &left[row(r) * strides.0..][..depth]);
+                sums[r] = load(simd, &output[output_range(r)]);
+                lefts[r] = &left[row(r) * left_stride..][..depth];
             },
         );
-        tile::chain(simd, &mut sums, depth, |r, k| lefts[r][k], panel);
+        tile::multiply_accumulate(simd, &mut sums, depth, |r, k| lefts[r][k], panel);
 
         each_row::<R>(
             #[inline(always)]
             |r| {
                 let mut sums = sums[r];
-                match finish {
-                    Some(Pass::Forward { relu: true }) => {
+                match epilogue {
+                    Some(Direction::Forward { relu: true }) => {
                         for v in 0..V {
-                            // Not `max`, which would hide a NaN.
+                            // This avoids `max`, which would hide a NaN.
                             sums[v] = simd.select_f32s(simd.less_than_f32s(sums[v], zero), zero, sums[v]);
                         }
                     }
-                    Some(Pass::Backward { input }) => {
-                        let input: [_; V] = load(simd, &input[place(r)]);
+                    Some(Direction::Backward { input }) => {
+                        let input: [_; V] = load(simd, &input[output_range(r)]);
                         for v in 0..V {
                             sums[v] = simd.select_f32s(simd.greater_than_f32s(input[v], zero), sums[v], zero);
                         }
                     }
-                    Some(Pass::Forward { relu: false }) | None => {}
+                    Some(Direction::Forward { relu: false }) | None => {}
                 }
-                store(simd, &mut output[place(r)], sums);
+                store(simd, &mut output[output_range(r)], sums);
             },
         );
     }

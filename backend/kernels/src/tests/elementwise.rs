@@ -1,12 +1,14 @@
+//! Tests of the elementwise kernels, the optimizer updates and the losses.
+
 use super::*;
 
 #[test]
 fn one_bad_value_is_found_wherever_it_is() {
     for bad in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-        for place in 0..70 {
+        for index in 0..70 {
             let mut values = [f32::MIN; 70];
             assert!(all_finite(&values));
-            values[place] = bad;
+            values[index] = bad;
             assert!(!all_finite(&values));
         }
     }
@@ -30,41 +32,62 @@ fn denormals_are_flushed_inside_a_kernel_only() {
 
 const ADAM: AdamStep = AdamStep {
     step_size: 0.01,
-    correction: 1.5,
-    intakes: [0.1, 0.001],
+    bias_correction2_rsqrt: 1.5,
+    one_minus_betas: [0.1, 0.001],
     beta2: 0.999,
     eps: 1e-8,
     weight_decay: 0.1,
-    shrink: 0.99,
+    decay_factor: 0.99,
 };
 
 #[test]
-fn updates_match_the_plain_rules_on_ragged_lengths() {
+fn updates_match_the_reference_on_ragged_lengths() {
     let mut rng = Rng::with_seed(3);
     for length in 0..70 {
-        let [gradient, old, first] = [(); 3].map(|()| values(&mut rng, length));
-        let second: Vec<f32> = values(&mut rng, length).iter().map(|value| value.abs()).collect();
-        let inputs = |i: usize| [gradient[i] * 0.5, old[i], first[i], second[i]].map(f64::from);
+        let gradient = values(&mut rng, length);
+        let old_weights = values(&mut rng, length);
+        let old_first_moment = values(&mut rng, length);
+        let old_second_moment: Vec<f32> = values(&mut rng, length).iter().map(|value| value.abs()).collect();
+        let inputs = |i: usize| {
+            [gradient[i] * 0.5, old_weights[i], old_first_moment[i], old_second_moment[i]].map(f64::from)
+        };
 
-        let step =
-            SgdStep { lr: 0.1, momentum: 0.9, intake: 0.8, weight_decay: 0.01, nesterov: length % 2 == 0 };
-        let (mut new, mut velocity) = (gradient.clone(), first.clone());
-        assert!(sgd(step, Update { values: &mut new, addend: None, scale: 0.5, old: &old }, &mut velocity));
+        let step = SgdStep {
+            lr: 0.1,
+            momentum: 0.9,
+            one_minus_dampening: 0.8,
+            weight_decay: 0.01,
+            nesterov: length % 2 == 0,
+        };
+        let mut new_weights = gradient.clone();
+        let mut velocity = old_first_moment.clone();
+        assert!(sgd(
+            step,
+            ParameterUpdate { values: &mut new_weights, addend: None, scale: 0.5, old_weights: &old_weights },
+            &mut velocity
+        ));
         for i in 0..length {
-            let [gradient, weight, before, _] = inputs(i);
-            let expected = plain::sgd(step, [gradient, weight, before]);
-            [new[i], velocity[i]]
+            let [gradient, weight, old_velocity, _] = inputs(i);
+            let expected = reference::sgd(step, [gradient, weight, old_velocity]);
+            [new_weights[i], velocity[i]]
                 .into_iter()
                 .zip(expected)
                 .for_each(|(got, expected)| assert_close(got, expected));
         }
 
-        let (mut new, mut mean, mut square) = (gradient.clone(), first.clone(), second.clone());
-        let update = Update { values: &mut new, addend: Some(&gradient), scale: 0.25, old: &old };
-        assert!(adam(ADAM, update, &mut mean, &mut square));
+        let mut new_weights = gradient.clone();
+        let mut first_moment = old_first_moment.clone();
+        let mut second_moment = old_second_moment.clone();
+        let update = ParameterUpdate {
+            values: &mut new_weights,
+            addend: Some(&gradient),
+            scale: 0.25,
+            old_weights: &old_weights,
+        };
+        assert!(adam(ADAM, update, &mut first_moment, &mut second_moment));
         for i in 0..length {
-            let expected = plain::adam(ADAM, inputs(i));
-            [new[i], mean[i], square[i]]
+            let expected = reference::adam(ADAM, inputs(i));
+            [new_weights[i], first_moment[i], second_moment[i]]
                 .into_iter()
                 .zip(expected)
                 .for_each(|(got, expected)| assert_close(got, expected));
@@ -74,21 +97,23 @@ fn updates_match_the_plain_rules_on_ragged_lengths() {
 
 #[test]
 fn a_moment_that_overflows_is_reported_although_the_weight_stays_finite() {
-    let (mut new, mut square) = ([1e30], [0.0]);
+    let mut new_weights = [1e30];
+    let mut second_moment = [0.0];
     assert!(!adam(
         ADAM,
-        Update { values: &mut new, addend: None, scale: 1.0, old: &[1.0] },
+        ParameterUpdate { values: &mut new_weights, addend: None, scale: 1.0, old_weights: &[1.0] },
         &mut [0.0],
-        &mut square
+        &mut second_moment
     ));
-    assert!(new[0].is_finite() && square[0].is_infinite());
+    assert!(new_weights[0].is_finite() && second_moment[0].is_infinite());
 }
 
 #[test]
 fn cross_entropy_survives_huge_logits() {
-    let (mut logits, mut scores) = ([1000.0, 0.0, 0.0, 0.0], [RowScore::default(); 2]);
-    cross_entropy(&mut logits, 2, &[1.0, 0.0], &mut scores);
+    let mut logits = [1000.0, 0.0, 0.0, 0.0];
+    let mut scores = [RowScore::default(); 2];
+    cross_entropy(matrix_mut(&mut logits, 2), ndarray::aview1(&[1.0, 0.0]), &mut scores);
     assert_eq!(logits, [1.0, -1.0, -0.5, 0.5]);
-    assert_eq!(scores[0], RowScore { loss: 1000.0, answer: 0.0, log_odds: -1000.0 });
-    assert_eq!(scores[1], RowScore { loss: std::f32::consts::LN_2, answer: 0.0, log_odds: 0.0 });
+    assert_eq!(scores[0], RowScore { loss: 1000.0, prediction: 0.0, log_odds: -1000.0 });
+    assert_eq!(scores[1], RowScore { loss: std::f32::consts::LN_2, prediction: 0.0, log_odds: 0.0 });
 }

@@ -1,12 +1,15 @@
-//! What a spec may say of a model that a script brings.
+//! The limits on the spec of an `external` model, which a script supplies.
 
-use super::{Codec, DataPlacement, GpuSpec, Invalid, ModelSpec, ScalingSpec, Spec, Strategy, SyncSpec};
+use super::{Codec, DataPlacement, GpuSpec, ModelSpec, ScalingSpec, Spec, Strategy, SyncSpec};
+use crate::Invalid;
 
 impl Spec {
+    /// Returns whether a script supplies the model.
     pub fn is_external(&self) -> bool {
         self.model == ModelSpec::External
     }
 
+    /// Rejects the keys that only a built-in model supports.
     pub(super) fn check_external(&self) -> Result<(), Invalid> {
         let validation = self.validation.clone().unwrap_or_default();
         let unsupported = [
@@ -27,7 +30,9 @@ impl Spec {
             ("parallel.memory.data", self.parallel.memory.data != DataPlacement::Mapped),
             ("parallel.gpu", self.parallel.gpu != GpuSpec::default()),
         ];
-        let found = unsupported.into_iter().find(|(_, is_given)| *is_given);
-        found.map_or(Ok(()), |(key, _)| Err(Invalid::new(key, "this cannot go with an `external` model")))
+        match unsupported.into_iter().find(|(_, is_given)| *is_given) {
+            Some((key, _)) => Err(Invalid::new(key, "this cannot go with an `external` model")),
+            None => Ok(()),
+        }
     }
 }

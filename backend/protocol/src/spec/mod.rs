@@ -1,6 +1,8 @@
-//! What a run is asked to do, with every default filled in and every number checked.
+//! A run's spec: what the run is asked to do, with every default filled in and every number checked. Each section
+//! has a file of its own.
 
 mod external;
+mod keys;
 mod model;
 mod optimizer;
 mod parallel;
@@ -13,98 +15,61 @@ mod tests;
 mod validation;
 mod workers;
 
-use std::{
-    collections::HashMap,
-    fmt::{Debug, Display},
-    ops::RangeInclusive,
-};
+use std::collections::HashMap;
 
 pub use model::*;
 pub use optimizer::*;
 pub use parallel::*;
 pub use scaling::*;
 pub use schedule::*;
-use serde::{
-    Deserialize, Serialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 pub use servers::*;
 pub use sync::*;
 use utoipa::ToSchema;
 pub use validation::*;
 pub use workers::*;
 
-use crate::{Choice, DatasetId, MANUAL, Run, RunId, Step, Summation};
+use crate::{
+    DatasetId, Invalid, MANUAL_PROVIDER, RunId, Step, Summation, check_count, check_range, parse_json,
+};
 
-/// A request that cannot be taken, with the field at fault.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}{problem}", field.as_ref().map(|field| format!("{field}: ")).unwrap_or_default())]
-pub struct Invalid {
-    pub field: Option<String>,
-    pub problem: String,
-}
-
-impl Invalid {
-    pub fn new(field: &str, problem: impl Display) -> Self {
-        Self { field: Some(field.to_owned()), problem: problem.to_string() }
-    }
-}
-
-/// Reads a JSON object, and names the field of any error.
-pub fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Invalid> {
-    let whole = |problem: String| Invalid { field: None, problem };
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    // Checked first, because serde would also take an array for a struct.
-    serde_json::from_slice::<HashMap<String, IgnoredAny>>(json)
-        .map_err(|error| whole(format!("the body is not a JSON object: {error}")))?;
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(|error| {
-        match error.path().iter().next() {
-            // The field says where it is.
-            Some(_) => {
-                let problem = error.inner().to_string();
-                Invalid::new(
-                    &error.path().to_string(),
-                    problem.rsplit_once(" at line ").map_or(&*problem, |(what, _)| what),
-                )
-            }
-            None => whole(error.inner().to_string()),
-        }
-    })
-}
-
+/// What a run is asked to do: the data, the model, the optimizer and the workers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
-    /// The run's id. The same spec sent again gives the same run.
+    /// The run's id. Sending the same spec again with the same id gives the same run.
     pub id: Option<RunId>,
     pub name: Option<String>,
     #[serde(default)]
     pub tags: Vec<String>,
-    /// Required, unless the model is `external`.
+    /// The data set to train on. It is required unless the model is `external`.
     pub dataset: Option<DatasetId>,
-    /// What to validate on after each epoch and at the end.
+    /// The rows to validate on after each epoch and at the end.
     pub validation: Option<ValidationSpec>,
     pub early_stopping: Option<EarlyStopping>,
     pub init: Option<Init>,
     pub class_weights: Option<ClassWeights>,
     #[serde(default)]
     pub model: ModelSpec,
-    /// The most quantile bins for a column of numbers with which the target jumps about. 0 for none.
+    /// The maximum number of quantile bins for a numeric column with which the target varies irregularly. 0 turns
+    /// binning off.
     #[serde(default)]
     pub bins: u32,
     #[serde(default)]
     pub optimizer: OptimizerSpec,
-    #[serde(default = "number::<128>")]
+    /// The number of rows in a batch, across all workers.
+    #[serde(default = "default_u32::<128>")]
     pub batch_size: u32,
-    /// The parts that each batch is cut into, and so the most workers that can share it.
-    #[serde(default = "number::<8>")]
+    /// The number of parts that each batch is cut into, which is also the most workers that can share a batch.
+    #[serde(default = "default_u32::<8>")]
     pub shards: u32,
-    #[serde(default = "number::<10>")]
+    /// The number of passes over the training rows.
+    #[serde(default = "default_u32::<10>")]
     pub epochs: u32,
     #[serde(default)]
     pub seed: u64,
-    /// Sum gradients in one fixed order, so that membership does not change the model.
-    #[serde(default = "yes")]
+    /// Whether gradients are summed in one fixed order, so that the number of workers does not change the model.
+    #[serde(default = "default_true")]
     pub reproducible: bool,
     #[serde(default)]
     pub workers: WorkersSpec,
@@ -118,15 +83,18 @@ pub struct Spec {
     pub param_servers: ServersSpec,
     #[serde(default)]
     pub parallel: ParallelSpec,
-    /// End after this many steps, if the epochs last longer.
+    /// The run ends after this many steps, even if epochs remain.
     pub max_steps: Option<Step>,
+    /// The run pauses when it has done this many steps.
     pub pause_at_step: Option<Step>,
+    /// A limit on the run's speed.
     pub max_steps_per_second: Option<f64>,
-    /// The keys that were left out, and hold stand-ins until they have been chosen from the data.
+    /// The keys that were omitted. They hold placeholders until their values have been chosen from the data.
     #[serde(skip)]
     pub omitted: Vec<&'static str>,
 }
 
+/// How gradients are compressed on their way to the parameter servers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CompressionSpec {
@@ -134,7 +102,7 @@ pub struct CompressionSpec {
     pub codec: Codec,
 }
 
-/// How a gradient travels. Weights always travel as f32.
+/// The encoding in which gradients are sent. Weights are always sent as f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Codec {
@@ -144,20 +112,23 @@ pub enum Codec {
     TwoBit,
 }
 
-fn number<const N: u32>() -> u32 {
+fn default_u32<const N: u32>() -> u32 {
     N
 }
 
-fn yes() -> bool {
+fn default_true() -> bool {
     true
 }
 
 impl Spec {
-    pub const MOST_SHARDS: u32 = 1024;
+    /// The maximum value of `shards`.
+    pub const MAX_SHARDS: u32 = 1024;
 
+    /// Reads a spec from JSON, fills in its defaults and checks it.
     pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
-        let (mut spec, given): (Self, HashMap<String, IgnoredAny>) = (parse_json(json)?, parse_json(json)?);
-        let chosen = [
+        let mut spec: Self = parse_json(json)?;
+        let given: HashMap<String, IgnoredAny> = parse_json(json)?;
+        let chosen_from_data = [
             "model",
             "bins",
             "batch_size",
@@ -168,54 +139,38 @@ impl Spec {
             "seed",
             "optimizer",
         ];
-        spec.omitted = chosen.into_iter().filter(|key| !given.contains_key(*key)).collect();
+        spec.omitted = chosen_from_data.into_iter().filter(|key| !given.contains_key(*key)).collect();
         if !spec.is_external() {
-            spec.validation.iter_mut().for_each(ValidationSpec::fill);
+            spec.validation.iter_mut().for_each(ValidationSpec::fill_defaults);
         } else if spec.workers.omitted.provider {
-            spec.workers.provider = MANUAL.to_owned();
+            spec.workers.provider = MANUAL_PROVIDER.to_owned();
         }
         spec.check()?;
         Ok(spec)
     }
 
-    /// Whether `run` was created from this spec, whatever was then chosen where it is silent.
-    pub fn made(&self, run: &Run) -> bool {
-        let Omitted { count, provider, device, threads } = self.workers.omitted;
-        let of_workers = [
-            ("workers.count", count),
-            ("workers.provider", provider),
-            ("workers.device", device),
-            ("workers.threads", threads),
-        ];
-        let mut sent = serde_json::json!(self);
-        for Choice { key, value, .. } in &run.choices {
-            let is_open = self.omitted.contains(&key.as_str()) || of_workers.contains(&(key, true));
-            if let Some(place) = sent.pointer_mut(&format!("/{}", key.replace('.', "/"))).filter(|_| is_open)
-            {
-                place.clone_from(value);
-            }
-        }
-        sent == serde_json::json!(run.spec)
-    }
-
+    /// Returns the training data set and the validation data set, as far as the spec names them.
     pub fn datasets(&self) -> impl Iterator<Item = &DatasetId> {
         self.dataset.iter().chain(self.validation_dataset())
     }
 
+    /// Returns the separate data set that the run validates on, if it has one.
     pub fn validation_dataset(&self) -> Option<&DatasetId> {
         self.validation.as_ref()?.dataset.as_ref()
     }
 
+    /// Returns whether the run has any validation rows.
     pub fn validates(&self) -> bool {
         self.validation.as_ref().is_some_and(|validation| validation.fraction != Some(0.0))
     }
 
+    /// Returns how the run's gradients are added up.
     pub fn summation(&self) -> Summation {
-        Summation { shards: self.shards, along_tree: self.gives_up_reproducible().is_none() }
+        Summation { shards: self.shards, along_tree: self.why_not_reproducible().is_none() }
     }
 
-    /// Why the weights will depend on the membership, if they will.
-    pub fn gives_up_reproducible(&self) -> Option<&'static str> {
+    /// Returns why the weights will depend on the group's membership, or `None` if they will not.
+    pub fn why_not_reproducible(&self) -> Option<&'static str> {
         if !self.reproducible {
             Some("the spec sets `reproducible` to false")
         } else if self.scaling != ScalingSpec::Fixed {
@@ -229,7 +184,8 @@ impl Spec {
         }
     }
 
-    /// What the parameter server applies. Under `local` the spec's optimizer runs on the workers.
+    /// Returns the optimizer that the parameter servers apply. Under `local` it is the outer optimizer, and the
+    /// spec's own runs on the workers.
     pub fn server_optimizer(&self) -> OptimizerSpec {
         let SyncSpec::Local { outer_lr: lr, outer_momentum: momentum, .. } = self.sync else {
             return self.optimizer;
@@ -238,34 +194,35 @@ impl Spec {
         OptimizerSpec { rule, clip_norm: None, schedule: None }
     }
 
-    /// The most rows that a worker computes at once.
+    /// Returns the maximum number of rows that a worker computes at once.
     pub fn largest_batch(&self) -> u32 {
         self.scaling.batch(self.batch_size, self.shards)
     }
 
+    /// Checks every number's range, and that the sections can go together.
     pub fn check(&self) -> Result<(), Invalid> {
         if self.is_external() {
             self.check_external()?;
         } else if self.dataset.is_none() {
             return Err(Invalid::new("dataset", "is required, unless the model is `external`"));
         }
-        at_most("name", self.name.as_ref().map_or(0, |name| name.chars().count()), 200, "characters")?;
-        at_most("tags", self.tags.len(), 64, "tags")?;
+        check_count("name", self.name.as_ref().map_or(0, |name| name.chars().count()), 200, "characters")?;
+        check_count("tags", self.tags.len(), 64, "tags")?;
         for (index, tag) in self.tags.iter().enumerate() {
-            at_most(&format!("tags[{index}]"), tag.chars().count(), 200, "characters")?;
+            check_count(&format!("tags[{index}]"), tag.chars().count(), 200, "characters")?;
         }
-        within("batch_size", self.batch_size, 1..=1 << 20)?;
-        within("bins", self.bins, 0..=256)?;
+        check_range("batch_size", self.batch_size, 1..=1 << 20)?;
+        check_range("bins", self.bins, 0..=256)?;
         if self.bins > 0 && self.init.is_some() {
             return Err(Invalid::new(
                 "bins",
                 "cannot go with `init`, whose run has settled the preprocessing",
             ));
         }
-        within("shards", self.shards, 1..=Self::MOST_SHARDS)?;
-        within("epochs", self.epochs, 1..=1_000_000)?;
+        check_range("shards", self.shards, 1..=Self::MAX_SHARDS)?;
+        check_range("epochs", self.epochs, 1..=1_000_000)?;
         if let Some(Step(steps)) = self.max_steps {
-            within("max_steps", steps, 1..=1 << 53)?;
+            check_range("max_steps", steps, 1..=1 << 53)?;
         }
         check_pace(self.max_steps_per_second)?;
         self.scaling.check(self.batch_size, self.shards)?;
@@ -275,14 +232,14 @@ impl Spec {
         }
         self.validation.as_ref().map_or(Ok(()), ValidationSpec::check)?;
         if let Some(EarlyStopping { patience }) = self.early_stopping {
-            within("early_stopping.patience", patience, 1..=1_000_000)?;
+            check_range("early_stopping.patience", patience, 1..=1_000_000)?;
             if !self.validates() && !self.omitted.contains(&"validation") {
                 return Err(Invalid::new("early_stopping", "needs `validation`"));
             }
         }
         if let Some(ClassWeights::ByName(weights)) = &self.class_weights {
             weights.iter().try_for_each(|(class, weight)| {
-                within(&format!("class_weights.{class}"), *weight, 1e-6..=1e6)
+                check_range(&format!("class_weights.{class}"), *weight, 1e-6..=1e6)
             })?;
         }
         self.model.check()?;
@@ -293,28 +250,7 @@ impl Spec {
     }
 }
 
+/// Checks a value of `max_steps_per_second`.
 pub fn check_pace(steps_per_second: Option<f64>) -> Result<(), Invalid> {
-    steps_per_second.map_or(Ok(()), |pace| within("max_steps_per_second", pace, 0.001..=1e9))
-}
-
-pub fn within<T: PartialOrd + Debug>(field: &str, value: T, range: RangeInclusive<T>) -> Result<(), Invalid> {
-    if range.contains(&value) {
-        return Ok(());
-    }
-    Err(Invalid::new(field, format!("must be from {:?} to {:?}, not {value:?}", range.start(), range.end())))
-}
-
-fn at_most(field: &str, count: usize, limit: usize, things: &str) -> Result<(), Invalid> {
-    if count <= limit {
-        return Ok(());
-    }
-    Err(Invalid::new(field, format!("has {count} {things}, and the limit is {limit}")))
-}
-
-/// Refuses the first of `keys` that was given although `kind` has no use for it.
-fn refuse_given(kind: &str, keys: &[(&str, bool)]) -> Result<(), String> {
-    match keys.iter().find(|(_, given)| *given) {
-        Some((key, _)) => Err(format!("`{key}` is not a key of the type `{kind}`")),
-        None => Ok(()),
-    }
+    steps_per_second.map_or(Ok(()), |pace| check_range("max_steps_per_second", pace, 0.001..=1e9))
 }

@@ -3,19 +3,25 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, ScheduleSpec, refuse_given};
+use super::{
+    ScheduleSpec,
+    keys::{SectionKeyError, reject_keys},
+};
+use crate::Invalid;
 
+/// The optimizer, with PyTorch's names and defaults.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "Keys")]
+#[serde(try_from = "RawOptimizerSpec")]
 pub struct OptimizerSpec {
     #[serde(flatten)]
     pub rule: UpdateRule,
-    /// Scales a step's mean gradient down to this Euclidean norm, if it is larger.
+    /// A step's mean gradient is scaled down to this Euclidean norm if it is larger.
     pub clip_norm: Option<f64>,
-    /// The rate is constant without one.
+    /// The learning-rate schedule. Without one, the rate is constant.
     pub schedule: Option<ScheduleSpec>,
 }
 
+/// The optimizer's algorithm, with its hyperparameters.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum UpdateRule {
@@ -24,6 +30,7 @@ pub enum UpdateRule {
     AdamW(AdamSpec),
 }
 
+/// The hyperparameters of SGD, as in `torch.optim.SGD`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct SgdSpec {
@@ -34,13 +41,14 @@ pub struct SgdSpec {
     pub nesterov: bool,
 }
 
+/// The hyperparameters of Adam and AdamW, as in `torch.optim.Adam`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct AdamSpec {
     pub lr: f64,
     pub betas: [f64; 2],
     pub eps: f64,
-    /// 0 by default for `adam`, and 0.01 for `adamw`.
+    /// The weight decay. The default is 0 for `adam`, and 0.01 for `adamw`.
     pub weight_decay: f64,
 }
 
@@ -63,6 +71,7 @@ impl Default for UpdateRule {
 }
 
 impl OptimizerSpec {
+    /// Returns the base learning rate, before any schedule or scaling.
     pub fn lr(&self) -> f64 {
         match self.rule {
             UpdateRule::Sgd(sgd) => sgd.lr,
@@ -70,15 +79,18 @@ impl OptimizerSpec {
         }
     }
 
-    /// What a gradient's sum over `rows`, of this squared norm, is multiplied by. As PyTorch's `clip_grad_norm_`.
-    pub fn clip(&self, norm: impl FnOnce() -> f64) -> f64 {
-        self.clip_norm.map_or(1.0, |most| (most / (norm() + 1e-6)).min(1.0))
+    /// Returns the factor that keeps a gradient within `clip_norm`, as PyTorch's `clip_grad_norm_` computes it.
+    /// `norm` gives the mean gradient's norm, and is called only if the run clips.
+    pub fn clip_factor(&self, norm: impl FnOnce() -> f64) -> f64 {
+        self.clip_norm.map_or(1.0, |max_norm| (max_norm / (norm() + 1e-6)).min(1.0))
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
-        let require = |key: &str, value: f64, holds: bool, rule: &str| match holds {
-            true => Ok(()),
-            false => Err(Invalid::new(&format!("optimizer.{key}"), format!("must be {rule}, not {value:?}"))),
+        let require = |key: &str, value: f64, holds: bool, rule: &str| {
+            if holds {
+                return Ok(());
+            }
+            Err(Invalid::new(&format!("optimizer.{key}"), format!("must be {rule}, not {value:?}")))
         };
         // Tensors are f32, so a value must not round to zero or infinity there.
         let positive = |key, value: f64| {
@@ -115,12 +127,12 @@ impl OptimizerSpec {
     }
 }
 
-/// Read flat, because serde forgets which field is at fault inside a tagged enum.
+/// The section as the user wrote it. It is flat, so that serde can name the field at fault.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object such as {\"type\": \"adam\"}")]
-struct Keys {
+struct RawOptimizerSpec {
     #[serde(default)]
-    r#type: Kind,
+    r#type: OptimizerType,
     lr: Option<f64>,
     weight_decay: Option<f64>,
     momentum: Option<f64>,
@@ -134,16 +146,16 @@ struct Keys {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+enum OptimizerType {
     Sgd,
     #[default]
     Adam,
     AdamW,
 }
 
-impl Keys {
-    fn sgd(&self) -> Result<SgdSpec, String> {
-        refuse_given("sgd", &[("betas", self.betas.is_some()), ("eps", self.eps.is_some())])?;
+impl RawOptimizerSpec {
+    fn sgd(&self) -> Result<SgdSpec, SectionKeyError> {
+        reject_keys("sgd", &[("betas", self.betas.is_some()), ("eps", self.eps.is_some())])?;
         let default = SgdSpec::default();
         Ok(SgdSpec {
             lr: self.lr.unwrap_or(default.lr),
@@ -154,31 +166,35 @@ impl Keys {
         })
     }
 
-    fn adam(&self, kind: &str, weight_decay: f64) -> Result<AdamSpec, String> {
+    fn adam(
+        &self,
+        section_type: &'static str,
+        default_weight_decay: f64,
+    ) -> Result<AdamSpec, SectionKeyError> {
         let sgd_keys = [
             ("momentum", self.momentum.is_some()),
             ("dampening", self.dampening.is_some()),
             ("nesterov", self.nesterov.is_some()),
         ];
-        refuse_given(kind, &sgd_keys)?;
+        reject_keys(section_type, &sgd_keys)?;
         let default = AdamSpec::default();
         Ok(AdamSpec {
             lr: self.lr.unwrap_or(default.lr),
             betas: self.betas.unwrap_or(default.betas),
             eps: self.eps.unwrap_or(default.eps),
-            weight_decay: self.weight_decay.unwrap_or(weight_decay),
+            weight_decay: self.weight_decay.unwrap_or(default_weight_decay),
         })
     }
 }
 
-impl TryFrom<Keys> for OptimizerSpec {
-    type Error = String;
+impl TryFrom<RawOptimizerSpec> for OptimizerSpec {
+    type Error = SectionKeyError;
 
-    fn try_from(keys: Keys) -> Result<Self, String> {
+    fn try_from(keys: RawOptimizerSpec) -> Result<Self, SectionKeyError> {
         let rule = match keys.r#type {
-            Kind::Sgd => UpdateRule::Sgd(keys.sgd()?),
-            Kind::Adam => UpdateRule::Adam(keys.adam("adam", 0.0)?),
-            Kind::AdamW => UpdateRule::AdamW(keys.adam("adamw", 0.01)?),
+            OptimizerType::Sgd => UpdateRule::Sgd(keys.sgd()?),
+            OptimizerType::Adam => UpdateRule::Adam(keys.adam("adam", 0.0)?),
+            OptimizerType::AdamW => UpdateRule::AdamW(keys.adam("adamw", 0.01)?),
         };
         Ok(Self { rule, clip_norm: keys.clip_norm, schedule: keys.schedule })
     }

@@ -1,11 +1,13 @@
-//! The `parallel` section of a spec. What is null here comes from the machine or the server's configuration.
+//! The `parallel` section of a spec.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, ScalingSpec, Spec, at_most, within};
-use crate::Preference;
+use super::{ScalingSpec, Spec};
+use crate::{Invalid, Preference, check_count, check_range};
 
+/// How a run uses the hardware, and how it handles failures. A value that is null comes from the machine or from the
+/// server's configuration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"strategy\": \"adaptive\"}")]
 pub struct ParallelSpec {
@@ -17,66 +19,69 @@ pub struct ParallelSpec {
     pub gpu: GpuSpec,
 }
 
-/// Overrides of what was detected.
+/// Overrides of the hardware that was detected.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HardwareSpec {
     pub cores: Option<u32>,
     pub memory_bytes: Option<u64>,
-    /// The size of the largest cache.
+    /// The size of the largest CPU cache.
     pub cache_bytes: Option<u64>,
-    /// The CPUs of each node.
+    /// The CPUs of each NUMA node.
     pub numa_nodes: Option<Vec<Vec<u32>>>,
 }
 
-/// Fills in the workers' count, provider, device and threads, where the spec omits them.
+/// The rule that chooses the workers' count, provider, device and threads, where the spec omits them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
-    /// Picks from the model's size and the hardware.
+    /// Chooses from the model's size and the hardware.
     #[default]
     Adaptive,
-    /// One thread a worker.
+    /// Gives each worker one thread.
     CpuSimd,
-    /// Threads within a worker too.
+    /// Also uses several threads within a worker.
     CpuOptimal,
-    /// Workers from a provider.
+    /// Takes workers from a provider.
     Distributed,
-    /// A worker on each GPU.
+    /// Puts a worker on each GPU.
     GpuPrimary,
-    /// A worker on each GPU and others on the remaining cores, with shards that follow their speed.
+    /// Puts a worker on each GPU and others on the remaining cores, with shards that follow their speed.
     HybridCpuGpu,
 }
 
+/// How much memory a run may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MemorySpec {
-    /// For the run and the workers that the server starts on its machine, together.
+    /// The limit for the run together with the workers that the server starts on its own machine.
     pub limit_bytes: Option<u64>,
     pub data: DataPlacement,
-    /// The idle buffers that each worker and parameter server keeps for reuse.
+    /// The maximum size of the idle buffers that each worker and parameter server keeps for reuse.
     pub buffer_pool_bytes: Option<u64>,
 }
 
+/// How a run's data is held in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DataPlacement {
-    /// Read as it is needed, so it may be larger than memory.
+    /// The data is read as it is needed, so it may be larger than memory.
     #[default]
     Mapped,
-    /// Read whole before the first step, and kept in memory.
+    /// The data is read whole before the first step, and kept in memory.
     Resident,
 }
 
+/// How work is spread over the workers, and how often they are measured.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OptimizationSpec {
-    /// Shards follow each member's measured speed, transfer included.
+    /// Whether each worker's number of shards follows its measured speed, including its transfers.
     pub load_balancing: bool,
-    /// A late member's shards go to others before it is evicted.
+    /// Whether a late worker's shards go to others before it is evicted.
     pub work_stealing: bool,
     pub pinning: Pinning,
-    /// Between two samples of the workers' statistics.
+    /// The interval between two samples of the workers' statistics.
     pub monitoring_interval_seconds: f64,
 }
 
@@ -91,24 +96,27 @@ impl Default for OptimizationSpec {
     }
 }
 
-/// Where the workers on the server's machine may run.
+/// Which CPUs the workers on the server's machine may run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Pinning {
+    /// The workers are not pinned.
     None,
-    /// Each on as many cores as it has threads.
+    /// Each worker is pinned to as many cores as it has threads.
     Cores,
-    /// Each on one NUMA node, in turn.
+    /// Each worker is pinned to one NUMA node, and the nodes are taken in turn.
     Numa,
 }
 
+/// How a run detects failures, and recovers from them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FaultToleranceSpec {
+    /// The interval between two periodic checkpoints.
     pub checkpoint_interval_seconds: Option<f64>,
     /// How many times in a row a worker or parameter server that fails before doing any work is started again.
     pub retries: u32,
-    /// Between two heartbeats. The silence that evicts grows and shrinks with it.
+    /// The interval between two heartbeats. The length of silence that evicts a worker is scaled with it.
     pub health_check_interval_seconds: Option<f64>,
     pub on_worker_loss: OnLoss,
 }
@@ -124,26 +132,29 @@ impl Default for FaultToleranceSpec {
     }
 }
 
+/// What a run does when a worker fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnLoss {
-    /// Go on with fewer workers, down to `workers.min`.
+    /// The run goes on with fewer workers, down to `workers.min`.
     Continue,
-    /// Wait until a failed worker is replaced.
+    /// The run waits until the failed worker is replaced.
     Wait,
 }
 
+/// Whether and how a run uses GPUs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GpuSpec {
-    /// Null: a GPU is used when asked for. True: `adaptive` may choose one too. False: never.
+    /// Whether GPUs may be used. With null, a GPU is used when it is asked for. With true, `adaptive` may also
+    /// choose one. With false, none is used.
     pub enabled: Option<bool>,
     pub preferred_device: Option<Preference>,
-    /// What each worker may allocate on its GPU.
+    /// The memory that each worker may allocate on its GPU.
     pub memory_limit_bytes: Option<u64>,
-    /// A step of less arithmetic than this stays on the CPU.
+    /// A step with fewer floating-point operations than this stays on the CPU.
     pub min_flops: Option<u64>,
-    /// Layers whose gradients may be on their way from the GPU while it computes the next.
+    /// The number of layers whose gradients may be on their way from the GPU while it computes the next layer.
     pub transfers_in_flight: u32,
 }
 
@@ -160,21 +171,20 @@ impl Default for GpuSpec {
 }
 
 impl Spec {
-    /// Whether shards follow each member's measured speed.
-    pub fn balances(&self) -> bool {
+    /// Returns whether each member's number of shards follows its measured speed.
+    pub fn uses_load_balancing(&self) -> bool {
         let is_hybrid = self.parallel.strategy == Strategy::HybridCpuGpu;
-        self.parallel.optimization.load_balancing || (is_hybrid && self.against_balancing().is_none())
+        self.parallel.optimization.load_balancing || (is_hybrid && self.load_balancing_conflict().is_none())
     }
 
-    fn against_balancing(&self) -> Option<&'static str> {
-        match () {
-            () if self.scaling != ScalingSpec::Fixed => {
-                Some("scaling.type `linear`, where each member has one shard")
-            }
-            () if self.sync.staleness().is_some() => {
-                Some("this sync.type, where each member takes whole batches")
-            }
-            () => None,
+    /// Returns the setting that rules out load balancing, if there is one.
+    fn load_balancing_conflict(&self) -> Option<&'static str> {
+        if self.scaling != ScalingSpec::Fixed {
+            Some("scaling.type `linear`, where each member has one shard")
+        } else if self.sync.staleness().is_some() {
+            Some("this sync.type, where each member takes whole batches")
+        } else {
+            None
         }
     }
 }
@@ -182,17 +192,17 @@ impl Spec {
 impl ParallelSpec {
     pub(super) fn check(&self, spec: &Spec) -> Result<(), Invalid> {
         let Self { hardware, memory, optimization, fault_tolerance, gpu, .. } = self;
-        hardware.cores.map_or(Ok(()), |cores| within("parallel.hardware.cores", cores, 1..=65_536))?;
+        hardware.cores.map_or(Ok(()), |cores| check_range("parallel.hardware.cores", cores, 1..=65_536))?;
         for (key, bytes) in [
             ("parallel.hardware.memory_bytes", hardware.memory_bytes),
             ("parallel.hardware.cache_bytes", hardware.cache_bytes),
             ("parallel.memory.limit_bytes", memory.limit_bytes),
             ("parallel.gpu.memory_limit_bytes", gpu.memory_limit_bytes),
         ] {
-            bytes.map_or(Ok(()), |bytes| within(key, bytes, 1..=1 << 53))?;
+            bytes.map_or(Ok(()), |bytes| check_range(key, bytes, 1..=1 << 53))?;
         }
         if let Some(nodes) = &hardware.numa_nodes {
-            at_most("parallel.hardware.numa_nodes", nodes.iter().map(Vec::len).sum(), 65_536, "CPUs")?;
+            check_count("parallel.hardware.numa_nodes", nodes.iter().map(Vec::len).sum(), 65_536, "CPUs")?;
             if nodes.is_empty() || nodes.iter().any(Vec::is_empty) {
                 return Err(Invalid::new(
                     "parallel.hardware.numa_nodes",
@@ -205,12 +215,18 @@ impl ParallelSpec {
             ("fault_tolerance.checkpoint_interval_seconds", fault_tolerance.checkpoint_interval_seconds),
             ("fault_tolerance.health_check_interval_seconds", fault_tolerance.health_check_interval_seconds),
         ] {
-            seconds.map_or(Ok(()), |seconds| within(&format!("parallel.{key}"), seconds, 0.01..=86_400.0))?;
+            seconds.map_or(Ok(()), |seconds| {
+                check_range(&format!("parallel.{key}"), seconds, 0.01..=86_400.0)
+            })?;
         }
-        within("parallel.fault_tolerance.retries", fault_tolerance.retries, 0..=1000)?;
-        within("parallel.gpu.transfers_in_flight", gpu.transfers_in_flight, 1..=16)?;
-        spec.against_balancing().filter(|_| optimization.load_balancing).map_or(Ok(()), |conflict| {
-            Err(Invalid::new("parallel.optimization.load_balancing", format!("cannot go with {conflict}")))
-        })
+        check_range("parallel.fault_tolerance.retries", fault_tolerance.retries, 0..=1000)?;
+        check_range("parallel.gpu.transfers_in_flight", gpu.transfers_in_flight, 1..=16)?;
+        if optimization.load_balancing
+            && let Some(conflict) = spec.load_balancing_conflict()
+        {
+            let problem = format!("cannot go with {conflict}");
+            return Err(Invalid::new("parallel.optimization.load_balancing", problem));
+        }
+        Ok(())
     }
 }

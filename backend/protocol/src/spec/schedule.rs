@@ -3,31 +3,34 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, refuse_given, within};
+use super::keys::{SectionKeyError, reject_keys};
+use crate::{Invalid, check_range};
 
+/// A learning-rate schedule: an optional warm-up, followed by a decay.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "Keys")]
+#[serde(try_from = "RawScheduleSpec")]
 pub struct ScheduleSpec {
-    /// What the rate does after the warm-up.
+    /// What the learning rate does after the warm-up.
     #[serde(flatten)]
     pub decay: Decay,
-    /// The rate rises to `lr` in this many equal parts first.
+    /// The learning rate first rises to `lr` in this many equal increments.
     #[serde(default)]
     pub warmup_steps: u32,
 }
 
+/// What the learning rate does after the warm-up.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Decay {
-    /// It stays.
+    /// The learning rate stays at `lr`.
     Warmup,
-    /// It is multiplied by `gamma` after every `step_size` steps.
+    /// The learning rate is multiplied by `gamma` after every `step_size` steps.
     Step {
         step_size: u32,
         #[serde(default)]
         gamma: f64,
     },
-    /// It falls along half a cosine, to `eta_min` at the run's end.
+    /// The learning rate falls along half a cosine, and reaches `eta_min` at the run's end.
     Cosine {
         #[serde(default)]
         eta_min: f64,
@@ -37,10 +40,10 @@ pub enum Decay {
 impl ScheduleSpec {
     pub(super) fn check(&self, lr: f64) -> Result<(), Invalid> {
         match self.decay {
-            Decay::Warmup => within("optimizer.schedule.warmup_steps", self.warmup_steps, 1..=u32::MAX),
+            Decay::Warmup => check_range("optimizer.schedule.warmup_steps", self.warmup_steps, 1..=u32::MAX),
             Decay::Step { step_size, gamma } => {
-                within("optimizer.schedule.step_size", step_size, 1..=u32::MAX)?;
-                within("optimizer.schedule.gamma", gamma, 0.0..=1.0)
+                check_range("optimizer.schedule.step_size", step_size, 1..=u32::MAX)?;
+                check_range("optimizer.schedule.gamma", gamma, 0.0..=1.0)
             }
             Decay::Cosine { eta_min } if (0.0..=lr).contains(&eta_min) => Ok(()),
             Decay::Cosine { eta_min } => Err(Invalid::new(
@@ -51,11 +54,11 @@ impl ScheduleSpec {
     }
 }
 
-/// Read flat, because serde forgets which field is at fault inside a tagged enum.
+/// The section as the user wrote it. It is flat, so that serde can name the field at fault.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object such as {\"type\": \"cosine\"}")]
-struct Keys {
-    r#type: Kind,
+struct RawScheduleSpec {
+    r#type: ScheduleType,
     #[serde(default)]
     warmup_steps: u32,
     step_size: Option<u32>,
@@ -65,28 +68,31 @@ struct Keys {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum ScheduleType {
     Warmup,
     Step,
     Cosine,
 }
 
-impl TryFrom<Keys> for ScheduleSpec {
-    type Error = String;
+impl TryFrom<RawScheduleSpec> for ScheduleSpec {
+    type Error = SectionKeyError;
 
-    fn try_from(Keys { r#type, warmup_steps, step_size, gamma, eta_min }: Keys) -> Result<Self, String> {
+    fn try_from(
+        RawScheduleSpec { r#type, warmup_steps, step_size, gamma, eta_min }: RawScheduleSpec,
+    ) -> Result<Self, SectionKeyError> {
         let given =
             [("step_size", step_size.is_some()), ("gamma", gamma.is_some()), ("eta_min", eta_min.is_some())];
         let decay = match r#type {
-            Kind::Warmup => refuse_given("warmup", &given).map(|()| Decay::Warmup)?,
-            Kind::Step => {
-                refuse_given("step", &given[2..])?;
+            ScheduleType::Warmup => reject_keys("warmup", &given).map(|()| Decay::Warmup)?,
+            ScheduleType::Step => {
+                reject_keys("step", &given[2..])?;
                 Decay::Step {
-                    step_size: step_size.ok_or("the type `step` needs `step_size`")?,
+                    step_size: step_size
+                        .ok_or(SectionKeyError::Missing { section_type: "step", key: "step_size" })?,
                     gamma: gamma.unwrap_or(0.1),
                 }
             }
-            Kind::Cosine => refuse_given("cosine", &given[..2])
+            ScheduleType::Cosine => reject_keys("cosine", &given[..2])
                 .map(|()| Decay::Cosine { eta_min: eta_min.unwrap_or(0.0) })?,
         };
         Ok(Self { decay, warmup_steps })

@@ -3,14 +3,15 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, within};
+use crate::{Invalid, check_range};
 
+/// How many parameter servers a run has, and where they come from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"count\": 2}")]
 pub struct ServersSpec {
-    /// 0 is the one inside `shoal serve`. Any other number is that many processes.
+    /// The number of parameter server processes. With 0, the run uses the one inside `shoal serve`.
     pub count: u32,
-    /// `process`, a name from the server's configuration, or `manual` if you start them.
+    /// What starts them: `process`, a name from the server's configuration, or `manual` if you start them.
     pub provider: String,
 }
 
@@ -22,7 +23,7 @@ impl Default for ServersSpec {
 
 impl ServersSpec {
     pub(super) fn check(&self) -> Result<(), Invalid> {
-        within("param_servers.count", self.count, 0..=256)?;
+        check_range("param_servers.count", self.count, 0..=256)?;
         if self.count == 0 && *self != Self::default() {
             let problem = "has no effect while param_servers.count is 0, which is the embedded server";
             return Err(Invalid::new("param_servers.provider", problem));

@@ -3,22 +3,26 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, refuse_given, within};
+use super::keys::{SectionKeyError, reject_keys};
+use crate::{Invalid, check_range};
 
+/// How the workers' updates are synchronized.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case", try_from = "Keys")]
+#[serde(tag = "type", rename_all = "snake_case", try_from = "RawSyncSpec")]
 pub enum SyncSpec {
-    /// The members share each batch, in lockstep.
+    /// The workers share each batch, in lockstep.
     #[default]
     Sync,
-    /// As `async`, but no gradient is applied more than `staleness` steps after the weights that it came from.
+    /// This mode is like `async`, but no gradient is applied more than `staleness` steps after the weights that it
+    /// came from.
     Bounded {
         #[serde(default)]
         staleness: u32,
     },
-    /// Each member takes whole batches, and each gradient is applied as it comes.
+    /// Each worker takes whole batches, and each gradient is applied as it arrives.
     Async,
-    /// Each member takes `steps` updates by itself. A step applies their mean change with Nesterov momentum.
+    /// Each worker makes `steps` updates by itself. A step of the run then applies their mean change with Nesterov
+    /// momentum.
     Local {
         #[serde(default)]
         steps: u32,
@@ -30,7 +34,8 @@ pub enum SyncSpec {
 }
 
 impl SyncSpec {
-    /// The staleness that is allowed, in the modes where a step is one member's batch.
+    /// Returns the staleness that is allowed under `bounded` and `async`, where a step is one worker's batch.
+    /// Returns `None` in the modes where workers share each step.
     pub fn staleness(self) -> Option<u64> {
         match self {
             Self::Bounded { staleness } => Some(staleness.into()),
@@ -39,29 +44,30 @@ impl SyncSpec {
         }
     }
 
-    pub fn batches_a_step(self) -> u32 {
+    /// Returns the number of batches that one step consumes.
+    pub fn batches_per_step(self) -> u32 {
         if let Self::Local { steps, .. } = self { steps } else { 1 }
     }
 
     pub(super) fn check(self, batch_size: u32) -> Result<(), Invalid> {
         let Self::Local { steps, outer_lr, outer_momentum } = self else { return Ok(()) };
-        within("sync.steps", steps, 1..=100_000)?;
+        check_range("sync.steps", steps, 1..=100_000)?;
         if steps.checked_mul(batch_size).is_none() {
             return Err(Invalid::new(
                 "sync.steps",
                 format!("times batch_size ({batch_size}) must be below 2^32"),
             ));
         }
-        within("sync.outer_lr", outer_lr, 1e-6..=100.0)?;
-        within("sync.outer_momentum", outer_momentum, 0.0..=0.9999)
+        check_range("sync.outer_lr", outer_lr, 1e-6..=100.0)?;
+        check_range("sync.outer_momentum", outer_momentum, 0.0..=0.9999)
     }
 }
 
-/// Read flat, because serde forgets which field is at fault inside a tagged enum.
+/// The section as the user wrote it. It is flat, so that serde can name the field at fault.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object such as {\"type\": \"async\"}")]
-struct Keys {
-    r#type: Kind,
+struct RawSyncSpec {
+    r#type: SyncType,
     staleness: Option<u32>,
     steps: Option<u32>,
     outer_lr: Option<f64>,
@@ -70,17 +76,19 @@ struct Keys {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum SyncType {
     Sync,
     Bounded,
     Async,
     Local,
 }
 
-impl TryFrom<Keys> for SyncSpec {
-    type Error = String;
+impl TryFrom<RawSyncSpec> for SyncSpec {
+    type Error = SectionKeyError;
 
-    fn try_from(Keys { r#type, staleness, steps, outer_lr, outer_momentum }: Keys) -> Result<Self, String> {
+    fn try_from(
+        RawSyncSpec { r#type, staleness, steps, outer_lr, outer_momentum }: RawSyncSpec,
+    ) -> Result<Self, SectionKeyError> {
         let given = [
             ("staleness", staleness.is_some()),
             ("steps", steps.is_some()),
@@ -88,12 +96,12 @@ impl TryFrom<Keys> for SyncSpec {
             ("outer_momentum", outer_momentum.is_some()),
         ];
         match r#type {
-            Kind::Sync => refuse_given("sync", &given).map(|()| Self::Sync),
-            Kind::Async => refuse_given("async", &given).map(|()| Self::Async),
-            Kind::Bounded => refuse_given("bounded", &given[1..])
+            SyncType::Sync => reject_keys("sync", &given).map(|()| Self::Sync),
+            SyncType::Async => reject_keys("async", &given).map(|()| Self::Async),
+            SyncType::Bounded => reject_keys("bounded", &given[1..])
                 .map(|()| Self::Bounded { staleness: staleness.unwrap_or(4) }),
             // The outer defaults are DiLoCo's.
-            Kind::Local => refuse_given("local", &given[..1]).map(|()| Self::Local {
+            SyncType::Local => reject_keys("local", &given[..1]).map(|()| Self::Local {
                 steps: steps.unwrap_or(50),
                 outer_lr: outer_lr.unwrap_or(0.7),
                 outer_momentum: outer_momentum.unwrap_or(0.9),

@@ -1,3 +1,5 @@
+//! Parsing a spec: its defaults and its errors.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -31,7 +33,7 @@ fn a_run_of_manual_workers_may_expect_none_at_first() {
 }
 
 #[test]
-fn every_refusal_names_its_field() {
+fn every_error_names_its_field() {
     let cases = [
         (json!({"epoch": 3}), "epoch"),
         (json!({"epochs": 0}), "epochs"),

@@ -3,50 +3,58 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, within};
-use crate::DatasetId;
+use crate::{DatasetId, Invalid, check_range};
 
-/// A `dataset`, a `fraction` of the training data set's rows, or the `split` that was `given` with them.
+/// The rows to validate on: another `dataset`, a `fraction` of the training data set, or the `split` that was
+/// `given` with it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"fraction\": 0.2}")]
 pub struct ValidationSpec {
+    /// A separate data set to validate on.
     pub dataset: Option<DatasetId>,
-    /// 0 for no validation, and 0.2 by default.
+    /// The fraction of the training data set to hold out. The default is 0.2, and 0 turns validation off.
     pub fraction: Option<f64>,
     pub split: Option<Split>,
-    /// Of the split alone, so that runs with different seeds are validated on the same rows.
+    /// The seed of the split alone, so that runs with different seeds are validated on the same rows.
     pub seed: Option<u64>,
-    /// In place of each epoch's end.
+    /// The run is validated every this many steps, instead of at the end of each epoch.
     pub every_steps: Option<u64>,
 }
 
+/// How the validation rows are taken from the training data set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Split {
+    /// The rows are drawn at random.
     #[default]
     Random,
-    /// Each class gives its share.
+    /// The same fraction of each class is held out.
     Stratified,
-    /// The file's last rows.
+    /// The file's last rows are held out.
     Tail,
     /// The validation split of the folder or archive that the data set was made from. It takes no `fraction`.
     Given,
 }
 
 impl ValidationSpec {
-    pub const USUAL_FRACTION: f64 = 0.2;
+    pub const DEFAULT_FRACTION: f64 = 0.2;
 
+    /// Returns whether the validation rows are the split that came with the data set.
     pub fn is_given(&self) -> bool {
         self.split == Some(Split::Given)
     }
 
-    pub fn fill(&mut self) {
-        if self.dataset.is_none()
-            && !self.is_given()
-            && *self.fraction.get_or_insert(Self::USUAL_FRACTION) > 0.0
-            && *self.split.get_or_insert_default() != Split::Tail
-        {
-            self.seed.get_or_insert_default();
+    /// Fills in the defaults of those keys that have an effect.
+    pub fn fill_defaults(&mut self) {
+        if self.dataset.is_some() || self.is_given() {
+            return;
+        }
+        let fraction = *self.fraction.get_or_insert(Self::DEFAULT_FRACTION);
+        if fraction > 0.0 {
+            let split = *self.split.get_or_insert_default();
+            if split != Split::Tail {
+                self.seed.get_or_insert_default();
+            }
         }
     }
 
@@ -57,25 +65,30 @@ impl ValidationSpec {
             ("split", self.split.is_some()),
             ("every_steps", self.every_steps.is_some()),
         ];
-        let (unused, beside) = match self {
+        let (forbidden, conflicting_setting) = match self {
             Self { dataset: Some(_), .. } => (&given[..3], "validation.dataset"),
             Self { split: Some(Split::Given), .. } => (&given[..2], "the validation.split `given`"),
             Self { fraction: Some(0.0), .. } => (&given[1..], "a validation.fraction of 0"),
             Self { split: Some(Split::Tail), .. } => (&given[1..2], "the validation.split `tail`"),
             _ => (&given[..0], ""),
         };
-        if let Some((key, _)) = unused.iter().find(|(_, given)| *given) {
-            return Err(Invalid::new(&format!("validation.{key}"), format!("cannot go with {beside}")));
+        if let Some((key, _)) = forbidden.iter().find(|(_, given)| *given) {
+            return Err(Invalid::new(
+                &format!("validation.{key}"),
+                format!("cannot go with {conflicting_setting}"),
+            ));
         }
-        within("validation.fraction", self.fraction.unwrap_or_default(), 0.0..=0.99)?;
-        within("validation.every_steps", self.every_steps.unwrap_or(1), 1..=1 << 53)
+        check_range("validation.fraction", self.fraction.unwrap_or_default(), 0.0..=0.99)?;
+        check_range("validation.every_steps", self.every_steps.unwrap_or(1), 1..=1 << 53)
     }
 }
 
+/// Ends a run once its validations stop improving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"patience\": 10}")]
 pub struct EarlyStopping {
-    /// The run completes after this many validations in a row that improve neither the figure that ranks them nor the loss.
+    /// The run completes after this many validations in a row that improve neither the figure that ranks them nor
+    /// the loss.
     pub patience: u32,
 }
 

@@ -3,35 +3,38 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, within};
-use crate::{Device, MANUAL, THREAD};
+use crate::{Device, Invalid, MANUAL_PROVIDER, THREAD_PROVIDER, check_range};
 
+/// How many workers a run has, and where they come from. `parallel.strategy` chooses `count`, `provider`, `device`
+/// and `threads` if they are omitted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(from = "Keys")]
+#[serde(from = "RawWorkersSpec")]
 pub struct WorkersSpec {
-    /// How many to start with. `parallel.strategy` chooses this, `provider`, `device` and `threads` if they are omitted.
+    /// The number of workers to start with.
     #[serde(default)]
     pub count: u32,
-    /// With fewer, the run waits.
+    /// The run waits while it has fewer workers than this.
     #[serde(default)]
     pub min: u32,
+    /// The maximum number of workers.
     #[serde(default)]
     pub max: u32,
-    /// `thread`, `process`, a name from the server's configuration, or `manual` if you start them.
+    /// What starts the workers: `thread`, `process`, a name from the server's configuration, or `manual` if you
+    /// start them.
     #[serde(default)]
     pub provider: String,
     #[serde(default)]
     pub device: Device,
-    /// Within each worker. The bits do not depend on it.
+    /// The number of threads within each worker. The trained weights do not depend on it.
     #[serde(default)]
     pub threads: u32,
     #[serde(skip)]
-    pub omitted: Omitted,
+    pub omitted: OmittedWorkerKeys,
 }
 
-/// The keys that hold a stand-in until the strategy has chosen.
+/// Which keys of `workers` were omitted. They hold placeholders until the strategy has chosen their values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Omitted {
+pub struct OmittedWorkerKeys {
     pub count: bool,
     pub provider: bool,
     pub device: bool,
@@ -39,20 +42,20 @@ pub struct Omitted {
 }
 
 impl WorkersSpec {
-    pub const MOST_THREADS: u32 = 1024;
+    pub const MAX_THREADS: u32 = 1024;
 
-    /// The script that supplies an external model is a worker too, beyond the count.
+    /// Checks the section. The script that supplies an external model is a worker too, in addition to `count`.
     pub(super) fn check(&self, is_external: bool) -> Result<(), Invalid> {
-        within("workers.max", self.max, 1..=1024)?;
-        within("workers.threads", self.threads, 1..=Self::MOST_THREADS)?;
-        let beyond =
+        check_range("workers.max", self.max, 1..=1024)?;
+        check_range("workers.threads", self.threads, 1..=Self::MAX_THREADS)?;
+        let out_of_bounds =
             |field, value, side, bound| Err(Invalid::new(field, format!("{value} is {side} ({bound})")));
         if self.min > self.max {
-            beyond("workers.min", self.min, "above workers.max", self.max)
+            out_of_bounds("workers.min", self.min, "above workers.max", self.max)
         } else if self.count > self.max {
-            beyond("workers.count", self.count, "above workers.max", self.max)
-        } else if self.count + u32::from(is_external) < self.min && self.provider != MANUAL {
-            beyond("workers.count", self.count, "below workers.min", self.min)
+            out_of_bounds("workers.count", self.count, "above workers.max", self.max)
+        } else if self.count + u32::from(is_external) < self.min && self.provider != MANUAL_PROVIDER {
+            out_of_bounds("workers.count", self.count, "below workers.min", self.min)
         } else {
             Ok(())
         }
@@ -61,13 +64,14 @@ impl WorkersSpec {
 
 impl Default for WorkersSpec {
     fn default() -> Self {
-        Keys::default().into()
+        RawWorkersSpec::default().into()
     }
 }
 
+/// The section as the user wrote it, which shows which keys were omitted.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object such as {\"count\": 2}")]
-struct Keys {
+struct RawWorkersSpec {
     count: Option<u32>,
     min: Option<u32>,
     max: Option<u32>,
@@ -76,11 +80,12 @@ struct Keys {
     threads: Option<u32>,
 }
 
-impl From<Keys> for WorkersSpec {
-    fn from(keys: Keys) -> Self {
-        let (min, max) = (keys.min.unwrap_or(1), keys.max.unwrap_or(64));
+impl From<RawWorkersSpec> for WorkersSpec {
+    fn from(keys: RawWorkersSpec) -> Self {
+        let min = keys.min.unwrap_or(1);
+        let max = keys.max.unwrap_or(64);
         Self {
-            omitted: Omitted {
+            omitted: OmittedWorkerKeys {
                 count: keys.count.is_none(),
                 provider: keys.provider.is_none(),
                 device: keys.device.is_none(),
@@ -89,7 +94,7 @@ impl From<Keys> for WorkersSpec {
             count: keys.count.unwrap_or(min.max(1).min(max)),
             min,
             max,
-            provider: keys.provider.unwrap_or_else(|| THREAD.to_owned()),
+            provider: keys.provider.unwrap_or_else(|| THREAD_PROVIDER.to_owned()),
             device: keys.device.unwrap_or_default(),
             threads: keys.threads.unwrap_or(1),
         }

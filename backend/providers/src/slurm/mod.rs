@@ -1,42 +1,43 @@
-//! Slurm, through `sbatch`, `squeue` and `scancel`.
+//! The cluster backend for Slurm, which runs `sbatch`, `squeue` and `scancel`.
 
 mod options;
 
 use std::{process::Stdio, time::Duration};
 
-use shoal_control::Exit;
+use shoal_control::JobExit;
 use shoal_protocol::Invalid;
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{
-    config::Table,
-    engine::{Engine, Sighting, State},
-    error::Error,
-    job::{Job, TOKEN},
+    backend::{ClusterBackend, JobState, JobStatus},
+    config::ProviderConfig,
+    error::ClusterError,
+    job_spec::{JobSpec, TOKEN_VARIABLE},
 };
 
-/// With no widths, so that nothing is cut. Other people's names may hold anything, so the name comes last.
-const FORMAT: &str = "--Format=JobID:|,State:|,exit_code:|,TimeLeft:|,Reason:|,Name:";
+/// The columns have no widths, so that nothing is truncated. The name comes last, because the names of other jobs may
+/// contain the separator.
+const SQUEUE_FORMAT: &str = "--Format=JobID:|,State:|,exit_code:|,TimeLeft:|,Reason:|,Name:";
 
 pub struct Slurm {
-    table: Table,
-    /// None for the cluster that this machine belongs to.
+    config: ProviderConfig,
+    /// The cluster to use, or `None` for the one that this machine belongs to.
     cluster: Option<String>,
 }
 
-/// Whether a variable is kept from Slurm's commands, and so from their jobs. A person's defaults
-/// for `squeue` and `scancel` are filters, which would hide Shoal's jobs or spare them.
+/// Whether an environment variable is hidden from Slurm's commands, and so from their jobs. A user's defaults for
+/// `squeue` and `scancel` are filters, which would hide Shoal's jobs or keep them from being cancelled.
 fn is_withheld(variable: &str) -> bool {
     variable.starts_with("SQUEUE_")
         || variable.starts_with("SCANCEL_")
-        || [TOKEN, "SBATCH_ARRAY_INX", "SBATCH_WAIT"].contains(&variable)
+        || [TOKEN_VARIABLE, "SBATCH_ARRAY_INX", "SBATCH_WAIT"].contains(&variable)
         || options::CLUSTER_VARIABLES.contains(&variable)
 }
 
 impl Slurm {
-    pub fn new(table: &Table) -> Result<Self, Invalid> {
-        let cluster = options::check(table.options.as_deref().unwrap_or_default())?;
-        Ok(Self { table: table.clone(), cluster })
+    pub fn new(config: &ProviderConfig) -> Result<Self, Invalid> {
+        let cluster = options::check(config.options.as_deref().unwrap_or_default())?;
+        Ok(Self { config: config.clone(), cluster })
     }
 
     fn command(&self, program: &str) -> Command {
@@ -49,8 +50,8 @@ impl Slurm {
     }
 }
 
-/// Runs a command with this standard input, and gives its standard output.
-async fn output(command: &mut Command, input: &str) -> Result<String, Error> {
+/// Runs a command with this standard input, and returns its standard output.
+async fn run_command(command: &mut Command, input: &str) -> Result<String, ClusterError> {
     let program = command.as_std().get_program().display().to_string();
     let run = async {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -65,19 +66,19 @@ async fn output(command: &mut Command, input: &str) -> Result<String, Error> {
         Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         Ok(output) => {
             let message = String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ");
-            Err(Error::ProgramFailed { program, message })
+            Err(ClusterError::ProgramFailed { program, message })
         }
-        Err(error) => Err(Error::CannotRun { program, cause: error.to_string() }),
+        Err(error) => Err(ClusterError::CannotRun { program, cause: error.to_string() }),
     }
 }
 
-impl Engine for Slurm {
+impl ClusterBackend for Slurm {
     const NAME: &str = "Slurm";
-    const POLL: Duration = Duration::from_secs(5);
+    const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
-    async fn submit(&self, job: &Job) -> Result<String, Error> {
-        let Table { partition, time, options, .. } = &self.table;
-        let wishes = [
+    async fn submit(&self, job: &JobSpec) -> Result<String, ClusterError> {
+        let ProviderConfig { partition, time, options, .. } = &self.config;
+        let job_options = [
             Some(format!("--comment={}", job.description)),
             Some(format!("--cpus-per-task={}", job.cpus)),
             (job.gpus > 0).then(|| format!("--gres=gpu:{}", job.gpus)),
@@ -87,37 +88,40 @@ impl Engine for Slurm {
         ];
         let mut sbatch = self.command("sbatch");
         sbatch.args(["--nodes=1", "--ntasks=1", "--output=/dev/null", "--export=ALL"]);
-        sbatch.args(wishes.into_iter().flatten()).args(options.iter().flatten());
-        // Last, so that no option overrides them. A requeued job would find its ticket used.
+        sbatch.args(job_options.into_iter().flatten()).args(options.iter().flatten());
+        // These come last, so that no option overrides them. A requeued job would find its ticket used.
         sbatch.args(["--parsable", "--no-requeue", "--job-name", &job.name]);
         // The script reaches the node whatever `--export` says, and only its owner and operators can read it.
         let ticket = shlex::try_quote(&job.ticket)?;
-        let script = format!("#!/bin/sh\nexport {TOKEN}={ticket}\n{}\n", job.shell_line()?);
-        Ok(output(&mut sbatch, &script).await?.trim().split(';').next().unwrap_or_default().to_owned())
+        let script = format!("#!/bin/sh\nexport {TOKEN_VARIABLE}={ticket}\n{}\n", job.shell_command()?);
+        Ok(run_command(&mut sbatch, &script).await?.trim().split(';').next().unwrap_or_default().to_owned())
     }
 
-    async fn list(&self) -> Result<Vec<Sighting>, Error> {
+    async fn list(&self) -> Result<Vec<JobStatus>, ClusterError> {
         let mut squeue = self.command("squeue");
-        squeue.args(["--me", "--all", "--states=all", "--noheader", FORMAT]);
-        Ok(output(&mut squeue, "").await?.lines().filter_map(sighting).collect())
+        squeue.args(["--me", "--all", "--states=all", "--noheader", SQUEUE_FORMAT]);
+        Ok(run_command(&mut squeue, "").await?.lines().filter_map(parse_squeue_line).collect())
     }
 
-    async fn cancel(&self, id: &str) -> Result<(), Error> {
-        output(self.command("scancel").arg(id), "").await.map(drop)
+    async fn cancel(&self, id: &str) -> Result<(), ClusterError> {
+        run_command(self.command("scancel").arg(id), "").await.map(drop)
     }
 }
 
-fn sighting(line: &str) -> Option<Sighting> {
-    let [id, state, status, left, reason, name] = line.splitn(6, '|').map(str::trim).collect::<Vec<_>>()[..]
+/// Parses one line in `SQUEUE_FORMAT`.
+fn parse_squeue_line(line: &str) -> Option<JobStatus> {
+    let [id, state, status, time_left, reason, name] =
+        line.splitn(6, '|').map(str::trim).collect::<Vec<_>>()[..]
     else {
         return None;
     };
-    let ended =
-        |how: &str, taken| State::Ended(Exit { how: format!("Slurm job {id} {how} ({state})"), taken });
+    let ended = |how: &str, was_preempted| {
+        JobState::Ended(JobExit { reason: format!("Slurm job {id} {how} ({state})"), was_preempted })
+    };
     let state = match state {
-        "RUNNING" => State::Running { time_left: duration(left) },
+        "RUNNING" => JobState::Running { time_left: parse_duration(time_left) },
         "COMPLETING" | "SIGNALING" | "STAGE_OUT" | "SUSPENDED" | "STOPPED" | "RESIZING" => {
-            State::Running { time_left: None }
+            JobState::Running { time_left: None }
         }
         "CANCELLED" => ended("was cancelled", true),
         "PREEMPTED" => ended("was preempted", true),
@@ -126,10 +130,10 @@ fn sighting(line: &str) -> Option<Sighting> {
         "DEADLINE" => ended("could not run before its deadline", false),
         "OUT_OF_MEMORY" => ended("ran out of memory; raise the provider's `memory`", false),
         "COMPLETED" => ended("ended", false),
-        "FAILED" | "REVOKED" | "SPECIAL_EXIT" => ended(&failure(status, reason), false),
-        _ => State::Queued(format!("Slurm job {id} is {state}: {reason}")),
+        "FAILED" | "REVOKED" | "SPECIAL_EXIT" => ended(&describe_failure(status, reason), false),
+        _ => JobState::Queued(format!("Slurm job {id} is {state}: {reason}")),
     };
-    Some(Sighting { name: name.to_owned(), id: id.to_owned(), state })
+    Some(JobStatus { name: name.to_owned(), id: id.to_owned(), state })
 }
 
 /// Slurm prints `CODE:SIGNAL` from 23.02 on, and before that the one number that `wait` gives.
@@ -140,7 +144,7 @@ fn exit_code_and_signal(status: &str) -> Option<(u32, u32)> {
     }
 }
 
-fn failure(status: &str, reason: &str) -> String {
+fn describe_failure(status: &str, reason: &str) -> String {
     match exit_code_and_signal(status) {
         Some((126 | 127, 0)) => {
             "could not run its command on the node; check `program` or `command`".to_owned()
@@ -155,8 +159,8 @@ fn failure(status: &str, reason: &str) -> String {
     }
 }
 
-/// `[[DAYS-]HOURS:]MINUTES:SECONDS`. None for a word such as UNLIMITED.
-fn duration(text: &str) -> Option<Duration> {
+/// Parses `[[DAYS-]HOURS:]MINUTES:SECONDS`. Returns `None` for a word such as UNLIMITED.
+fn parse_duration(text: &str) -> Option<Duration> {
     let seconds = text
         .rsplit([':', '-'])
         .zip([1, 60, 3600, 86_400])
@@ -168,12 +172,12 @@ fn duration(text: &str) -> Option<Duration> {
 mod tests {
     use super::*;
 
-    fn state(fields: &str) -> State {
-        sighting(&format!("7|{fields}|a|name")).unwrap().state
+    fn state(fields: &str) -> JobState {
+        parse_squeue_line(&format!("7|{fields}|a|name")).unwrap().state
     }
 
     #[test]
-    fn only_what_is_the_jobs_own_fault_counts_against_its_pool() {
+    fn only_a_failure_of_the_job_itself_counts_against_its_provider() {
         for (name, words, is_taken) in [
             ("PREEMPTED", "was preempted", true),
             ("NODE_FAIL", "lost its node", true),
@@ -181,10 +185,11 @@ mod tests {
             ("OUT_OF_MEMORY", "raise the provider's `memory`", false),
             ("FAILED", "exited with 3", false),
         ] {
-            let State::Ended(Exit { how, taken }) = state(&format!("{name}|768|0:00|None")) else {
+            let JobState::Ended(JobExit { reason, was_preempted }) = state(&format!("{name}|768|0:00|None"))
+            else {
                 panic!("{name}")
             };
-            assert!(how.contains(words) && how.contains(name) && taken == is_taken, "{how}");
+            assert!(reason.contains(words) && reason.contains(name) && was_preempted == is_taken, "{reason}");
         }
     }
 
@@ -195,7 +200,7 @@ mod tests {
         {
             assert_eq!(
                 state(&format!("RUNNING|0|{text}|None")),
-                State::Running { time_left: seconds.map(Duration::from_secs) }
+                JobState::Running { time_left: seconds.map(Duration::from_secs) }
             );
         }
     }

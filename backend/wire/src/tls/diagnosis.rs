@@ -1,4 +1,4 @@
-//! Why rustls has refused a key or a certificate. Its own errors seldom say what is unsupported.
+//! Explains why rustls has refused a key or a certificate. Its own errors seldom say what is unsupported.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -22,7 +22,7 @@ const KINDS: [(&[u8], &str); 9] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-pub enum KeyFault {
+pub enum KeyProblem {
     #[error("a passphrase is not supported; `openssl pkey -in FILE -out NEW` removes it")]
     Encrypted,
     #[error("{0} is not supported; {SUPPORTED_KEYS}")]
@@ -31,8 +31,8 @@ pub enum KeyFault {
     Unknown,
 }
 
-impl KeyFault {
-    /// For a file in which rustls has found no key. None if it does not seem to hold one.
+impl KeyProblem {
+    /// Diagnoses a file in which rustls has found no key. Returns `None` if it does not seem to hold one.
     pub fn of_file(path: &Path) -> Option<Self> {
         let text = fs::read_to_string(path).ok()?;
         if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
@@ -44,7 +44,7 @@ impl KeyFault {
         }
     }
 
-    /// For a key that rustls has read, and cannot sign with.
+    /// Diagnoses a key that rustls has read but cannot sign with.
     pub fn of_refused(key: &PrivateKeyDer) -> Self {
         if let PrivateKeyDer::Pkcs1(_) = key {
             return Self::Unsupported(OTHER_RSA);
@@ -59,7 +59,7 @@ impl KeyFault {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CertificateFault {
+pub enum CertificateProblem {
     #[error("it is not a well-formed X.509 certificate")]
     Malformed,
     #[error("X.509 version 1 is not supported; make it again with a subjectAltName, which gives version 3")]
@@ -75,7 +75,7 @@ pub enum CertificateFault {
     Other(rustls::Error),
 }
 
-impl From<rustls::Error> for CertificateFault {
+impl From<rustls::Error> for CertificateProblem {
     fn from(error: rustls::Error) -> Self {
         let rustls::Error::InvalidCertificate(cause) = &error else { return Self::Other(error) };
         match cause {
@@ -94,8 +94,8 @@ impl From<rustls::Error> for CertificateFault {
 
 /// Rewords the failure to verify a server's certificate, if the cause is the way in which it is signed.
 pub fn explain_unsupported_signature(error: rustls::Error) -> rustls::Error {
-    match CertificateFault::from(error.clone()) {
-        fault @ CertificateFault::Signature => rustls::Error::Other(OtherError(Arc::new(fault))),
+    match CertificateProblem::from(error.clone()) {
+        fault @ CertificateProblem::Signature => rustls::Error::Other(OtherError(Arc::new(fault))),
         _ => error,
     }
 }

@@ -1,44 +1,50 @@
-// The page that compares the runs that its link names.
+// The page that compares the runs that its URL names.
 import { useMemo } from "preact/hooks";
 import { listRuns } from "../../api/routes";
 import type { Run } from "../../api/types";
-import { Polled } from "../../live/polled";
+import { PolledStore } from "../../live/polled-store";
 import { RUNS_LINK, useViewParams } from "../../route";
-import { Frame } from "../../ui/frame";
 import { Icon } from "../../ui/icon";
+import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { useFeed } from "../../ui/use-feed";
-import { type Contender, loadContenders } from "./contenders";
-import { Curves } from "./curves";
-import { seriesColour } from "./overlay";
-import { Results, Specs } from "./tables";
+import { useStore } from "../../ui/use-store";
+import { type ComparedRun, loadComparedRuns } from "./compared-runs";
+import { ResultsComparison, SpecsComparison } from "./comparison-cards";
+import { ComparisonCharts } from "./comparison-charts";
+import { seriesColour } from "./overlay-chart";
 
 const POLL_MS = 3_000;
-/** As many as there are colours. */
-const MOST_RUNS = 8;
-const RUNS_OFFERED = 100;
+/** The most runs that can be compared, which is the number of series colours. */
+const MAX_RUNS = 8;
+const RUNS_IN_MENU = 100;
 
-const idsIn = (list: string) => [...new Set(list.split(",").filter(Boolean))];
+const parseIds = (list: string) => [...new Set(list.split(",").filter(Boolean))];
 
 export function ComparePage() {
   const [params, setParams] = useViewParams();
-  const named = params.get("runs") ?? "";
-  const feed = useMemo(
-    () => new Polled<Contender[]>((previous) => loadContenders(idsIn(named).slice(0, MOST_RUNS), previous), POLL_MS),
-    [named],
+  const idList = params.get("runs") ?? "";
+  const store = useMemo(
+    () =>
+      new PolledStore<ComparedRun[]>(
+        (previous) => loadComparedRuns(parseIds(idList).slice(0, MAX_RUNS), previous),
+        POLL_MS,
+      ),
+    [idList],
   );
-  const { connection, value: contenders } = useFeed(feed);
-  const { value: recent } = useFeed(useMemo(() => new Polled(async () => (await listRuns(RUNS_OFFERED)).items), []));
+  const { connection, value: comparedRuns } = useStore(store);
+  const { value: recent } = useStore(
+    useMemo(() => new PolledStore(async () => (await listRuns(RUNS_IN_MENU)).items), []),
+  );
 
-  const ids = idsIn(named);
-  const missing = contenders
-    ? ids.slice(0, MOST_RUNS).filter((id) => !contenders.some(({ run }) => run.id === id))
+  const ids = parseIds(idList);
+  const missing = comparedRuns
+    ? ids.slice(0, MAX_RUNS).filter((id) => !comparedRuns.some(({ run }) => run.id === id))
     : [];
   const setIds = (next: string[]) => setParams({ runs: next.filter((id) => !missing.includes(id)).join(",") });
   const axis = params.get("x") === "time" ? "time" : "step";
   const log = params.has("log");
   return (
-    <Frame title="Compare" connection={connection}>
+    <PageLayout title="Compare" connection={connection}>
       <div class="page-heading">
         <h1>Compare</h1>
         <div class="toolbar">
@@ -60,10 +66,10 @@ export function ComparePage() {
           </label>
         </div>
       </div>
-      <div class="toolbar contenders">
-        {contenders?.map(({ run }, index) => (
+      <div class="toolbar compared-runs">
+        {comparedRuns?.map(({ run }, index) => (
           <span key={run.id} class="chip" style={{ "--colour": `var(${seriesColour(index)})` }}>
-            <span class="swatched">{run.name || run.id}</span>
+            <span class="with-swatch">{run.name || run.id}</span>
             <button
               class="quiet square"
               aria-label={`Remove ${run.name || run.id}`}
@@ -73,13 +79,13 @@ export function ComparePage() {
             </button>
           </span>
         ))}
-        {ids.length < MOST_RUNS && (
+        {ids.length < MAX_RUNS && (
           <AddRun runs={recent?.filter(({ id }) => !ids.includes(id)) ?? []} onAdd={(id) => setIds([...ids, id])} />
         )}
       </div>
-      {ids.length > MOST_RUNS && (
+      {ids.length > MAX_RUNS && (
         <p class="notice" data-tone="warn">
-          Only the first {MOST_RUNS} of the {ids.length} runs are shown.
+          Only the first {MAX_RUNS} of the {ids.length} runs are shown.
         </p>
       )}
       {missing.length > 0 && (
@@ -87,22 +93,26 @@ export function ComparePage() {
           Not on this server: {missing.join(", ")}.
         </p>
       )}
-      {!contenders && <Placeholder connection={connection} />}
-      {contenders?.length === 0 && (
-        <div class="card nothing">
+      {!comparedRuns && <Placeholder connection={connection} />}
+      {comparedRuns?.length === 0 && (
+        <div class="card empty-state">
           <p>
             Nothing to compare yet. Select some in <a href={RUNS_LINK}>the list of runs</a>.
           </p>
         </div>
       )}
-      {contenders && contenders.length > 0 && (
+      {comparedRuns && comparedRuns.length > 0 && (
         <>
-          <Curves contenders={contenders} axis={axis} log={log} />
-          <Results contenders={contenders} />
-          <Specs contenders={contenders} all={params.has("all")} onAll={(all) => setParams({ all: all ? 1 : null })} />
+          <ComparisonCharts comparedRuns={comparedRuns} axis={axis} log={log} />
+          <ResultsComparison comparedRuns={comparedRuns} />
+          <SpecsComparison
+            comparedRuns={comparedRuns}
+            all={params.has("all")}
+            onAll={(all) => setParams({ all: all ? 1 : null })}
+          />
         </>
       )}
-    </Frame>
+    </PageLayout>
   );
 }
 

@@ -1,4 +1,4 @@
-// One stored data set.
+// Shows one stored data set as a table row.
 import type { ComponentChildren } from "preact";
 import type { Dataset } from "../../api/types";
 import * as format from "../../format";
@@ -8,9 +8,9 @@ import { Warnings } from "../../ui/warnings";
 
 interface Props {
   dataset: Dataset;
-  /** Absent with read-only access. */
+  /** Deletes the data set. It is absent when the token is read-only. */
   onDelete?: () => Promise<void>;
-  /** Shown under its name. */
+  /** The content to show under the data set's name. */
   children: ComponentChildren;
 }
 
@@ -56,7 +56,7 @@ export function DatasetRow({ dataset, onDelete, children }: Props) {
             <a class="button small" href={trainLink(id)} aria-label={`Train on ${name}`}>
               Train
             </a>
-            <ActionButton class="small quiet risky" label={`Delete ${name}`} action={onDelete}>
+            <ActionButton class="small quiet destructive" label={`Delete ${name}`} action={onDelete}>
               Delete
             </ActionButton>
           </div>

@@ -1,24 +1,24 @@
-// What a route takes, and what it answers.
-import { Prose } from "../../ui/prose";
-import type { Endpoint, Payload, Schemas } from "./openapi";
+// Shows a route's parameters, request body and responses.
+import { ServerText } from "../../ui/server-text";
+import type { Endpoint, Payload, SchemaMap } from "./openapi";
 import { Properties, SchemaView, TypeName } from "./schema-view";
 
-export function EndpointView({ endpoint, schemas }: { endpoint: Endpoint; schemas: Schemas }) {
+export function EndpointView({ endpoint, schemas }: { endpoint: Endpoint; schemas: SchemaMap }) {
   const { description, parameters, requestBody, responses = {} } = endpoint;
   return (
     <>
       {description && (
         <p>
-          <Prose text={description} />
+          <ServerText text={description} />
         </p>
       )}
-      {[...new Set(parameters.map((parameter) => parameter.in))].map((place) => (
-        <div key={place}>
-          <h3>In the {place}</h3>
+      {[...new Set(parameters.map((parameter) => parameter.in))].map((paramLocation) => (
+        <div key={paramLocation}>
+          <h3>In the {paramLocation}</h3>
           <Properties
             schemas={schemas}
             properties={parameters
-              .filter((parameter) => parameter.in === place)
+              .filter((parameter) => parameter.in === paramLocation)
               .map(({ name, schema, description, required = false }) => ({
                 ...schema,
                 name,
@@ -44,7 +44,7 @@ export function EndpointView({ endpoint, schemas }: { endpoint: Endpoint; schema
               <dt>
                 <code>{status === "default" ? "otherwise" : status}</code>
               </dt>
-              <Answer {...response} />
+              <ResponseView {...response} />
             </div>
           ))}
         </dl>
@@ -53,16 +53,16 @@ export function EndpointView({ endpoint, schemas }: { endpoint: Endpoint; schema
   );
 }
 
-function Answer({ description, content }: Payload) {
+function ResponseView({ description, content }: Payload) {
   return (
     <dd>
       {Object.entries(content ?? { "no body": {} }).map(([type, { schema }]) => (
-        <code key={type} class="soft">
+        <code key={type} class="muted">
           {schema && <TypeName schema={schema} />} {type}{" "}
         </code>
       ))}
       <p>
-        <Prose text={description} />
+        <ServerText text={description} />
       </p>
     </dd>
   );

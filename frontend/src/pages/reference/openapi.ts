@@ -1,4 +1,4 @@
-// As much of OpenAPI as the server's document uses, and the parts of it that the reference page lists.
+// Types the subset of OpenAPI that the server's document uses, and extracts what the reference page lists.
 
 export interface Schema {
   $ref?: string;
@@ -16,7 +16,7 @@ export interface Schema {
   allOf?: Schema[];
 }
 
-export interface Parameter {
+interface Parameter {
   name: string;
   in: string;
   required?: boolean;
@@ -39,17 +39,17 @@ interface Operation {
 
 const METHODS = ["get", "post", "put", "patch", "delete"] as const;
 
-export type Schemas = Record<string, Schema>;
+export type SchemaMap = Record<string, Schema>;
 
 export interface OpenApi {
   info: { version: string };
   paths: Record<string, Partial<Record<(typeof METHODS)[number], Operation>> & { parameters?: Parameter[] }>;
-  components: { schemas: Schemas };
+  components: { schemas: SchemaMap };
 }
 
 export type Endpoint = Operation & { method: string; path: string; parameters: Parameter[] };
 
-/** In the page's order. The first that matches wins. */
+/** The groups of routes, in the page's order. A route belongs to the first group that matches it. */
 const GROUPS: [title: string, pattern: RegExp][] = [
   ["Data sets", /^\/datasets/],
   ["Runs", /^\/runs(\/\{id\}(\/(pause|resume|stop|pace|checkpoints))?)?$/],
@@ -76,33 +76,34 @@ export function groupEndpoints({ paths }: OpenApi): [title: string, endpoints: E
   return [...groups].map(([title = "", endpoints]) => [title, endpoints]);
 }
 
-export const nameOf = (ref: string) => ref.slice(ref.lastIndexOf("/") + 1);
+export const refName = (ref: string) => ref.slice(ref.lastIndexOf("/") + 1);
 
-export interface Shape {
+/** A schema whose references and `allOf` have been resolved. */
+export interface ResolvedSchema {
   description?: string;
   properties: (Schema & { name: string; isRequired: boolean })[];
-  /** The forms that it may take, on top of its own properties. */
+  /** The alternative forms that the value may take, in addition to its own properties. */
   variants: Schema[];
 }
 
-/** Follows references and merges `allOf`, one level deep, as a reader would. */
-export function shapeOf(schema: Schema, schemas: Schemas): Shape {
-  const referred = schema.$ref === undefined ? [] : [schemas[nameOf(schema.$ref)] ?? {}];
-  const parts = [...referred, ...(schema.allOf ?? [])].map((part) => shapeOf(part, schemas));
-  const own = Object.entries(schema.properties ?? {}).map(([name, property]) => ({
+/** Follows references and merges `allOf`. The schemas of the properties are left unresolved. */
+export function resolveSchema(schema: Schema, schemas: SchemaMap): ResolvedSchema {
+  const referred = schema.$ref === undefined ? [] : [schemas[refName(schema.$ref)] ?? {}];
+  const parts = [...referred, ...(schema.allOf ?? [])].map((part) => resolveSchema(part, schemas));
+  const ownProperties = Object.entries(schema.properties ?? {}).map(([name, property]) => ({
     ...property,
     name,
     isRequired: schema.required?.includes(name) ?? false,
   }));
   return {
     description: schema.description ?? parts.find((part) => part.description)?.description,
-    properties: [...parts.flatMap((part) => part.properties), ...own],
+    properties: [...parts.flatMap((part) => part.properties), ...ownProperties],
     variants: [...parts.flatMap((part) => part.variants), ...(schema.oneOf ?? schema.anyOf ?? [])],
   };
 }
 
-/** The value of `type` that selects a variant, if it has one. */
-export function tagOf(variant: Schema, schemas: Schemas): string | undefined {
-  const tags = shapeOf(variant, schemas).properties.find(({ name }) => name === "type")?.enum;
+/** Returns the value of `type` that selects a variant, if it has one. */
+export function variantTag(variant: Schema, schemas: SchemaMap): string | undefined {
+  const tags = resolveSchema(variant, schemas).properties.find(({ name }) => name === "type")?.enum;
   return tags?.length === 1 ? String(tags[0]) : undefined;
 }

@@ -1,23 +1,23 @@
-// The API's reference, drawn from the server's own OpenAPI document.
+// The page of API reference, which is rendered from the server's own OpenAPI document.
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
-import { fetchFile, json, save, serverUrl } from "../../api/transport";
-import { Polled } from "../../live/polled";
+import { fetchFile, requestJson, saveFile, serverUrl } from "../../api/transport";
+import { PolledStore } from "../../live/polled-store";
 import { useViewParams } from "../../route";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
-import { Frame } from "../../ui/frame";
+import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { Prose } from "../../ui/prose";
-import { useFeed } from "../../ui/use-feed";
+import { ServerText } from "../../ui/server-text";
+import { useStore } from "../../ui/use-store";
 import { EndpointView } from "./endpoint-view";
-import { groupEndpoints, type OpenApi, shapeOf, tagOf } from "./openapi";
+import { groupEndpoints, type OpenApi, resolveSchema, variantTag } from "./openapi";
 import { SchemaView } from "./schema-view";
 
 const DOCUMENT = "/openapi.json";
 
-interface Entry {
-  /** What `?show=` names, and a search looks in. */
+interface ReferenceEntry {
+  /** The name that `?show=` selects and that a search matches. */
   name: string;
   method?: string;
   heading: string;
@@ -26,23 +26,25 @@ interface Entry {
 }
 
 export function ReferencePage() {
-  const { connection, value: api } = useFeed(useMemo(() => new Polled(() => json<OpenApi>("GET", DOCUMENT)), []));
+  const { connection, value: api } = useStore(
+    useMemo(() => new PolledStore(() => requestJson<OpenApi>("GET", DOCUMENT)), []),
+  );
   const [params, setParams] = useViewParams();
   const search = params.get("search") ?? "";
-  const matches = ({ name, summary = "" }: Entry) =>
+  const matches = ({ name, summary = "" }: ReferenceEntry) =>
     `${name} ${summary}`.toLowerCase().includes(search.trim().toLowerCase());
-  const sections = useMemo(() => api && sectionsOf(api), [api])
+  const sections = useMemo(() => api && buildSections(api), [api])
     ?.map(([title, entries]) => ({ title, entries: entries.filter(matches) }))
     .filter(({ entries }) => entries.length > 0);
   return (
-    <Frame title="API" connection={connection}>
+    <PageLayout title="API" connection={connection}>
       <div class="page-heading">
         <h1>API reference</h1>
-        <ActionButton icon="download" action={async () => save(await fetchFile(DOCUMENT), "openapi.json")}>
+        <ActionButton icon="download" action={async () => saveFile(await fetchFile(DOCUMENT), "openapi.json")}>
           openapi.json
         </ActionButton>
       </div>
-      <p class="soft reference-intro">
+      <p class="muted reference-intro">
         Routes are under <code>{serverUrl()}/api/v1</code>, and need <code>Authorization: Bearer TOKEN</code>. The
         read-only token may only <code>GET</code>. A stream is a WebSocket with one event in each message, and every
         event also has a <code>seq</code> and a <code>time</code>.
@@ -57,21 +59,21 @@ export function ReferencePage() {
         />
       </div>
       {!sections && <Placeholder connection={connection} />}
-      {sections?.length === 0 && <p class="card nothing">Nothing matches.</p>}
+      {sections?.length === 0 && <p class="card empty-state">Nothing matches.</p>}
       {sections?.map(({ title, entries }) => (
         <Card key={title} title={title} class="reference">
           {entries.map((entry) => (
-            <Disclosure key={entry.name} entry={entry} wanted={entry.name === params.get("show")} />
+            <Disclosure key={entry.name} entry={entry} selected={entry.name === params.get("show")} />
           ))}
         </Card>
       ))}
-    </Frame>
+    </PageLayout>
   );
 }
 
-function sectionsOf(api: OpenApi): [title: string, entries: Entry[]][] {
+function buildSections(api: OpenApi): [title: string, entries: ReferenceEntry[]][] {
   const { schemas } = api.components;
-  const routes = groupEndpoints(api).map(([title, endpoints]): [string, Entry[]] => [
+  const routes = groupEndpoints(api).map(([title, endpoints]): [string, ReferenceEntry[]] => [
     title,
     endpoints.map((endpoint) => ({
       name: `${endpoint.method} ${endpoint.path}`,
@@ -81,8 +83,8 @@ function sectionsOf(api: OpenApi): [title: string, entries: Entry[]][] {
       body: <EndpointView endpoint={endpoint} schemas={schemas} />,
     })),
   ]);
-  const events = shapeOf(schemas.Event ?? {}, schemas).variants.map((variant) => {
-    const heading = tagOf(variant, schemas) ?? "";
+  const events = resolveSchema(schemas.Event ?? {}, schemas).variants.map((variant) => {
+    const heading = variantTag(variant, schemas) ?? "";
     return { name: `event ${heading}`, heading, body: <SchemaView schema={variant} schemas={schemas} /> };
   });
   const named = Object.entries(schemas).map(([name, schema]) => ({
@@ -93,18 +95,24 @@ function sectionsOf(api: OpenApi): [title: string, entries: Entry[]][] {
   return [...routes, ["Events", events], ["Schemas", named]];
 }
 
-function Disclosure({ entry: { method, heading, summary, body }, wanted }: { entry: Entry; wanted: boolean }) {
+function Disclosure({
+  entry: { method, heading, summary, body },
+  selected,
+}: {
+  entry: ReferenceEntry;
+  selected: boolean;
+}) {
   const title = useRef<HTMLElement>(null);
-  const [open, setOpen] = useState(wanted);
+  const [open, setOpen] = useState(selected);
   useEffect(() => {
-    if (wanted) setOpen(true);
-  }, [wanted]);
-  // Only once it is open, because until then the page may be too short to bring it to the top.
+    if (selected) setOpen(true);
+  }, [selected]);
+  // Scrolling waits until the entry is open, because until then the page may be too short to bring it to the top.
   useEffect(() => {
-    if (!wanted || !open) return;
+    if (!selected || !open) return;
     title.current?.focus();
     title.current?.scrollIntoView();
-  }, [wanted, open]);
+  }, [selected, open]);
   return (
     <details open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary ref={title}>
@@ -114,8 +122,8 @@ function Disclosure({ entry: { method, heading, summary, body }, wanted }: { ent
           </span>
         )}{" "}
         <code class="name">{heading}</code>{" "}
-        <span class="soft">
-          <Prose text={summary} />
+        <span class="muted">
+          <ServerText text={summary} />
         </span>
       </summary>
       {open && <div class="entry">{body}</div>}

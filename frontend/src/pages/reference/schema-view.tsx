@@ -1,12 +1,12 @@
-// A schema, as a line that names its type or as a list of its properties.
+// Shows a schema, either as a line that names its type or as a list of its properties.
 import { Fragment } from "preact";
 import { API_LINK, withParams } from "../../route";
-import { Prose } from "../../ui/prose";
-import { nameOf, type Schema, type Schemas, type Shape, shapeOf, tagOf } from "./openapi";
+import { ServerText } from "../../ui/server-text";
+import { refName, type ResolvedSchema, resolveSchema, type Schema, type SchemaMap, variantTag } from "./openapi";
 
 export function TypeName({ schema }: { schema: Schema }) {
   if (schema.$ref !== undefined) {
-    const name = nameOf(schema.$ref);
+    const name = refName(schema.$ref);
     return <a href={withParams(API_LINK, { show: name })}>{name}</a>;
   }
   if (schema.enum) return <>{schema.enum.map((value) => JSON.stringify(value)).join(" | ")}</>;
@@ -34,7 +34,7 @@ export function TypeName({ schema }: { schema: Schema }) {
   );
 }
 
-export function Properties({ properties, schemas }: { properties: Shape["properties"]; schemas: Schemas }) {
+export function Properties({ properties, schemas }: { properties: ResolvedSchema["properties"]; schemas: SchemaMap }) {
   if (properties.length === 0) return null;
   return (
     <dl class="properties">
@@ -44,12 +44,14 @@ export function Properties({ properties, schemas }: { properties: Shape["propert
             <code>{property.name}</code> {property.isRequired && <small>required</small>}
           </dt>
           <dd>
-            <code class="soft">
+            <code class="muted">
               <TypeName schema={property} />
               {property.default != null && !property.$ref?.endsWith("Spec") && ` = ${JSON.stringify(property.default)}`}
             </code>
             <p>
-              <Prose text={property.description ?? property.oneOf?.find((part) => part.description)?.description} />
+              <ServerText
+                text={property.description ?? property.oneOf?.find((part) => part.description)?.description}
+              />
             </p>
             {(property.items?.properties ?? property.items?.allOf) && (
               <SchemaView schema={property.items ?? {}} schemas={schemas} />
@@ -61,17 +63,17 @@ export function Properties({ properties, schemas }: { properties: Shape["propert
   );
 }
 
-export function SchemaView({ schema, schemas }: { schema: Schema; schemas: Schemas }) {
-  const { description, properties, variants } = shapeOf(schema, schemas);
+export function SchemaView({ schema, schemas }: { schema: Schema; schemas: SchemaMap }) {
+  const { description, properties, variants } = resolveSchema(schema, schemas);
   return (
     <>
       {description && (
         <p>
-          <Prose text={description} />
+          <ServerText text={description} />
         </p>
       )}
       {properties.length + variants.length === 0 && (
-        <code class="soft">
+        <code class="muted">
           <TypeName schema={schema} />
         </code>
       )}
@@ -79,7 +81,7 @@ export function SchemaView({ schema, schemas }: { schema: Schema; schemas: Schem
       {variants.map((variant, index) => (
         <div key={index} class="variant">
           <strong>
-            {index === 0 ? "Either" : "Or"} <code>{tagOf(variant, schemas)}</code>
+            {index === 0 ? "Either" : "Or"} <code>{variantTag(variant, schemas)}</code>
           </strong>
           <SchemaView schema={variant} schemas={schemas} />
         </div>

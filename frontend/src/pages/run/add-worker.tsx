@@ -1,13 +1,13 @@
-// The control that adds one worker to a run, and what that would cost the run.
+// Shows the control that adds one worker to a run, and warns if that would end the run's reproducibility.
 import { useRef, useState } from "preact/hooks";
-import { isExternal } from "../../api/external";
+import { isExternal } from "../../api/external-runs";
+import { hasEnded } from "../../api/final-states";
 import { listProviders, listScriptProviders, listWorkers } from "../../api/routes";
 import { type Device, startWorker } from "../../api/run-routes";
-import { hasEnded } from "../../api/states";
-import { Refusal } from "../../api/transport";
+import { ApiError } from "../../api/transport";
 import type { Run, Worker } from "../../api/types";
 import { ActionButton } from "../../ui/action-button";
-import { failure } from "../../ui/failure-toast";
+import { toastMessage } from "../../ui/failure-toast";
 import { usePolled } from "../../ui/use-polled";
 
 const DEVICES: Record<Device, string> = { cpu: "CPU", gpu: "GPU" };
@@ -21,38 +21,42 @@ interface Props {
 
 export function AddWorker({ run, workers, device, onDevice }: Props & { onDevice: (device: Device) => void }) {
   const listed = usePolled(isExternal(run) ? listScriptProviders : listProviders, null).value;
-  // Every server has these two, so the control works before the list arrives.
+  // Every server has these two providers, so the control works before the list arrives.
   const providers = listed ?? (isExternal(run) ? [] : ["thread", "process"]);
-  const [wanted, setWanted] = useState(run.spec.workers?.provider);
-  /** The newest worker's id when a request was sent that got no answer. */
-  const unansweredAfter = useRef<number | null>(null);
-  const provider = providers.find((name) => name === wanted) ?? providers[0];
+  const [preferred, setPreferred] = useState(run.spec.workers?.provider);
+  /** The id of the newest worker at the time of a request that got no response. */
+  const newestIdBeforeLostRequest = useRef<number | null>(null);
+  const provider = providers.find((name) => name === preferred) ?? providers[0];
   if (provider === undefined) return null;
 
-  /** The route adds a worker each time, so after a lost answer the workers are looked at before it is sent again. */
+  /**
+   * The route is not idempotent, so after a lost response this checks the list of workers before it sends the request
+   * again.
+   */
   const add = async () => {
-    const after = unansweredAfter.current;
+    const after = newestIdBeforeLostRequest.current;
     if (after !== null) {
       const added = (await listWorkers(run.id)).find(
         (worker) => worker.id > after && worker.provider === provider && worker.device === device,
       );
-      unansweredAfter.current = null;
+      newestIdBeforeLostRequest.current = null;
       if (added) {
-        failure.set(`The request that got no answer did add worker ${added.id}. Press again to add one more.`);
+        toastMessage.set(`The request that got no answer did add worker ${added.id}. Press again to add one more.`);
         return;
       }
     }
     try {
       await startWorker(run, provider, device);
     } catch (error) {
-      // A proxy answers with a 5xx when it has lost the server's answer.
-      if (!(error instanceof Refusal) || error.status >= 500) unansweredAfter.current = workers.at(-1)?.id ?? 0;
+      // A proxy responds with a 5xx when it has lost the server's response.
+      if (!(error instanceof ApiError) || error.status >= 500)
+        newestIdBeforeLostRequest.current = workers.at(-1)?.id ?? 0;
       throw error;
     }
   };
   return (
-    <div class="joined">
-      <select aria-label="Provider" value={provider} onChange={(event) => setWanted(event.currentTarget.value)}>
+    <div class="control-group">
+      <select aria-label="Provider" value={provider} onChange={(event) => setPreferred(event.currentTarget.value)}>
         {providers.map((name) => (
           <option key={name}>{name}</option>
         ))}
@@ -73,11 +77,13 @@ export function AddWorker({ run, workers, device, onDevice }: Props & { onDevice
   );
 }
 
-/** Each kind of device has its own arithmetic, so a run that mixes them no longer gives the same bits. */
+/**
+ * Warns before kinds of device are mixed. Each has its own arithmetic, so the run would no longer be bit-reproducible.
+ */
 export function DeviceWarning({ run, workers, device }: Props) {
   const computed = workers.filter(({ stats }) => stats.samples_processed > 0);
-  const deciding = computed.length > 0 ? computed : workers.filter((worker) => !hasEnded(worker));
-  const other = deciding.find((worker) => worker.device !== device);
+  const relevant = computed.length > 0 ? computed : workers.filter((worker) => !hasEnded(worker));
+  const other = relevant.find((worker) => worker.device !== device);
   if (!run.reproducible || isExternal(run) || !other) return null;
   return (
     <p class="notice device-warning" data-tone="warn" role="alert">

@@ -1,28 +1,28 @@
-// The controls that all of a run's charts share. The buttons do for a keyboard or a phone what dragging does.
+// Shows the controls that all of a run's charts share. The buttons let a keyboard or a phone zoom without dragging.
 import type { StepRange } from "../../api/run-routes";
-import { scaled, shifted } from "../../charts/window";
+import { panRange, zoomRange } from "../../charts/zoom";
 import * as format from "../../format";
-import { MOST_SMOOTHING, useLook, useZoom } from "./view";
+import { MAX_SMOOTHING, useChartOptions, useZoom } from "./view-params";
 
 const SWITCHES = { log: "Log scale", bands: "Min–max", markers: "Markers" };
 
 export function ChartControls({ range, lastStep }: { range: StepRange; lastStep: number }) {
   const [zoom, setZoom] = useZoom();
-  const [look, setLook] = useLook();
-  const move = (label: string, sign: string, next: StepRange | null) => (
+  const [chartOptions, setChartOptions] = useChartOptions();
+  const rangeButton = (label: string, symbol: string, next: StepRange | null) => (
     <button class="small" aria-label={label} title={label} onClick={() => setZoom(next)}>
-      {sign}
+      {symbol}
     </button>
   );
   return (
     <div class="chart-controls" role="group" aria-label="Chart controls">
-      <div class="joined">
-        {move("Earlier steps", "‹", shifted(range, -0.5, lastStep))}
-        {move("Zoom out", "−", scaled(range, 2, lastStep))}
-        {move("Zoom in", "+", scaled(range, 0.5, lastStep))}
-        {move("Later steps", "›", shifted(range, 0.5, lastStep))}
+      <div class="control-group">
+        {rangeButton("Earlier steps", "‹", panRange(range, -0.5, lastStep))}
+        {rangeButton("Zoom out", "−", zoomRange(range, 2, lastStep))}
+        {rangeButton("Zoom in", "+", zoomRange(range, 0.5, lastStep))}
+        {rangeButton("Later steps", "›", panRange(range, 0.5, lastStep))}
       </div>
-      <p class="soft">
+      <p class="muted">
         {zoom ? (
           <>
             Steps {format.count(zoom.from)} to {format.count(zoom.to)}
@@ -39,15 +39,20 @@ export function ChartControls({ range, lastStep }: { range: StepRange; lastStep:
         <input
           type="range"
           min={0}
-          max={MOST_SMOOTHING}
+          max={MAX_SMOOTHING}
           step={0.05}
-          value={look.smoothing}
-          onInput={(event) => setLook({ smoothing: event.currentTarget.valueAsNumber })}
+          value={chartOptions.smoothing}
+          onInput={(event) => setChartOptions({ smoothing: event.currentTarget.valueAsNumber })}
         />
       </label>
-      <div class="joined">
+      <div class="control-group">
         {(Object.keys(SWITCHES) as (keyof typeof SWITCHES)[]).map((key) => (
-          <button key={key} class="small" aria-pressed={look[key]} onClick={() => setLook({ [key]: !look[key] })}>
+          <button
+            key={key}
+            class="small"
+            aria-pressed={chartOptions[key]}
+            onClick={() => setChartOptions({ [key]: !chartOptions[key] })}
+          >
             {SWITCHES[key]}
           </button>
         ))}

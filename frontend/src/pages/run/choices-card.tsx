@@ -1,4 +1,4 @@
-// What a strategy or the hardware chose where the spec was silent, and why.
+// Shows the values that the server chose for keys that the spec left unset, and why.
 import type { Choice } from "../../api/types";
 import * as format from "../../format";
 import { Card } from "../../ui/card";
@@ -6,8 +6,8 @@ import { Card } from "../../ui/card";
 export function ChoicesCard({ choices }: { choices: readonly Choice[] }) {
   if (choices.length === 0) return null;
   return (
-    <Card title="Chosen for this run" aside={<span class="soft">Set a key in the spec to override it</span>}>
-      <dl class="facts choices">
+    <Card title="Chosen for this run" aside={<span class="muted">Set a key in the spec to override it</span>}>
+      <dl class="detail-list choices">
         {choices.map((choice) => (
           <div key={choice.key}>
             <dt>
@@ -24,7 +24,7 @@ export function ChoicesCard({ choices }: { choices: readonly Choice[] }) {
   );
 }
 
-/** A key's last word names its unit. */
+/** Formats a choice's value. The last word of its key names the unit. */
 function describeValue({ key, value }: Choice): string {
   if (typeof value === "number" && key.endsWith("_bytes")) return format.bytes(value);
   if (typeof value === "number" && key.endsWith("_seconds")) return format.duration(value);

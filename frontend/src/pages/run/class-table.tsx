@@ -1,16 +1,18 @@
-// Precision, recall and F1 for each class.
+// Shows the precision, recall and F1 of each class.
 import { useState } from "preact/hooks";
-import type { ClassFigures } from "../../api/run-routes";
+import type { ClassMetrics } from "../../api/run-routes";
 import * as format from "../../format";
 
-/** Of more classes than this, the weakest are shown unasked. */
-const MOST_SHOWN = 12;
+/** With more classes than this, only the weakest are shown until the user asks for all. */
+const MAX_CLASSES_SHOWN = 12;
 
-export function ClassTable({ classes }: { classes: readonly ClassFigures[] }) {
+export function ClassTable({ classes }: { classes: readonly ClassMetrics[] }) {
   const [showAll, setShowAll] = useState(false);
-  const many = classes.length > MOST_SHOWN;
-  const weakness = ({ f1, rows }: ClassFigures) => f1 ?? (rows > 0 ? 0 : 2);
-  const shown = many && !showAll ? classes.toSorted((a, b) => weakness(a) - weakness(b)).slice(0, MOST_SHOWN) : classes;
+  const many = classes.length > MAX_CLASSES_SHOWN;
+  // A class with rows but no F1 sorts first, and a class with no rows sorts last.
+  const sortKey = ({ f1, rows }: ClassMetrics) => f1 ?? (rows > 0 ? 0 : 2);
+  const shown =
+    many && !showAll ? classes.toSorted((a, b) => sortKey(a) - sortKey(b)).slice(0, MAX_CLASSES_SHOWN) : classes;
   return (
     <div>
       <table class="grid classes" aria-label="Figures by class">
@@ -25,13 +27,13 @@ export function ClassTable({ classes }: { classes: readonly ClassFigures[] }) {
           </tr>
         </thead>
         <tbody>
-          {shown.map((figures) => (
-            <tr key={figures.class}>
-              <th scope="row">{figures.class}</th>
-              <td class="number">{format.percent(figures.precision)}</td>
-              <td class="number">{format.percent(figures.recall)}</td>
-              <td class="number">{format.percent(figures.f1)}</td>
-              <td class="number">{format.count(figures.rows)}</td>
+          {shown.map((metrics) => (
+            <tr key={metrics.class}>
+              <th scope="row">{metrics.class}</th>
+              <td class="number">{format.percent(metrics.precision)}</td>
+              <td class="number">{format.percent(metrics.recall)}</td>
+              <td class="number">{format.percent(metrics.f1)}</td>
+              <td class="number">{format.count(metrics.rows)}</td>
             </tr>
           ))}
         </tbody>

@@ -1,23 +1,23 @@
-// Which classes a classifier takes for which.
+// Shows a classifier's confusion matrix, as a table or as a heat map.
 import * as format from "../../format";
 
 /** With more classes than this, the counts no longer fit in their cells. */
-const MOST_NUMBERED = 16;
+const MAX_LABELLED_CELLS = 16;
 const SHADES = 10;
-const MOST_MISTAKES = 5;
+const MAX_MISTAKES = 5;
 
 interface Props {
   classes: readonly string[];
-  /** A row for each actual class, and a column for each predicted one. */
+  /** The counts, with a row for each actual class and a column for each predicted class. */
   counts: readonly (readonly number[])[];
 }
 
 export function ConfusionMatrix({ classes, counts }: Props) {
   const cells = counts.map((row, actual) => {
     const total = row.reduce((sum, count) => sum + count, 0);
-    return row.map((count, predicted) => ({ actual, predicted, count, share: total ? count / total : 0 }));
+    return row.map((count, predicted) => ({ actual, predicted, count, fraction: total ? count / total : 0 }));
   });
-  if (classes.length > MOST_NUMBERED) return <HeatMap classes={classes} cells={cells.flat()} />;
+  if (classes.length > MAX_LABELLED_CELLS) return <HeatMap classes={classes} cells={cells.flat()} />;
   return (
     <div class="matrix-frame" tabIndex={0} role="group" aria-label="Confusion">
       <table
@@ -27,7 +27,7 @@ export function ConfusionMatrix({ classes, counts }: Props) {
       >
         <thead>
           <tr>
-            <td class="soft">actual&nbsp;↓ predicted&nbsp;→</td>
+            <td class="muted">actual&nbsp;↓ predicted&nbsp;→</td>
             {classes.map((name, index) => (
               <th key={index} scope="col" title={name}>
                 <span>{name}</span>
@@ -41,13 +41,13 @@ export function ConfusionMatrix({ classes, counts }: Props) {
               <th scope="row" title={classes[index]}>
                 <span>{classes[index]}</span>
               </th>
-              {row.map(({ actual, predicted, count, share }) => (
+              {row.map(({ actual, predicted, count, fraction }) => (
                 <td
                   key={predicted}
-                  data-right={actual === predicted}
+                  data-correct={actual === predicted}
                   data-none={count === 0}
-                  style={{ "--share": Math.sqrt(share) }}
-                  title={`${format.percent(share)} of ${classes[actual] ?? ""} was predicted as ${classes[predicted] ?? ""}`}
+                  style={{ "--share": Math.sqrt(fraction) }}
+                  title={`${format.percent(fraction)} of ${classes[actual] ?? ""} was predicted as ${classes[predicted] ?? ""}`}
                 >
                   {format.count(count)}
                 </td>
@@ -64,17 +64,18 @@ interface Cell {
   actual: number;
   predicted: number;
   count: number;
-  share: number;
+  fraction: number;
 }
 
-/** One path for each shade, since a hundred classes make ten thousand cells. */
+/** Draws one SVG path for each shade, because a hundred classes make ten thousand cells. */
 function HeatMap({ classes, cells }: { classes: readonly string[]; cells: Cell[] }) {
   const filled = cells.filter(({ count }) => count > 0);
   const mistakes = filled.filter(({ actual, predicted }) => actual !== predicted).sort((a, b) => b.count - a.count);
-  const path = (right: boolean, shade: number) =>
+  const path = (correct: boolean, shade: number) =>
     filled
       .filter(
-        (cell) => (cell.actual === cell.predicted) === right && Math.ceil(Math.sqrt(cell.share) * SHADES) === shade,
+        (cell) =>
+          (cell.actual === cell.predicted) === correct && Math.ceil(Math.sqrt(cell.fraction) * SHADES) === shade,
       )
       .map(({ actual, predicted }) => `M${predicted} ${actual}h1v1h-1z`)
       .join("");
@@ -82,13 +83,13 @@ function HeatMap({ classes, cells }: { classes: readonly string[]; cells: Cell[]
     <div class="heat-map">
       <svg viewBox={`0 0 ${classes.length} ${classes.length}`} role="img">
         <title>Confusion matrix: actual classes down, and predicted ones across</title>
-        {[true, false].flatMap((right) =>
+        {[true, false].flatMap((correct) =>
           Array.from({ length: SHADES }, (_, shade) => (
             <path
-              key={`${String(right)} ${shade}`}
-              data-right={right}
+              key={`${String(correct)} ${shade}`}
+              data-correct={correct}
               opacity={(shade + 1) / SHADES}
-              d={path(right, shade + 1)}
+              d={path(correct, shade + 1)}
             />
           )),
         )}
@@ -96,14 +97,14 @@ function HeatMap({ classes, cells }: { classes: readonly string[]; cells: Cell[]
       <div>
         <h3>Commonest mistakes</h3>
         <ol>
-          {mistakes.slice(0, MOST_MISTAKES).map(({ actual, predicted, count }) => (
+          {mistakes.slice(0, MAX_MISTAKES).map(({ actual, predicted, count }) => (
             <li key={`${actual} ${predicted}`}>
-              {classes[actual]} <span class="soft">taken for</span> {classes[predicted]}
+              {classes[actual]} <span class="muted">taken for</span> {classes[predicted]}
               <small>{format.plural(count, "row")}</small>
             </li>
           ))}
         </ol>
-        {mistakes.length === 0 && <p class="soft">None</p>}
+        {mistakes.length === 0 && <p class="muted">None</p>}
       </div>
     </div>
   );

@@ -1,15 +1,9 @@
-// The first rows of a CSV text, which may be cut short anywhere.
+// Parses the first rows of a CSV text that may be truncated anywhere.
+import { csvParseRows } from "d3-dsv";
 
-const FIELD = /(?:"((?:[^"]|"")*)"|([^",\r\n]*))(,|\r?\n)/gy;
-
-export function csvHead(text: string, most: number): string[][] {
-  const rows: string[][] = [];
-  let row: string[] = [];
-  for (const [, quoted, plain = "", end] of text.matchAll(FIELD)) {
-    row.push(quoted?.replaceAll('""', '"') ?? plain);
-    if (end === ",") continue;
-    if (rows.push(row) === most) break;
-    row = [];
-  }
-  return rows;
+/** Returns up to `maxRows` complete rows. A row that does not end in a line break may be truncated, and is dropped. */
+export function csvHead(text: string, maxRows: number): string[][] {
+  // The added character lands in a truncated last row, or else makes a row of its own, so the last row is never wanted.
+  // `csvParse` is not an option, because it compiles code, which the page's content security policy forbids.
+  return csvParseRows(`${text}-`).slice(0, -1).slice(0, maxRows);
 }

@@ -1,15 +1,15 @@
-// The command that joins a process to a run by hand, with a ticket that is good for that run alone.
+// Shows the command that joins a process to a run by hand, with a ticket that is valid for that run only.
 import { useCallback, useState } from "preact/hooks";
-import { isExternal } from "../../api/external";
+import { isExternal } from "../../api/external-runs";
 import type { RunIdentity } from "../../api/run-identity";
 import { getTicket } from "../../api/run-routes";
 import type { Run } from "../../api/types";
 import { Card } from "../../ui/card";
-import { Command } from "../../ui/command";
+import { CopyableText } from "../../ui/copyable-text";
 import { usePolled } from "../../ui/use-polled";
 
 export function JoinCard({ run }: { run: Run }) {
-  // The ticket is a secret, so it stays off a shared screen until it is wanted.
+  // The ticket is a secret, so it stays hidden until it is needed, in case the screen is shared.
   const [shown, setShown] = useState(run.spec.workers?.provider === "manual");
   return (
     <Card title="Join from another machine">
@@ -24,7 +24,7 @@ export function JoinCard({ run }: { run: Run }) {
         </>
       ) : (
         <div class="join-offer">
-          <p class="soft">
+          <p class="muted">
             Any machine with {isExternal(run) ? "the script" : "Shoal"} can work on this run, and leave it at any time.
           </p>
           <button onClick={() => setShown(true)}>Show the command</button>
@@ -37,7 +37,7 @@ export function JoinCard({ run }: { run: Run }) {
 export function JoinCommand({ run: { id, created_at }, as }: { run: RunIdentity; as: "worker" | "param-server" }) {
   const load = useCallback(() => getTicket({ id, created_at }), [id, created_at]);
   const { value: ticket, failed } = usePolled(load, null);
-  if (!ticket) return <p class="soft">{failed ? "The server gave no ticket. Asking again…" : "Getting a ticket…"}</p>;
+  if (!ticket) return <p class="muted">{failed ? "The server gave no ticket. Asking again…" : "Getting a ticket…"}</p>;
   const { command, param_server_command, missing, url } = ticket;
   const isScript = as === "worker" && command.endsWith("SCRIPT");
   return (
@@ -47,12 +47,12 @@ export function JoinCommand({ run: { id, created_at }, as }: { run: RunIdentity;
           {missing}
         </p>
       )}
-      <p class="soft">
+      <p class="muted">
         Run this on {missing ? "the server’s machine" : "the other machine"}. Its ticket is good for this run alone.
       </p>
-      <Command text={as === "worker" ? command : param_server_command} />
+      <CopyableText text={as === "worker" ? command : param_server_command} />
       {url.startsWith("https:") && (
-        <p class="soft">
+        <p class="muted">
           If that machine does not trust the server’s certificate, add{" "}
           <code>{isScript ? "SHOAL_CA=FILE" : "--ca FILE"}</code> with the certificate, or its authority’s, in PEM.
         </p>

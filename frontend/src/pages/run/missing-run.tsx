@@ -1,14 +1,14 @@
-// What a run's page shows in place of a run that is not there, or not any more.
+// Shows why a run's page has no run: it does not exist, or it was deleted.
 import * as format from "../../format";
-import type { RunView } from "../../live/run-feed";
+import type { RunStoreState } from "../../live/run-store";
 import { RUNS_LINK } from "../../route";
-import { useIsShared } from "../../ui/use-grant";
+import { useIsShared } from "../../ui/use-permissions";
 
-export function MissingRun({ view, onShowReplacement }: { view: RunView; onShowReplacement: () => void }) {
-  const { connection, run, replacement } = view;
+export function MissingRun({ state, onShowReplacement }: { state: RunStoreState; onShowReplacement: () => void }) {
+  const { connection, run, replacement } = state;
   const isShared = useIsShared();
-  const refusal = connection.status === "refused" ? connection : undefined;
-  const wasDeleted = run !== undefined && (replacement !== undefined || refusal?.httpStatus === 404);
+  const rejection = connection.status === "refused" ? connection : undefined;
+  const wasDeleted = run !== undefined && (replacement !== undefined || rejection?.httpStatus === 404);
   return (
     <section class="card prompt">
       <h1>{wasDeleted ? "This run was deleted" : "This run cannot be shown"}</h1>
@@ -23,7 +23,7 @@ export function MissingRun({ view, onShowReplacement }: { view: RunView; onShowR
           </button>
         </>
       ) : (
-        <p role="alert">{refusal?.detail}</p>
+        <p role="alert">{rejection?.detail}</p>
       )}
       {!isShared && <a href={RUNS_LINK}>See all runs</a>}
     </section>

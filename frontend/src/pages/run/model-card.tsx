@@ -1,15 +1,15 @@
-// What a run trains, and the buttons that download its weights.
-import { awaitsModel } from "../../api/external";
+// Shows a run's model and settings, and the buttons that download its weights.
+import { isWaitingForScript } from "../../api/external-runs";
 import { downloadWeights } from "../../api/run-routes";
 import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
-import { unusualSettings } from "./settings";
+import { nonDefaultSettings } from "./non-default-settings";
 
 export function ModelCard({ run }: { run: Run }) {
   const { model, optimizer, dataset, shards, scaling } = run.spec;
-  if (awaitsModel(run)) return null;
+  if (isWaitingForScript(run)) return null;
   const downloads = (
     <div class="buttons">
       <ActionButton class="small" icon="download" action={() => downloadWeights(run, "last")}>
@@ -24,7 +24,7 @@ export function ModelCard({ run }: { run: Run }) {
   );
   return (
     <Card title="Model" aside={downloads}>
-      <dl class="facts">
+      <dl class="detail-list">
         <div>
           <dt>Network</dt>
           <dd>{describeNetwork(model)}</dd>
@@ -43,7 +43,7 @@ export function ModelCard({ run }: { run: Run }) {
           <dt>Shards</dt>
           <dd>{scaling?.type === "linear" ? `one per worker, up to ${format.count(shards)}` : shards}</dd>
         </div>
-        {unusualSettings(run.spec).map(({ label, value }) => (
+        {nonDefaultSettings(run.spec).map(({ label, value }) => (
           <div key={label}>
             <dt>{label}</dt>
             <dd>{value}</dd>

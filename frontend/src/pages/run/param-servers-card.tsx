@@ -1,26 +1,29 @@
-// A run's parameter servers: the slice that each holds, the buttons that end it, and how to start a missing one.
+// Shows a run's parameter servers: the slice that each holds, the buttons that end it, and how to start a missing one.
 import { useEffect, useState } from "preact/hooks";
+import { hasEnded } from "../../api/final-states";
 import * as api from "../../api/routes";
-import { hasEnded } from "../../api/states";
 import type { ParamServer, Run } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
-import { useCanSteer } from "../../ui/use-grant";
+import { useCanWrite } from "../../ui/use-permissions";
 import { JoinCommand } from "./join-command";
-import { Roster } from "./roster";
+import { MemberTable } from "./member-table";
 
 const EMBEDDED_ID = 0;
 
 export function ParamServersCard({ run, servers }: { run: Run; servers: readonly ParamServer[] }) {
-  // The slices stop short of the vector's end only while its last server has yet to come, so they serve meanwhile.
-  const [counted, setCounted] = useState(0);
-  useEffect(() => void api.countParameters(run.id).then(setCounted, () => undefined), [run.id]);
-  const total = servers.flatMap(({ slices }) => slices).reduce((most, { end }) => Math.max(most, end), counted);
+  // The slices reach the end of the parameter vector once its last server has joined, so they stand in until the count
+  // arrives.
+  const [parameterCount, setParameterCount] = useState(0);
+  useEffect(() => void api.countParameters(run.id).then(setParameterCount, () => undefined), [run.id]);
+  const total = servers
+    .flatMap(({ slices }) => slices)
+    .reduce((largest, { end }) => Math.max(largest, end), parameterCount);
   const { count = 0, provider } = run.spec.param_servers ?? {};
   const missing = count - servers.filter((server) => !hasEnded(server)).length;
-  const canSteer = useCanSteer();
-  const size = total > 0 && <span class="soft">{format.plural(total, "parameter")}</span>;
+  const canWrite = useCanWrite();
+  const size = total > 0 && <span class="muted">{format.plural(total, "parameter")}</span>;
   return (
     <Card title="Parameter servers" class="group" aside={size}>
       {provider === "manual" && missing > 0 && !hasEnded(run) && (
@@ -28,16 +31,16 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
           <strong>
             Start {missing} more of {format.plural(count, "parameter server")}
           </strong>
-          {canSteer && <JoinCommand run={run} as="param-server" />}
+          {canWrite && <JoinCommand run={run} as="param-server" />}
         </div>
       )}
-      <Roster
+      <MemberTable
         label="Parameter servers"
         noun="server"
         members={servers}
         name={({ id }) => (
           <>
-            <span class="unseen">Parameter server </span>
+            <span class="visually-hidden">Parameter server </span>
             {id}
           </>
         )}
@@ -50,7 +53,7 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
 
 function SliceBar({ slices, total }: { slices: ParamServer["slices"]; total: number }) {
   const held = slices.reduce((sum, { start, end }) => sum + end - start, 0);
-  if (held === 0) return <span class="soft">none, since there are more servers than blocks</span>;
+  if (held === 0) return <span class="muted">none, since there are more servers than blocks</span>;
   const ranges = slices.map(({ start, end }) => `${format.count(start)}–${format.count(end - 1)}`).join(", ");
   return (
     <>
@@ -80,7 +83,7 @@ function Actions({ run, server: { id, state } }: { run: Run; server: ParamServer
         </ActionButton>
       )}
       <ActionButton
-        class="small quiet risky"
+        class="small quiet destructive"
         label={`Kill parameter server ${id}`}
         title={`End server ${id} at once. The run goes back to its latest saved state`}
         action={() => api.removeParamServer(run, id, { force: true })}

@@ -1,54 +1,55 @@
-// Takes a dropped file, and gives the model's predictions for it.
+// Takes a dropped file, and shows the model's predictions for it.
 import { useEffect, useRef, useState } from "preact/hooks";
 import type { RunIdentity } from "../../api/run-identity";
 import { predict } from "../../api/run-routes";
-import { save } from "../../api/transport";
+import { saveFile } from "../../api/transport";
 import * as format from "../../format";
+import { type FormError, toFormError } from "../../forms/field-grid";
+import { FileInput } from "../../forms/file-input";
+import { FileOptionsForm } from "../../forms/file-options";
+import { FILE_FORMAT_FIELDS, FORMATS_HINT } from "../../forms/reading-fields";
+import { useFileOptions } from "../../forms/use-file-options";
 import { Icon } from "../../ui/icon";
-import { Prose } from "../../ui/prose";
-import { FileInput } from "../files/file-input";
-import { FileOptionsForm } from "../files/file-options";
-import { FORMATS_HINT, SPELLING_FIELDS } from "../files/reading-fields";
-import { useFileOptions } from "../files/use-file-options";
-import { type Fault, faultOf } from "../new/field-grid";
+import { ServerText } from "../../ui/server-text";
 import { csvHead } from "./csv-head";
 
 const PREVIEW_BYTES = 64_000;
 const PREVIEW_ROWS = 5;
 const PREVIEW_COLUMNS = 12;
 
-type Outcome =
+type PredictionState =
   | { state: "working"; name: string; sent: number }
-  | { state: "failed"; fault: Fault }
+  | { state: "failed"; formError: FormError }
   | { state: "done"; name: string; csv: Blob; head: string[][]; warnings: string[] };
 
 export function Predictor({ run }: { run: RunIdentity }) {
-  const [outcome, setOutcome] = useState<Outcome>();
+  const [outcome, setOutcome] = useState<PredictionState>();
   const [keep, setKeep] = useState("");
-  const options = useFileOptions(SPELLING_FIELDS);
+  const options = useFileOptions(FILE_FORMAT_FIELDS);
   const [hovering, setHovering] = useState(false);
-  const underWay = useRef<AbortController>(null);
-  useEffect(() => () => underWay.current?.abort(), []);
+  const inFlight = useRef<AbortController>(null);
+  useEffect(() => () => inFlight.current?.abort(), []);
 
-  async function ask(file: File | undefined) {
+  async function requestPredictions(file: File | undefined) {
     if (!file) return;
-    underWay.current?.abort();
-    const { signal } = (underWay.current = new AbortController());
+    inFlight.current?.abort();
+    inFlight.current = new AbortController();
+    const { signal } = inFlight.current;
     const { name } = file;
     const onProgress = (sent: number) => setOutcome({ state: "working", name, sent });
     onProgress(0);
-    const form = options.take(file);
+    const form = options.buildUpload(file);
     if (keep.trim()) form.set("keep", keep.trim().replace(/\s*,\s*/g, ","));
     try {
       const { csv, warnings } = await predict(run, form, { signal, onProgress });
       const head = csvHead(await csv.slice(0, PREVIEW_BYTES).text(), PREVIEW_ROWS + 1);
       if (!signal.aborted) setOutcome({ state: "done", name, csv, head, warnings });
     } catch (error) {
-      if (!signal.aborted) setOutcome({ state: "failed", fault: faultAbout(name, error) });
+      if (!signal.aborted) setOutcome({ state: "failed", formError: errorWithFileName(name, error) });
     }
   }
   function cancel() {
-    underWay.current?.abort();
+    inFlight.current?.abort();
     setOutcome(undefined);
   }
   return (
@@ -68,13 +69,13 @@ export function Predictor({ run }: { run: RunIdentity }) {
         onDrop={(event) => {
           event.preventDefault();
           setHovering(false);
-          void ask(event.dataTransfer?.files[0]);
+          void requestPredictions(event.dataTransfer?.files[0]);
         }}
       >
         <strong>Drop a file to get predictions</strong>
         <small>or choose one. Its columns are matched by name.</small>
         <small>{FORMATS_HINT}</small>
-        <FileInput onChoose={(file) => void ask(file)} />
+        <FileInput onChoose={(file) => void requestPredictions(file)} />
       </label>
       {outcome?.state === "working" && (
         <div class="outcome-line">
@@ -94,38 +95,38 @@ export function Predictor({ run }: { run: RunIdentity }) {
         scope="predict"
         title="Reading options"
         intro="These go with the next file. The rest is read as the training file was."
-        fault={outcome?.state === "failed" ? outcome.fault : null}
+        formError={outcome?.state === "failed" ? outcome.formError : null}
         locked={outcome?.state === "working"}
-        onSend={(file) => void ask(file)}
+        onSend={(file) => void requestPredictions(file)}
       />
     </div>
   );
 }
 
-/** Most of the server's messages name the file, and the others are made to. */
-function faultAbout(name: string, error: unknown): Fault {
-  const fault = faultOf(error);
-  return fault.message.startsWith(name) ? fault : { ...fault, message: `${name}: ${fault.message}` };
+/** Prefixes an error with the file's name, unless the server's message already starts with it, as most do. */
+function errorWithFileName(name: string, error: unknown): FormError {
+  const formError = toFormError(error);
+  return formError.message.startsWith(name) ? formError : { ...formError, message: `${name}: ${formError.message}` };
 }
 
-function Predictions({ name, csv, head, warnings }: Extract<Outcome, { state: "done" }>) {
+function Predictions({ name, csv, head, warnings }: Extract<PredictionState, { state: "done" }>) {
   const [header = [], ...rows] = head.map((row) => row.slice(0, PREVIEW_COLUMNS));
-  const short = (cell: string, column: number) =>
+  const formatCell = (cell: string, column: number) =>
     header[column]?.startsWith("p_") && Number.isFinite(Number(cell)) ? Number(cell).toFixed(3) : cell;
   return (
     <>
       <div class="outcome-line">
         <p role="status">
-          {name} <span class="soft">· {format.bytes(csv.size)} of predictions</span>
+          {name} <span class="muted">· {format.bytes(csv.size)} of predictions</span>
         </p>
-        <button class="primary" onClick={() => save(csv, `${name.replace(/\.[^.]*$/, "")}-predictions.csv`)}>
+        <button class="primary" onClick={() => saveFile(csv, `${name.replace(/\.[^.]*$/, "")}-predictions.csv`)}>
           <Icon name="download" />
           Download predictions
         </button>
       </div>
       {warnings.map((warning) => (
         <p key={warning} class="notice" data-tone="warn">
-          <Prose text={warning} />
+          <ServerText text={warning} />
         </p>
       ))}
       <div class="matrix-frame" tabIndex={0} role="group" aria-label="Preview">
@@ -141,7 +142,7 @@ function Predictions({ name, csv, head, warnings }: Extract<Outcome, { state: "d
             {rows.map((row, index) => (
               <tr key={index}>
                 {row.map((cell, column) => (
-                  <td key={column}>{short(cell, column)}</td>
+                  <td key={column}>{formatCell(cell, column)}</td>
                 ))}
               </tr>
             ))}

@@ -1,13 +1,13 @@
-// How the model does on the validation rows, at its best or at its latest.
+// Shows the model's best or latest results on the validation rows.
 import { useMemo } from "preact/hooks";
-import { isExternal } from "../../api/external";
-import { hasEnded } from "../../api/states";
+import { isExternal } from "../../api/external-runs";
+import { hasEnded } from "../../api/final-states";
 import type { Run, Validation } from "../../api/types";
 import * as format from "../../format";
 import { useViewParams } from "../../route";
-import { pickedBy } from "../../scores";
+import { rankingMetricName } from "../../scores";
 import { Card } from "../../ui/card";
-import { useIsShared } from "../../ui/use-grant";
+import { useIsShared } from "../../ui/use-permissions";
 import { ClassTable } from "./class-table";
 import { ConfusionMatrix } from "./confusion-matrix";
 import { DataWarnings } from "./data-warnings";
@@ -15,13 +15,13 @@ import { Scatter } from "./scatter";
 
 export function ResultsCard({ run }: { run: Run }) {
   const [params, change] = useViewParams();
-  // A share link opens the run alone, and not its data set.
+  // A share link gives access to the run only, and not to its data set.
   const isShared = useIsShared();
   const latest = params.get("results") === "latest";
   const validation = latest ? run.validation : run.best_validation;
   const results = useMemo(() => validation && <Results validation={validation} />, [validation]);
-  const choice = validation && (
-    <div class="joined" role="group" aria-label="Validation to show">
+  const toggle = validation && (
+    <div class="control-group" role="group" aria-label="Validation to show">
       <button class="small" aria-pressed={!latest} onClick={() => change({ results: null })}>
         Best
       </button>
@@ -30,11 +30,11 @@ export function ResultsCard({ run }: { run: Run }) {
       </button>
     </div>
   );
-  const mayCome = Boolean(run.spec.validation) || (isExternal(run) && !hasEnded(run) && run.epoch === 0);
-  const missing = mayCome ? "The first validation will fill this in" : "This run has no validation data";
+  const expectsValidation = Boolean(run.spec.validation) || (isExternal(run) && !hasEnded(run) && run.epoch === 0);
+  const emptyText = expectsValidation ? "The first validation will fill this in" : "This run has no validation data";
   return (
-    <Card title="Results" class="results" aside={choice}>
-      {results ?? <p class="vacancy">{missing}</p>}
+    <Card title="Results" class="results" aside={toggle}>
+      {results ?? <p class="empty-panel">{emptyText}</p>}
       {!isShared && run.spec.dataset && <DataWarnings dataset={run.spec.dataset} />}
     </Card>
   );
@@ -43,7 +43,7 @@ export function ResultsCard({ run }: { run: Run }) {
 function Results({ validation }: { validation: Validation }) {
   const { step, rows, loss, accuracy, rmse, mae, r2, metrics = {}, per_class, confusion, points } = validation;
   const { majority_accuracy: majority, balanced_accuracy: balanced, auc } = validation;
-  const figures = {
+  const builtInMetrics = {
     Accuracy: accuracy != null && format.percent(accuracy),
     "Majority’s accuracy": majority != null && format.percent(majority),
     "Balanced accuracy": balanced != null && format.percent(balanced),
@@ -55,31 +55,33 @@ function Results({ validation }: { validation: Validation }) {
     "Validation rows": format.count(rows),
     "At step": format.count(step),
   };
-  const own = Object.entries(metrics).filter(([name]) => name !== "accuracy");
-  const shown = Object.entries(figures).toSpliced(
+  const custom = Object.entries(metrics).filter(([name]) => name !== "accuracy");
+  const shown = Object.entries(builtInMetrics).toSpliced(
     1,
     0,
-    ...own.map(([name, value]): [string, string] => [name, format.decimal(value)]),
+    ...custom.map(([name, value]): [string, string] => [name, format.decimal(value)]),
   );
   return (
     <>
-      <dl class="facts scores">
+      <dl class="detail-list scores">
         {shown.map(
-          ([label, figure], index) =>
-            figure && (
+          ([label, text], index) =>
+            text && (
               <div key={index}>
                 <dt>{label}</dt>
-                <dd>{figure}</dd>
+                <dd>{text}</dd>
               </div>
             ),
         )}
       </dl>
-      <p class="soft picked-by">
-        The best weights are picked by {pickedBy(validation)}.
+      <p class="muted picked-by">
+        The best weights are picked by {rankingMetricName(validation)}.
         {majority != null && " The majority’s accuracy is that of always answering the commonest class."}
       </p>
       <div class="result-views">
-        {confusion && per_class && <ConfusionMatrix classes={per_class.map((own) => own.class)} counts={confusion} />}
+        {confusion && per_class && (
+          <ConfusionMatrix classes={per_class.map((custom) => custom.class)} counts={confusion} />
+        )}
         {per_class && <ClassTable classes={per_class} />}
         {points && points.length > 0 && <Scatter points={points} />}
       </div>

@@ -1,60 +1,72 @@
-// A run's charts, on one axis of steps that they zoom together.
+// Shows a run's charts, which share one axis of steps and zoom together.
 import { useCallback } from "preact/hooks";
-import { isExternal, isValidated } from "../../api/external";
+import { hasValidation, isExternal } from "../../api/external-runs";
 import type { StepRange } from "../../api/run-routes";
 import type { Run } from "../../api/types";
 import { Chart } from "../../charts/chart";
-import { fit } from "../../charts/window";
-import type { Curves, History } from "../../live/history";
+import { clampRange } from "../../charts/zoom";
+import type { MetricCurves, RunHistory } from "../../live/history";
 import { loadCurves } from "../../live/stored-history";
 import { usePolled } from "../../ui/use-polled";
 import { ChartControls } from "./chart-controls";
-import { ACCURACY, ERROR, LEARNING_RATE, LOSS, STALENESS, THROUGHPUT, TRAINING_LOSS } from "./chart-kinds";
-import { useLook, useZoom } from "./view";
+import {
+  ACCURACY_CHART,
+  LEARNING_RATE_CHART,
+  LOSS_CHART,
+  RMSE_CHART,
+  STALENESS_CHART,
+  THROUGHPUT_CHART,
+  TRAINING_LOSS_CHART,
+} from "./chart-definitions";
+import { useChartOptions, useZoom } from "./view-params";
 
 const REFETCH_MS = 1_000;
 
-export function RunCharts({ run, history }: { run: Run; history: History }) {
+export function RunCharts({ run, history }: { run: Run; history: RunHistory }) {
   const [zoom, setZoom] = useZoom();
-  const [look] = useLook();
+  const [options] = useChartOptions();
   const lastStep = Math.max(1, history.curves.loss.lastStep);
   const range = zoom ?? { from: 0, to: lastStep };
-  const curves = useDetail(run, zoom, history) ?? history.curves;
+  const curves = useZoomedCurves(run, zoom, history) ?? history.curves;
   const { validationLoss, score, snapshots, latest } = history;
   const shared = {
     range,
-    look,
+    options,
     snapshots,
-    whenEmpty: zoom && lastStep > 1 ? "No steps in this range" : "No steps yet",
-    onSelect: (from: number, to: number) => setZoom(fit(from, to, lastStep)),
+    emptyText: zoom && lastStep > 1 ? "No steps in this range" : "No steps yet",
+    onSelect: (from: number, to: number) => setZoom(clampRange(from, to, lastStep)),
     onReset: () => setZoom(null),
   };
   const mode = run.spec.sync?.type;
-  const relaxed = mode === "async" || mode === "bounded";
-  const scoreKind = (latest.validation ?? run.validation)?.rmse == null ? ACCURACY : ERROR;
+  const hasStaleness = mode === "async" || mode === "bounded";
+  const scoreChart = (latest.validation ?? run.validation)?.rmse == null ? ACCURACY_CHART : RMSE_CHART;
   const isScored = !isExternal(run) || run.validation?.accuracy != null;
   return (
     <>
       <ChartControls range={range} lastStep={lastStep} />
       <div class="charts">
-        {isValidated(run) ? (
+        {hasValidation(run) ? (
           <>
-            <Chart {...shared} kind={LOSS} data={[curves.loss, validationLoss]} />
-            {isScored && <Chart {...shared} kind={scoreKind} data={[score]} whenEmpty="No validation yet" />}
+            <Chart {...shared} definition={LOSS_CHART} data={[curves.loss, validationLoss]} />
+            {isScored && <Chart {...shared} definition={scoreChart} data={[score]} emptyText="No validation yet" />}
           </>
         ) : (
-          <Chart {...shared} kind={TRAINING_LOSS} data={[curves.loss]} />
+          <Chart {...shared} definition={TRAINING_LOSS_CHART} data={[curves.loss]} />
         )}
-        <Chart {...shared} kind={THROUGHPUT} data={[curves.samples_per_second]} />
-        <Chart {...shared} kind={LEARNING_RATE} data={[curves.lr]} />
-        {relaxed && <Chart {...shared} kind={STALENESS} data={[curves.staleness]} />}
+        <Chart {...shared} definition={THROUGHPUT_CHART} data={[curves.samples_per_second]} />
+        <Chart {...shared} definition={LEARNING_RATE_CHART} data={[curves.lr]} />
+        {hasStaleness && <Chart {...shared} definition={STALENESS_CHART} data={[curves.staleness]} />}
       </div>
     </>
   );
 }
 
-/** The zoomed range at full detail. Until it arrives, the whole run's coarser curves stand in. */
-function useDetail({ id, state }: Run, zoom: StepRange | null, { curves, revision }: History): Curves | undefined {
+/** Loads the zoomed range at full resolution. Until it arrives, the caller shows the whole run's coarser curves. */
+function useZoomedCurves(
+  { id, state }: Run,
+  zoom: StepRange | null,
+  { curves, revision }: RunHistory,
+): MetricCurves | undefined {
   const { from, to } = zoom ?? {};
   const key = `${String(from)} ${String(to)} ${revision}`;
   const load = useCallback(

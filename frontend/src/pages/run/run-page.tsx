@@ -1,96 +1,97 @@
 // The page of one run.
 import { useCallback, useState } from "preact/hooks";
-import { isExternal } from "../../api/external";
+import { isExternal } from "../../api/external-runs";
+import { hasEnded } from "../../api/final-states";
 import { getTimeline } from "../../api/run-routes";
-import { hasEnded } from "../../api/states";
 import type { ParamServer, Run } from "../../api/types";
-import type { History } from "../../live/history";
-import { caughtUp } from "../../live/latest";
-import { RunFeed } from "../../live/run-feed";
-import { Frame } from "../../ui/frame";
+import type { RunHistory } from "../../live/history";
+import { withLatestMetrics } from "../../live/latest-metrics";
+import { RunStore } from "../../live/run-store";
+import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { useCanSteer } from "../../ui/use-grant";
-import { useFeed } from "../../ui/use-feed";
+import { useCanWrite } from "../../ui/use-permissions";
 import { usePolled } from "../../ui/use-polled";
+import { useStore } from "../../ui/use-store";
+import { BottleneckBanner } from "./bottleneck-banner";
 import { ChoicesCard } from "./choices-card";
-import { Figures } from "./figures";
-import { Heading } from "./heading";
+import { ExportCard } from "./export-card";
 import { JoinCard } from "./join-command";
-import { LanesCard } from "./lanes-card";
-import { ModelCard } from "./model-card";
+import { KeyMetrics } from "./key-metrics";
 import { MissingRun } from "./missing-run";
+import { ModelCard } from "./model-card";
 import { ParamServersCard } from "./param-servers-card";
 import { ResultsCard } from "./results-card";
 import { RunCharts } from "./run-charts";
+import { RunHeading } from "./run-heading";
 import { SnapshotHistory } from "./snapshot-history";
-import { TakeawayCard } from "./takeaway-card";
-import { Verdict } from "./verdict";
+import { TimelineCard } from "./timeline-card";
 import { WorkerDialog } from "./worker-dialog";
 import { WorkersCard } from "./workers-card";
 
 const TIMELINE_POLL_MS = 1_000;
 
 export function RunPage({ id }: { id: string }) {
-  const [feed, setFeed] = useState(() => new RunFeed(id));
-  const view = useFeed(feed);
-  const { connection, run, servers = [], history } = view;
+  const [store, setStore] = useState(() => new RunStore(id));
+  const state = useStore(store);
+  const { connection, run, servers = [], history } = state;
 
-  if (view.replacement || connection.status === "refused") {
+  if (state.replacement || connection.status === "refused") {
     return (
-      <Frame title={id} connection={connection}>
-        <MissingRun view={view} onShowReplacement={() => setFeed(new RunFeed(id))} />
-      </Frame>
+      <PageLayout title={id} connection={connection}>
+        <MissingRun state={state} onShowReplacement={() => setStore(new RunStore(id))} />
+      </PageLayout>
     );
   }
-  const refresh = () => feed.refresh();
+  const refresh = () => store.refresh();
   return (
-    <Frame title={run?.name || id} connection={connection}>
-      {run && <Heading run={run} refresh={refresh} />}
+    <PageLayout title={run?.name || id} connection={connection}>
+      {run && <RunHeading run={run} refresh={refresh} />}
       {run && history ? (
-        <Sections run={caughtUp(run, history.latest)} servers={servers} history={history} refresh={refresh} />
+        <Sections run={withLatestMetrics(run, history.latest)} servers={servers} history={history} refresh={refresh} />
       ) : (
         <Placeholder connection={connection} />
       )}
-    </Frame>
+    </PageLayout>
   );
 }
 
 interface Props {
   run: Run;
   servers: readonly ParamServer[];
-  history: History;
+  history: RunHistory;
   refresh: () => Promise<void>;
 }
 
 function Sections({ run, servers, history, refresh }: Props) {
-  const [ended, running] = [hasEnded(run), run.state === "running"];
-  const joinable = useCanSteer() && !ended;
+  const ended = hasEnded(run);
+  const running = run.state === "running";
+  const joinable = useCanWrite() && !ended;
   const loadTimeline = useCallback(() => getTimeline(run.id), [run.id]);
   const timeline = usePolled(loadTimeline, ended ? null : TIMELINE_POLL_MS);
-  const watching = [
-    <LanesCard key="lanes" timeline={timeline} live={running} />,
+  const monitoringCards = [
+    <TimelineCard key="lanes" timeline={timeline} live={running} />,
     <div key="group" class="columns">
       <WorkersCard run={run} history={history} />
       <SnapshotHistory snapshots={history.snapshots} />
     </div>,
     joinable && <JoinCard key="join" run={run} />,
   ];
-  const using = [
+  const resultCards = [
     <div key="results" class="columns">
       <ResultsCard run={run} />
-      <TakeawayCard run={run} />
+      <ExportCard run={run} />
     </div>,
   ];
   return (
     <>
-      <Verdict run={run} bottleneck={timeline.value?.bottleneck} />
-      <Figures run={run} history={history} refresh={refresh} />
+      <BottleneckBanner run={run} bottleneck={timeline.value?.bottleneck} />
+      <KeyMetrics run={run} history={history} refresh={refresh} />
       <RunCharts run={run} history={history} />
       {/* Once a run has ended, its results matter more than its workers. */}
-      {ended ? [...using, ...watching] : [...watching, ...using]}
+      {ended ? [...resultCards, ...monitoringCards] : [...monitoringCards, ...resultCards]}
       <ParamServersCard run={run} servers={servers} />
       <ModelCard run={run} />
-      {/* The keys at the top of a script's spec are its own arguments. */}
+      {/* The top-level keys of an external run's spec are the script's own arguments, so they are not shown as choices. */}
       <ChoicesCard choices={run.choices.filter(({ key }) => !isExternal(run) || key.includes("."))} />
       <WorkerDialog runId={run.id} history={history} />
     </>

@@ -1,28 +1,30 @@
-// Makes, lists and revokes the links that open one run.
+// Creates, lists and revokes the share links of one run.
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { createShare, listShares, revokeShare } from "../../api/share-routes";
-import { explain, serverUrl } from "../../api/transport";
+import { describeError, serverUrl } from "../../api/transport";
 import type { NewShare, Run, Share } from "../../api/types";
 import * as format from "../../format";
-import { Polled } from "../../live/polled";
+import { PolledStore } from "../../live/polled-store";
 import { withParams } from "../../route";
 import { ActionButton } from "../../ui/action-button";
-import { Command } from "../../ui/command";
 import { useConfirm } from "../../ui/confirm";
+import { CopyableText } from "../../ui/copyable-text";
 import { Icon } from "../../ui/icon";
-import { useFeed } from "../../ui/use-feed";
-import { useGrant } from "../../ui/use-grant";
+import { usePermissions } from "../../ui/use-permissions";
+import { useStore } from "../../ui/use-store";
 
 const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\])$/;
 const POLL_MS = 5_000;
 const HOUR_MS = 3_600_000;
-const USUAL_LIFETIME = "a week";
+const DEFAULT_LIFETIME = "a week";
 
-/** The usual lifetime is left to the server, which does not depend on this machine's clock. */
+/**
+ * The lifetimes to choose from. The default is left to the server, so that it does not depend on this machine's clock.
+ */
 const LIFETIMES_MS: Record<string, number | undefined> = {
   "an hour": HOUR_MS,
   "a day": 24 * HOUR_MS,
-  [USUAL_LIFETIME]: undefined,
+  [DEFAULT_LIFETIME]: undefined,
   "30 days": 30 * 24 * HOUR_MS,
 };
 
@@ -42,30 +44,33 @@ export function ShareButton({ run }: { run: Run }) {
 function ShareDialog({ run, onClose }: { run: Run; onClose: () => void }) {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
-  const feed = useMemo(() => new Polled(() => listShares(run.id), POLL_MS), [run.id]);
-  const { value: shares } = useFeed(feed);
-  const [lifetime, setLifetime] = useState(USUAL_LIFETIME);
-  const [made, setMade] = useState<NewShare>();
-  const [failure, setFailure] = useState<string>();
+  const store = useMemo(() => new PolledStore(() => listShares(run.id), POLL_MS), [run.id]);
+  const { value: shares } = useStore(store);
+  const [lifetime, setLifetime] = useState(DEFAULT_LIFETIME);
+  const [created, setCreated] = useState<NewShare>();
+  const [errorMessage, setErrorMessage] = useState<string>();
   const confirm = useConfirm();
 
-  /** A failure is shown in the dialog, which covers the page's own messages. */
-  async function change(action: () => Promise<void>) {
-    setFailure(undefined);
-    await action().catch((error: unknown) => setFailure(explain(error)));
-    // A request whose answer was lost may still have changed the list. If this fails too, the poll tries again.
-    await feed.refresh().catch(() => undefined);
+  /**
+   * Runs an action and refreshes the list. An error is shown in the dialog, because the dialog covers the page's own
+   * messages.
+   */
+  async function runAndRefresh(action: () => Promise<void>) {
+    setErrorMessage(undefined);
+    await action().catch((error: unknown) => setErrorMessage(describeError(error)));
+    // A request whose response was lost may still have changed the list. If this refresh fails too, the poll retries.
+    await store.refresh().catch(() => undefined);
   }
   async function create() {
     const lifetimeMs = LIFETIMES_MS[lifetime];
-    setMade(await createShare(run, lifetimeMs === undefined ? undefined : new Date(Date.now() + lifetimeMs)));
+    setCreated(await createShare(run, lifetimeMs === undefined ? undefined : new Date(Date.now() + lifetimeMs)));
   }
   async function revoke(share: Share) {
     const subjects = [{ name: `Link ${share.id}`, details: describeShare(share) }];
     const message = `It stops opening ${run.name || run.id} at once, also for those who are watching.`;
     if (!(await confirm({ title: "Revoke this link?", subjects, message, action: "Revoke the link" }))) return;
     await revokeShare(run.id, share.id);
-    if (share.id === made?.id) setMade(undefined);
+    if (share.id === created?.id) setCreated(undefined);
   }
 
   const title = `Share ${run.name || run.id}`;
@@ -85,28 +90,28 @@ function ShareDialog({ run, onClose }: { run: Run; onClose: () => void }) {
             ))}
           </select>
         </label>
-        <ActionButton class="primary" icon="plus" action={() => change(create)}>
+        <ActionButton class="primary" icon="plus" action={() => runAndRefresh(create)}>
           Create a link
         </ActionButton>
       </div>
-      {failure && (
+      {errorMessage && (
         <div class="notice" data-tone="bad" role="alert">
-          {failure}
+          {errorMessage}
         </div>
       )}
-      {made && <NewLink share={made} />}
+      {created && <NewLink share={created} />}
       <h3>Links that are open</h3>
-      {!shares?.length && <div class="soft">{shares ? "There are none." : "Loading…"}</div>}
-      <ul class="subjects" aria-label="Links">
+      {!shares?.length && <div class="muted">{shares ? "There are none." : "Loading…"}</div>}
+      <ul class="item-list" aria-label="Links">
         {shares?.toReversed().map((share) => (
           <li key={share.id}>
             <div>
               <strong>Link {share.id}</strong> <small>{describeShare(share)}</small>
             </div>
             <ActionButton
-              class="small quiet risky"
+              class="small quiet destructive"
               label={`Revoke link ${share.id}`}
-              action={() => change(() => revoke(share))}
+              action={() => runAndRefresh(() => revoke(share))}
             >
               Revoke
             </ActionButton>
@@ -123,12 +128,15 @@ function ShareDialog({ run, onClose }: { run: Run; onClose: () => void }) {
 const describeShare = ({ created_at, expires }: Share) =>
   `made ${format.dateTime(created_at)} · expires ${format.dateTime(expires)}`;
 
-/** The address is built here, so that it keeps the view, and the prefix of a proxy that the server does not know. */
+/**
+ * Shows a new link. Its URL is built here, so that it keeps the current view and any proxy prefix that the server does
+ * not know.
+ */
 function NewLink({ share }: { share: NewShare }) {
-  const server = (useGrant()?.public_url ?? serverUrl()).replace(/\/$/, "");
+  const server = (usePermissions()?.public_url ?? serverUrl()).replace(/\/$/, "");
   return (
     <>
-      <Command text={`${server}/${withParams(location.hash, { token: share.token })}`} label="Copy the link" />
+      <CopyableText text={`${server}/${withParams(location.hash, { token: share.token })}`} label="Copy the link" />
       <small role="status">This is link {share.id}. Copy it now, since it cannot be shown again.</small>
       {LOOPBACK.test(new URL(server).hostname) && (
         <small>

@@ -1,32 +1,36 @@
-// Every version of the group, newest first, each with a miniature of its shards.
+// Lists every membership snapshot, newest first, each with a thumbnail of its shard assignment.
 import { useMemo, useState } from "preact/hooks";
-import { CauseMark, MarkerKey } from "../../charts/markers";
+import { CauseIcon, MarkerLegend } from "../../charts/markers";
 import { describeChange } from "../../charts/membership";
 import * as format from "../../format";
 import type { TimedSnapshot } from "../../live/history";
 import { Card } from "../../ui/card";
-import { usePicked } from "./view";
-import { workerHue } from "./worker-mark";
+import { useSelection } from "./view-params";
+import { workerHue } from "./worker-badge";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 
 export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapshot[] }) {
-  const [limit, setLimit] = useState(PAGE);
+  const [limit, setLimit] = useState(PAGE_SIZE);
   // The page renders with every batch of steps, and these rows change far less often.
   const rows = useMemo(
     () =>
       snapshots
         .slice(-limit)
         .reverse()
-        .map((snapshot) => <Row key={snapshot.version} snapshot={snapshot} />),
+        .map((snapshot) => <SnapshotRow key={snapshot.version} snapshot={snapshot} />),
     [snapshots, limit],
   );
   return (
-    <Card title="Snapshots" class="snapshots" aside={<MarkerKey />}>
+    <Card title="Snapshots" class="snapshots" aside={<MarkerLegend />}>
       <div class="scroller" tabIndex={0} role="group" aria-label="Snapshot history">
-        {rows.length === 0 ? <p class="soft">Each join, leave, failure or rebalance will add one.</p> : <ol>{rows}</ol>}
+        {rows.length === 0 ? (
+          <p class="muted">Each join, leave, failure or rebalance will add one.</p>
+        ) : (
+          <ol>{rows}</ol>
+        )}
         {snapshots.length > limit && (
-          <button class="quiet centred" onClick={() => setLimit(limit + PAGE)}>
+          <button class="quiet centred" onClick={() => setLimit(limit + PAGE_SIZE)}>
             Show older
           </button>
         )}
@@ -35,14 +39,14 @@ export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapsh
   );
 }
 
-function Row({ snapshot }: { snapshot: TimedSnapshot }) {
+function SnapshotRow({ snapshot }: { snapshot: TimedSnapshot }) {
   const { version, cause, step, time, world_size, shard_assignment, scaled_lr, averaging_factor } = snapshot;
-  const [picked, pick] = usePicked("snapshot");
+  const [selected, select] = useSelection("snapshot");
   return (
-    <li aria-current={picked === version}>
-      <CauseMark cause={cause} />
+    <li aria-current={selected === version}>
+      <CauseIcon cause={cause} />
       <div>
-        <button title="Show its shards" onClick={() => pick(picked === version ? null : version)}>
+        <button title="Show its shards" onClick={() => select(selected === version ? null : version)}>
           {describeChange(snapshot)}
         </button>
         <small>
@@ -53,7 +57,7 @@ function Row({ snapshot }: { snapshot: TimedSnapshot }) {
         </small>
       </div>
       <div class="outcome" title={`Averaging factor ${format.decimal(averaging_factor)}`}>
-        <div class="miniature">
+        <div class="shard-thumbnail">
           {shard_assignment
             .filter(({ start, end }) => end > start)
             .map(({ worker_id, start, end }) => (

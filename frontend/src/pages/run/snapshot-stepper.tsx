@@ -1,28 +1,31 @@
-// The map of shards at any snapshot, with the controls that step through them.
+// Shows the shard map at any snapshot, with the controls that step through the snapshots.
 import { describeChange } from "../../charts/membership";
 import * as format from "../../format";
 import type { TimedSnapshot } from "../../live/history";
 import { ShardMap } from "./shard-map";
-import { usePicked } from "./view";
+import { useSelection } from "./view-params";
 
 export function SnapshotStepper({ snapshots, ended }: { snapshots: readonly TimedSnapshot[]; ended: boolean }) {
-  const [picked, pick] = usePicked("snapshot");
-  // An ended run's last group may be empty, which says less than the one that finished it.
-  const usual = ended ? snapshots.findLastIndex(({ world_size }) => world_size > 0) : snapshots.length - 1;
-  const found = snapshots.findIndex(({ version }) => version === picked);
-  const index = found < 0 ? usual : found;
+  const [selected, select] = useSelection("snapshot");
+  // An ended run's last group may be empty, so the default is the last group that had workers.
+  const defaultIndex = ended ? snapshots.findLastIndex(({ world_size }) => world_size > 0) : snapshots.length - 1;
+  const found = snapshots.findIndex(({ version }) => version === selected);
+  const index = found < 0 ? defaultIndex : found;
   const shown = snapshots[index];
-  const go = (to: number) => snapshots[to] && pick(to === usual ? null : snapshots[to].version);
+  function goTo(to: number) {
+    const snapshot = snapshots[to];
+    if (snapshot) select(to === defaultIndex ? null : snapshot.version);
+  }
   return (
     <>
       <ShardMap snapshot={shown} />
       {shown && snapshots.length > 1 && (
         <div class="stepper" role="group" aria-label="Step through the snapshots">
-          <div class="joined">
-            <button class="small" aria-label="Previous snapshot" onClick={() => go(index - 1)}>
+          <div class="control-group">
+            <button class="small" aria-label="Previous snapshot" onClick={() => goTo(index - 1)}>
               ‹
             </button>
-            <button class="small" aria-label="Next snapshot" onClick={() => go(index + 1)}>
+            <button class="small" aria-label="Next snapshot" onClick={() => goTo(index + 1)}>
               ›
             </button>
           </div>
@@ -33,13 +36,13 @@ export function SnapshotStepper({ snapshots, ended }: { snapshots: readonly Time
             min={0}
             max={snapshots.length - 1}
             value={index}
-            onInput={(event) => go(event.currentTarget.valueAsNumber)}
+            onInput={(event) => goTo(event.currentTarget.valueAsNumber)}
           />
-          <p class="soft">
+          <p class="muted">
             v{shown.version} · {describeChange(shown)} at step {format.count(shown.step)}
           </p>
-          {index !== usual && (
-            <button class="small" onClick={() => pick(null)}>
+          {index !== defaultIndex && (
+            <button class="small" onClick={() => select(null)}>
               Back to the latest
             </button>
           )}

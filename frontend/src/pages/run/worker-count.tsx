@@ -1,4 +1,4 @@
-// The control that sets the number of a run's workers.
+// Shows the control that sets the number of a run's workers.
 import { useEffect, useRef, useState } from "preact/hooks";
 import { setWorkerCount } from "../../api/run-routes";
 import type { Run } from "../../api/types";
@@ -19,7 +19,7 @@ export function WorkerCount({ run, current }: { run: Run; current: number }) {
     setTyped(null);
   }
   return (
-    <div class="joined" ref={group}>
+    <div class="control-group" ref={group}>
       <input
         ref={field}
         type="number"
@@ -29,7 +29,9 @@ export function WorkerCount({ run, current }: { run: Run; current: number }) {
         max={run.spec.workers?.max}
         value={typed ?? sent ?? current}
         onInput={(event) => setTyped(event.currentTarget.value)}
-        onKeyDown={({ key }) => key === "Enter" && group.current?.querySelector("button")?.click()}
+        onKeyDown={({ key }) => {
+          if (key === "Enter") group.current?.querySelector("button")?.click();
+        }}
       />
       <ActionButton action={apply} title="Start workers, or drain the newest, until there are this many">
         Set count

@@ -1,28 +1,34 @@
-// One worker in full: why it ended, what happened to it, its speed, and its last log lines.
+// Shows one worker in detail: why it ended, its membership changes, its speed, and its last log lines.
 import { useCallback, useLayoutEffect, useRef } from "preact/hooks";
+import { hasEnded } from "../../api/final-states";
 import { getLatestStats, getWorkerLogs, type StatsSample } from "../../api/run-routes";
-import { hasEnded } from "../../api/states";
 import type { Worker } from "../../api/types";
-import { CauseMark } from "../../charts/markers";
+import { CauseIcon } from "../../charts/markers";
 import { describeChange } from "../../charts/membership";
 import * as format from "../../format";
-import type { History, TimedSnapshot } from "../../live/history";
+import type { RunHistory, TimedSnapshot } from "../../live/history";
 import { Icon } from "../../ui/icon";
 import { StateBadge, TONES } from "../../ui/state-badge";
 import { usePolled } from "../../ui/use-polled";
-import { usePicked } from "./view";
-import { WorkerMark } from "./worker-mark";
+import { useSelection } from "./view-params";
+import { WorkerBadge } from "./worker-badge";
 
 const POLL_MS = 2_000;
 const SAMPLES = 120;
-const MOST_CHANGES = 50;
+const MAX_CHANGES = 50;
 
-export function WorkerDialog({ runId, history }: { runId: string; history: History }) {
-  const [picked, pick] = usePicked("worker");
-  const worker = history.workers.find(({ id }) => id === picked);
+export function WorkerDialog({ runId, history }: { runId: string; history: RunHistory }) {
+  const [selected, select] = useSelection("worker");
+  const worker = history.workers.find(({ id }) => id === selected);
   if (!worker) return null;
   return (
-    <Details key={worker.id} runId={runId} worker={worker} snapshots={history.snapshots} onClose={() => pick(null)} />
+    <WorkerDetails
+      key={worker.id}
+      runId={runId}
+      worker={worker}
+      snapshots={history.snapshots}
+      onClose={() => select(null)}
+    />
   );
 }
 
@@ -33,7 +39,7 @@ interface Props {
   onClose: () => void;
 }
 
-function Details({ runId, worker, snapshots, onClose }: Props) {
+function WorkerDetails({ runId, worker, snapshots, onClose }: Props) {
   const { id, state, reason, provider, device, host, pid, threads, created_at, ended_at } = worker;
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
@@ -55,7 +61,7 @@ function Details({ runId, worker, snapshots, onClose }: Props) {
     <dialog ref={dialog} class="card worker-details" aria-label={`Worker ${id}`} onClose={onClose}>
       <header>
         <h2>
-          <WorkerMark id={id} />
+          <WorkerBadge id={id} />
         </h2>
         <StateBadge state={state} />
         <button class="quiet square" aria-label="Close" onClick={() => dialog.current?.close()}>
@@ -67,7 +73,7 @@ function Details({ runId, worker, snapshots, onClose }: Props) {
           <strong>{state}</strong> {reason}
         </div>
       )}
-      <dl class="facts">
+      <dl class="detail-list">
         {Object.entries(facts).map(
           ([label, fact]) =>
             fact !== null && (
@@ -78,16 +84,16 @@ function Details({ runId, worker, snapshots, onClose }: Props) {
             ),
         )}
       </dl>
-      {samples && <Speed samples={samples} />}
+      {samples && <SpeedSparkline samples={samples} />}
       <h3>History</h3>
-      <Changes id={id} snapshots={snapshots} />
+      <MembershipChanges id={id} snapshots={snapshots} />
       <h3>Last log lines</h3>
       {lines?.length ? (
         <div class="log" tabIndex={0} role="group" aria-label="Log">
           <pre>{lines.join("\n")}</pre>
         </div>
       ) : (
-        <div class="soft">
+        <div class="muted">
           {lines ? "It has logged nothing." : failed ? "The log could not be loaded." : "Loading…"}
         </div>
       )}
@@ -95,22 +101,22 @@ function Details({ runId, worker, snapshots, onClose }: Props) {
   );
 }
 
-function Speed({ samples }: { samples: readonly StatsSample[] }) {
+function SpeedSparkline({ samples }: { samples: readonly StatsSample[] }) {
   const rates = samples.slice(1).map((sample, index) => {
     const before = samples[index] ?? sample;
     const ms = Date.parse(sample.time) - Date.parse(before.time);
     return ms > 0 ? (Math.max(0, sample.samples_processed - before.samples_processed) * 1000) / ms : 0;
   });
   if (rates.length < 2) return null;
-  const most = Math.max(...rates);
+  const peak = Math.max(...rates);
   const span = format.duration((Date.parse(samples.at(-1)?.time ?? "") - Date.parse(samples[0]?.time ?? "")) / 1000);
-  const line = rates.map((rate, index) => `${index} ${1 - rate / (most * 1.1 || 1)}`).join("L");
+  const line = rates.map((rate, index) => `${index} ${1 - rate / (peak * 1.1 || 1)}`).join("L");
   return (
     <>
       <h3>
         Samples a second{" "}
-        <span class="soft">
-          over its last {span}, up to {format.compact(most)}
+        <span class="muted">
+          over its last {span}, up to {format.compact(peak)}
         </span>
       </h3>
       <svg class="sparkline" viewBox={`0 0 ${rates.length - 1} 1`} preserveAspectRatio="none" aria-hidden="true">
@@ -121,26 +127,26 @@ function Speed({ samples }: { samples: readonly StatsSample[] }) {
   );
 }
 
-/** The snapshots that were about this worker, or that moved its shards. */
-function Changes({ id, snapshots }: { id: number; snapshots: readonly TimedSnapshot[] }) {
+/** Lists the snapshots that were caused by this worker, or that moved its shards. */
+function MembershipChanges({ id, snapshots }: { id: number; snapshots: readonly TimedSnapshot[] }) {
   const shardsIn = (snapshot: TimedSnapshot | undefined) => {
     const range = snapshot?.shard_assignment.find(({ worker_id }) => worker_id === id);
     return range && (range.end > range.start ? `shards ${format.shardRange(range)}` : "a spare");
   };
   const changes = snapshots.filter(
-    (own, index) => own.worker_id === id || shardsIn(own) !== shardsIn(snapshots[index - 1]),
+    (candidate, index) => candidate.worker_id === id || shardsIn(candidate) !== shardsIn(snapshots[index - 1]),
   );
-  if (changes.length === 0) return <div class="soft">It has not joined the group.</div>;
+  if (changes.length === 0) return <div class="muted">It has not joined the group.</div>;
   return (
     <ol class="changes" tabIndex={0} aria-label="History">
       {changes
-        .slice(-MOST_CHANGES)
+        .slice(-MAX_CHANGES)
         .reverse()
         .map((snapshot) => (
           <li key={snapshot.version}>
-            <CauseMark cause={snapshot.cause} />
+            <CauseIcon cause={snapshot.cause} />
             <span>
-              {describeChange(snapshot)} <span class="soft">→ {shardsIn(snapshot) ?? "out of the group"}</span>
+              {describeChange(snapshot)} <span class="muted">→ {shardsIn(snapshot) ?? "out of the group"}</span>
             </span>
             <small>
               step {format.count(snapshot.step)} · {format.clock(snapshot.time)}

@@ -1,12 +1,12 @@
-// A worker's mark, as a button that opens its details.
-import { usePicked } from "./view";
-import { WorkerMark } from "./worker-mark";
+// Shows a worker's badge as a button that opens its details.
+import { useSelection } from "./view-params";
+import { WorkerBadge } from "./worker-badge";
 
 export function WorkerLink({ id }: { id: number }) {
-  const [, pick] = usePicked("worker");
+  const [, select] = useSelection("worker");
   return (
-    <button class="worker-link" title="Show its history and log" aria-haspopup="dialog" onClick={() => pick(id)}>
-      <WorkerMark id={id} />
+    <button class="worker-link" title="Show its history and log" aria-haspopup="dialog" onClick={() => select(id)}>
+      <WorkerBadge id={id} />
     </button>
   );
 }

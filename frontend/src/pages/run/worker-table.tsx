@@ -1,14 +1,14 @@
-// A row for each worker, with the buttons that end it.
+// Shows a row for each worker, with the buttons that end it.
+import { hasEnded } from "../../api/final-states";
 import * as api from "../../api/routes";
 import type { RunIdentity } from "../../api/run-identity";
-import { hasEnded } from "../../api/states";
 import type { Snapshot, Worker } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
-import { type Column, Roster } from "./roster";
+import { type MemberColumn, MemberTable } from "./member-table";
 import { WorkerLink } from "./worker-link";
 
-const FIGURES: Column<Worker>[] = [
+const STATS_COLUMNS: MemberColumn<Worker>[] = [
   {
     label: "Version",
     title: "The version of the weights that it has cached",
@@ -44,16 +44,16 @@ interface Props {
 }
 
 export function WorkerTable({ run, workers, snapshot }: Props) {
-  // The snapshot, unlike a worker's own record, follows every change that another worker causes.
+  // The shards come from the snapshot, because a worker's own record misses changes that other workers cause.
   const ranges = new Map(snapshot?.shard_assignment.map((range) => [range.worker_id, format.shardRange(range)]));
   const shards = (worker: Worker) => (hasEnded(worker) ? undefined : ranges.get(worker.id)) ?? "–";
   return (
-    <Roster
+    <MemberTable
       label="Workers"
       noun="worker"
       members={workers}
       name={({ id }) => <WorkerLink id={id} />}
-      columns={[{ label: "Shards", cell: shards }, ...FIGURES]}
+      columns={[{ label: "Shards", cell: shards }, ...STATS_COLUMNS]}
       actions={({ id, state }) => (
         <>
           {state !== "leaving" && (
@@ -67,7 +67,7 @@ export function WorkerTable({ run, workers, snapshot }: Props) {
             </ActionButton>
           )}
           <ActionButton
-            class="small quiet risky"
+            class="small quiet destructive"
             label={`Kill worker ${id}`}
             title={`End worker ${id} at once. Others recompute its shards`}
             action={() => api.removeWorker(run, id, { force: true })}

@@ -1,24 +1,24 @@
-// A run's group: its shards, its workers, and the controls that resize it.
+// Shows a run's shards, its workers, and the controls that resize the group.
 import { useMemo, useState } from "preact/hooks";
-import { hasEnded } from "../../api/states";
+import { hasEnded } from "../../api/final-states";
 import type { Run } from "../../api/types";
-import type { History } from "../../live/history";
+import type { RunHistory } from "../../live/history";
 import { Card } from "../../ui/card";
-import { useCanSteer } from "../../ui/use-grant";
+import { useCanWrite } from "../../ui/use-permissions";
 import { AddWorker, DeviceWarning } from "./add-worker";
 import { SnapshotStepper } from "./snapshot-stepper";
 import { WorkerCount } from "./worker-count";
 import { WorkerTable } from "./worker-table";
 
-export function WorkersCard({ run, history: { snapshots, workers } }: { run: Run; history: History }) {
+export function WorkersCard({ run, history: { snapshots, workers } }: { run: Run; history: RunHistory }) {
   const { id, created_at } = run;
   const [device, setDevice] = useState(run.spec.workers?.device ?? "cpu");
   const ended = hasEnded(run);
-  const steerable = useCanSteer() && !ended;
-  const wanted = workers.filter(({ state }) => state === "pending" || state === "active").length;
-  const controls = steerable && (
+  const canResize = useCanWrite() && !ended;
+  const targetCount = workers.filter(({ state }) => state === "pending" || state === "active").length;
+  const controls = canResize && (
     <div class="buttons">
-      <WorkerCount run={run} current={wanted} />
+      <WorkerCount run={run} current={targetCount} />
       <AddWorker run={run} workers={workers} device={device} onDevice={setDevice} />
     </div>
   );
@@ -30,7 +30,7 @@ export function WorkersCard({ run, history: { snapshots, workers } }: { run: Run
   );
   return (
     <Card title="Workers and shards" class="group" aside={controls}>
-      {steerable && <DeviceWarning run={run} workers={workers} device={device} />}
+      {canResize && <DeviceWarning run={run} workers={workers} device={device} />}
       {stepper}
       {table}
     </Card>

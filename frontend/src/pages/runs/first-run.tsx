@@ -1,4 +1,4 @@
-// What the list shows while there is no run: how to start one.
+// Explains how to start a run, in place of the list, while the server has none.
 import logo from "../../logo.svg";
 import { API_LINK, NEW_RUN_LINK } from "../../route";
 import { Icon } from "../../ui/icon";

@@ -1,9 +1,9 @@
-// Which runs the list shows, and in what order, as its link says.
-import { hasEnded } from "../../api/states";
+// Filters and sorts the list of runs, as the URL's query specifies.
+import { hasEnded } from "../../api/final-states";
 import type { Run } from "../../api/types";
 import { compareScores } from "../../scores";
 
-/** The runs come newest first, which also breaks ties. */
+/** The sort orders. The runs arrive newest first, and that order also breaks ties. */
 export const ORDERS: readonly { key: string; label: string; sort: (runs: Run[]) => Run[] }[] = [
   { key: "", label: "Newest first", sort: (runs) => runs },
   { key: "oldest", label: "Oldest first", sort: (runs) => runs.toReversed() },
@@ -24,13 +24,13 @@ export const ORDERS: readonly { key: string; label: string; sort: (runs: Run[]) 
   },
 ];
 
-export const FILTERS: readonly { key: string; label: string; keeps: (run: Run) => boolean }[] = [
-  { key: "", label: "Any state", keeps: () => true },
-  { key: "unfinished", label: "Not ended", keeps: (run) => !hasEnded(run) },
+export const FILTERS: readonly { key: string; label: string; matches: (run: Run) => boolean }[] = [
+  { key: "", label: "Any state", matches: () => true },
+  { key: "unfinished", label: "Not ended", matches: (run) => !hasEnded(run) },
   ...["Running", "Waiting", "Paused", "Completed", "Stopped", "Failed"].map((label) => ({
     key: label.toLowerCase(),
     label,
-    keeps: (run: Run) => run.state === label.toLowerCase(),
+    matches: (run: Run) => run.state === label.toLowerCase(),
   })),
 ];
 
@@ -54,7 +54,7 @@ export function selectRuns(runs: readonly Run[], { search, state, sort }: RunQue
   const matching = runs.filter((run) => {
     const { tags = [], dataset, model } = run.spec;
     const text = [run.name, run.id, dataset, model?.type, ...tags].join(" ").toLowerCase();
-    return filter?.keeps(run) && words.every((word) => text.includes(word));
+    return filter?.matches(run) && words.every((word) => text.includes(word));
   });
   return ORDERS.find(({ key }) => key === sort)?.sort(matching) ?? matching;
 }

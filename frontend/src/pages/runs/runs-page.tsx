@@ -1,84 +1,86 @@
-// The page that lists the runs, finds among them, and compares or deletes those that are selected.
+// The page that lists and searches the runs, and compares or deletes the selected ones.
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { runKey } from "../../api/run-identity";
-import { Refusal } from "../../api/transport";
+import { ApiError } from "../../api/transport";
 import type { Run } from "../../api/types";
 import * as format from "../../format";
-import { RunsFeed } from "../../live/runs-feed";
+import { RunListStore } from "../../live/run-list-store";
 import { cloneLink, compareLink, NEW_RUN_LINK, type ParamChanges, runLink, useViewParams } from "../../route";
 import { ActionButton } from "../../ui/action-button";
-import { type Question, useConfirm } from "../../ui/confirm";
-import { Frame } from "../../ui/frame";
+import { type ConfirmRequest, useConfirm } from "../../ui/confirm";
 import { Icon } from "../../ui/icon";
+import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { runSubject } from "../../ui/run-subject";
-import { useFeed } from "../../ui/use-feed";
-import { useCanSteer } from "../../ui/use-grant";
+import { runConfirmItem } from "../../ui/run-confirm-item";
+import { useCanWrite } from "../../ui/use-permissions";
+import { useStore } from "../../ui/use-store";
 import { FirstRun } from "./first-run";
 import { FILTERS, ORDERS, readQuery, type RunQuery, selectRuns } from "./run-query";
 import { RunsTable } from "./runs-table";
 
 const RUNS_PER_REQUEST = 500;
-/** The table is drawn again at every poll, so it grows by this much on request. */
-const ROWS = 100;
+/** The table renders again at every poll, so it grows by only this many rows at a time. */
+const ROWS_PER_PAGE = 100;
 
 export function RunsPage() {
-  const feed = useMemo(() => new RunsFeed(), []);
-  const { connection, runs, older } = useFeed(feed);
-  const canChange = useCanSteer();
+  const store = useMemo(() => new RunListStore(), []);
+  const { connection, runs, older } = useStore(store);
+  const canWrite = useCanWrite();
   const confirm = useConfirm();
   const [params, setParams] = useViewParams();
-  const [pickedKeys, setPickedKeys] = useState<ReadonlySet<string>>(new Set());
-  const [kept, setKept] = useState<{ run: Run; why: string }[]>([]);
-  const [rows, setRows] = useState(ROWS);
+  const [selectedKeys, setSelectedKeys] = useState<ReadonlySet<string>>(new Set());
+  const [notDeleted, setNotDeleted] = useState<{ run: Run; reason: string }[]>([]);
+  const [rows, setRows] = useState(ROWS_PER_PAGE);
 
   const query = readQuery(params);
   const incomplete = Object.values(query).some(Boolean) && older !== null;
   useEffect(() => {
-    // A search or an order is about all the runs. A failure shows as a lost connection, whose return tries again.
-    if (incomplete) feed.loadOlder(RUNS_PER_REQUEST).catch(() => undefined);
-  }, [feed, incomplete, older, connection.status]);
+    // A search or a sort needs all the runs. A failure shows as a lost connection, and reconnecting retries this.
+    if (incomplete) store.loadOlder(RUNS_PER_REQUEST).catch(() => undefined);
+  }, [store, incomplete, older, connection.status]);
 
   const matching = selectRuns(runs ?? [], query);
   const shown = matching.slice(0, rows);
-  const picked = runs?.filter((run) => pickedKeys.has(runKey(run))) ?? [];
-  // A selection outlasts a search, so that runs can be gathered for Compare. Only those on show are deleted.
-  const deletable = picked.filter((run) => shown.includes(run));
-  const hidden = picked.filter((run) => !shown.includes(run));
-  const pick = (run: Run, now: boolean) =>
-    setPickedKeys((keys) => new Set(now ? [...keys, runKey(run)] : [...keys].filter((key) => key !== runKey(run))));
+  const selected = runs?.filter((run) => selectedKeys.has(runKey(run))) ?? [];
+  // A selection survives a search, so that runs can be gathered for Compare. Only the visible ones are deleted.
+  const deletable = selected.filter((run) => shown.includes(run));
+  const hidden = selected.filter((run) => !shown.includes(run));
+  const select = (run: Run, isSelected: boolean) =>
+    setSelectedKeys(
+      (keys) => new Set(isSelected ? [...keys, runKey(run)] : [...keys].filter((key) => key !== runKey(run))),
+    );
 
-  async function deletePicked() {
-    if (!(await confirm(deletionQuestion(deletable, hidden)))) return;
-    setKept([]);
+  async function deleteSelected() {
+    if (!(await confirm(deleteConfirmation(deletable, hidden)))) return;
+    setNotDeleted([]);
     for (const run of deletable) {
       try {
-        await feed.delete(run);
-        pick(run, false);
+        await store.delete(run);
+        select(run, false);
       } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        setKept((others) => [...others, { run, why: error.message }]);
+        if (!(error instanceof ApiError)) throw error;
+        setNotDeleted((others) => [...others, { run, reason: error.message }]);
       }
     }
   }
 
   async function showMore() {
-    if (matching.length <= rows) await feed.loadOlder();
-    if (matching.length >= rows) setRows(rows + ROWS);
+    if (matching.length <= rows) await store.loadOlder();
+    if (matching.length >= rows) setRows(rows + ROWS_PER_PAGE);
   }
 
   if (runs?.length === 0 && older === null) {
     return (
-      <Frame title="Runs" connection={connection}>
-        <FirstRun canStart={canChange} />
-      </Frame>
+      <PageLayout title="Runs" connection={connection}>
+        <FirstRun canStart={canWrite} />
+      </PageLayout>
     );
   }
   return (
-    <Frame title="Runs" connection={connection}>
+    <PageLayout title="Runs" connection={connection}>
       <div class="page-heading">
         <h1>Runs</h1>
-        {canChange && (
+        {canWrite && (
           <a class="button primary" href={NEW_RUN_LINK}>
             <Icon name="plus" />
             New run
@@ -88,28 +90,28 @@ export function RunsPage() {
       <div class="toolbar">
         <QueryControls query={query} onChange={setParams} />
         <div class="buttons">
-          <span class="soft" role="status">
-            {picked.length > 0 ? `${picked.length} selected` : "Select runs to compare them"}
+          <span class="muted" role="status">
+            {selected.length > 0 ? `${selected.length} selected` : "Select runs to compare them"}
             {hidden.length > 0 && `, ${hidden.length} not shown`}
           </span>
-          {picked.length > 0 && (
-            <PickedActions
-              picked={picked}
-              canChange={canChange}
-              onDelete={deletable.length > 0 ? deletePicked : undefined}
+          {selected.length > 0 && (
+            <SelectionActions
+              selected={selected}
+              canWrite={canWrite}
+              onDelete={deletable.length > 0 ? deleteSelected : undefined}
             />
           )}
         </div>
       </div>
-      {kept.map(({ run, why }) => (
+      {notDeleted.map(({ run, reason }) => (
         <p key={run.id} class="notice" data-tone="warn" role="alert">
-          <a href={runLink(run.id)}>{run.name || run.id}</a> was not deleted: {why}
+          <a href={runLink(run.id)}>{run.name || run.id}</a> was not deleted: {reason}
         </p>
       ))}
-      {matching.length > 0 && <RunsTable runs={shown} picked={pickedKeys} onPick={pick} />}
+      {matching.length > 0 && <RunsTable runs={shown} selected={selectedKeys} onSelect={select} />}
       {(!runs || incomplete || connection.status === "refused") && <Placeholder connection={connection} />}
       {runs && !incomplete && matching.length === 0 && (
-        <div class="card nothing">
+        <div class="card empty-state">
           <p>No run matches.</p>
           <button onClick={() => setParams({ search: null, state: null })}>Show all runs</button>
         </div>
@@ -119,7 +121,7 @@ export function RunsPage() {
           Show more
         </ActionButton>
       )}
-    </Frame>
+    </PageLayout>
   );
 }
 
@@ -152,29 +154,29 @@ function QueryControls({ query, onChange }: { query: RunQuery; onChange: (change
   );
 }
 
-function PickedActions({
-  picked,
-  canChange,
+function SelectionActions({
+  selected,
+  canWrite,
   onDelete,
 }: {
-  picked: Run[];
-  canChange: boolean;
-  /** Absent while the list shows none of the selected runs. */
+  selected: Run[];
+  canWrite: boolean;
+  /** Deletes the selected runs. It is absent while none of them is visible. */
   onDelete?: () => Promise<void>;
 }) {
-  const only = picked.length === 1 ? picked[0] : undefined;
+  const only = selected.length === 1 ? selected[0] : undefined;
   return (
     <>
-      <a class="button" href={compareLink(picked.map(({ id }) => id))}>
+      <a class="button" href={compareLink(selected.map(({ id }) => id))}>
         Compare
       </a>
-      {canChange && only && (
+      {canWrite && only && (
         <a class="button" href={cloneLink(only.id)}>
           Clone
         </a>
       )}
-      {canChange && onDelete && (
-        <ActionButton class="risky" icon="trash" action={onDelete}>
+      {canWrite && onDelete && (
+        <ActionButton class="destructive" icon="trash" action={onDelete}>
           Delete
         </ActionButton>
       )}
@@ -182,17 +184,17 @@ function PickedActions({
   );
 }
 
-function deletionQuestion(runs: Run[], hidden: Run[]): Question {
+function deleteConfirmation(runs: Run[], hidden: Run[]): ConfirmRequest {
   const only = runs.length === 1 ? runs[0] : undefined;
   const size = format.bytes(runs.reduce((sum, { bytes }) => sum + bytes, 0));
-  const kept = hidden.map(({ id, name }) => name || id).join(", ");
+  const notDeleted = hidden.map(({ id, name }) => name || id).join(", ");
   return {
     title: only ? `Delete ${only.name || only.id}?` : `Delete ${format.plural(runs.length, "run")}?`,
-    subjects: runs.map(runSubject),
+    subjects: runs.map(runConfirmItem),
     message: (
       <>
         {only ? "Its" : "Their"} history goes for good, with {size} of models and checkpoints.
-        {kept && ` Selected runs that the list does not show are kept: ${kept}.`}
+        {notDeleted && ` Selected runs that the list does not show are kept: ${notDeleted}.`}
       </>
     ),
     action: "Delete",

@@ -1,29 +1,29 @@
-// A row for each run.
+// Shows a row for each run.
+import { hasEnded } from "../../api/final-states";
 import { runKey } from "../../api/run-identity";
-import { hasEnded } from "../../api/states";
 import type { Run } from "../../api/types";
 import * as format from "../../format";
 import { runLink } from "../../route";
-import { besideHeadline, headline, pickedBy } from "../../scores";
-import { Progress, shareDone } from "../../ui/progress";
+import { primaryMetric, rankingMetricName, secondaryMetrics } from "../../scores";
+import { fractionDone, Progress } from "../../ui/progress";
 import { StateBadge } from "../../ui/state-badge";
 import { Tags } from "../../ui/tags";
 
 interface Props {
   runs: readonly Run[];
   /** The `runKey` of each selected run. */
-  picked: ReadonlySet<string>;
-  onPick: (run: Run, picked: boolean) => void;
+  selected: ReadonlySet<string>;
+  onSelect: (run: Run, selected: boolean) => void;
 }
 
-export function RunsTable({ runs, picked, onPick }: Props) {
+export function RunsTable({ runs, selected, onSelect }: Props) {
   return (
     <div class="card flush">
       <table class="runs" aria-label="Runs">
         <thead>
           <tr>
             <th class="pick">
-              <span class="unseen">Selected</span>
+              <span class="visually-hidden">Selected</span>
             </th>
             <th>Run</th>
             <th>State</th>
@@ -37,7 +37,12 @@ export function RunsTable({ runs, picked, onPick }: Props) {
         </thead>
         <tbody>
           {runs.map((run) => (
-            <Row key={runKey(run)} run={run} picked={picked.has(runKey(run))} onPick={(now) => onPick(run, now)} />
+            <RunRow
+              key={runKey(run)}
+              run={run}
+              selected={selected.has(runKey(run))}
+              onSelect={(isSelected) => onSelect(run, isSelected)}
+            />
           ))}
         </tbody>
       </table>
@@ -45,7 +50,7 @@ export function RunsTable({ runs, picked, onPick }: Props) {
   );
 }
 
-function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (picked: boolean) => void }) {
+function RunRow({ run, selected, onSelect }: { run: Run; selected: boolean; onSelect: (selected: boolean) => void }) {
   const best = run.best_validation;
   return (
     <tr>
@@ -53,8 +58,8 @@ function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (pick
         <input
           type="checkbox"
           aria-label={`Select ${run.name || run.id}`}
-          checked={picked}
-          onChange={(event) => onPick(event.currentTarget.checked)}
+          checked={selected}
+          onChange={(event) => onSelect(event.currentTarget.checked)}
         />
       </td>
       <th scope="row">
@@ -68,10 +73,10 @@ function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (pick
       <td class="state">
         <StateBadge state={run.state} />
       </td>
-      <td class="how-far">
+      <td class="run-progress">
         <Progress run={run} />
         <small>
-          {Math.floor(shareDone(run) * 100)}% ·{" "}
+          {Math.floor(fractionDone(run) * 100)}% ·{" "}
           {run.total_steps === null
             ? format.plural(run.step, "step")
             : `${format.count(run.step)} of ${format.plural(run.total_steps, "step")}`}
@@ -100,14 +105,16 @@ function Row({ run, picked, onPick }: { run: Run; picked: boolean; onPick: (pick
 
 function BestScore({ best }: { best: Run["best_validation"] }) {
   if (!best) return <>{format.decimal(null)}</>;
-  const { name, value } = headline(best);
-  const [figure, label] = best.rmse == null ? [value, name] : [format.decimal(best.r2), `R², RMSE ${value}`];
-  const beside = besideHeadline(best);
+  const { name, value } = primaryMetric(best);
+  const isRegression = best.rmse != null;
+  const score = isRegression ? format.decimal(best.r2) : value;
+  const label = isRegression ? `R², RMSE ${value}` : name;
+  const secondary = secondaryMetrics(best);
   return (
     <>
-      {figure}
-      <small title={`The best weights are picked by ${pickedBy(best)}`}>{label}</small>
-      {beside && <small class="beside-score">{beside}</small>}
+      {score}
+      <small title={`The best weights are picked by ${rankingMetricName(best)}`}>{label}</small>
+      {secondary && <small class="secondary-metrics">{secondary}</small>}
     </>
   );
 }

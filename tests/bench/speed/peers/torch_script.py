@@ -22,7 +22,8 @@ def read(path: Path, header: int) -> torch.Tensor:
 
 
 def split(folder: Path, name: str) -> tuple[torch.Tensor, torch.Tensor]:
-    images, labels = read(folder / f"{name}-images-idx3-ubyte.gz", 16), read(folder / f"{name}-labels-idx1-ubyte.gz", 8)
+    images = read(folder / f"{name}-images-idx3-ubyte.gz", 16)
+    labels = read(folder / f"{name}-labels-idx1-ubyte.gz", 8)
     return images.view(len(labels), -1), labels.long()
 
 
@@ -39,7 +40,8 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     torch.manual_seed(options.seed)
 
-    (images, labels), (test_images, test_labels) = split(options.folder, "train"), split(options.folder, "t10k")
+    images, labels = split(options.folder, "train")
+    test_images, test_labels = split(options.folder, "t10k")
     layers = [layer for pair in itertools.pairwise(options.widths) for layer in (nn.Linear(*pair), nn.ReLU(True))]
     model = nn.Sequential(*layers[:-1])
     optimizer = torch.optim.Adam(model.parameters(), fused=True)

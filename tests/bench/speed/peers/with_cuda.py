@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from bench.speed.peers.bursts import answer
+from bench.speed.peers.process import serve_requests
 from bench.speed.workloads import WORKLOADS
 from bench.torch_peer import build_model
 
 
 def captured(step: Callable[[], None]) -> Callable[[], None]:
-    """As PyTorch's notes on CUDA graphs ask, the steps before the capture run on a stream of their own."""
+    """Captures `step` as a CUDA graph. The warm-up steps run on a stream of their own, as PyTorch's notes ask."""
     side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     graph = torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
@@ -58,7 +58,7 @@ def main() -> None:
         torch.cuda.synchronize()
         return steps * workload.batch
 
-    answer(train)
+    serve_requests(train)
 
 
 if __name__ == "__main__":

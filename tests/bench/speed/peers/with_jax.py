@@ -9,17 +9,18 @@ import jax
 import numpy as np
 import optax
 
-from bench.speed.peers.bursts import answer, shuffled
+from bench.speed.peers.process import serve_requests, shuffled
 from bench.speed.workloads import SIDE, WORKLOADS, Workload
 
 SCANNED_STEPS = 16
-# Any tree of arrays.
+# A pytree of arrays has no more exact type.
 Tree = Any
 
 
-def initial(workload: Workload) -> Tree:
-    """Each layer's weights and bias, drawn as PyTorch draws them."""
-    rng, layers = np.random.default_rng(0), []
+def initial_layers(workload: Workload) -> Tree:
+    """Returns each layer's weights and bias, drawn as PyTorch draws them."""
+    rng = np.random.default_rng(0)
+    layers = []
     for depth, (_, inputs, outputs) in enumerate(workload.products):
         shape = (3, 3, inputs // 9, outputs) if depth < len(workload.conv) else (inputs, outputs)
         drawn = (rng.uniform(-1, 1, size) / math.sqrt(inputs) for size in (shape, (outputs,)))
@@ -28,7 +29,8 @@ def initial(workload: Workload) -> Tree:
 
 
 def logits(workload: Workload, layers: Tree, values: Tree) -> Tree:
-    convolutions, (*hidden, last) = layers[: len(workload.conv)], layers[len(workload.conv) :]
+    convolutions = layers[: len(workload.conv)]
+    *hidden, last = layers[len(workload.conv) :]
     if convolutions:
         values = values.reshape(-1, SIDE, SIDE, 1)
     for kernel, bias in convolutions:
@@ -54,28 +56,32 @@ def main() -> None:
         return optax.softmax_cross_entropy_with_integer_labels(logits(workload, layers, features), labels).mean()
 
     def one_step(state: Tree, data: Tree, rows: Tree) -> Tree:
-        layers, memory = state
-        updates, memory = optimizer.update(jax.grad(loss)(layers, *(array[rows] for array in data)), memory)
-        return optax.apply_updates(layers, updates), memory
+        layers, optimizer_state = state
+        updates, optimizer_state = optimizer.update(
+            jax.grad(loss)(layers, *(array[rows] for array in data)), optimizer_state
+        )
+        return optax.apply_updates(layers, updates), optimizer_state
 
     def many_steps(state: Tree, data: Tree, batches: Tree) -> Tree:
         return jax.lax.scan(lambda state, rows: (one_step(state, data, rows), None), state, batches)[0]
 
-    layers, data = initial(workload), jax.device_put(workload.data.arrays())
-    state, batches = (layers, optimizer.init(layers)), shuffled(len(data[0]), workload.batch)
+    layers = initial_layers(workload)
+    data = jax.device_put(workload.data.arrays())
+    state = (layers, optimizer.init(layers))
+    batches = shuffled(len(data[0]), workload.batch)
     advance = jax.jit(many_steps if options.scan else one_step, donate_argnums=0)
-    at_once = SCANNED_STEPS if options.scan else 1
+    steps_per_call = SCANNED_STEPS if options.scan else 1
 
     def train(steps: int) -> int:
         nonlocal state
-        calls = math.ceil(steps / at_once)
+        calls = math.ceil(steps / steps_per_call)
         for _ in range(calls):
-            rows = np.stack(list(itertools.islice(batches, at_once))) if options.scan else next(batches)
+            rows = np.stack(list(itertools.islice(batches, steps_per_call))) if options.scan else next(batches)
             state = advance(state, data, rows.astype(np.int32))
         jax.block_until_ready(state)
-        return calls * at_once * workload.batch
+        return calls * steps_per_call * workload.batch
 
-    answer(train)
+    serve_requests(train)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import distributed, nn
 
-from bench.speed.peers.bursts import answer, shuffled
+from bench.speed.peers.process import serve_requests, shuffled
 from bench.speed.workloads import WORKLOADS
 from bench.torch_peer import prepare
 
@@ -46,7 +46,7 @@ def main() -> None:
             optimizer.step()
         return steps * workload.batch
 
-    answer(train)
+    serve_requests(train)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A section is a module with a `run(lab)` that prints its tables. Its docstring's first line is their caption."""
+"""A section is a module with a `run(context)` that prints its tables. Its docstring's first line is their caption."""
 
 from types import ModuleType
 

@@ -5,48 +5,51 @@ from dataclasses import replace
 from functools import partial
 
 from bench.speed import tables
+from bench.speed.context import Context
 from bench.speed.cpus import busy, pinned
-from bench.speed.lab import Lab
-from bench.speed.shoal import WARM_UP, Shoal, by_hand
+from bench.speed.meter import WARM_UP_SECONDS, SpeedMeter, manual_workers
 from bench.speed.workloads import CNN
 
 # A task must outlast many of the scheduler's time slices, for the shared core to act as a slow one.
 WORKLOAD = replace(CNN, batch=1024)
 # Shares change at most once in 10 s, and the first ones rest on few timings.
-SETTLING = 15.0
-FAST, SLOW, SUM = "the fast one alone", "the slow one alone", "the sum of those"
-BALANCED, EVEN = "both, with `load_balancing`", "both, without"
+SETTLING_SECONDS = 15.0
+FAST = "the fast one alone"
+SLOW = "the slow one alone"
+SUM = "the sum of those"
+BALANCED = "both, with `load_balancing`"
+EVEN = "both, without"
 
 
-def speed(shoal: Shoal, cpus: Sequence[int], shares: list[str] | None = None) -> float:
-    """With `shares` the run is balanced, and adds to it the shards that its workers ended with."""
+def speed(meter: SpeedMeter, cpus: Sequence[int], shares: list[str] | None = None) -> float:
+    """Returns samples a second. Given `shares`, it balances the load, and appends the workers' final shard counts."""
     balancing = shares is not None
-    changes = by_hand(len(cpus)) | {"shards": 32, "parallel": {"optimization": {"load_balancing": balancing}}}
-    with shoal.training(WORKLOAD, changes) as run:
+    changes = manual_workers(len(cpus)) | {"shards": 32, "parallel": {"optimization": {"load_balancing": balancing}}}
+    with meter.training(WORKLOAD, changes) as run:
         for members, cpu in enumerate(cpus, 1):
             with pinned([cpu]):
-                shoal.server.worker(run)
-            run.until_size(members)
-        measured = shoal.steady(run, SETTLING if balancing else WARM_UP)
+                meter.server.start_worker(run)
+            run.until_world_size(members)
+        measured = meter.steady_speed(run, SETTLING_SECONDS if balancing else WARM_UP_SECONDS)
         if shares is not None:
             ranges = run.items("snapshots")[-1]["shard_assignment"]
             shares.append(" and ".join(str(each["end"] - each["start"]) for each in ranges))
         return measured
 
 
-def run(lab: Lab) -> None:
-    if lab.cores < 2:
+def run(context: Context) -> None:
+    if context.cores < 2:
         print("It needs two cores.\n")
         return
-    fast, slow = both = lab.options.cpus[:2]
+    fast, slow = both = context.options.cpus[:2]
     shares: list[str] = []
-    with lab.serve() as shoal, busy(slow, loops=3):
-        results = lab.alternate(
+    with context.serve() as meter, busy(slow, loops=3):
+        results = context.alternate(
             {
-                FAST: partial(speed, shoal, [fast]),
-                SLOW: partial(speed, shoal, [slow]),
-                BALANCED: partial(speed, shoal, both, shares),
-                EVEN: partial(speed, shoal, both),
+                FAST: partial(speed, meter, [fast]),
+                SLOW: partial(speed, meter, [slow]),
+                BALANCED: partial(speed, meter, both, shares),
+                EVEN: partial(speed, meter, both),
             }
         )
     sums = [one + other for one, other in zip(results[FAST], results[SLOW], strict=True)]

@@ -3,32 +3,32 @@
 from functools import partial
 
 from bench.speed import tables
+from bench.speed.context import Context
 from bench.speed.cpus import pinned
-from bench.speed.lab import Lab
-from bench.speed.peers.field import DDP, field
-from bench.speed.shoal import Shoal
+from bench.speed.meter import SpeedMeter
+from bench.speed.peers.contenders import DDP, peer_contenders
 from bench.speed.workloads import MLP, RESNET, Workload
 from harness import scripts
 
 FIT = "`shoal.fit`"
 
 
-def speed(lab: Lab, shoal: Shoal, workload: Workload) -> float:
-    run = scripts.external(shoal.server, workers={"min": lab.cores})
-    for cpu in lab.options.cpus:
-        # As DDP's ranks are.
+def speed(context: Context, meter: SpeedMeter, workload: Workload) -> float:
+    run = scripts.create_external_run(meter.server, workers={"min": context.cores})
+    for cpu in context.options.cpus:
+        # Each script is pinned, as DDP's ranks are.
         with pinned([cpu]):
-            scripts.start(run, "-m", "bench.fit_script", workload.name, str(lab.cores))
-    with shoal.ending(run):
-        return shoal.steady(run)
+            scripts.start_script(run, "-m", "bench.fit_script", workload.name, str(context.cores))
+    with meter.deleted_afterwards(run):
+        return meter.steady_speed(run)
 
 
-def run(lab: Lab) -> None:
+def run(context: Context) -> None:
     rows = []
-    with lab.serve() as shoal:
-        for workload in lab.chosen(MLP, RESNET):
-            with field(lab, workload, [DDP]) as peers:
-                results = lab.alternate({FIT: partial(speed, lab, shoal, workload)} | peers)
+    with context.serve() as meter:
+        for workload in context.selected(MLP, RESNET):
+            with peer_contenders(context, workload, [DDP]) as peers:
+                results = context.alternate({FIT: partial(speed, context, meter, workload)} | peers)
             tables.speeds(workload, results)
             if peers:
                 rows.append(tables.ratio(f"`{workload.name}`", results, FIT, DDP))

@@ -8,13 +8,14 @@ from functools import partial
 from statistics import median
 
 from bench.speed import tables
-from bench.speed.lab import Lab
-from bench.speed.peers.bursts import started
-from bench.speed.shoal import FEWEST_STEPS, WARM_UP, Shoal
+from bench.speed.context import Context
+from bench.speed.meter import MIN_STEPS, WARM_UP_SECONDS, SpeedMeter
+from bench.speed.peers.process import start_peer
 from bench.speed.workloads import CNN, MLP, WIDE, Workload
 
 ON_GPU = {"workers": {"count": 1, "provider": "thread", "device": "gpu"}}
-PASSES, STEP = "Shoal, forward and backward", "Shoal, whole step"
+PASSES = "Shoal, forward and backward"
+STEP = "Shoal, whole step"
 PEERS = {
     "PyTorch, forward and backward": [],
     "CUDA graphs, forward and backward": ["--graphs"],
@@ -23,38 +24,40 @@ PEERS = {
 }
 
 
-def passes(shoal: Shoal, workload: Workload, changes: dict[str, int] | None = None) -> float:
-    """Samples a second of the worker's busy time, which includes the transfers that arithmetic does not hide."""
-    with shoal.training(workload, ON_GPU | (changes or {})) as run:
+def pass_speed(meter: SpeedMeter, workload: Workload, changes: dict[str, int] | None = None) -> float:
+    """Returns samples a second of the worker's busy time, which includes transfers that arithmetic does not hide."""
+    with meter.training(workload, ON_GPU | (changes or {})) as run:
         totals = []
-        for seconds in (WARM_UP, shoal.seconds):
-            run.until_step(run.view()["step"] + FEWEST_STEPS)
+        for seconds in (WARM_UP_SECONDS, meter.seconds):
+            run.until_step(run.view()["step"] + MIN_STEPS)
             time.sleep(seconds)
             totals.append(run.workers()[0]["stats"])
         rows, milliseconds = (totals[1][key] - totals[0][key] for key in ("samples_processed", "compute_time_ms"))
         return float(1000 * rows / milliseconds)
 
 
-def run(lab: Lab) -> None:
-    ratios, shares = [], []
-    peers = PEERS if lab.options.peers and shutil.which("nvidia-smi") else {}
-    with lab.serve() as shoal:
-        for gpu in shoal.server.call("GET", "/hardware")["gpus"]:
+def run(context: Context) -> None:
+    ratios = []
+    shares = []
+    peers = PEERS if context.options.peers and shutil.which("nvidia-smi") else {}
+    with context.serve() as meter:
+        for gpu in meter.server.call("GET", "/hardware")["gpus"]:
             print(f"GPU {gpu['index']}: {gpu['name']}, {gpu['kind']}, {gpu['driver']}.")
         print("" if peers else "PyTorch is left out.\n")
-        for workload in lab.chosen(MLP, WIDE, CNN):
+        for workload in context.selected(MLP, WIDE, CNN):
             contenders = {
-                PASSES: partial(passes, shoal, workload),
-                STEP: partial(shoal.speed, workload, ON_GPU),
+                PASSES: partial(pass_speed, meter, workload),
+                STEP: partial(meter.speed, workload, ON_GPU),
                 # With one row there is next to no arithmetic, and the same weights and gradients to move.
-                "one row": partial(passes, shoal, replace(workload, batch=1), {"shards": 1}),
+                "one row": partial(pass_speed, meter, replace(workload, batch=1), {"shards": 1}),
             }
             with ExitStack() as stack:
                 for name, flags in peers.items():
-                    peer = started("with_cuda", [[workload.name, *flags]], lab.options.cpus, workload.batch)
-                    contenders[name] = partial(stack.enter_context(peer).speed, lab.options.seconds)
-                results = lab.alternate(contenders)
-            transfer, step = 1 / median(results.pop("one row")), workload.batch / median(results[STEP])
+                    peer = start_peer("with_cuda", [[workload.name, *flags]], context.options.cpus, workload.batch)
+                    contenders[name] = partial(stack.enter_context(peer).speed, context.options.seconds)
+                results = context.alternate(contenders)
+            transfer = 1 / median(results.pop("one row"))
+            step = workload.batch / median(results[STEP])
             server = max(0.0, 1 - median(results[STEP]) / median(results[PASSES]))
             shares.append([f"`{workload.name}`", f"{1000 * step:.2f}", f"{transfer / step:.0%}", f"{server:.0%}"])
             tables.speeds(workload, results)

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import psutil
 
 from bench.speed import tables
-from bench.speed.lab import Lab
-from bench.speed.shoal import WARM_UP, workers
+from bench.speed.context import Context
+from bench.speed.meter import WARM_UP_SECONDS, workers
 from bench.speed.workloads import MLP
 from harness.server import Server
 
@@ -20,20 +20,20 @@ def cpu_seconds(server: Server) -> float:
     return sum(each.user + each.system for each in times)
 
 
-def run(lab: Lab) -> None:
+def run(context: Context) -> None:
     with ExitStack() as stack:
-        servers = {"no run": stack.enter_context(lab.serve()).server}
+        servers = {"no run": stack.enter_context(context.serve()).server}
         for name, provider in PAUSED.items():
-            shoal = stack.enter_context(lab.serve(provider))
-            paused = stack.enter_context(shoal.training(MLP, workers(lab.cores, provider) | {"pause_at_step": 200}))
+            meter = stack.enter_context(context.serve(provider))
+            paused = stack.enter_context(meter.training(MLP, workers(context.cores, provider) | {"pause_at_step": 200}))
             paused.until_state("paused")
-            paused.until_size(lab.cores)
-            servers[name] = shoal.server
-        time.sleep(WARM_UP)
+            paused.until_world_size(context.cores)
+            servers[name] = meter.server
+        time.sleep(WARM_UP_SECONDS)
 
         # They do not compete, so all are watched at once.
         used: dict[str, list[float]] = {name: [] for name in servers}
-        for _ in range(lab.options.rounds):
+        for _ in range(context.options.rounds):
             before = {name: cpu_seconds(server) for name, server in servers.items()}
             time.sleep(SECONDS)
             for name, server in servers.items():

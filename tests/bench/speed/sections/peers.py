@@ -3,29 +3,30 @@
 from functools import partial
 
 from bench.speed import tables
+from bench.speed.context import Context
 from bench.speed.cpus import fma_peak
-from bench.speed.lab import Lab
-from bench.speed.peers.field import DDP, best, field
-from bench.speed.shoal import workers
+from bench.speed.meter import workers
+from bench.speed.peers.contenders import DDP, fastest_peer, peer_contenders
 from bench.speed.workloads import CNN, MLP, WIDE
 
-THREADS, PROCESSES = "Shoal, thread workers", "Shoal, worker processes"
+THREADS = "Shoal, thread workers"
+PROCESSES = "Shoal, worker processes"
 
 
-def run(lab: Lab) -> None:
+def run(context: Context) -> None:
     rows = []
-    with lab.serve() as shoal:
-        for workload in lab.chosen(MLP, WIDE, CNN):
+    with context.serve() as meter:
+        for workload in context.selected(MLP, WIDE, CNN):
             ours = {
-                "peak": partial(fma_peak, lab.options.cpus),
-                THREADS: partial(shoal.speed, workload),
-                PROCESSES: partial(shoal.speed, workload, workers(lab.cores, "process")),
+                "peak": partial(fma_peak, context.options.cpus),
+                THREADS: partial(meter.speed, workload),
+                PROCESSES: partial(meter.speed, workload, workers(context.cores, "process")),
             }
-            with field(lab, workload) as peers:
-                results = lab.alternate(ours | peers)
+            with peer_contenders(context, workload) as peers:
+                results = context.alternate(ours | peers)
             peak = results.pop("peak")
             tables.speeds(workload, results, peak)
             if peers:
-                pairs = [(THREADS, best(results)), (PROCESSES, DDP)]
+                pairs = [(THREADS, fastest_peer(results)), (PROCESSES, DDP)]
                 rows += [tables.ratio(f"`{workload.name}`", results, *pair) for pair in pairs]
     tables.ratios(rows)

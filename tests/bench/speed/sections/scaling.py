@@ -3,24 +3,26 @@
 from functools import partial
 
 from bench.speed import tables
-from bench.speed.lab import Lab
-from bench.speed.shoal import workers
+from bench.speed.context import Context
+from bench.speed.meter import workers
 from bench.speed.workloads import CNN, MLP, WIDE
 
-DEFAULT, UNSHARDED, ONE_CORE = "a worker on each core", "one shard a worker", "everything on one core"
+DEFAULT = "a worker on each core"
+UNSHARDED = "one shard a worker"
+ONE_CORE = "everything on one core"
 
 
-def run(lab: Lab) -> None:
+def run(context: Context) -> None:
     rows = []
-    with lab.serve() as shoal, lab.serve("confined", lab.options.cpus[:1]) as confined:
-        for workload in lab.chosen(MLP, WIDE, CNN):
+    with context.serve() as meter, context.serve("confined", context.options.cpus[:1]) as confined:
+        for workload in context.selected(MLP, WIDE, CNN):
             contenders = {
-                DEFAULT: partial(shoal.speed, workload, workers(lab.cores)),
-                UNSHARDED: partial(shoal.speed, workload, workers(lab.cores) | {"shards": lab.cores}),
+                DEFAULT: partial(meter.speed, workload, workers(context.cores)),
+                UNSHARDED: partial(meter.speed, workload, workers(context.cores) | {"shards": context.cores}),
             }
             if workload is not MLP:
                 contenders[ONE_CORE] = partial(confined.speed, workload, workers(1))
-            results = lab.alternate(contenders)
+            results = context.alternate(contenders)
             tables.speeds(workload, results)
             rows += [tables.ratio(f"`{workload.name}`", results, DEFAULT, name) for name in results if name != DEFAULT]
     tables.ratios(rows)

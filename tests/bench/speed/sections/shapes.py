@@ -3,21 +3,21 @@
 from functools import partial
 
 from bench.speed import tables
+from bench.speed.context import Context
 from bench.speed.cpus import fma_peak
-from bench.speed.lab import Lab
-from bench.speed.peers.field import best, field
+from bench.speed.peers.contenders import fastest_peer, peer_contenders
 from bench.speed.workloads import UNTUNED
 
 
-def run(lab: Lab) -> None:
+def run(context: Context) -> None:
     rows = []
-    with lab.serve() as shoal:
-        for workload in lab.chosen(*UNTUNED):
-            ours = {"peak": partial(fma_peak, lab.options.cpus), "Shoal": partial(shoal.speed, workload)}
-            with field(lab, workload) as peers:
-                results = lab.alternate(ours | peers)
+    with context.serve() as meter:
+        for workload in context.selected(*UNTUNED):
+            ours = {"peak": partial(fma_peak, context.options.cpus), "Shoal": partial(meter.speed, workload)}
+            with peer_contenders(context, workload) as peers:
+                results = context.alternate(ours | peers)
             peak = results.pop("peak")
             tables.speeds(workload, results, peak)
             if peers:
-                rows.append(tables.ratio(f"`{workload.name}`", results, "Shoal", best(results)))
+                rows.append(tables.ratio(f"`{workload.name}`", results, "Shoal", fastest_peer(results)))
     tables.ratios(rows)

@@ -1,27 +1,28 @@
-//! The header of MNIST's IDX format: two zero bytes, a type, the number of dimensions, and each one's size.
+//! Parses the header of MNIST's IDX format: two zero bytes, a type, the number of dimensions, and each one's size.
 
 use std::io::{self, Read};
 
-use super::header::{Element, Header};
+use super::header::{ArrayHeader, ElementType, HeaderError};
 
-pub fn header(reader: &mut dyn Read) -> io::Result<Result<Header, String>> {
+pub fn read_header(reader: &mut dyn Read) -> Result<ArrayHeader, HeaderError> {
     let mut word = || {
         let mut word = [0; 4];
         reader.read_exact(&mut word).map(|()| word)
     };
     let [0, 0, code, dimensions @ 1..=255] = word()? else {
-        return Ok(Err("this is not an IDX file".to_owned()));
+        return Err(HeaderError::NotIdx);
     };
     let (element, size) = match code {
-        0x08 => (Element::Unsigned, 1),
-        0x09 => (Element::Signed, 1),
-        0x0b => (Element::Signed, 2),
-        0x0c => (Element::Signed, 4),
-        0x0d => (Element::Float, 4),
-        0x0e => (Element::Float, 8),
-        _ => return Ok(Err("this is not an IDX file, nor any other format that Shoal reads".to_owned())),
+        0x08 => (ElementType::Unsigned, 1),
+        0x09 => (ElementType::Signed, 1),
+        0x0b => (ElementType::Signed, 2),
+        0x0c => (ElementType::Signed, 4),
+        0x0d => (ElementType::Float, 4),
+        0x0e => (ElementType::Float, 8),
+        _ => return Err(HeaderError::UnknownIdxType),
     };
     let sizes = (0..dimensions).map(|_| word().map(|size| u32::from_be_bytes(size).into()));
-    let (sizes, length) = (sizes.collect::<io::Result<_>>()?, 4 + 4 * u64::from(dimensions));
-    Ok(Ok(Header { element, size, big_endian: true, fortran: false, sizes, length }))
+    let sizes = sizes.collect::<io::Result<_>>()?;
+    let length = 4 + 4 * u64::from(dimensions);
+    Ok(ArrayHeader { element, size, big_endian: true, fortran: false, sizes, length })
 }

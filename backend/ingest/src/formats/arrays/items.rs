@@ -7,106 +7,133 @@ use std::{
 
 use shoal_protocol::Format;
 
-use super::{header::Header, idx, npy};
+use super::{
+    header::{ArrayHeader, HeaderError},
+    idx, npy,
+};
 use crate::{
-    Error, Source, Workplace,
-    limits::{LONGEST_ROW, MOST_PIXELS},
-    source::Pace,
+    ConversionEnv, Error, Source,
+    limits::{MAX_IMAGE_VALUES, MAX_ROW_BYTES},
+    source::{OpenedFile, ProgressMode},
 };
 
-/// An array in Fortran order is turned in blocks of about this many bytes.
-const BLOCK: usize = 16 << 20;
+/// An array in Fortran order is transposed in blocks of about this many bytes.
+const BLOCK_BYTES: usize = 16 << 20;
 
-enum Bytes<'a> {
-    InOrder(Box<dyn BufRead + 'a>),
-    /// With the block that was last read: each value's run over the block's rows.
-    Turned(File, Vec<u8>),
+enum Storage<'a> {
+    RowMajor(Box<dyn BufRead + 'a>),
+    /// The file, and the block that was last read, which has each value's run over the block's rows.
+    ColumnMajor(File, Vec<u8>),
 }
 
-/// An item's elements in the file's own order, between the header that describes them and the item's index.
-type Item<'a> = (&'a Header, &'a [u8], u64);
+/// One slice of an array along its first dimension, which becomes a row.
+pub struct ArrayItem<'a> {
+    pub header: &'a ArrayHeader,
+    /// The bytes of its elements, in the file's own order.
+    pub elements: &'a [u8],
+    pub index: u64,
+}
 
-pub struct Items<'a> {
+/// Reads an array an item at a time.
+pub struct ArrayReader<'a> {
     source: &'a Source,
-    place: &'a Workplace<'a>,
-    pace: Pace,
-    pub header: Header,
-    /// How many values an item has.
+    env: &'a ConversionEnv<'a>,
+    progress_mode: ProgressMode,
+    pub header: ArrayHeader,
+    /// The number of values in an item.
     pub values: usize,
-    bytes: Bytes<'a>,
+    bytes: Storage<'a>,
     done: u64,
     item: Vec<u8>,
 }
 
-impl<'a> Items<'a> {
+impl<'a> ArrayReader<'a> {
+    /// Reads the header, and checks it against the limits and the file's length.
     pub fn open(
         source: &'a Source,
         format: Format,
-        place: &'a Workplace<'a>,
-        pace: Pace,
+        env: &'a ConversionEnv<'a>,
+        progress_mode: ProgressMode,
     ) -> Result<Self, Error> {
-        let mut reader = source.bytes(place, pace)?;
-        let mut header = source.guarded(|| {
-            let header =
-                if format == Format::Npy { npy::header(&mut reader) } else { idx::header(&mut reader) };
-            header.map_err(|error| source.unread(error, place))?.map_err(|problem| source.fault(problem))
+        let mut reader = source.byte_reader(env, progress_mode)?;
+        let mut header = source.catch_panic(|| {
+            let header = if format == Format::Npy {
+                npy::read_header(&mut reader)
+            } else {
+                idx::read_header(&mut reader)
+            };
+            header.map_err(|error| match error {
+                HeaderError::Io(error) => source.read_error(error, env),
+                problem => source.error(problem),
+            })
         })?;
         let Some((count, sides)) = header.sizes.split_first() else {
-            return Err(source.fault("it holds a single value, not an array"));
+            return Err(source.error("it holds a single value, not an array"));
         };
         let values = sides.iter().fold(1u64, |values, side| values.saturating_mul(*side)) as usize;
-        if !(1..=MOST_PIXELS).contains(&values) || values * header.size > LONGEST_ROW {
-            return Err(source.fault(format!(
-                "a row of the shape {sides:?} must have 1 to {MOST_PIXELS} values, within the limit of {} MiB",
-                LONGEST_ROW >> 20
+        if !(1..=MAX_IMAGE_VALUES).contains(&values) || values * header.size > MAX_ROW_BYTES {
+            return Err(source.error(format!(
+                "a row of the shape {sides:?} must have 1 to {MAX_IMAGE_VALUES} values, within the limit of {} MiB",
+                MAX_ROW_BYTES >> 20
             )));
         }
-        let (file, length, compression) = source.file(place)?;
-        let row = (values * header.size) as u64;
-        let held = length.saturating_sub(header.length) / row;
-        if compression.is_none() && held < *count {
-            return Err(source.fault(format!(
-                "the file is truncated: its header promises {count} rows, and it holds {held}"
+        let OpenedFile { file, length, compression } = source.open(env)?;
+        let row_bytes = (values * header.size) as u64;
+        let rows_in_file = length.saturating_sub(header.length) / row_bytes;
+        if compression.is_none() && rows_in_file < *count {
+            return Err(source.error(format!(
+                "the file is truncated: its header promises {count} rows, and it holds {rows_in_file}"
             )));
-        } else if count.saturating_mul(row) > place.most_bytes {
-            return Err(source.too_large(place));
+        } else if count.saturating_mul(row_bytes) > env.max_read_bytes {
+            return Err(source.too_large_error(env));
         }
         header.fortran &= values > 1;
         let bytes = match (header.fortran, compression.is_some()) {
             (true, true) => {
                 return Err(
-                    source.fault("an array in Fortran order cannot be read compressed; decompress it")
+                    source.error("an array in Fortran order cannot be read compressed; decompress it")
                 );
             }
-            (true, false) => Bytes::Turned(file, Vec::new()),
-            (false, _) => Bytes::InOrder(reader),
+            (true, false) => Storage::ColumnMajor(file, Vec::new()),
+            (false, _) => Storage::RowMajor(reader),
         };
-        Ok(Self { source, place, pace, header, values, bytes, done: 0, item: vec![0; row as usize] })
+        Ok(Self {
+            source,
+            env,
+            progress_mode,
+            header,
+            values,
+            bytes,
+            done: 0,
+            item: vec![0; row_bytes as usize],
+        })
     }
 
-    pub fn next(&mut self) -> Result<Option<Item<'_>>, Error> {
-        let (count, unread) = (self.header.sizes[0], |error| self.source.unread(error, self.place));
+    pub fn next(&mut self) -> Result<Option<ArrayItem<'_>>, Error> {
+        let count = self.header.sizes[0];
+        let read_error = |error| self.source.read_error(error, self.env);
         if self.done == count {
             // Reading to the end also makes gzip verify its checksum.
-            if let Bytes::InOrder(reader) = &mut self.bytes
-                && !reader.fill_buf().map_err(unread)?.is_empty()
+            if let Storage::RowMajor(reader) = &mut self.bytes
+                && !reader.fill_buf().map_err(read_error)?.is_empty()
             {
-                return Err(self.source.fault(format!("it holds more than the {count} rows of its header")));
+                return Err(self.source.error(format!("it holds more than the {count} rows of its header")));
             }
             return Ok(None);
         }
-        self.read().map_err(|error| self.source.unread(error, self.place))?;
+        self.read().map_err(|error| self.source.read_error(error, self.env))?;
         self.done += 1;
-        Ok(Some((&self.header, &self.item, self.done - 1)))
+        Ok(Some(ArrayItem { header: &self.header, elements: &self.item, index: self.done - 1 }))
     }
 
     fn read(&mut self) -> io::Result<()> {
         let (file, block) = match &mut self.bytes {
-            Bytes::InOrder(reader) => return reader.read_exact(&mut self.item),
-            Bytes::Turned(file, block) => (file, block),
+            Storage::RowMajor(reader) => return reader.read_exact(&mut self.item),
+            Storage::ColumnMajor(file, block) => (file, block),
         };
-        let (count, size) = (self.header.sizes[0], self.header.size);
-        let rows = (BLOCK / self.item.len()).max(1) as u64;
+        let count = self.header.sizes[0];
+        let size = self.header.size;
+        let rows = (BLOCK_BYTES / self.item.len()).max(1) as u64;
         if self.done.is_multiple_of(rows) {
             let run = rows.min(count - self.done) as usize * size;
             block.resize(run * self.values, 0);
@@ -115,8 +142,8 @@ impl<'a> Items<'a> {
                 file.read_exact(run)?;
             }
         }
-        if self.pace == Pace::Shown {
-            self.place.progress.report(self.done, count);
+        if self.progress_mode == ProgressMode::Reported {
+            self.env.progress.report(self.done, count);
         }
         let start = (self.done % rows) as usize * size;
         for (element, run) in self.item.chunks_mut(size).zip(block.chunks(block.len() / self.values)) {

@@ -1,16 +1,12 @@
-//! The header of NumPy's `.npy` format.
+//! Parses the header of NumPy's `.npy` format.
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::header::{Element, Header};
+use super::header::{ArrayHeader, ElementType, HeaderError, MAX_NPY_HEADER_BYTES};
 
-const LONGEST_HEADER: usize = 4096;
-const NOT_PLAIN: &str = "only arrays of plain numbers are read, not records or objects; \
-                         convert it with `astype(\"float32\")`, or save the table as CSV or Parquet";
-
-pub fn header(reader: &mut dyn Read) -> io::Result<Result<Header, String>> {
+pub fn read_header(reader: &mut dyn Read) -> Result<ArrayHeader, HeaderError> {
     let mut bytes = vec![0; 12];
     reader.read_exact(&mut bytes)?;
     let length = match bytes[..] {
@@ -20,33 +16,33 @@ pub fn header(reader: &mut dyn Read) -> io::Result<Result<Header, String>> {
         [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d] => {
             12 + u32::from_le_bytes([a, b, c, d]) as usize
         }
-        _ => return Ok(Err("this is not a .npy file".to_owned())),
+        _ => return Err(HeaderError::NotNpy),
     };
-    if !(12..=LONGEST_HEADER).contains(&length) {
-        return Ok(Err(format!("its header has {length} bytes, and the limit is {LONGEST_HEADER}")));
+    if !(12..=MAX_NPY_HEADER_BYTES).contains(&length) {
+        return Err(HeaderError::TooLong(length));
     }
     bytes.resize(length, 0);
     reader.read_exact(&mut bytes[12..])?;
     // The parser of Python literals takes exponential time on nested ones, which only records have.
     if bytes[10..].iter().filter(|byte| b"([{".contains(byte)).count() > 3 {
-        return Ok(Err(NOT_PLAIN.to_owned()));
+        return Err(HeaderError::Records);
     }
-    Ok(interpret(&bytes))
+    parse(&bytes)
 }
 
-fn interpret(bytes: &[u8]) -> Result<Header, String> {
-    let header = NpyHeader::from_reader(bytes).map_err(|_| "its .npy header is damaged")?;
-    let DType::Plain(kind) = header.dtype() else { return Err(NOT_PLAIN.to_owned()) };
+fn parse(bytes: &[u8]) -> Result<ArrayHeader, HeaderError> {
+    let header = NpyHeader::from_reader(bytes).map_err(|_| HeaderError::Damaged)?;
+    let DType::Plain(kind) = header.dtype() else { return Err(HeaderError::Records) };
     let (element, size) = match (kind.type_char(), kind.num_bytes().unwrap_or(0)) {
-        (TypeChar::Bool, size @ 1) => (Element::Boolean, size),
-        (TypeChar::Uint, size @ (1 | 2 | 4 | 8)) => (Element::Unsigned, size),
-        (TypeChar::Int, size @ (1 | 2 | 4 | 8)) => (Element::Signed, size),
-        (TypeChar::Float, size @ (2 | 4 | 8)) => (Element::Float, size),
-        (TypeChar::ByteStr, size @ 1..=4096) => (Element::Bytes, size),
-        (TypeChar::UnicodeStr, size @ 1..=4096) => (Element::Letters, size),
-        _ => return Err(format!("its type is {kind}: {NOT_PLAIN}")),
+        (TypeChar::Bool, size @ 1) => (ElementType::Boolean, size),
+        (TypeChar::Uint, size @ (1 | 2 | 4 | 8)) => (ElementType::Unsigned, size),
+        (TypeChar::Int, size @ (1 | 2 | 4 | 8)) => (ElementType::Signed, size),
+        (TypeChar::Float, size @ (2 | 4 | 8)) => (ElementType::Float, size),
+        (TypeChar::ByteStr, size @ 1..=4096) => (ElementType::Bytes, size),
+        (TypeChar::UnicodeStr, size @ 1..=4096) => (ElementType::Utf32, size),
+        _ => return Err(HeaderError::UnsupportedType(kind)),
     };
-    Ok(Header {
+    Ok(ArrayHeader {
         element,
         size,
         big_endian: kind.endianness() == Endianness::Big,

@@ -1,4 +1,4 @@
-//! Arrow's IPC file, which is also Feather, and its stream.
+//! Reads Arrow's IPC file format, which is also Feather, and its stream format.
 
 mod cells;
 mod sizes;
@@ -11,45 +11,45 @@ use csv::ByteRecord;
 use shoal_protocol::Format;
 
 use self::{
-    cells::Speller,
-    sizes::{Layout, damaged},
+    cells::CellFormatter,
+    sizes::{IpcLayout, damaged_error},
 };
-use super::{frame::Declared, job::Job};
+use super::{context::ReadContext, dataframe::DataFrameMetadata};
 use crate::{
-    Error, Workplace,
-    bundle::Extracted,
-    limits::MOST_COLUMNS,
-    source::CellBytes,
-    table::{Field, Holds, Mark, Reader, Rows, Table, names},
+    ConversionEnv, Error,
+    file_set::ExtractedFile,
+    limits::MAX_COLUMNS,
+    source::CellByteCounter,
+    table::{Field, FieldType, InputTable, RowCursor, RowPosition, TableReader, names},
 };
 
-struct Arrow<'a> {
-    file: Extracted,
-    place: &'a Workplace<'a>,
-    layout: Layout,
-    holds: Vec<Holds>,
+struct ArrowReader<'a> {
+    file: ExtractedFile,
+    env: &'a ConversionEnv<'a>,
+    layout: IpcLayout,
+    field_types: Vec<FieldType>,
 }
 
-impl Arrow<'_> {
+impl ArrowReader<'_> {
     fn batches(&self) -> Result<Box<dyn RecordBatchReader>, Error> {
         let source = &self.file.source;
-        let file = BufReader::new(source.file(self.place)?.0);
-        source.guarded(|| {
+        let file = BufReader::new(source.open(self.env)?.file);
+        source.catch_panic(|| {
             let batches = match self.layout.is_stream {
                 true => StreamReader::try_new(file, None).map(|reader| Box::new(reader) as _),
                 false => FileReader::try_new(file, None).map(|reader| Box::new(reader) as _),
             };
-            batches.map_err(|error| damaged(source, error))
+            batches.map_err(|error| damaged_error(source, error))
         })
     }
 
-    /// The next that has rows.
+    /// Returns the next batch that has rows.
     fn next_batch(&self, batches: &mut dyn RecordBatchReader) -> Result<Option<RecordBatch>, Error> {
         let source = &self.file.source;
-        source.guarded(|| {
+        source.catch_panic(|| {
             for batch in batches {
-                self.place.progress.check()?;
-                let batch = batch.map_err(|error| damaged(source, error))?;
+                self.env.progress.check()?;
+                let batch = batch.map_err(|error| damaged_error(source, error))?;
                 if batch.num_rows() > 0 {
                     return Ok(Some(batch));
                 }
@@ -59,76 +59,85 @@ impl Arrow<'_> {
     }
 }
 
-pub fn open<'a>(file: Extracted, job @ Job { place, .. }: Job<'a>) -> Result<Table<'a>, Error> {
-    let (source, reading) = (file.source.clone(), job.reading(Format::Arrow)?);
-    let (opened, length) = source.seekable("Arrow", place)?;
-    let layout = source.guarded(|| sizes::check(&opened, length, &source, place))?;
-    let mut arrow = Arrow { file, place, layout, holds: Vec::new() };
+/// Opens the file, and infers its columns' types from the first batch.
+pub fn open<'a>(
+    file: ExtractedFile,
+    context @ ReadContext { env, .. }: ReadContext<'a>,
+) -> Result<InputTable<'a>, Error> {
+    let source = file.source.clone();
+    let reading = context.options_for(Format::Arrow)?;
+    let (opened, length) = source.open_seekable("Arrow", env)?;
+    let layout = source.catch_panic(|| sizes::check(&opened, length, &source, env))?;
+    let mut arrow = ArrowReader { file, env, layout, field_types: Vec::new() };
     let mut batches = arrow.batches()?;
     let schema = batches.schema();
-    if schema.fields().len() > MOST_COLUMNS {
-        return Err(source.fault(format!("it is past the limit of {MOST_COLUMNS} columns")));
+    if schema.fields().len() > MAX_COLUMNS {
+        return Err(source.error(format!("it is past the limit of {MAX_COLUMNS} columns")));
     }
     names::check_length(schema.fields().iter().map(|field| field.name().as_str()))
-        .map_err(|problem| source.fault(problem))?;
+        .map_err(|problem| source.error(problem))?;
     let first = arrow.next_batch(&mut *batches)?.unwrap_or_else(|| RecordBatch::new_empty(schema.clone()));
-    arrow.holds = source.guarded(|| Ok(first.columns().iter().map(cells::holds).collect()))?;
-    let declared = Declared::new(Some(&schema), |key| schema.metadata().get(key).map(String::as_str));
+    arrow.field_types = source.catch_panic(|| Ok(first.columns().iter().map(cells::field_type).collect()))?;
+    let declared =
+        DataFrameMetadata::new(Some(&schema), |key| schema.metadata().get(key).map(String::as_str));
     let fields: Vec<Field> = schema
         .fields()
         .iter()
-        .zip(&arrow.holds)
-        .map(|(field, holds)| declared.field(field.name(), holds.clone()))
+        .zip(&arrow.field_types)
+        .map(|(field, field_type)| declared.field(field.name(), field_type.clone()))
         .collect();
-    Ok(declared.respell(Table::new(source, fields, reading, arrow), job))
+    Ok(declared.map_values(InputTable::new(source, fields, reading, arrow), context))
 }
 
-struct Cursor<'a> {
-    arrow: &'a Arrow<'a>,
+struct ArrowCursor<'a> {
+    arrow: &'a ArrowReader<'a>,
     batches: Box<dyn RecordBatchReader>,
-    /// One for each column of the current batch.
-    spellers: Vec<Speller>,
+    /// A formatter for each column of the current batch.
+    formatters: Vec<CellFormatter>,
     left_in_batch: Range<usize>,
     done: u64,
     cell: Vec<u8>,
-    bytes: CellBytes,
+    bytes: CellByteCounter,
 }
 
-impl Reader for Arrow<'_> {
-    fn rows(&self) -> Result<Box<dyn Rows + '_>, Error> {
-        Ok(Box::new(Cursor {
+impl TableReader for ArrowReader<'_> {
+    fn rows(&self) -> Result<Box<dyn RowCursor + '_>, Error> {
+        Ok(Box::new(ArrowCursor {
             arrow: self,
             batches: self.batches()?,
-            spellers: Vec::new(),
+            formatters: Vec::new(),
             left_in_batch: 0..0,
             done: 0,
             cell: Vec::new(),
-            bytes: CellBytes::default(),
+            bytes: CellByteCounter::default(),
         }))
     }
 }
 
-impl Rows for Cursor<'_> {
-    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<Mark>, Error> {
-        let Arrow { file: Extracted { source, .. }, place, layout, holds } = self.arrow;
+impl RowCursor for ArrowCursor<'_> {
+    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<RowPosition>, Error> {
+        let ArrowReader { file: ExtractedFile { source, .. }, env, layout, field_types } = self.arrow;
         if self.left_in_batch.is_empty() {
-            // The last batch is freed first, so that only one is in memory.
-            self.spellers.clear();
+            // The previous batch is freed first, so that only one is in memory.
+            self.formatters.clear();
             let Some(batch) = self.arrow.next_batch(&mut *self.batches)? else { return Ok(None) };
-            let spellers =
-                batch.columns().iter().zip(holds).map(|(array, holds)| cells::speller(array, holds));
-            self.spellers = source.guarded(|| Ok(spellers.collect()))?;
+            let formatters = batch
+                .columns()
+                .iter()
+                .zip(field_types)
+                .map(|(array, field_type)| cells::formatter(array, field_type));
+            self.formatters = source.catch_panic(|| Ok(formatters.collect()))?;
             self.left_in_batch = 0..batch.num_rows();
-            place.progress.report(self.done, layout.rows);
+            env.progress.report(self.done, layout.rows);
         }
         row.clear();
-        for speller in &self.spellers {
+        for formatter in &self.formatters {
             self.cell.clear();
-            speller(self.left_in_batch.start, &mut self.cell);
+            formatter(self.left_in_batch.start, &mut self.cell);
             source.check_row_length(self.done, row.as_slice().len() + self.cell.len())?;
             row.push_field(&self.cell);
         }
-        self.bytes.add(row, source, place)?;
+        self.bytes.add(row, source, env)?;
         self.left_in_batch.start += 1;
         self.done += 1;
         Ok(Some(self.done - 1))

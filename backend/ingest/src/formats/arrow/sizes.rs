@@ -5,58 +5,63 @@ use std::{collections::HashMap, fmt::Display, fs::File, os::unix::fs::FileExt};
 use arrow_ipc::{RecordBatch, root_as_footer, root_as_message};
 
 use crate::{
-    Error, Source, Workplace,
-    limits::{LONGEST_ARROW_METADATA, MOST_ARROW_BYTES},
+    ConversionEnv, Error, Source,
+    limits::{MAX_ARROW_BYTES, MAX_ARROW_METADATA_BYTES},
 };
 
 const MAGIC: &[u8; 6] = b"ARROW1";
-/// It comes before a message's length, except in files from before Arrow 0.15.
+/// The marker that comes before a message's length, except in files from before Arrow 0.15.
 const CONTINUATION: u32 = u32::MAX;
 
-pub fn damaged(source: &Source, error: impl Display) -> Error {
-    source.fault(format!("this is not a whole Arrow file; is it truncated or damaged? ({error})"))
+/// Returns the error for an Arrow file that cannot be decoded.
+pub fn damaged_error(source: &Source, error: impl Display) -> Error {
+    source.error(format!("this is not a whole Arrow file; is it truncated or damaged? ({error})"))
 }
 
-pub struct Layout {
+/// What checking a file's sizes finds out about it.
+pub struct IpcLayout {
     pub is_stream: bool,
     pub rows: u64,
 }
 
-struct Checker<'a> {
+struct SizeChecker<'a> {
     file: &'a File,
     length: u64,
     source: &'a Source,
-    place: &'a Workplace<'a>,
+    env: &'a ConversionEnv<'a>,
     rows: u64,
-    /// Of all messages, once they are decompressed.
-    all_bytes: u64,
+    /// The decompressed size of all the messages so far.
+    total_bytes: u64,
+    /// The decompressed size of each dictionary, by its id.
     dictionary_bytes: HashMap<i64, u64>,
 }
 
-impl Checker<'_> {
+impl SizeChecker<'_> {
     fn read<const N: usize>(&self, position: u64) -> Result<[u8; N], Error> {
         let mut bytes = [0; N];
-        self.file.read_exact_at(&mut bytes, position).map_err(|error| damaged(self.source, error))?;
+        self.file.read_exact_at(&mut bytes, position).map_err(|error| damaged_error(self.source, error))?;
         Ok(bytes)
     }
 
     fn metadata(&self, position: u64, length: u32) -> Result<Vec<u8>, Error> {
         if position.saturating_add(length.into()) > self.length {
-            return Err(damaged(self.source, "its metadata runs past its end"));
-        } else if u64::from(length) > LONGEST_ARROW_METADATA {
-            let problem = format!("its metadata is past the limit of {} MiB", LONGEST_ARROW_METADATA >> 20);
-            return Err(self.source.fault(problem));
+            return Err(damaged_error(self.source, "its metadata runs past its end"));
+        } else if u64::from(length) > MAX_ARROW_METADATA_BYTES {
+            let problem = format!("its metadata is past the limit of {} MiB", MAX_ARROW_METADATA_BYTES >> 20);
+            return Err(self.source.error(problem));
         }
         let mut bytes = vec![0; length as usize];
-        self.file.read_exact_at(&mut bytes, position).map_err(|error| damaged(self.source, error))?;
+        self.file.read_exact_at(&mut bytes, position).map_err(|error| damaged_error(self.source, error))?;
         Ok(bytes)
     }
 
-    /// An array of nulls has no buffer, so each array counts as at least a bit a value.
+    /// Returns a batch's decompressed size. An array of nulls has no buffer, so each array counts as at least a
+    /// bit a value.
     fn decoded_bytes(&self, batch: RecordBatch, body: u64) -> Result<u64, Error> {
         let mut bytes = 0u64;
         for buffer in batch.buffers().into_iter().flatten() {
-            let (start, stored) = (body.saturating_add(buffer.offset() as u64), buffer.length() as u64);
+            let start = body.saturating_add(buffer.offset() as u64);
+            let stored = buffer.length() as u64;
             // A compressed buffer starts with its length, which is -1 if compressing it gained nothing.
             let is_prefixed = batch.compression().is_some() && stored >= 8;
             let declared = if is_prefixed { i64::from_le_bytes(self.read(start)?) } else { -1 };
@@ -70,9 +75,9 @@ impl Checker<'_> {
         Ok(bytes.max(bits / 8))
     }
 
-    /// Gives where the next message starts, or None if this one ends the stream.
+    /// Checks one message, and returns where the next starts, or `None` if this one ends the stream.
     fn message(&mut self, position: u64) -> Result<Option<u64>, Error> {
-        self.place.progress.check()?;
+        self.env.progress.check()?;
         let (length, start) = match u32::from_le_bytes(self.read(position)?) {
             CONTINUATION => (u32::from_le_bytes(self.read(position + 4)?), position + 8),
             length => (length, position + 4),
@@ -81,11 +86,12 @@ impl Checker<'_> {
             return Ok(None);
         }
         let metadata = self.metadata(start, length)?;
-        let message =
-            root_as_message(&metadata).map_err(|_| damaged(self.source, "a message cannot be parsed"))?;
-        let (body, body_bytes) = (start + u64::from(length), message.bodyLength() as u64);
+        let message = root_as_message(&metadata)
+            .map_err(|_| damaged_error(self.source, "a message cannot be parsed"))?;
+        let body = start + u64::from(length);
+        let body_bytes = message.bodyLength() as u64;
         if body.saturating_add(body_bytes) > self.length {
-            return Err(damaged(self.source, "a batch runs past its end"));
+            return Err(damaged_error(self.source, "a batch runs past its end"));
         }
         let dictionary = message.header_as_dictionary_batch();
         let batch = message
@@ -93,13 +99,13 @@ impl Checker<'_> {
             .inspect(|batch| self.rows = self.rows.saturating_add(batch.length() as u64));
         let batch = batch.or(dictionary.and_then(|dictionary| dictionary.data()));
         let bytes = batch.map_or(Ok(0), |batch| self.decoded_bytes(batch, body))?.max(body_bytes);
-        self.all_bytes = self.all_bytes.saturating_add(bytes);
-        if self.all_bytes > self.place.most_bytes {
-            return Err(self.source.too_large(self.place));
-        } else if bytes.saturating_add(self.dictionary_bytes.values().sum()) > MOST_ARROW_BYTES {
-            return Err(self.source.fault(format!(
+        self.total_bytes = self.total_bytes.saturating_add(bytes);
+        if self.total_bytes > self.env.max_read_bytes {
+            return Err(self.source.too_large_error(self.env));
+        } else if bytes.saturating_add(self.dictionary_bytes.values().sum()) > MAX_ARROW_BYTES {
+            return Err(self.source.error(format!(
                 "a record batch is past the limit of {} MiB; save it in smaller batches, as `chunksize` does",
-                MOST_ARROW_BYTES >> 20
+                MAX_ARROW_BYTES >> 20
             )));
         }
         if let Some(dictionary) = dictionary {
@@ -109,31 +115,33 @@ impl Checker<'_> {
         Ok(Some(body + body_bytes))
     }
 
-    fn blocks(&mut self) -> Result<(), Error> {
+    /// Checks every message that a file's footer lists.
+    fn check_blocks(&mut self) -> Result<(), Error> {
         let tail_start = self.length.saturating_sub(10);
         let [a, b, c, d, magic @ ..] = self.read::<10>(tail_start)?;
         if magic != *MAGIC {
-            return Err(damaged(self.source, "it has no footer"));
+            return Err(damaged_error(self.source, "it has no footer"));
         }
         let length = u32::from_le_bytes([a, b, c, d]);
         let metadata = self.metadata(tail_start.saturating_sub(length.into()), length)?;
-        let footer =
-            root_as_footer(&metadata).map_err(|_| damaged(self.source, "its footer cannot be parsed"))?;
+        let footer = root_as_footer(&metadata)
+            .map_err(|_| damaged_error(self.source, "its footer cannot be parsed"))?;
         for block in footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten() {
             let start = (block.offset() as u64).min(self.length);
             let end =
                 start.saturating_add(block.metaDataLength() as u64).saturating_add(block.bodyLength() as u64);
             if self.message(start)? != Some(end) {
-                return Err(damaged(self.source, "its footer and a batch disagree"));
+                return Err(damaged_error(self.source, "its footer and a batch disagree"));
             }
         }
         Ok(())
     }
 }
 
-pub fn check(file: &File, length: u64, source: &Source, place: &Workplace) -> Result<Layout, Error> {
+/// Checks every message of a file or a stream against the limits.
+pub fn check(file: &File, length: u64, source: &Source, env: &ConversionEnv) -> Result<IpcLayout, Error> {
     let mut checker =
-        Checker { file, length, source, place, rows: 0, all_bytes: 0, dictionary_bytes: HashMap::new() };
+        SizeChecker { file, length, source, env, rows: 0, total_bytes: 0, dictionary_bytes: HashMap::new() };
     let is_stream = checker.read(0)? != *MAGIC;
     if is_stream {
         let mut next = Some(0);
@@ -141,7 +149,7 @@ pub fn check(file: &File, length: u64, source: &Source, place: &Workplace) -> Re
             next = checker.message(position)?;
         }
     } else {
-        checker.blocks()?;
+        checker.check_blocks()?;
     }
-    Ok(Layout { is_stream, rows: checker.rows })
+    Ok(IpcLayout { is_stream, rows: checker.rows })
 }

@@ -1,39 +1,46 @@
-//! The rows of a delimited file whose dialect and layout are known.
+//! Reads the rows of a delimited file whose dialect and layout are known.
 
-use std::io::{self, BufRead, Read};
+use std::{
+    io::{self, BufRead, Read},
+    ops::RangeInclusive,
+};
 
 use csv::ByteRecord;
 use encoding_rs::Encoding;
 
 use crate::{
-    Error, Workplace,
-    bundle::Extracted,
-    formats::records::{Dialect, Records, explain},
-    source::Pace,
-    table::{Mark, Reader, Rows, Skipped},
+    ConversionEnv, Error,
+    file_set::ExtractedFile,
+    formats::records::{Dialect, RecordReader},
+    source::ProgressMode,
+    table::{RowCursor, RowPosition, SkippedRows, TableReader},
 };
 
-pub struct Delimited<'a> {
-    pub file: Extracted,
-    pub place: &'a Workplace<'a>,
+/// The reader of a delimited file. A row's position is its byte offset in the decoded text.
+pub struct DelimitedReader<'a> {
+    pub file: ExtractedFile,
+    pub env: &'a ConversionEnv<'a>,
     pub encoding: &'static Encoding,
     pub dialect: Dialect,
     /// The byte at which the header, or else the first row, starts.
     pub start: u64,
     pub header: bool,
+    /// The number of fields in the table.
     pub fields: usize,
-    /// A row may lack, or add, only empty cells past the last name.
-    pub widths: (usize, usize),
+    /// The numbers of cells that a row may have. It may lack, or add, only empty cells past the last name.
+    pub widths: RangeInclusive<usize>,
 }
 
-/// The line on which the first text at or after a byte lies. The parser's own count slips on CR and blank lines.
+/// Returns the number of the line that holds the first text at or after a byte. The parser's own count is wrong
+/// after a CR or a blank line.
 pub fn line_at(text: impl BufRead, start: u64) -> u64 {
-    let (mut line, mut previous) = (1, 0);
-    for (place, byte) in (0..).zip(text.bytes().map_while(io::Result::ok)) {
+    let mut line = 1;
+    let mut previous = 0;
+    for (offset, byte) in (0..).zip(text.bytes().map_while(io::Result::ok)) {
         match byte {
             b'\n' if previous == b'\r' => {}
             b'\n' | b'\r' => line += 1,
-            _ if place >= start => break,
+            _ if offset >= start => break,
             _ => {}
         }
         previous = byte;
@@ -41,58 +48,60 @@ pub fn line_at(text: impl BufRead, start: u64) -> u64 {
     line
 }
 
-struct Lines<'a> {
-    table: &'a Delimited<'a>,
-    records: Records<'a>,
-    empty: u64,
+struct DelimitedCursor<'a> {
+    table: &'a DelimitedReader<'a>,
+    records: RecordReader<'a>,
+    empty_rows: u64,
 }
 
-impl Reader for Delimited<'_> {
-    fn rows(&self) -> Result<Box<dyn Rows + '_>, Error> {
-        let mut text = self.file.source.text(self.encoding, self.place, Pace::Shown)?;
+impl TableReader for DelimitedReader<'_> {
+    fn rows(&self) -> Result<Box<dyn RowCursor + '_>, Error> {
+        let mut text = self.file.source.text_reader(self.encoding, self.env, ProgressMode::Reported)?;
         let skipped = io::copy(&mut text.by_ref().take(self.start), &mut io::sink());
-        skipped.map_err(|error| self.file.source.unread(error, self.place))?;
-        let mut lines = Lines { table: self, records: Records::new(text, self.dialect), empty: 0 };
+        skipped.map_err(|error| self.file.source.read_error(error, self.env))?;
+        let mut lines =
+            DelimitedCursor { table: self, records: RecordReader::new(text, self.dialect), empty_rows: 0 };
         if self.header {
-            lines.filled(&mut ByteRecord::new())?;
+            lines.next_filled(&mut ByteRecord::new())?;
         }
         Ok(Box::new(lines))
     }
 
-    fn locate(&self, mark: Mark) -> String {
-        let text = self.file.source.text(self.encoding, self.place, Pace::Hidden);
-        text.map_or_else(|_| format!("byte {mark}"), |text| format!("line {}", line_at(text, mark)))
+    fn locate(&self, position: RowPosition) -> String {
+        let text = self.file.source.text_reader(self.encoding, self.env, ProgressMode::Silent);
+        text.map_or_else(|_| format!("byte {position}"), |text| format!("line {}", line_at(text, position)))
     }
 }
 
-impl Lines<'_> {
-    fn filled(&mut self, row: &mut ByteRecord) -> Result<Option<Mark>, Error> {
-        let Delimited { file, place, start, .. } = self.table;
+impl DelimitedCursor<'_> {
+    /// Reads the next row that is not empty.
+    fn next_filled(&mut self, row: &mut ByteRecord) -> Result<Option<RowPosition>, Error> {
+        let DelimitedReader { file, env, start, .. } = self.table;
         loop {
-            let mark = start + self.records.position();
+            let position = start + self.records.position();
             let found = self
                 .records
                 .next(row)
-                .map_err(|fault| explain(fault, || self.table.locate(mark), &file.source, place))?;
+                .map_err(|error| error.into_error(|| self.table.locate(position), &file.source, env))?;
             if !found || !row.as_slice().trim_ascii_start().is_empty() {
-                return Ok(found.then_some(mark));
+                return Ok(found.then_some(position));
             }
-            self.empty += 1;
+            self.empty_rows += 1;
         }
     }
 }
 
-impl Rows for Lines<'_> {
-    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<Mark>, Error> {
-        let Some(mark) = self.filled(row)? else { return Ok(None) };
-        let &Delimited { fields, widths: (least, most), header, .. } = self.table;
+impl RowCursor for DelimitedCursor<'_> {
+    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<RowPosition>, Error> {
+        let Some(position) = self.next_filled(row)? else { return Ok(None) };
+        let &DelimitedReader { fields, ref widths, header, .. } = self.table;
         if row.len() != fields {
-            if !(least..=most).contains(&row.len())
+            if !widths.contains(&row.len())
                 || row.iter().skip(fields).any(|cell| !cell.trim_ascii().is_empty())
             {
-                return Err(self.table.file.source.fault(format!(
+                return Err(self.table.file.source.error(format!(
                     "{}: it has {} cells, and the {} has {fields}; {}",
-                    self.table.locate(mark),
+                    self.table.locate(position),
                     row.len(),
                     if header { "header" } else { "first row" },
                     if row.len() < fields {
@@ -104,10 +113,10 @@ impl Rows for Lines<'_> {
             }
             (row.len()..fields).for_each(|_| row.push_field(b""));
         }
-        Ok(Some(mark))
+        Ok(Some(position))
     }
 
-    fn skipped(&self) -> Skipped {
-        Skipped { empty_rows: self.empty, ..Skipped::default() }
+    fn skipped(&self) -> SkippedRows {
+        SkippedRows { empty_rows: self.empty_rows, ..SkippedRows::default() }
     }
 }

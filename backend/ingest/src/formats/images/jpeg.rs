@@ -1,4 +1,4 @@
-//! What a JPEG's markers say that the `image` crate does not pass on.
+//! Reads what a JPEG's markers say and the `image` crate does not report.
 
 const START_OF_IMAGE: [u8; 2] = [0xff, 0xd8];
 const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
@@ -10,9 +10,9 @@ pub fn is_jpeg(file: &[u8]) -> bool {
     file.starts_with(&START_OF_IMAGE)
 }
 
-/// Each segment's marker and position, up to the first scan.
+/// Returns each segment's marker and position, up to the first scan.
 fn segments(file: &[u8]) -> impl Iterator<Item = (u8, usize)> {
-    let mut next = Some(START_OF_IMAGE.len()).filter(|_| is_jpeg(file));
+    let mut next = is_jpeg(file).then_some(START_OF_IMAGE.len());
     std::iter::from_fn(move || {
         let position = next.take()?;
         let &[0xff, marker, high, low] = file.get(position..position + 4)? else { return None };
@@ -23,18 +23,18 @@ fn segments(file: &[u8]) -> impl Iterator<Item = (u8, usize)> {
     })
 }
 
-/// The decoder fills in the rest of a JPEG that is cut short, so its end is looked for here.
-pub fn is_cut_short(file: &[u8]) -> bool {
+/// Returns whether a JPEG lacks its end marker. The decoder would silently fill in the rest.
+pub fn is_truncated(file: &[u8]) -> bool {
     // Phones append data of their own after the end, in which any bytes may come. So only the first scan counts.
     let Some((START_OF_SCAN, scan)) = segments(file).last() else { return false };
     file.windows(2).rposition(|pair| pair == END_OF_IMAGE) < Some(scan)
 }
 
-/// The bytes that the decoder takes for the coefficients of an image with this many pixels.
-/// It holds them all if the image comes in several scans, as a progressive one does.
+/// Returns the bytes that the decoder takes for the coefficients of an image with this many pixels. It holds
+/// them all if the image comes in several scans, as a progressive one does.
 pub fn coefficient_bytes(file: &[u8], pixels: u64) -> u64 {
     const COEFFICIENT_BYTES: u64 = 2;
-    const MOST_COMPONENTS: u64 = 4;
+    const MAX_COMPONENTS: u64 = 4;
     let measure = || {
         let (kind, frame) =
             segments(file).find(|(marker, _)| (BASELINE_FRAME..=PROGRESSIVE_FRAME).contains(marker))?;
@@ -49,5 +49,5 @@ pub fn coefficient_bytes(file: &[u8], pixels: u64) -> u64 {
             descriptions.map(|component| u64::from(component[1] >> 4) * u64::from(component[1] & 15));
         (COEFFICIENT_BYTES * pixels * samples.clone().sum::<u64>()).checked_div(samples.max()?)
     };
-    measure().unwrap_or(COEFFICIENT_BYTES * pixels * MOST_COMPONENTS)
+    measure().unwrap_or(COEFFICIENT_BYTES * pixels * MAX_COMPONENTS)
 }

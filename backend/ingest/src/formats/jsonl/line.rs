@@ -8,13 +8,14 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::limits::MOST_COLUMNS;
+use crate::limits::MAX_COLUMNS;
 
-/// Borrowed from the line unless it has an escape.
+/// A JSON string, which is borrowed from the line unless it has an escape.
 #[derive(Deserialize)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct JsonString<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-pub struct Members<'a>(pub Vec<(Text<'a>, &'a RawValue)>);
+/// The keys and the unparsed values of an object, in order.
+pub struct Members<'a>(pub Vec<(JsonString<'a>, &'a RawValue)>);
 
 impl<'a> Deserialize<'a> for Members<'a> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
@@ -31,8 +32,8 @@ impl<'a> Visitor<'a> for Members<'a> {
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(member) = map.next_entry()? {
-            if self.0.len() == MOST_COLUMNS {
-                return Err(serde::de::Error::custom(format!("it is past the limit of {MOST_COLUMNS} keys")));
+            if self.0.len() == MAX_COLUMNS {
+                return Err(serde::de::Error::custom(format!("it is past the limit of {MAX_COLUMNS} keys")));
             }
             self.0.push(member);
         }
@@ -40,33 +41,38 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-/// Python writes `NaN` and `Infinity`, which JSON lacks. They become `null` and a number out of range.
+/// Rewrites Python's `NaN` and `Infinity`, which JSON lacks, as `null` and as a number out of range.
 fn make_strict(line: &str, strict: &mut String) {
-    let (mut rest, mut in_string) = (line, false);
+    let mut rest = line;
+    let mut in_string = false;
     strict.clear();
-    while let Some(letter) = rest.chars().next() {
-        let (length, replacement) = match letter {
+    while let Some(character) = rest.chars().next() {
+        let (length, replacement) = match character {
             '\\' if rest[1..].starts_with(['"', '\\']) => (2, None),
             'N' if !in_string && rest.starts_with("NaN") => (3, Some("null")),
             'I' if !in_string && rest.starts_with("Infinity") => (8, Some("1e999")),
-            _ => (letter.len_utf8(), None),
+            _ => (character.len_utf8(), None),
         };
-        in_string ^= letter == '"';
+        in_string ^= character == '"';
         strict.push_str(replacement.unwrap_or(&rest[..length]));
         rest = &rest[length..];
     }
 }
 
-/// `scratch` holds the line if it has to be rewritten.
-pub fn members<'a>(line: &'a str, scratch: &'a mut String) -> Result<Members<'a>, String> {
+/// A line is not a JSON object. The message leaves out the parser's line number, which is always 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.to_string().replace(" at line 1 column ", " at column "))]
+pub struct NotAnObject(serde_json::Error);
+
+/// Parses a line as an object. `scratch` holds the line if it has to be rewritten.
+pub fn members<'a>(line: &'a str, scratch: &'a mut String) -> Result<Members<'a>, NotAnObject> {
     serde_json::from_str(line).or_else(|error| {
         make_strict(line, scratch);
-        serde_json::from_str(scratch)
-            .map_err(|_| error.to_string().replace(" at line 1 column ", " at column "))
+        serde_json::from_str(scratch).map_err(|_| NotAnObject(error))
     })
 }
 
-/// None unless it is a list of numbers and nulls.
+/// Parses a list of numbers, in which a null becomes NaN. Returns `None` for any other value.
 pub fn numbers(list: &str) -> Option<Vec<f32>> {
     let items = list.strip_prefix('[')?.strip_suffix(']')?.trim_ascii();
     let number = |item: &str| match item.trim_ascii() {

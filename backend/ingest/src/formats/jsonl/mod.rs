@@ -1,4 +1,4 @@
-//! JSON Lines: an object on each line. The file is read once for its keys, and then for its rows.
+//! Reads JSON Lines, which has an object on each line. The file is read once for its keys, and then for its rows.
 
 mod line;
 
@@ -8,119 +8,147 @@ use csv::ByteRecord;
 use serde_json::value::RawValue;
 use shoal_protocol::Format;
 
-use self::line::{Members, Text};
+use self::line::{JsonString, Members, NotAnObject};
 use super::{
-    job::{FirstPart, Job},
-    records::{explain, read_line},
-    spell,
+    context::{FirstPart, ReadContext},
+    format_cell,
+    records::read_line,
 };
 use crate::{
     Error, Source,
-    bundle::Extracted,
     cell::quoted,
-    limits::{LONGEST_NAMES, MOST_COLUMNS, MOST_PIXELS},
-    source::Pace,
-    table::{Field, Holds, Mark, NESTED, NOT_A_VECTOR, PANDAS_INDEX, Reader, Rows, Skipped, Table},
-    text,
+    file_set::ExtractedFile,
+    limits::{MAX_COLUMNS, MAX_IMAGE_VALUES, MAX_TOTAL_NAME_BYTES},
+    source::ProgressMode,
+    table::{
+        Field, FieldType, InputTable, NESTED, NOT_A_VECTOR, PANDAS_INDEX, RowCursor, RowPosition,
+        SkippedRows, TableReader,
+    },
+    text::MalformedText,
 };
 
 const ONE_DOCUMENT: &str = "this is one JSON document, and not JSON Lines; save an object on each line, \
                             as `to_json(orient=\"records\", lines=True)` does";
 
-/// It starts as JSON does, or most of its lines are objects.
+/// Why a line cannot be read as a row.
+#[derive(Debug, thiserror::Error)]
+enum JsonLineError {
+    #[error(transparent)]
+    Malformed(MalformedText),
+    #[error("this is not a JSON object ({0}); `skip_rows` passes over a title")]
+    BadFirstLine(NotAnObject),
+    #[error("this is not a JSON object ({0}); correct or remove the line")]
+    BadLine(NotAnObject),
+    #[error("the keys are past the limit of {MAX_COLUMNS}, or of {} MiB in all", MAX_TOTAL_NAME_BYTES >> 20)]
+    TooManyKeys,
+    #[error("the text of {} has a broken escape", quoted(.key))]
+    BrokenEscape { key: String },
+    #[error("the key {} comes twice", quoted(.0))]
+    DuplicateKey(String),
+    #[error("the file changed while it was being read")]
+    UnknownKey,
+}
+
+/// Returns whether a text starts as JSON does, or most of its lines are objects.
 pub fn is_json(start: &[u8]) -> bool {
     let lines = start
         .split(|byte| matches!(byte, b'\n' | b'\r'))
         .map(<[u8]>::trim_ascii)
         .filter(|line| !line.is_empty());
     let objects = lines.clone().filter(|line| line.starts_with(b"{\"") && line.ends_with(b"}")).count();
-    let mut marks = start.iter().filter(|byte| !byte.is_ascii_whitespace());
-    matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{')))
+    let mut significant = start.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!((significant.next(), significant.next()), (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{')))
         || 2 * objects > lines.count()
 }
 
-struct Lines<'a> {
+/// Reads the objects of a file, one a line.
+struct ObjectReader<'a> {
     source: &'a Source,
-    job: Job<'a>,
+    context: ReadContext<'a>,
     text: Box<dyn BufRead + 'a>,
-    number: u64,
+    line_number: u64,
     objects: u64,
-    empty: u64,
+    empty_rows: u64,
     line: Vec<u8>,
     scratch: String,
 }
 
-impl<'a> Lines<'a> {
-    fn open(source: &'a Source, job: Job<'a>, pace: Pace) -> Result<Self, Error> {
-        let text = source.text(job.encoding, job.place, pace)?;
+impl<'a> ObjectReader<'a> {
+    fn open(
+        source: &'a Source,
+        context: ReadContext<'a>,
+        progress_mode: ProgressMode,
+    ) -> Result<Self, Error> {
+        let text = source.text_reader(context.encoding, context.env, progress_mode)?;
         Ok(Self {
             source,
-            job,
+            context,
             text,
-            number: 0,
+            line_number: 0,
             objects: 0,
-            empty: 0,
+            empty_rows: 0,
             line: Vec::new(),
             scratch: String::new(),
         })
     }
 
-    /// Gives `take` the members of the next object that has any, and gives its line.
+    /// Calls `visit` with the members of the next object, and returns its line number. An object with no values
+    /// is skipped, unless the file is to be predicted.
     fn next(
         &mut self,
-        take: impl FnOnce(&[(Text, &RawValue)]) -> Result<(), String>,
-    ) -> Result<Option<Mark>, Error> {
-        let Job { request, place, .. } = self.job;
+        visit: impl FnOnce(&[(JsonString, &RawValue)]) -> Result<(), JsonLineError>,
+    ) -> Result<Option<RowPosition>, Error> {
+        let ReadContext { request, env, .. } = self.context;
         loop {
             self.line.clear();
-            self.number += 1;
-            let length = read_line(&mut self.text, &mut self.line);
-            if length
-                .map_err(|fault| explain(fault, || format!("line {}", self.number), self.source, place))?
-                == 0
-            {
+            self.line_number += 1;
+            let length = read_line(&mut self.text, &mut self.line).map_err(|error| {
+                error.into_error(|| format!("line {}", self.line_number), self.source, env)
+            })?;
+            if length == 0 {
                 return Ok(None);
             }
             let line = self.line.trim_ascii();
-            if line.is_empty() || self.number <= request.options.skip_rows.unwrap_or(0) {
+            if line.is_empty() || self.line_number <= request.options.skip_rows.unwrap_or(0) {
                 continue;
             }
-            let fault = |problem: String| self.source.fault(format!("line {}: {problem}", self.number));
-            let line = str::from_utf8(line).map_err(|_| fault(text::malformed(&request.options)))?;
+            let at_line =
+                |problem: JsonLineError| self.source.error(format!("line {}: {problem}", self.line_number));
+            let line = str::from_utf8(line)
+                .map_err(|_| at_line(JsonLineError::Malformed(MalformedText::new(&request.options))))?;
             let Members(members) =
                 line::members(line, &mut self.scratch).map_err(|error| match self.objects {
-                    0 if line.starts_with('[') || line == "{" => self.source.fault(ONE_DOCUMENT),
-                    0 => {
-                        fault(format!("this is not a JSON object ({error}); `skip_rows` passes over a title"))
-                    }
-                    _ => fault(format!("this is not a JSON object ({error}); correct or remove the line")),
+                    0 if line.starts_with('[') || line == "{" => self.source.error(ONE_DOCUMENT),
+                    0 => at_line(JsonLineError::BadFirstLine(error)),
+                    _ => at_line(JsonLineError::BadLine(error)),
                 })?;
             self.objects += 1;
             if members.iter().all(|(_, value)| value.get() == "null") && request.purpose.needs_target() {
-                self.empty += 1;
+                self.empty_rows += 1;
                 continue;
             }
-            return take(&members).map(|()| Some(self.number)).map_err(fault);
+            return visit(&members).map(|()| Some(self.line_number)).map_err(at_line);
         }
     }
 }
 
-/// What the values of one key have been.
+/// What kinds of value one key has had.
 #[derive(Default)]
-struct Key {
+struct KeyStats {
     name: String,
     has_numbers: bool,
     has_text: bool,
+    /// Whether some of its strings are numbers with a decimal separator.
     has_numbers_in_text: bool,
     /// The length of its lists of numbers.
     length: Option<usize>,
     has_fractions: bool,
     is_nested: bool,
-    /// How many objects end with it.
+    /// The number of objects that end with it.
     endings: u64,
 }
 
-impl Key {
+impl KeyStats {
     fn add(&mut self, value: &str) {
         match value.as_bytes()[0] {
             b'n' => {}
@@ -128,7 +156,7 @@ impl Key {
             b'[' if self.is_nested => {}
             b'[' => match line::numbers(value).map(|numbers| numbers.len()) {
                 Some(0) => {}
-                Some(length @ ..=MOST_PIXELS) if *self.length.get_or_insert(length) == length => {
+                Some(length @ ..=MAX_IMAGE_VALUES) if *self.length.get_or_insert(length) == length => {
                     self.has_fractions = self.has_fractions || value.contains(['.', 'e', 'E']);
                 }
                 _ => self.is_nested = true,
@@ -136,152 +164,171 @@ impl Key {
             b'"' => {
                 self.has_text = true;
                 self.has_numbers_in_text =
-                    self.has_numbers_in_text || spell::has_decimal_mark(value.trim_matches('"'));
+                    self.has_numbers_in_text || format_cell::has_decimal_separator(value.trim_matches('"'));
             }
             b't' | b'f' => self.has_text = true,
             _ => self.has_numbers = true,
         }
     }
 
-    /// Lists of whole numbers are most often ids, so they are a vector only where one is expected.
-    fn holds(&self, expects_vector: bool) -> Holds {
+    /// Returns the key's type. Lists of whole numbers are most often ids, so they are a vector only where one
+    /// is expected.
+    fn field_type(&self, expects_vector: bool) -> FieldType {
         let has_scalars = self.has_numbers || self.has_text;
         match self.length {
             _ if self.is_nested => NESTED,
-            Some(length) if !has_scalars && (self.has_fractions || expects_vector) => Holds::Vector(length),
+            Some(length) if !has_scalars && (self.has_fractions || expects_vector) => {
+                FieldType::Vector(length)
+            }
             Some(_) => NESTED,
-            None if self.has_numbers && !self.has_numbers_in_text => Holds::Numbers,
-            None => Holds::Text,
+            None if self.has_numbers && !self.has_numbers_in_text => FieldType::Numbers,
+            None => FieldType::Text,
         }
     }
 }
 
-/// In the order in which they first come, except that the one which most objects end with is last.
-fn survey(source: &Source, job: Job, first: Option<&FirstPart>) -> Result<Vec<Key>, Error> {
+/// Reads the whole file for its keys. They are in the order in which they first appear, except that the one
+/// that most objects end with is last, since it is the default target.
+fn scan_keys(
+    source: &Source,
+    context: ReadContext,
+    first: Option<&FirstPart>,
+) -> Result<Vec<KeyStats>, Error> {
     let known = first.iter().flat_map(|first| &first.fields);
-    let mut keys: Vec<Key> = known.map(|field| Key { name: field.name.clone(), ..Key::default() }).collect();
-    let mut places = places(keys.iter().map(|key| &key.name));
-    let (mut lines, mut name_bytes) = (Lines::open(source, job, Pace::Hidden)?, 0);
-    let mut add = |members: &[(Text, &RawValue)]| {
-        for (position, (Text(name), value)) in members.iter().enumerate() {
+    let mut keys: Vec<KeyStats> =
+        known.map(|field| KeyStats { name: field.name.clone(), ..KeyStats::default() }).collect();
+    let mut indices = index_by_name(keys.iter().map(|key| &key.name));
+    let mut lines = ObjectReader::open(source, context, ProgressMode::Silent)?;
+    let mut name_bytes = 0;
+    let mut add = |members: &[(JsonString, &RawValue)]| {
+        for (position, (JsonString(name), value)) in members.iter().enumerate() {
             let name = name.trim();
-            let place = places.get(name).copied().unwrap_or(keys.len());
-            if place == keys.len() {
+            let index = indices.get(name).copied().unwrap_or(keys.len());
+            if index == keys.len() {
                 name_bytes += name.len();
-                if place == MOST_COLUMNS || name_bytes > LONGEST_NAMES {
-                    return Err(format!(
-                        "the keys are past the limit of {MOST_COLUMNS}, or of {} MiB in all",
-                        LONGEST_NAMES >> 20
-                    ));
+                if index == MAX_COLUMNS || name_bytes > MAX_TOTAL_NAME_BYTES {
+                    return Err(JsonLineError::TooManyKeys);
                 }
-                places.insert(name.to_owned(), place);
-                keys.push(Key { name: name.to_owned(), ..Key::default() });
+                indices.insert(name.to_owned(), index);
+                keys.push(KeyStats { name: name.to_owned(), ..KeyStats::default() });
             }
-            keys[place].add(value.get());
-            keys[place].endings += u64::from(position + 1 == members.len());
+            keys[index].add(value.get());
+            keys[index].endings += u64::from(position + 1 == members.len());
         }
         Ok(())
     };
     while lines.next(&mut add)?.is_some() {}
     if keys.is_empty() {
-        return Err(source.fault("the file has no rows"));
+        return Err(source.error("the file has no rows"));
     } else if lines.objects == 1
         && first.is_none()
-        && keys.iter().all(|key| !key.holds(false).is_text())
-        && job.request.purpose.needs_target()
+        && keys.iter().all(|key| !key.field_type(false).is_text())
+        && context.request.purpose.needs_target()
     {
-        return Err(source.fault(ONE_DOCUMENT));
+        return Err(source.error(ONE_DOCUMENT));
     }
-    let last = (0..keys.len()).max_by_key(|place| keys[*place].endings).unwrap_or_default();
+    let last = (0..keys.len()).max_by_key(|index| keys[*index].endings).unwrap_or_default();
     keys[last..].rotate_left(1);
     Ok(keys)
 }
 
-type Places = HashMap<String, usize, foldhash::fast::RandomState>;
+type KeyIndices = HashMap<String, usize, foldhash::fast::RandomState>;
 
-fn places<'a>(names: impl Iterator<Item = &'a String>) -> Places {
+fn index_by_name<'a>(names: impl Iterator<Item = &'a String>) -> KeyIndices {
     names.cloned().zip(0..).collect()
 }
 
-struct Jsonl<'a> {
-    file: Extracted,
-    job: Job<'a>,
-    keys: Vec<Key>,
-    places: Places,
+struct JsonlReader<'a> {
+    file: ExtractedFile,
+    context: ReadContext<'a>,
+    keys: Vec<KeyStats>,
+    indices: KeyIndices,
 }
 
-pub fn open<'a>(file: Extracted, job: Job<'a>, first: Option<&FirstPart>) -> Result<Table<'a>, Error> {
-    let (source, reading) = (file.source.clone(), job.reading(Format::Jsonl)?);
-    let keys = survey(&source, job, first)?;
-    let follows_another = first.is_some() || job.request.purpose.precedent().is_some();
-    let field = |key: &Key| match key.name.as_str() {
+/// Opens the file as a table with a field for each key. `first` is given for a later part of a table.
+pub fn open<'a>(
+    file: ExtractedFile,
+    context: ReadContext<'a>,
+    first: Option<&FirstPart>,
+) -> Result<InputTable<'a>, Error> {
+    let source = file.source.clone();
+    let reading = context.options_for(Format::Jsonl)?;
+    let keys = scan_keys(&source, context, first)?;
+    let follows_another = first.is_some() || context.request.purpose.training_schema().is_some();
+    let field = |key: &KeyStats| match key.name.as_str() {
         "Unnamed: 0" => Field::new(&key.name, PANDAS_INDEX),
-        name => Field::new(name, key.holds(follows_another)),
+        name => Field::new(name, key.field_type(follows_another)),
     };
-    let (fields, places) = (keys.iter().map(field).collect(), places(keys.iter().map(|key| &key.name)));
-    Ok(Table::new(source, fields, reading, Jsonl { file, job, keys, places }))
+    let fields = keys.iter().map(field).collect();
+    let indices = index_by_name(keys.iter().map(|key| &key.name));
+    Ok(InputTable::new(source, fields, reading, JsonlReader { file, context, keys, indices }))
 }
 
-struct Cursor<'a> {
-    table: &'a Jsonl<'a>,
-    lines: Lines<'a>,
-    /// For each key, its place among the members of the current object.
+struct JsonlCursor<'a> {
+    table: &'a JsonlReader<'a>,
+    lines: ObjectReader<'a>,
+    /// For each key, its index among the members of the current object.
     members: Vec<Option<usize>>,
     cell: Vec<u8>,
 }
 
-impl Reader for Jsonl<'_> {
-    fn rows(&self) -> Result<Box<dyn Rows + '_>, Error> {
-        let lines = Lines::open(&self.file.source, self.job, Pace::Shown)?;
-        Ok(Box::new(Cursor { table: self, lines, members: vec![None; self.keys.len()], cell: Vec::new() }))
+impl TableReader for JsonlReader<'_> {
+    fn rows(&self) -> Result<Box<dyn RowCursor + '_>, Error> {
+        let lines = ObjectReader::open(&self.file.source, self.context, ProgressMode::Reported)?;
+        Ok(Box::new(JsonlCursor {
+            table: self,
+            lines,
+            members: vec![None; self.keys.len()],
+            cell: Vec::new(),
+        }))
     }
 
-    fn locate(&self, mark: Mark) -> String {
-        format!("line {mark}")
+    fn locate(&self, position: RowPosition) -> String {
+        format!("line {position}")
     }
 }
 
-fn spell_value(value: &str, key: &Key, cell: &mut Vec<u8>) -> Result<(), String> {
+/// Appends a JSON value to a cell.
+fn format_value(value: &str, key: &KeyStats, cell: &mut Vec<u8>) -> Result<(), JsonLineError> {
     match value.as_bytes()[0] {
         b'n' => {}
         b'"' => {
-            let Text(text) = serde_json::from_str(value)
-                .map_err(|_| format!("the text of {} has a broken escape", quoted(&key.name)))?;
+            let JsonString(text) = serde_json::from_str(value)
+                .map_err(|_| JsonLineError::BrokenEscape { key: key.name.clone() })?;
             cell.extend_from_slice(text.as_bytes());
         }
-        b'[' | b'{' => match (!key.is_nested).then(|| line::numbers(value)).flatten() {
+        b'[' | b'{' if key.is_nested => cell.extend_from_slice(NOT_A_VECTOR),
+        b'[' | b'{' => match line::numbers(value) {
             Some(numbers) => cell.extend(numbers.iter().flat_map(|number| number.to_le_bytes())),
             None => cell.extend_from_slice(NOT_A_VECTOR),
         },
         _ => {
             cell.extend_from_slice(value.as_bytes());
             if key.has_numbers_in_text {
-                spell::settle_point(cell);
+                format_cell::disambiguate_point(cell);
             }
         }
     }
     Ok(())
 }
 
-impl Rows for Cursor<'_> {
-    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<Mark>, Error> {
-        let Jsonl { keys, places, .. } = self.table;
+impl RowCursor for JsonlCursor<'_> {
+    fn next(&mut self, row: &mut ByteRecord) -> Result<Option<RowPosition>, Error> {
+        let JsonlReader { keys, indices, .. } = self.table;
         self.lines.next(|members| {
-            for (position, (Text(name), _)) in members.iter().enumerate() {
+            for (position, (JsonString(name), _)) in members.iter().enumerate() {
                 let is_in_place = keys.get(position).is_some_and(|key| key.name == *name);
-                let place = if is_in_place { Some(position) } else { places.get(name.trim()).copied() };
-                if self.members[place.ok_or("the file changed while it was being read")?]
-                    .replace(position)
-                    .is_some()
-                {
-                    return Err(format!("the key {} comes twice", quoted(name)));
+                let index = if is_in_place { Some(position) } else { indices.get(name.trim()).copied() };
+                let index = index.ok_or(JsonLineError::UnknownKey)?;
+                if self.members[index].replace(position).is_some() {
+                    return Err(JsonLineError::DuplicateKey(name.to_string()));
                 }
             }
             row.clear();
             for (key, member) in keys.iter().zip(&mut self.members) {
                 self.cell.clear();
                 if let Some(position) = member.take() {
-                    spell_value(members[position].1.get(), key, &mut self.cell)?;
+                    format_value(members[position].1.get(), key, &mut self.cell)?;
                 }
                 row.push_field(&self.cell);
             }
@@ -289,7 +336,7 @@ impl Rows for Cursor<'_> {
         })
     }
 
-    fn skipped(&self) -> Skipped {
-        Skipped { empty_rows: self.lines.empty, ..Skipped::default() }
+    fn skipped(&self) -> SkippedRows {
+        SkippedRows { empty_rows: self.lines.empty_rows, ..SkippedRows::default() }
     }
 }

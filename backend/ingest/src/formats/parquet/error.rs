@@ -4,6 +4,6 @@ use std::fmt::Display;
 
 use crate::{Error, Source};
 
-pub fn damaged(source: &Source, error: impl Display) -> Error {
-    source.fault(format!("this is not a whole Parquet file; is it truncated or damaged? ({error})"))
+pub fn damaged_error(source: &Source, error: impl Display) -> Error {
+    source.error(format!("this is not a whole Parquet file; is it truncated or damaged? ({error})"))
 }

@@ -6,17 +6,17 @@ use std::{
 };
 
 use super::{
-    error::damaged,
-    thrift::{self, Item},
+    error::damaged_error,
+    thrift::{self, ThriftValue},
 };
 use crate::{
     Error, Source,
     limits::{
-        DEEPEST_PARQUET_COLUMN, LONGEST_NAMES, LONGEST_PARQUET_FOOTER, MOST_COLUMNS, MOST_PARQUET_CHUNKS,
+        MAX_COLUMNS, MAX_PARQUET_CHUNKS, MAX_PARQUET_DEPTH, MAX_PARQUET_FOOTER_BYTES, MAX_TOTAL_NAME_BYTES,
     },
 };
 
-/// The footer's length, and the magic.
+/// The size of the file's tail, which is the footer's length and the magic bytes.
 const TAIL_BYTES: u64 = 8;
 
 // The ids of fields in parquet.thrift.
@@ -26,34 +26,38 @@ const CHILDREN: i64 = 5;
 const ROW_GROUPS: i64 = 4;
 const COLUMNS: i64 = 1;
 
-/// The schema is a tree that is listed depth first. This is a group whose children are being listed.
+/// A group of the schema whose children are being listed. The schema is a tree that is listed depth first.
 struct OpenGroup {
     children_left: i64,
     path_bytes: u64,
 }
 
+/// The sizes that a footer declares, added up as it is walked.
 #[derive(Default)]
-struct Footer {
+struct FooterSizes {
     longest_list: u64,
     chunks: u64,
     columns: usize,
-    /// Each column repeats the names of the groups above it.
+    /// The total size of the columns' paths, each of which repeats the names of the groups above it.
     name_bytes: u64,
     depth: usize,
     open_groups: Vec<OpenGroup>,
-    /// These two describe the element of the schema that is being read.
+    /// The size of the name of the schema element that is being read.
     element_name_bytes: u64,
+    /// The number of that element's children.
     element_children: i64,
 }
 
-impl Footer {
-    fn visit(&mut self, path: &[i64], item: Item) {
-        match (path, item) {
-            ([ROW_GROUPS, COLUMNS], Item::List(length)) => self.chunks = self.chunks.saturating_add(length),
-            (_, Item::List(length)) => self.longest_list = self.longest_list.max(length),
-            ([SCHEMA, NAME], Item::Binary(length)) => self.element_name_bytes = length,
-            ([SCHEMA, CHILDREN], Item::Integer(count)) => self.element_children = count,
-            ([SCHEMA], Item::StructEnd) if self.depth <= DEEPEST_PARQUET_COLUMN => self.end_element(),
+impl FooterSizes {
+    fn visit(&mut self, path: &[i64], value: ThriftValue) {
+        match (path, value) {
+            ([ROW_GROUPS, COLUMNS], ThriftValue::List(length)) => {
+                self.chunks = self.chunks.saturating_add(length)
+            }
+            (_, ThriftValue::List(length)) => self.longest_list = self.longest_list.max(length),
+            ([SCHEMA, NAME], ThriftValue::Binary(length)) => self.element_name_bytes = length,
+            ([SCHEMA, CHILDREN], ThriftValue::Integer(count)) => self.element_children = count,
+            ([SCHEMA], ThriftValue::StructEnd) if self.depth <= MAX_PARQUET_DEPTH => self.end_element(),
             _ => {}
         }
     }
@@ -79,39 +83,40 @@ impl Footer {
     }
 }
 
+/// Fails if the footer is past a limit.
 pub fn check(mut file: &File, file_bytes: u64, source: &Source) -> Result<(), Error> {
     let mut read_tail = || -> io::Result<[u8; TAIL_BYTES as usize]> {
         let mut tail = [0; TAIL_BYTES as usize];
         file.seek(SeekFrom::Start(file_bytes.saturating_sub(TAIL_BYTES)))?;
         file.read_exact(&mut tail).map(|()| tail)
     };
-    // The `parquet` crate says what is wrong with a file that does not end as it should.
+    // The `parquet` crate reports what is wrong with a file that does not end as it should.
     let Ok([a, b, c, d, b'P', b'A', b'R', b'1']) = read_tail() else { return Ok(()) };
     let length = u64::from(u32::from_le_bytes([a, b, c, d]));
     let Some(start) = file_bytes.checked_sub(TAIL_BYTES + length) else { return Ok(()) };
-    let past = |what: String| Err(source.fault(format!("it is past the limit of {what}")));
-    if length > LONGEST_PARQUET_FOOTER {
-        return past(format!(
+    let past_limit = |what: String| Err(source.error(format!("it is past the limit of {what}")));
+    if length > MAX_PARQUET_FOOTER_BYTES {
+        return past_limit(format!(
             "{} MiB for its footer; save it in several parts",
-            LONGEST_PARQUET_FOOTER >> 20
+            MAX_PARQUET_FOOTER_BYTES >> 20
         ));
     }
 
-    let mut footer = Footer::default();
+    let mut footer = FooterSizes::default();
     file.seek(SeekFrom::Start(start))
         .and_then(|_| {
-            thrift::walk(&mut BufReader::new(file.take(length)), |path, item| footer.visit(path, item))
+            thrift::walk(&mut BufReader::new(file.take(length)), |path, value| footer.visit(path, value))
         })
-        .map_err(|error| damaged(source, error))?;
-    if footer.depth > DEEPEST_PARQUET_COLUMN {
-        past(format!("{DEEPEST_PARQUET_COLUMN} levels of nesting"))
-    } else if footer.columns > MOST_COLUMNS {
-        past(format!("{MOST_COLUMNS} columns"))
-    } else if footer.name_bytes > LONGEST_NAMES as u64 {
-        past(format!("{} MiB for the columns' names", LONGEST_NAMES >> 20))
-    } else if footer.chunks.max(footer.longest_list) > MOST_PARQUET_CHUNKS {
-        past(format!(
-            "{MOST_PARQUET_CHUNKS} columns times row groups; save it with larger row groups, or in several parts"
+        .map_err(|error| damaged_error(source, error))?;
+    if footer.depth > MAX_PARQUET_DEPTH {
+        past_limit(format!("{MAX_PARQUET_DEPTH} levels of nesting"))
+    } else if footer.columns > MAX_COLUMNS {
+        past_limit(format!("{MAX_COLUMNS} columns"))
+    } else if footer.name_bytes > MAX_TOTAL_NAME_BYTES as u64 {
+        past_limit(format!("{} MiB for the columns' names", MAX_TOTAL_NAME_BYTES >> 20))
+    } else if footer.chunks.max(footer.longest_list) > MAX_PARQUET_CHUNKS {
+        past_limit(format!(
+            "{MAX_PARQUET_CHUNKS} columns times row groups; save it with larger row groups, or in several parts"
         ))
     } else {
         Ok(())

@@ -13,10 +13,10 @@ use parquet::{
 };
 
 use super::{
-    error::damaged,
-    thrift::{self, Item},
+    error::damaged_error,
+    thrift::{self, ThriftValue},
 };
-use crate::{Error, Progress, Source, cell::quoted, limits::MOST_PARQUET_PAGE_BYTES};
+use crate::{Error, Progress, Source, cell::quoted, limits::MAX_PARQUET_PAGE_BYTES};
 
 // The ids of fields, and the values of enums, in parquet.thrift.
 const TYPE: i64 = 1;
@@ -34,7 +34,7 @@ const DICTIONARY_PAGE: u64 = 2;
 const DELTA_LENGTH_BYTE_ARRAY: u64 = 6;
 const DELTA_BYTE_ARRAY: u64 = 7;
 
-/// Roughly what a column's reader takes besides its pages.
+/// The approximate memory that a column's reader takes besides its pages.
 const READER_BYTES: u64 = 8 << 10;
 const ZSTD_READER_BYTES: u64 = 160 << 10;
 
@@ -43,7 +43,7 @@ struct PageHeader {
     kind: u64,
     bytes: u64,
     compressed_bytes: u64,
-    /// The levels at the start of a page of the second version are not compressed.
+    /// The size of the levels at the start of a version 2 page, which are not compressed.
     level_bytes: u64,
     values: u64,
     encoding: u64,
@@ -52,8 +52,8 @@ struct PageHeader {
 impl PageHeader {
     fn read(input: &mut impl Read) -> io::Result<Self> {
         let mut header = Self::default();
-        thrift::walk(input, |path, item| {
-            let Item::Integer(integer) = item else { return };
+        thrift::walk(input, |path, value| {
+            let ThriftValue::Integer(integer) = value else { return };
             // Each is an i32, so a negative one counts as a very large one.
             let integer = u64::from(integer as u32);
             match path {
@@ -69,7 +69,7 @@ impl PageHeader {
         Ok(header)
     }
 
-    /// The page's bytes, and those of the tables that its decoder makes.
+    /// Returns the page's decoded size, including the tables that its decoder makes.
     fn decoded_bytes(&self, column: Type) -> u64 {
         let bytes_a_value = match (self.kind, self.encoding, column) {
             (DICTIONARY_PAGE, _, Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY) => 32,
@@ -80,20 +80,22 @@ impl PageHeader {
         self.bytes.max(self.compressed_bytes) + self.values * bytes_a_value
     }
 
-    /// The mean size of a value. Where values share their starts, each may be as long as the page.
+    /// Returns the mean size of a value. Where values share prefixes, each may be as long as the page.
     fn value_bytes(&self) -> u64 {
         let sharing = if self.encoding == DELTA_BYTE_ARRAY { 1 } else { self.values.max(1) };
         self.bytes.max(self.compressed_bytes) / sharing
     }
 }
 
+/// The memory that reading one column chunk takes.
 pub struct ColumnMemory {
-    /// The most that its reader holds at one time.
+    /// The most bytes that its reader holds at one time.
     pub reader_bytes: u64,
     /// The mean size of a list, or of a value in the page where that is largest.
     pub cell_bytes: u64,
 }
 
+/// Measures a column chunk of `rows` rows, and fails if a page is past the limit.
 pub fn measure(
     file: &File,
     chunk: &ColumnChunkMetaData,
@@ -101,7 +103,7 @@ pub fn measure(
     source: &Source,
     progress: &Progress,
 ) -> Result<ColumnMemory, Error> {
-    let unreadable = |error: io::Error| damaged(source, error);
+    let unreadable = |error: io::Error| damaged_error(source, error);
     let (mut position, length) = chunk.byte_range();
     let end = position + length;
     let mut input = BufReader::with_capacity(1 << 10, file);
@@ -122,15 +124,15 @@ pub fn measure(
             values += header.values;
         }
         value_bytes = value_bytes.max(header.value_bytes());
-        if dictionary_bytes + page_bytes > MOST_PARQUET_PAGE_BYTES {
-            return Err(source.fault(format!(
+        if dictionary_bytes + page_bytes > MAX_PARQUET_PAGE_BYTES {
+            return Err(source.error(format!(
                 "column {}: a page and its dictionary are past the limit of {} MiB; save it with smaller pages",
                 quoted(&chunk.column_path().parts()[0]),
-                MOST_PARQUET_PAGE_BYTES >> 20
+                MAX_PARQUET_PAGE_BYTES >> 20
             )));
         }
         if is_longer_than_declared(&mut input, &header, chunk.compression()).map_err(unreadable)? {
-            return Err(damaged(source, "a page is longer than its header says"));
+            return Err(damaged_error(source, "a page is longer than its header says"));
         }
     }
     let fixed =
@@ -139,7 +141,8 @@ pub fn measure(
     Ok(ColumnMemory { reader_bytes: fixed + dictionary_bytes + page_bytes, cell_bytes })
 }
 
-/// The `parquet` crate decompresses gzip, Brotli and LZ4 frames to their end, whatever size the header declares.
+/// Returns whether a page decompresses to more than its header declares. The `parquet` crate decompresses gzip,
+/// Brotli and LZ4 frames to their end, whatever that says.
 fn is_longer_than_declared(
     input: &mut BufReader<&File>,
     header: &PageHeader,

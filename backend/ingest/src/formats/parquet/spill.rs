@@ -11,27 +11,28 @@ use std::{
 
 use csv::ByteRecord;
 
-use crate::Workplace;
+use crate::ConversionEnv;
 
 /// The columns' read buffers share this many bytes.
 const BUFFERS_BYTES: usize = 16 << 20;
 
-pub struct Spill {
+/// The writing side of the file.
+pub struct SpillFile {
     file: Rc<File>,
     writer: BufWriter<File>,
     length: u64,
-    room: u64,
+    max_write_bytes: u64,
     buffer_bytes: usize,
 }
 
-impl Spill {
-    pub fn new(place: &Workplace, columns: usize) -> io::Result<Self> {
-        let file = tempfile::tempfile_in(place.scratch)?;
+impl SpillFile {
+    pub fn new(env: &ConversionEnv, columns: usize) -> io::Result<Self> {
+        let file = tempfile::tempfile_in(env.scratch)?;
         Ok(Self {
             writer: BufWriter::with_capacity(1 << 16, file.try_clone()?),
             file: Rc::new(file),
             length: 0,
-            room: place.room,
+            max_write_bytes: env.max_write_bytes,
             buffer_bytes: (BUFFERS_BYTES / columns.max(1)).min(1 << 16),
         })
     }
@@ -40,7 +41,7 @@ impl Spill {
         self.length
     }
 
-    /// A reader of the cells that are appended from now on. It may be used after `finish`.
+    /// Returns a reader of the cells that are appended from now on. It may be used after `finish`.
     pub fn start_column(&self) -> SpilledColumn {
         let cursor = FileCursor { file: self.file.clone(), position: self.length };
         SpilledColumn(BufReader::with_capacity(self.buffer_bytes, cursor))
@@ -48,7 +49,7 @@ impl Spill {
 
     pub fn append(&mut self, cells: &ByteRecord) -> io::Result<()> {
         self.length += (cells.as_slice().len() + size_of::<u32>() * cells.len()) as u64;
-        if self.length > self.room {
+        if self.length > self.max_write_bytes {
             return Err(io::ErrorKind::StorageFull.into());
         }
         for cell in cells {
@@ -63,6 +64,7 @@ impl Spill {
     }
 }
 
+/// Reads one column's cells back.
 pub struct SpilledColumn(BufReader<FileCursor>);
 
 impl SpilledColumn {

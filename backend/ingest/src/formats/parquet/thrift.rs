@@ -1,10 +1,10 @@
 //! Walks a struct in Thrift's compact encoding, which Parquet's footer and page headers use, and keeps none of it.
 //!
-//! The `parquet` crate allocates whatever sizes those declare, and does not show them first.
+//! The `parquet` crate allocates whatever sizes those declare, and offers no way to see them first.
 
 use std::io::{self, Read};
 
-const DEEPEST_STRUCT: usize = 32;
+const MAX_STRUCT_DEPTH: usize = 32;
 
 // The encoding's type codes.
 const TRUE: u8 = 1;
@@ -20,17 +20,18 @@ const MAP: u8 = 11;
 const STRUCT: u8 = 12;
 const UUID: u8 = 13;
 
-pub enum Item {
+/// A value that the walk reports.
+pub enum ThriftValue {
     Integer(i64),
-    /// A string or bytes, of this length.
+    /// A string or a byte array of this length.
     Binary(u64),
     /// The start of a list of this length.
     List(u64),
     StructEnd,
 }
 
-/// Calls `visit` with each item, and the ids of the fields that lead to it.
-pub fn walk(input: &mut impl Read, visit: impl FnMut(&[i64], Item)) -> io::Result<()> {
+/// Calls `visit` with each value, and the ids of the fields that lead to it.
+pub fn walk(input: &mut impl Read, visit: impl FnMut(&[i64], ThriftValue)) -> io::Result<()> {
     Walker { input, visit, path: Vec::new() }.value(STRUCT, 0)
 }
 
@@ -44,7 +45,7 @@ fn invalid() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "its metadata is not valid Thrift")
 }
 
-impl<R: Read, V: FnMut(&[i64], Item)> Walker<'_, R, V> {
+impl<R: Read, V: FnMut(&[i64], ThriftValue)> Walker<'_, R, V> {
     fn byte(&mut self) -> io::Result<u8> {
         let mut byte = [0];
         self.input.read_exact(&mut byte)?;
@@ -74,27 +75,27 @@ impl<R: Read, V: FnMut(&[i64], Item)> Walker<'_, R, V> {
     }
 
     fn value(&mut self, kind: u8, depth: usize) -> io::Result<()> {
-        if depth > DEEPEST_STRUCT {
+        if depth > MAX_STRUCT_DEPTH {
             return Err(invalid());
         }
         match kind {
             TRUE | FALSE | BYTE => self.byte().map(drop),
             I16..=I64 => {
                 let integer = self.signed()?;
-                (self.visit)(&self.path, Item::Integer(integer));
+                (self.visit)(&self.path, ThriftValue::Integer(integer));
                 Ok(())
             }
             DOUBLE => self.skip(8),
             UUID => self.skip(16),
             BINARY => {
                 let length = self.unsigned()?;
-                (self.visit)(&self.path, Item::Binary(length));
+                (self.visit)(&self.path, ThriftValue::Binary(length));
                 self.skip(length)
             }
             LIST | SET => {
                 let head = self.byte()?;
                 let length = if head >> 4 == 15 { self.unsigned()? } else { u64::from(head >> 4) };
-                (self.visit)(&self.path, Item::List(length));
+                (self.visit)(&self.path, ThriftValue::List(length));
                 (0..length).try_for_each(|_| self.value(head & 15, depth + 1))
             }
             MAP => {
@@ -116,7 +117,7 @@ impl<R: Read, V: FnMut(&[i64], Item)> Walker<'_, R, V> {
             let head = self.byte()?;
             let kind = head & 15;
             if kind == 0 {
-                (self.visit)(&self.path, Item::StructEnd);
+                (self.visit)(&self.path, ThriftValue::StructEnd);
                 return Ok(());
             }
             id = if head >> 4 == 0 { self.signed()? } else { id.wrapping_add(i64::from(head >> 4)) };

@@ -1,0 +1,119 @@
+//! The server's state as its API sees it, and its start and shutdown.
+
+use std::{sync::Arc, time::Duration};
+
+use shoal_store::{Retention, Store};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Datasets, DiskSpace, Error, History, Keys, Models, Provider, Providers, Runs, Settings, Shares,
+    context::Context,
+    models::UnstoredModels,
+    registry::RunRegistry,
+    run::{ProviderRegistry, RunServices},
+    runs::{Planner, RunStarter, recover_runs, write_missing_cards},
+};
+
+/// How long a shutdown waits for the requests that are under way.
+const REQUEST_GRACE: Duration = Duration::from_secs(3);
+
+pub struct Control {
+    pub runs: Runs,
+    pub history: History,
+    pub models: Models,
+    pub datasets: Datasets,
+    pub shares: Shares,
+    /// The requests that are being answered.
+    pub requests: TaskTracker,
+    /// This is cancelled when a shutdown stops waiting for those requests.
+    pub requests_overdue: CancellationToken,
+    context: Arc<Context>,
+    registry: RunRegistry,
+    providers: Arc<ProviderRegistry>,
+}
+
+impl Control {
+    /// Resumes every run that had not ended.
+    pub async fn start(
+        store: Store,
+        settings: Settings,
+        keys: Keys,
+        providers: Providers,
+    ) -> Result<Arc<Self>, Error> {
+        let context = Arc::new(Context::new(store, settings, keys)?);
+        let registry = RunRegistry::new(context.clone());
+        let unstored = UnstoredModels::new(context.clone());
+        let datasets = Datasets::new(context.clone(), registry.clone());
+        let models = Models::new(context.clone(), registry.clone(), unstored.clone());
+        let planner =
+            Planner { context: context.clone(), datasets: datasets.clone(), models: models.clone() };
+        let providers = Arc::new(ProviderRegistry::new(providers));
+        let services = RunServices {
+            context: context.clone(),
+            providers: providers.clone(),
+            unstored: unstored.clone(),
+        };
+        let starter = RunStarter { services, registry: registry.clone() };
+
+        write_missing_cards(&planner).await?;
+        recover_runs(&planner, &starter).await?;
+        unstored.recover().await?;
+        let history = &context.settings.history;
+        let retention = Retention { samples: history.keep_statistics, age: history.keep_statistics_for };
+        tokio::spawn(context.store.clone().enforce_retention(retention));
+
+        Ok(Arc::new(Self {
+            runs: Runs::new(planner, starter),
+            history: History::new(context.store.clone(), registry.clone()),
+            shares: Shares::new(context.store.clone(), registry.clone()),
+            models,
+            datasets,
+            requests: TaskTracker::new(),
+            requests_overdue: CancellationToken::new(),
+            context,
+            registry,
+            providers,
+        }))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.context.settings
+    }
+
+    pub fn keys(&self) -> &Keys {
+        &self.context.keys
+    }
+
+    pub fn disk(&self) -> &DiskSpace {
+        &self.context.disk
+    }
+
+    /// Returns each provider with its name.
+    pub fn providers(&self) -> impl Iterator<Item = (&str, &dyn Provider)> {
+        self.providers.iter()
+    }
+
+    /// Returns a token that is cancelled when the server starts to shut down.
+    pub fn closing(&self) -> &CancellationToken {
+        &self.context.closing
+    }
+
+    /// Checkpoints every run, stops its workers, and closes the database. The runs go on at the next start.
+    pub async fn shut_down(&self) {
+        let Context { store, closing, tasks, .. } = &*self.context;
+        store.folder.disk.release_ballast_if_full();
+        closing.cancel();
+        self.datasets.abort_conversions();
+        self.registry.notify_shutdown().await;
+        tasks.close();
+        tasks.wait().await;
+
+        self.requests.close();
+        if tokio::time::timeout(REQUEST_GRACE, self.requests.wait()).await.is_err() {
+            self.requests_overdue.cancel();
+            self.requests.wait().await;
+        }
+        store.journal.wait_until_durable(store.journal.position()).await;
+        store.close().await;
+    }
+}

@@ -1,0 +1,101 @@
+//! What a run trains and for how long, and the threads and memory that it needs on the server's machine.
+
+use bytesize::ByteSize;
+use shoal_coordinator::Schedule;
+use shoal_dataset::UnknownClasses;
+use shoal_model::{CpuWorkspace, Optimizer};
+use shoal_protocol::{DataPlacement, Invalid, Spec};
+
+use super::tuning::Tuning;
+use crate::{models::Model, resources::Demand};
+
+#[derive(Clone)]
+pub struct RunPlan {
+    pub model: Model,
+    pub schedule: Schedule,
+    pub tuning: Tuning,
+    /// The number of rows in the largest batch. It is 0 for a script's model.
+    pub largest_batch: u64,
+    /// The validation rows whose class the training data lacks.
+    pub unknown_classes: UnknownClasses,
+}
+
+impl RunPlan {
+    /// Returns the plan of a run whose model is a script's, or is `Model::Awaited`.
+    pub fn external(spec: &Spec, model: Model, tuning: Tuning) -> Self {
+        let schedule = match &model {
+            Model::External { model, .. } => {
+                Schedule::new(spec, model.manifest.rows, model.manifest.validation_rows)
+            }
+            _ => Schedule::new(spec, 1, 0),
+        };
+        Self { model, schedule, tuning, largest_batch: 0, unknown_classes: UnknownClasses::default() }
+    }
+
+    /// Returns the arithmetic of one step, or 0 if that is not known.
+    pub fn flops(&self) -> u64 {
+        let Model::Builtin { network, .. } = &self.model else { return 0 };
+        network.flops().saturating_mul(self.largest_batch)
+    }
+
+    /// Returns what the run needs with this many workers on the server's machine. Their buffers are all allocated before
+    /// the first step.
+    pub fn demand(&self, spec: &Spec, local_workers: u32) -> Demand {
+        let vector_bytes = 4 * self.model.parameters() as u64;
+        // There are the old, new, forecast and best weights. The weights and the optimizer's state are also held three
+        // times: on the servers, as last saved, and as being saved.
+        let vectors = 4 + 3 * (1 + Optimizer::server_vectors(spec) as u64);
+        let data_bytes = match spec.parallel.memory.data {
+            DataPlacement::Resident => self.model.data().iter().map(|file| file.bytes).sum(),
+            DataPlacement::Mapped => 0,
+        };
+        let worker_bytes = match &self.model {
+            Model::Builtin { network, .. } => {
+                CpuWorkspace::worker_bytes(network, self.largest_batch as usize, spec.workers.threads)
+            }
+            // This covers weights and gradients, in the script and in transit. A script's activations are not known.
+            Model::External { .. } | Model::Awaited => 8 * vector_bytes,
+        };
+        Demand {
+            threads: u64::from(local_workers) * u64::from(spec.workers.threads),
+            bytes: worker_bytes
+                .saturating_mul(local_workers.into())
+                .saturating_add(vectors * vector_bytes + data_bytes),
+        }
+    }
+
+    /// Returns an error about `field` if this many workers would pass the run's own memory limit, or would not fit in the
+    /// memory that is free plus the `held_bytes` that the run has already.
+    pub fn check_memory(
+        &self,
+        field: &str,
+        spec: &Spec,
+        local_workers: u32,
+        held_bytes: u64,
+    ) -> Result<(), Invalid> {
+        let needed = ByteSize(self.demand(spec, local_workers).bytes);
+        let available = ByteSize(shoal_hardware::allocatable_memory().saturating_add(held_bytes));
+        let limit = ByteSize(self.tuning.memory_limit);
+        let bound = if needed > limit && limit < available {
+            let has_own_limit = spec.parallel.memory.limit_bytes.is_some();
+            let key = if has_own_limit { "memory.limit_bytes" } else { "hardware.memory_bytes" };
+            format!("parallel.{key} allows {limit}")
+        } else if needed > available {
+            format!("{available} is available")
+        } else {
+            return Ok(());
+        };
+        let parameters = self.model.parameters();
+        let data_remedy = match spec.parallel.memory.data {
+            DataPlacement::Resident => ", `mapped` for parallel.memory.data",
+            DataPlacement::Mapped => "",
+        };
+        Err(Invalid::new(
+            field,
+            format!(
+                "{parameters} parameters on {local_workers} workers need about {needed} of memory, and {bound}; use \
+                 narrower layers (model.hidden), a smaller batch_size{data_remedy} or fewer workers"
+            ),
+        ))
+    }
+}

@@ -1,0 +1,443 @@
+//! A worker's life in a run: it is added, connects, sends frames, and leaves.
+
+use shoal_buffers::{FromWorkerFrame, ToWorkerFrame};
+use shoal_coordinator::{EvictionReason, MembershipError};
+use shoal_protocol::{
+    Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, Role, StatsSample, Step,
+    ToWorker, Worker, WorkerHello, WorkerId, WorkerState, WorkerWelcome,
+};
+use shoal_store::JournalRecord;
+use shoal_wire::{Link, WorkerLink};
+
+use super::{
+    Supervisor,
+    departure::{Departure, DrainReason, truncated},
+    join_command,
+    launcher::{JobVerdict, PoolKey},
+    workers::{DepartedWorker, ExitedWorker, Fingerprint},
+};
+use crate::{
+    Error,
+    plan::devices,
+    run::{
+        departure_log::log_worker_departure,
+        job::JobExit,
+        links::{Connection, PeerLink, Transport},
+        live_run::{AWAITING_MODEL, LiveRun},
+    },
+};
+
+/// The shared memory has room for this many copies of the weights. The buffers that a worker holds when it ends, which are
+/// about one copy, are never reused. When none are left, tensors cross the socket.
+const SHARED_MEMORY_VECTORS: u64 = 16_384;
+
+/// The commands that resize the group.
+impl Supervisor {
+    pub fn add_worker(
+        &mut self,
+        run: &mut LiveRun,
+        provider: Option<String>,
+        device: Option<Device>,
+    ) -> Result<Worker, Error> {
+        let defaults = &run.spec().workers;
+        let pool = PoolKey::workers(
+            provider.as_ref().unwrap_or(&defaults.provider),
+            device.unwrap_or(defaults.device),
+        );
+        self.grow_pool(run, &pool, 1)?;
+        self.reset_backoff();
+        Ok(self.launch_worker(run, &pool)?)
+    }
+
+    /// Removing a worker that has ended already is no error.
+    pub fn remove_worker(&mut self, run: &mut LiveRun, id: WorkerId, force: bool) -> Result<(), Error> {
+        if !self.workers.has_ever_had(id) {
+            return Err(Error::not_found("worker", id));
+        }
+        if self.workers.get(id).is_some() {
+            run.engine.check_removal(id)?;
+            self.remove_without_replacement(run, id, force);
+        }
+        Ok(())
+    }
+
+    /// Grows or shrinks the group to `size`. New workers come from the spec's pool.
+    pub fn scale(&mut self, run: &mut LiveRun, size: u32) -> Result<(), Error> {
+        let spec = &run.spec().workers;
+        if !(spec.min..=spec.max).contains(&size) {
+            return Err(Error::Conflict(format!(
+                "workers: {size} is outside workers.min ({}) to workers.max ({})",
+                spec.min, spec.max
+            )));
+        }
+        if size > self.target_size() {
+            self.grow_pool(run, &PoolKey::workers(&spec.provider, spec.device), size - self.target_size())?;
+        }
+        while self.target_size() > size {
+            // Places that are only waiting for a replacement go first, and then the newest workers.
+            if let Some(pool) = self.vacancies().last() {
+                self.launcher.shrink(&pool);
+            } else {
+                let newest = self
+                    .workers
+                    .staying()
+                    .last()
+                    .expect("a group with no vacancy has its size in workers")
+                    .id;
+                self.remove_without_replacement(run, newest, false);
+            }
+        }
+        self.reset_backoff();
+        run.engine.accept_losses(run.now);
+        Ok(())
+    }
+
+    /// Raises the number of workers that are wanted from a pool, if the group and the server's machine have room.
+    fn grow_pool(&mut self, run: &LiveRun, pool: &PoolKey, by: u32) -> Result<(), Error> {
+        let spec = run.spec();
+        if pool.provider == MANUAL_PROVIDER {
+            return Err(Error::Conflict(format!(
+                "Shoal does not start `{MANUAL_PROVIDER}` workers; run `{}`, or add a worker with another `provider`",
+                join_command(run.recorder.run())
+            )));
+        }
+        self.providers.check_starts_workers("provider", &pool.provider, spec)?;
+        let is_local = self.providers.is_local(&pool.provider);
+        check_device(run, pool.device, is_local)?;
+        if self.target_size() + by > spec.workers.max {
+            return Err(MembershipError::Full(spec.workers.max).into());
+        }
+        let held_bytes = run.plan.demand(spec, self.local_workers()).bytes;
+        let local_workers = self.local_workers() + if is_local { by } else { 0 };
+        run.plan.check_memory("workers", spec, local_workers, held_bytes)?;
+        let granted = self.resources.try_grow(run.plan.demand(spec, local_workers));
+        granted.map_err(|shortage| Error::Conflict(format!("with {local_workers} workers, {shortage}")))?;
+        self.launcher.grow(pool, by);
+        Ok(())
+    }
+
+    fn remove_without_replacement(&mut self, run: &mut LiveRun, id: WorkerId, force: bool) {
+        if let Some(worker) = self.workers.staying().find(|worker| worker.id == id) {
+            self.launcher.shrink(&PoolKey::workers(&worker.provider, worker.device));
+        }
+        if force {
+            self.lose_worker(run, id, Departure::Killed);
+        } else {
+            self.drain_worker(run, id, DrainReason::WorkerRemoved);
+        }
+    }
+}
+
+/// A worker's way into the group.
+impl Supervisor {
+    pub(super) fn launch_worker(
+        &mut self,
+        run: &mut LiveRun,
+        pool: &PoolKey,
+    ) -> Result<Worker, MembershipError> {
+        run.engine.register_worker(self.workers.next_id())?;
+        let worker = self.workers.add(&pool.provider, pool.device);
+        self.start_job(run, Role::Worker(worker.id), pool);
+        run.recorder.record_event(Event::Worker(worker.clone()));
+        Ok(worker)
+    }
+
+    pub fn connect_worker(
+        &mut self,
+        run: &mut LiveRun,
+        hello: WorkerHello,
+        transport: Transport,
+    ) -> Result<Connection<WorkerWelcome, WorkerLink>, Error> {
+        check_worker_kind(run, &hello)?;
+        let id = match hello.worker {
+            Some(id) => id,
+            None => self.add_manual_worker(run, hello.device)?,
+        };
+        run.engine.handle_worker_connected(id, transport == Transport::Socket)?;
+        let wants_shared_memory = hello.shares_memory;
+        let (link, mut receiver) = PeerLink::open();
+        let traffic = link.traffic().clone();
+        let worker = self.workers.connect(id, hello, link).ok_or(MembershipError::Unknown(id))?;
+        let welcome = self.welcome_worker(run, &worker, wants_shared_memory);
+        run.recorder.record_event(Event::Worker(worker));
+        if transport == Transport::Thread {
+            receiver = receiver.helping(&run.helpers);
+        }
+        let link = Link { sender: run.handle.inbox().worker_sender(id), receiver };
+        Ok(Connection { welcome, link, buffers: run.buffers.clone(), traffic })
+    }
+
+    fn add_manual_worker(&mut self, run: &mut LiveRun, device: Device) -> Result<WorkerId, Error> {
+        // Vacancies count, so that this worker takes no place that a pool is about to fill.
+        let max = run.spec().workers.max;
+        if self.target_size() >= max {
+            return Err(MembershipError::Full(max).into());
+        }
+        check_device(run, device, false)?;
+        run.engine.register_worker(self.workers.next_id())?;
+        Ok(self.workers.add(MANUAL_PROVIDER, device).id)
+    }
+
+    /// This also places a worker on the server's machine on its CPUs and its GPU.
+    fn welcome_worker(&mut self, run: &LiveRun, worker: &Worker, wants_shared_memory: bool) -> WorkerWelcome {
+        let spec = run.spec();
+        let tuning = &run.plan.tuning;
+        let mut cpus = Vec::new();
+        let mut gpu_index = None;
+        if self.providers.is_local(&worker.provider) {
+            let (candidates, count) =
+                tuning.pinning_candidates(spec.parallel.optimization.pinning, spec.workers.threads);
+            cpus = self.resources.place_on_cpus(worker.id, candidates, count);
+            if worker.device == Device::Gpu && !spec.is_external() {
+                let usable = devices::usable_adapters(&spec.parallel.gpu).unwrap_or_default();
+                let gpus: Vec<u32> = usable.iter().map(|adapter| adapter.index).collect();
+                gpu_index = self.resources.place_on_gpu(worker.id, &gpus);
+            }
+        }
+        let layout = run.plan.model.layout();
+        let shares_memory = wants_shared_memory && spec.param_servers.count == 0;
+        WorkerWelcome {
+            worker: worker.id,
+            incarnation: run.handle.start_incarnation(),
+            spec: spec.clone(),
+            ticket: run.context.keys.run_ticket(run.recorder.run()),
+            card: run.plan.model.description(),
+            memory: if shares_memory {
+                run.buffers.share(SHARED_MEMORY_VECTORS * layout.blocks() as u64)
+            } else {
+                None
+            },
+            layout,
+            buffer_pool_bytes: tuning.buffer_pool_bytes,
+            cpus,
+            device: worker.device,
+            gpu_index,
+            data: run.plan.model.data().to_vec(),
+            heartbeat: tuning.timers.heartbeat,
+            eviction: tuning.timers.eviction,
+        }
+    }
+
+    pub fn handle_snapshot(&mut self, run: &mut LiveRun, snapshot: GroupSnapshot) {
+        self.workers.handle_snapshot(&snapshot, run.now);
+        let joiner = snapshot.worker_id.filter(|_| snapshot.cause == Cause::Join);
+        let GroupSnapshot { world_size, step, .. } = snapshot;
+        run.recorder.record_snapshot(snapshot);
+        if let Some(worker) = joiner.and_then(|id| self.workers.set_state(id, WorkerState::Active, None)) {
+            tracing::info!(
+                worker = worker.id.0,
+                provider = worker.provider,
+                world_size,
+                step = step.0,
+                "worker joined"
+            );
+            run.recorder.record_event(Event::Worker(worker));
+        }
+    }
+}
+
+/// A worker at work.
+impl Supervisor {
+    /// Returns the workers that have not ended, by id.
+    pub fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.workers.views()
+    }
+
+    pub fn send_to_worker(&mut self, run: &mut LiveRun, id: WorkerId, frame: ToWorkerFrame) {
+        // With remote servers a worker's results never pass through here, so its task is the last chance to check.
+        if matches!(frame.message, ToWorker::Task { .. }) && run.spec().param_servers.count > 0 {
+            self.check_arithmetic(run, id);
+        }
+        if let Some(link) = self.workers.link(id) {
+            link.send(frame);
+        }
+    }
+
+    /// A frame from a worker that has ended is dropped, whatever it holds.
+    pub fn handle_worker_frame(&mut self, run: &mut LiveRun, id: WorkerId, frame: FromWorkerFrame) {
+        if self.workers.get(id).is_none() {
+            return;
+        }
+        match frame.message {
+            FromWorker::Push { .. } | FromWorker::Answer(_) => {
+                self.check_arithmetic(run, id);
+                if let FromWorker::Answer(answer) = &frame.message {
+                    self.workers.handle_answer(id, answer);
+                }
+                run.engine.handle_worker_frame(id, frame);
+            }
+            FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter } => {
+                let fingerprint =
+                    fingerprint.map(|checksum| Fingerprint { checksum, description: truncated(arithmetic) });
+                self.workers.handle_ready(id, threads, adapter, fingerprint);
+                run.engine.handle_worker_ready(id, warm_up, run.now);
+            }
+            FromWorker::Drain => self.drain_worker(run, id, DrainReason::Signal),
+            FromWorker::Raised(traceback) => self.workers.handle_exception(id, &traceback),
+            FromWorker::Log(line) => self.workers.log(id, line),
+            FromWorker::Failed(reason) => self.lose_worker(run, id, Departure::Failed(truncated(reason))),
+        }
+    }
+
+    /// Call this before a worker's result can count. The first worker sets the run's arithmetic, and the run is no longer
+    /// reproducible if a later one differs. If the first leaves before any step, the next takes its place.
+    fn check_arithmetic(&mut self, run: &mut LiveRun, id: WorkerId) {
+        let Some(Fingerprint { checksum, description }) = self.workers.take_fingerprint(id) else { return };
+        let expected = run.recorder.intent().fingerprint;
+        if expected == Some(checksum) {
+            return;
+        }
+        let is_first = self.workers.ready_count() == 1 && run.engine.status().last_recorded_step == Step(0);
+        if expected.is_none() || is_first {
+            run.recorder.intent_mut().fingerprint = Some(checksum);
+            run.recorder.store_view_and_intent();
+        } else {
+            run.recorder.mark_irreproducible(&format!(
+                "the arithmetic of worker {id} differs from the first worker's, as it computes on {description}"
+            ));
+        }
+    }
+
+    pub fn handle_first_result(&mut self, id: WorkerId) {
+        self.launcher.mark_working(Role::Worker(id));
+        self.is_vacancy_check_due = true;
+    }
+
+    pub fn log_worker_output(&mut self, id: WorkerId, line: String) {
+        self.workers.log(id, line);
+    }
+
+    /// Returns the traceback of a script that has raised an exception and is still in the run.
+    pub fn script_traceback(&self) -> Option<&str> {
+        self.workers.views().find_map(|worker| self.workers.traceback(worker.id))
+    }
+
+    pub fn sample_worker_stats(&self, run: &mut LiveRun) {
+        for worker in self.workers.views().filter(|worker| worker.state != WorkerState::Pending) {
+            run.recorder.record_event(stats_sample(worker));
+        }
+    }
+
+    /// Records which workers have become late or caught up, and their new log lines.
+    pub fn record_worker_changes(&mut self, run: &mut LiveRun) {
+        for worker in self.workers.update_overdue(|id| run.engine.is_overdue(id)) {
+            run.recorder.record_event(Event::Worker(worker));
+        }
+        for (id, lines) in self.workers.take_unsaved_logs() {
+            run.recorder.record(JournalRecord::WorkerLog(id, lines));
+        }
+    }
+}
+
+/// A worker's way out.
+impl Supervisor {
+    /// Asks the engine to release a worker at the next step boundary.
+    pub(super) fn drain_worker(&mut self, run: &mut LiveRun, id: WorkerId, reason: DrainReason) {
+        if let Some(worker) = self.workers.start_draining(id, reason) {
+            run.recorder.record_event(Event::Worker(worker));
+            run.engine.drain_worker(id, run.now);
+        }
+    }
+
+    /// Ends a worker that the engine does not yet know to be gone.
+    pub fn lose_worker(&mut self, run: &mut LiveRun, id: WorkerId, departure: Departure) {
+        let cause = if departure == Departure::Killed { Cause::Leave } else { Cause::Failure };
+        run.engine.handle_worker_lost(id, cause, run.now);
+        self.end_worker(run, id, departure);
+    }
+
+    pub fn handle_eviction(&mut self, run: &mut LiveRun, id: WorkerId, reason: EvictionReason) {
+        let (EvictionReason::NonFinite(shards), Some(traceback)) = (reason, self.workers.traceback(id))
+        else {
+            return self.end_worker(run, id, Departure::Evicted(reason));
+        };
+        // A script's exception reaches the engine as a loss that is not finite.
+        let error = traceback.lines().last().unwrap_or_default();
+        let reason = truncated(format!(
+            "its script raised on shards {shards}, which did not raise when computed again: {error}"
+        ));
+        self.send_to_worker(run, id, ToWorker::Expelled { reason: reason.clone() }.into());
+        self.end_worker(run, id, Departure::Failed(reason));
+    }
+
+    /// Ends a worker that the engine has forgotten: records its departure, and stops its job.
+    pub fn end_worker(&mut self, run: &mut LiveRun, id: WorkerId, departure: Departure) {
+        let role = Role::Worker(id);
+        let Some(departed) = self.workers.remove(id, &departure, self.launcher.has_job(role), run.now) else {
+            return;
+        };
+        let DepartedWorker { view, was_connected, has_lasted, unsaved_log } = departed;
+        let reason = view.reason.as_deref().unwrap_or_default();
+        log_worker_departure(id, departure.kind(), reason);
+        if let Departure::Evicted(cause @ EvictionReason::NonFinite(_)) = departure {
+            run.recorder.warn(format!("worker {id} was evicted: {cause}"));
+        }
+        let verdict = match departure {
+            // A worker that gives up without having done any work counts against its pool, however long that took it.
+            Departure::Failed(_) => JobVerdict::FailedEarly(reason),
+            _ if !departure.is_failure() => JobVerdict::Dismissed,
+            _ if has_lasted => JobVerdict::Worked,
+            _ => JobVerdict::FailedEarly(reason),
+        };
+        self.stop_job(run, role, departure.job_stop(was_connected), verdict);
+        self.resources.release(id);
+        run.recorder.forget_tasks(id);
+        run.recorder.record_event(stats_sample(&view));
+        run.recorder.record_event(Event::Worker(view));
+        if let Some(lines) = unsaved_log {
+            run.recorder.record(JournalRecord::WorkerLog(id, lines));
+        }
+    }
+
+    pub fn handle_worker_exit(&mut self, run: &mut LiveRun, id: WorkerId, exit: JobExit) {
+        let role = Role::Worker(id);
+        if exit.was_preempted {
+            self.launcher.mark_preempted(role);
+        }
+        match self.workers.get(id).map(|worker| worker.state) {
+            Some(WorkerState::Leaving) => self.lose_worker(run, id, Departure::Disconnected),
+            Some(_) => self.lose_worker(run, id, Departure::Failed(exit.reason.clone())),
+            None => {}
+        }
+        let ExitedWorker { changed_view, unsaved_log } = self.workers.handle_exit(id, exit);
+        self.launcher.handle_exit(role, changed_view.as_ref().and_then(|view| view.reason.as_deref()));
+        if let Some(view) = changed_view {
+            run.recorder.record_event(Event::Worker(view));
+        }
+        if let Some(lines) = unsaved_log {
+            run.recorder.record(JournalRecord::WorkerLog(id, lines));
+        }
+    }
+}
+
+fn stats_sample(worker: &Worker) -> Event {
+    Event::WorkerStats(StatsSample {
+        worker_id: worker.id,
+        parameter_version: worker.parameter_version,
+        stats: worker.stats,
+    })
+}
+
+/// Refuses a script that joins a run of one of Shoal's own models, and the reverse.
+fn check_worker_kind(run: &LiveRun, hello: &WorkerHello) -> Result<(), Error> {
+    let expected = match (run.spec().is_external(), hello.external) {
+        (true, false) => "its own script, and not `shoal worker`",
+        (false, true) => "`shoal worker`, and not a script",
+        _ if run.awaits_model() => return Err(Error::Conflict(AWAITING_MODEL.to_owned())),
+        _ => return Ok(()),
+    };
+    Err(Invalid::new("run", format!("its workers are {expected}")).into())
+}
+
+/// Refuses a GPU worker that the spec forbids, or that would find no GPU on the server's machine.
+fn check_device(run: &LiveRun, device: Device, is_local: bool) -> Result<(), Invalid> {
+    if device == Device::Cpu || run.spec().is_external() {
+        return Ok(());
+    }
+    let gpu = &run.spec().parallel.gpu;
+    devices::check_gpu_allowed(gpu, run.plan.flops()).map_err(|reason| Invalid::new("device", reason))?;
+    if is_local {
+        devices::usable_adapters(gpu).map_err(|reason| Invalid::new("device", reason))?;
+    }
+    Ok(())
+}

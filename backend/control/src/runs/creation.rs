@@ -1,0 +1,183 @@
+//! Creates a run. The pass over its data and the writing of its files hold up no other request.
+
+use std::{mem, sync::Arc};
+
+use shoal_protocol::{Device, Invalid, MANUAL_PROVIDER, Run, RunId, Spec, WorkersSpec};
+use shoal_store::{PoolSize, RunIntent, StoredRun};
+use tokio::sync::Semaphore;
+
+use super::{
+    planning::{NewPlan, Planner},
+    starter::RunStarter,
+};
+use crate::{
+    Error,
+    context::{Context, blocking},
+    plan::{
+        devices::{self, DeviceChoice},
+        strategy,
+    },
+    run::RunStart,
+};
+
+/// How many new runs may pass over their data at one time.
+const MAX_CONCURRENT_PLANS: usize = 8;
+
+pub enum Created {
+    New(Run),
+    /// The same spec, with the same id, was sent before.
+    Existing(Run),
+}
+
+/// A run that has passed every check on its spec, and is not stored yet.
+struct CheckedRun {
+    run: Run,
+    intent: RunIntent,
+    plan: NewPlan,
+}
+
+pub struct RunCreator {
+    context: Arc<Context>,
+    planner: Planner,
+    starter: RunStarter,
+    planning_permits: Semaphore,
+}
+
+impl RunCreator {
+    pub fn new(planner: Planner, starter: RunStarter) -> Self {
+        let planning_permits = Semaphore::new(MAX_CONCURRENT_PLANS);
+        Self { context: planner.context.clone(), planner, starter, planning_permits }
+    }
+
+    pub async fn create(&self, spec: Spec) -> Result<Created, Error> {
+        let id = spec.id.clone().unwrap_or_else(RunId::random);
+        if let Some(run) = self.find_existing(&id, &spec).await? {
+            return Ok(Created::Existing(run));
+        }
+        self.check_run_limit()?;
+        let checked = self.context.closing.run_until_cancelled(self.plan_and_check(id, spec.clone())).await;
+        let CheckedRun { run, intent, plan } = checked.ok_or(Error::Closing)??;
+        self.context.disk.check()?;
+
+        let runs = self.context.store.runs();
+        let stored = runs.reserve(run, intent).await?;
+        let key = stored.key;
+        let created = self.publish_and_start(&spec, stored, plan).await;
+        if !matches!(created, Ok(Created::New(_))) && runs.unlist(key).await.is_ok() {
+            // The next start removes whatever this leaves.
+            runs.remove(key).await.ok();
+        }
+        created
+    }
+
+    /// Returns the run that this spec has already created. It is an error if another spec has taken the id.
+    async fn find_existing(&self, id: &RunId, spec: &Spec) -> Result<Option<Run>, Error> {
+        match self.starter.registry.find(id).await {
+            Ok((_, run)) if run.was_created_from(spec) => Ok(Some(run)),
+            Ok(_) => Err(Error::Conflict(format!("id: the run {id} exists, with a different spec"))),
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn check_run_limit(&self) -> Result<(), Error> {
+        self.context.check_not_closing()?;
+        let limit = self.context.settings.limits.live_runs;
+        if self.starter.registry.unended().len() >= limit { Err(Error::TooManyRuns(limit)) } else { Ok(()) }
+    }
+
+    /// Fills in what the spec omits, and checks that the server can run it.
+    async fn plan_and_check(&self, id: RunId, mut spec: Spec) -> Result<CheckedRun, Error> {
+        let permit = self.planning_permits.acquire().await;
+        let mut new_plan = self.planner.plan_new_run(&id, &mut spec).await?;
+        drop(permit);
+        let plan = &new_plan.plan;
+        let providers = &self.starter.services.providers;
+
+        let flops = plan.flops();
+        let is_local = providers.is_local(&spec.workers.provider);
+        let uses_local_gpus = is_local && !spec.is_external();
+        // Looking for GPUs loads their drivers, which may block.
+        let (mut spec, DeviceChoice { gpus, choice: device_choice, warning }) = blocking(move || {
+            let choice = devices::choose(&mut spec, flops, |gpu| {
+                uses_local_gpus.then(|| devices::usable_adapters(gpu))
+            })?;
+            Ok((spec, choice))
+        })
+        .await?;
+        let mut choices = new_plan.choices.clone();
+        choices.extend(device_choice);
+        choices.extend(strategy::choose_workers(&mut spec, plan, gpus));
+        choices.extend(plan.tuning.choices.iter().cloned());
+
+        plan.tuning.check_pinning(spec.parallel.optimization.pinning)?;
+        providers.check_starts_servers(&spec.param_servers.provider)?;
+        let mut pools = Vec::new();
+        if spec.workers.provider != MANUAL_PROVIDER {
+            providers.check_starts_workers("workers.provider", &spec.workers.provider, &spec)?;
+            pools = initial_pools(&spec.workers, gpus);
+        }
+        let local_workers = if is_local { spec.workers.count } else { 0 };
+        plan.check_memory("model", &spec, local_workers, 0)?;
+        let fits = self.context.resources.budget.check_alone(plan.demand(&spec, local_workers));
+        fits.map_err(|shortage| Invalid::new("workers", shortage))?;
+
+        let intent = RunIntent {
+            pools,
+            layout: plan.model.layout(),
+            open_keys: spec.omitted.iter().map(|key| key.to_string()).collect(),
+            validation_file: new_plan.validation_file(),
+            ..RunIntent::default()
+        };
+        let total_steps = if spec.is_external() { None } else { plan.schedule.total_steps() };
+        new_plan.warnings.extend(warning);
+        Ok(CheckedRun {
+            run: Run { choices, ..Run::unstarted(id, spec, total_steps) },
+            intent,
+            plan: new_plan,
+        })
+    }
+
+    /// `sent_spec` is the spec as it was sent, before anything was chosen for it.
+    async fn publish_and_start(
+        &self,
+        sent_spec: &Spec,
+        stored: StoredRun,
+        mut plan: NewPlan,
+    ) -> Result<Created, Error> {
+        let store = &self.context.store;
+        let warnings = mem::take(&mut plan.warnings);
+        let state_dir = store.folder.clone();
+        let id = stored.run.id.clone();
+        let key = stored.key;
+        let plan = blocking(move || plan.write_files(&state_dir, key, &id)).await?;
+
+        // Other requests may have been answered since the first checks.
+        let _listing = self.starter.registry.lock_listing().await;
+        if let Some(run) = self.find_existing(&stored.run.id, sent_spec).await? {
+            return Ok(Created::Existing(run));
+        }
+        self.check_run_limit()?;
+        for id in sent_spec.datasets() {
+            if store.datasets().find(id).await?.is_none() {
+                return Err(
+                    Invalid::new("dataset", format!("the data set {id} has just been deleted")).into()
+                );
+            }
+        }
+        store.runs().publish(key, &stored.run.id).await?;
+        let handle = self.starter.start(stored, plan, RunStart { warnings, ..RunStart::default() })?;
+        Ok(Created::New(handle.view()))
+    }
+}
+
+/// Divides the workers between the CPU and `gpus`. A run on both has at least one worker on each, if its count allows.
+fn initial_pools(workers: &WorkersSpec, gpus: u32) -> Vec<PoolSize> {
+    let on_gpus = match workers.device {
+        Device::Gpu => workers.count,
+        Device::Cpu => gpus.min(workers.count - u32::from(workers.count > 1)),
+    };
+    let pool = |(device, count)| PoolSize { provider: workers.provider.clone(), device, count };
+    let counts = [(Device::Cpu, workers.count - on_gpus), (Device::Gpu, on_gpus)];
+    counts.into_iter().filter(|(_, count)| *count > 0).map(pool).collect()
+}

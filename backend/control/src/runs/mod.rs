@@ -1,0 +1,26 @@
+//! The requests about runs.
+//!
+//! `requests.rs` lists, stops and deletes runs, and finds the `RunHandle` through which a live one takes other commands.
+//! `history.rs`, `models.rs` and `shares.rs` read what a run has made. A new run goes through `creation.rs`, and a stored
+//! one through `recovery.rs`. Both get its plan from `planning.rs`, and its thread from `starter.rs`.
+
+mod creation;
+mod history;
+mod migration;
+mod models;
+mod planning;
+mod recovery;
+mod requests;
+mod shares;
+mod starter;
+mod validation_data;
+
+pub use creation::Created;
+pub use history::History;
+pub use migration::write_missing_cards;
+pub use models::Models;
+pub use planning::Planner;
+pub use recovery::recover_runs;
+pub use requests::Runs;
+pub use shares::{ShareGrant, Shares, is_share_token};
+pub use starter::RunStarter;

@@ -1,0 +1,94 @@
+//! What the engine asks of its caller, and what it reports.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use shoal_buffers::{ToParamServerFrame, ToWorkerFrame};
+use shoal_coordinator::EvictionReason;
+use shoal_protocol::{
+    Block, GroupSnapshot, RequestId, ShardRange, Step, StepReport, Task, Validation, WorkerId,
+};
+use shoal_store::Checkpoint;
+
+/// A *slot* is the position of a parameter server's slice in the model. It outlasts the servers that fill it.
+pub enum EngineOutput {
+    ToWorker(WorkerId, ToWorkerFrame),
+    ToParamServer {
+        slot: usize,
+        frame: ToParamServerFrame,
+    },
+    /// A new step was committed. A step that is repeated after a checkpoint is not reported again.
+    Step(StepReport),
+    Validation(Validation),
+    Snapshot(GroupSnapshot),
+    /// The worker has left as it was asked to, and may exit.
+    Released(WorkerId),
+    Evicted(WorkerId, EvictionReason),
+    /// A result of this worker has been accepted for the first time.
+    FirstResult(WorkerId),
+    Answered(WorkerId, AnsweredTask),
+    /// The worker has sent pieces that do not match its shards. The caller should drop it.
+    MalformedResult(WorkerId),
+    /// The parameter server has sent a saved block of the wrong shape. The caller should drop it.
+    MalformedSave {
+        slot: usize,
+    },
+    /// `Engine::saved` is new. It may still use the embedded server's buffers.
+    Saved {
+        previous: Arc<Checkpoint>,
+    },
+    /// The steps after `step` no longer count.
+    Rewound {
+        step: Step,
+        reason: RewindReason,
+    },
+    /// This answers `Engine::describe_blocks`.
+    Blocks(RequestId, Vec<Block>),
+    /// The engine has halted. It can still save the last finite weights, unless remote servers have already applied a
+    /// part of the update. The optimizer's state may not be finite.
+    Diverged(Divergence),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AnsweredTask {
+    pub task: Task,
+    pub sent: Instant,
+    /// The time that the worker spent computing.
+    pub busy: Duration,
+    /// When the last parameter server reported that it had the answer.
+    pub received: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum RewindReason {
+    #[error("the run is not reproducible, so its steps since the checkpoint cannot be repeated")]
+    NotReproducible,
+    #[error("step {step} gave the loss {replayed} when replayed, and {recorded} before")]
+    DifferentLoss { step: Step, replayed: f64, recorded: f64 },
+    #[error("it was stopped before it could repeat its steps since the checkpoint")]
+    Stopped,
+}
+
+/// The value that was not finite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Divergence {
+    Gradient { step: Step, shards: ShardRange },
+    ValidationLoss { after: Step },
+    Update(Step),
+}
+
+impl std::fmt::Display for Divergence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("training diverged: ")?;
+        match self {
+            Self::Gradient { step, shards } => {
+                write!(f, "the loss or gradient of step {step} (shards {shards})")
+            }
+            Self::ValidationLoss { after } => write!(f, "the validation loss after step {after}"),
+            Self::Update(step) => write!(f, "the update of step {step}"),
+        }?;
+        f.write_str(" is not finite; lower optimizer.lr, or scale the inputs")
+    }
+}

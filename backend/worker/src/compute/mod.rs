@@ -1,0 +1,16 @@
+//! Computes tasks with a model.
+//!
+//! Start with `worker_loop.rs`. A `GradientSource` is a model on a device.
+//! `cpu.rs` and `gpu.rs` have those for Shoal's own models, which
+//! `builtin.rs` prepares. `local_steps.rs` wraps any source for the `local` mode.
+
+mod builtin;
+mod cpu;
+mod gpu;
+mod local_steps;
+mod source;
+mod worker_loop;
+
+pub use builtin::{DeviceOptions, builtin_worker};
+pub use source::{ComputeError, GradientSource, TensorExchange, warm_up_plan};
+pub use worker_loop::compute_tasks;

@@ -1,0 +1,67 @@
+//! Opens a run's data, and finds the rows of a task.
+
+use std::path::PathBuf;
+
+use shoal_dataset::{EncodedTable, RowOrder, StoredTable, splitmix64};
+use shoal_model::{BatchState, DropoutPosition, ModelCard, split_for_validation};
+use shoal_protocol::{DataPlacement, Pass, RoundPlan, Spec, Task};
+
+use super::files::DataFiles;
+use crate::{Error, ProtocolViolation};
+
+pub struct RunData {
+    pub training: EncodedTable,
+    pub validation: Option<EncodedTable>,
+    seed: u64,
+}
+
+impl RunData {
+    pub fn open(
+        spec: &Spec,
+        card: &ModelCard,
+        files: &DataFiles,
+        log: impl Fn(String),
+    ) -> Result<Self, Error> {
+        let open = |path: &PathBuf| {
+            StoredTable::open(path).inspect(|table| {
+                if spec.parallel.memory.data == DataPlacement::Resident
+                    && let Err(error) = table.make_resident()
+                {
+                    log(format!("the data was read, but may be paged out ({error}); raise `ulimit -l`"));
+                }
+            })
+        };
+        let mut tables = files.0.iter().map(open);
+        let training = tables.next().ok_or(ProtocolViolation::NoData)??;
+        let (training, validation) = split_for_validation(spec, training, tables.next().transpose()?);
+        let encode = |(table, rows)| card.encoder.bind(table, rows);
+        Ok(Self {
+            training: encode(training)?,
+            validation: validation.map(encode).transpose()?,
+            seed: spec.seed,
+        })
+    }
+
+    /// Sets `batch` up for a task. Returns the table that the task reads, and the indices of its rows there.
+    pub fn start_batch(
+        &self,
+        task: Task,
+        batch: &mut BatchState,
+    ) -> (&EncodedTable, impl Iterator<Item = u64> + Clone + use<>) {
+        let RoundPlan { pass, offset, rows, summation, .. } = task.plan;
+        let (table, shuffle) = match pass {
+            Pass::Train { epoch } => {
+                let dropout_key = splitmix64(splitmix64(!self.seed) ^ u64::from(epoch));
+                batch.training = Some(DropoutPosition { dropout_key, epoch_offset: offset });
+                (&self.training, Some(RowOrder::new(self.training.rows(), self.seed, epoch)))
+            }
+            Pass::Validate => {
+                batch.training = None;
+                (self.validation.as_ref().expect("only a run with validation data validates"), None)
+            }
+        };
+        let positions =
+            batch.start(summation, rows as usize, task.shards).map(move |index| offset + index as u64);
+        (table, positions.map(move |position| shuffle.map_or(position, |shuffle| shuffle.row(position))))
+    }
+}

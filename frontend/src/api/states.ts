@@ -1,6 +1,0 @@
-// Which states of runs, workers and parameter servers are final.
-import type { RunState, WorkerState } from "./types";
-
-export function hasEnded({ state }: { state: RunState | WorkerState }): boolean {
-  return state === "completed" || state === "stopped" || state === "failed" || state === "removed";
-}

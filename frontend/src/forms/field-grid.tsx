@@ -1,0 +1,92 @@
+// Lays out fields in a grid, each with its hint or with the error that the server found in it.
+import { ApiError, describeError } from "../api/transport";
+import { ServerText } from "../ui/server-text";
+import type { FormField, FormValues } from "./fields";
+
+/** An error to show in a form. */
+export interface FormError {
+  /** The key of the visible field that has the error. Without a key, the error belongs to the whole form. */
+  key?: string;
+  message: string;
+  /** The columns of a rejected table, if choosing another of them as the target might fix the error. */
+  columns?: readonly string[];
+}
+
+export function toFormError(error: unknown): FormError {
+  const refusal = error instanceof ApiError ? error : undefined;
+  return { key: refusal?.field ?? undefined, message: describeError(error), columns: refusal?.columns ?? undefined };
+}
+
+/** The menus whose options come from the server, by field key. */
+export type FieldMenus = Record<string, readonly { value: string; label: string }[] | undefined>;
+
+interface Props {
+  fields: readonly FormField[];
+  values: FormValues;
+  menus?: FieldMenus;
+  /** Overrides of the fields' `fallback` texts for this page, by field key. */
+  fallbacks?: FormValues;
+  /** A prefix for the fields' ids, for a page that has the same keys twice. */
+  scope?: string;
+  formError: FormError | null;
+  /** Whether the fields are read-only. They are while the values are being applied, because a change would be lost. */
+  locked?: boolean;
+  onChange: (key: string, value: string) => void;
+}
+
+export const fieldId = (key: string, scope = "field") => `${scope}-${key}`;
+
+export function FieldGrid({ fields, values, menus, fallbacks, scope, formError, locked, onChange }: Props) {
+  return (
+    <div class="fields">
+      {fields.map((field) => {
+        const { key, label, hint } = field;
+        const fallback = fallbacks?.[key] ?? field.fallback ?? "";
+        const id = fieldId(key, scope);
+        const value = values[key] ?? "";
+        const error = formError?.key === key ? formError.message : undefined;
+        const options = menus?.[key] ?? field.options?.map((option) => ({ value: option, label: option }));
+        const control = {
+          id,
+          value,
+          "aria-invalid": Boolean(error),
+          "aria-describedby": (error ?? hint) && `${id}-note`,
+        };
+        return (
+          <div key={key}>
+            <label for={id} title={key}>
+              {label}
+            </label>
+            {options ? (
+              <select {...control} disabled={locked} onChange={(event) => onChange(key, event.currentTarget.value)}>
+                <option value="">{fallback}</option>
+                {options.map((option) => (
+                  <option key={option.value} value={option.value}>
+                    {option.label}
+                  </option>
+                ))}
+                {value && !options.some((option) => option.value === value) && <option>{value}</option>}
+              </select>
+            ) : (
+              <input
+                {...control}
+                readOnly={locked}
+                placeholder={fallback}
+                autocomplete="off"
+                spellcheck={false}
+                onInput={(event) => onChange(key, event.currentTarget.value)}
+              />
+            )}
+            {error ? (
+              <small key="error" id={`${id}-note`} class="error" role="alert">
+                <ServerText text={error} />
+              </small>
+            ) : (
+              hint && <small id={`${id}-note`}>{hint}</small>
+            )}
+          </div>
+        );
+      })}
+    </div>
+  );
+}

@@ -1,0 +1,101 @@
+// Shows the cards that compare the runs' results and their specs.
+import type { Validation } from "../../api/types";
+import * as format from "../../format";
+import { rankingMetricName } from "../../scores";
+import type { ComparedRun } from "./compared-runs";
+import { ComparisonTable } from "./comparison-table";
+import { comparisonRow, describeValidation, specRows, validationIdentity } from "./differences";
+
+const MAX_CLASSES = 20;
+
+export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly ComparedRun[] }) {
+  const runRow = (label: string, cell: (comparedRun: ComparedRun) => string) =>
+    comparisonRow(label, comparedRuns.map(cell));
+  const best = (
+    label: string,
+    formatValue: typeof format.decimal,
+    pick: (best: Validation) => number | null | undefined,
+  ) => {
+    const values = comparedRuns.map(({ run }) => run.best_validation && pick(run.best_validation));
+    if (values.every((value) => value == null)) return [];
+    const cells = values.map((value) => formatValue(value));
+    return [comparisonRow(label, cells)];
+  };
+  const classes = new Set(
+    comparedRuns.flatMap(({ run }) => run.best_validation?.per_class?.map((entry) => entry.class) ?? []),
+  );
+  const metrics = new Set(comparedRuns.flatMap(({ run }) => Object.keys(run.best_validation?.metrics ?? {})));
+  const rows = [
+    runRow("State", ({ run }) => run.state),
+    runRow("Data", describeData),
+    runRow("Steps", ({ run }) => format.count(run.step)),
+    runRow("Training time", ({ run }) => format.duration(run.training_seconds)),
+    runRow("Validated on", describeValidation),
+    ...best("Validation rows", format.count, (validation) => validation.rows),
+    ...best("Best at step", format.count, (validation) => validation.step),
+    runRow("Best picked by", ({ run }) => (run.best_validation ? rankingMetricName(run.best_validation) : "–")),
+    ...best("Loss", format.decimal, (validation) => validation.loss),
+    ...best("Accuracy", format.percent, (validation) => validation.accuracy),
+    ...best("Majority’s accuracy", format.percent, (validation) => validation.majority_accuracy),
+    ...best("Balanced accuracy", format.percent, (validation) => validation.balanced_accuracy),
+    ...best("AUC", format.decimal, (validation) => validation.auc),
+    ...best("RMSE", format.decimal, (validation) => validation.rmse),
+    ...best("MAE", format.decimal, (validation) => validation.mae),
+    ...best("R²", format.decimal, (validation) => validation.r2),
+    ...[...metrics]
+      .filter((name) => name !== "accuracy")
+      .flatMap((name) => best(`Metric ${name}`, format.decimal, (validation) => validation.metrics?.[name])),
+    ...[...classes]
+      .slice(0, MAX_CLASSES)
+      .flatMap((name) =>
+        best(
+          `F1 of ${name}`,
+          format.percent,
+          (validation) => validation.per_class?.find((entry) => entry.class === name)?.f1,
+        ),
+      ),
+  ];
+  const identities = comparedRuns.map(validationIdentity).filter((identity) => identity !== null);
+  const areComparable = new Set(identities).size === 1;
+  return (
+    <ComparisonTable title="Results" comparedRuns={comparedRuns} rows={rows}>
+      {identities.length > 1 && (
+        <p class="notice" data-tone={areComparable ? "good" : "warn"}>
+          {areComparable
+            ? "The scores come from the same validation rows, so they can be compared."
+            : "These runs differ in their validation rows, or in how those were read, so their scores may not be comparable."}
+        </p>
+      )}
+    </ComparisonTable>
+  );
+}
+
+function describeData({ run, dataset }: ComparedRun): string {
+  if (dataset) return `${dataset.name}, to predict ${dataset.target}`;
+  return run.spec.dataset ? `${run.spec.dataset} (deleted)` : "the script’s";
+}
+
+export function SpecsComparison({
+  comparedRuns,
+  all,
+  onAll,
+}: {
+  comparedRuns: readonly ComparedRun[];
+  all: boolean;
+  onAll: (all: boolean) => void;
+}) {
+  const rows = specRows(comparedRuns.map(({ run }) => run.spec)).filter(
+    ({ differs }) => differs || all || comparedRuns.length === 1,
+  );
+  const toggle = comparedRuns.length > 1 && (
+    <label class="check">
+      <input type="checkbox" checked={all} onChange={(event) => onAll(event.currentTarget.checked)} />
+      Show what is the same too
+    </label>
+  );
+  return (
+    <ComparisonTable title="Specs" aside={toggle} comparedRuns={comparedRuns} rows={rows}>
+      {rows.length === 0 && <p class="muted">The specs are the same.</p>}
+    </ComparisonTable>
+  );
+}

@@ -1,0 +1,54 @@
+// Shows a table with a column for each compared run.
+import type { ComponentChildren } from "preact";
+import { runLink } from "../../route";
+import { Card } from "../../ui/card";
+import type { ComparedRun } from "./compared-runs";
+import type { ComparisonRow } from "./differences";
+import { seriesColour } from "./overlay-chart";
+
+interface Props {
+  title: string;
+  aside?: ComponentChildren;
+  comparedRuns: readonly ComparedRun[];
+  rows: readonly ComparisonRow[];
+  /** The content to show above the table. */
+  children?: ComponentChildren;
+}
+
+export function ComparisonTable({ title, aside, comparedRuns, rows, children }: Props) {
+  return (
+    <Card title={title} aside={aside} class="side-by-side">
+      {children}
+      {rows.length > 0 && (
+        <div class="scroll-table" role="group" aria-label={`${title}, side by side`} tabIndex={0}>
+          <table>
+            <thead>
+              <tr>
+                <th>
+                  <span class="visually-hidden">Item</span>
+                </th>
+                {comparedRuns.map(({ run }, index) => (
+                  <th key={run.id} style={{ "--colour": `var(${seriesColour(index)})` }}>
+                    <a class="with-swatch" href={runLink(run.id)}>
+                      {run.name || run.id}
+                    </a>
+                  </th>
+                ))}
+              </tr>
+            </thead>
+            <tbody>
+              {rows.map(({ label, cells, differs }) => (
+                <tr key={label} data-differs={differs}>
+                  <th scope="row">{label}</th>
+                  {cells.map((cell, index) => (
+                    <td key={index}>{cell}</td>
+                  ))}
+                </tr>
+              ))}
+            </tbody>
+          </table>
+        </div>
+      )}
+    </Card>
+  );
+}

@@ -1,0 +1,34 @@
+// Shows the sentence that names a run's bottleneck and says what to change.
+import { hasEnded } from "../../api/final-states";
+import type { Bottleneck } from "../../api/run-routes";
+import type { Run } from "../../api/types";
+import { ServerText } from "../../ui/server-text";
+import { WorkerLink } from "./worker-link";
+
+const NAMES: Record<Bottleneck["kind"], string> = {
+  slow_worker: "a slow worker",
+  slow_link: "a slow link",
+  transfer: "transfer",
+  compute: "compute",
+  overhead: "overhead",
+  pace: "the pace",
+};
+
+export function BottleneckBanner({ run, bottleneck }: { run: Run; bottleneck: Bottleneck | null | undefined }) {
+  // While the run trains, the banner keeps its place, so that the page does not jump when a bottleneck appears or
+  // clears.
+  if (!bottleneck && run.state !== "running") return null;
+  const workerId = bottleneck?.worker_id ?? null;
+  return (
+    <section class="bottleneck-banner" aria-label="Bottleneck" data-tone={workerId === null ? "idle" : "warn"}>
+      <strong>
+        {hasEnded(run) ? "Last bottleneck" : "Bottleneck"}
+        {bottleneck && `: ${NAMES[bottleneck.kind]}`}
+      </strong>
+      <p class={bottleneck ? "" : "muted"}>
+        <ServerText text={bottleneck?.sentence ?? "Timing the first steps…"} />
+      </p>
+      {workerId !== null && <WorkerLink id={workerId} />}
+    </section>
+  );
+}

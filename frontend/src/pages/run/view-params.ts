@@ -1,0 +1,43 @@
+// Reads and writes the view state in a run's URL: the zoom, the chart options, and the selected worker or snapshot.
+import type { StepRange } from "../../api/run-routes";
+import type { ChartOptions } from "../../charts/chart";
+import { useViewParams } from "../../route";
+
+export const MAX_SMOOTHING = 0.95;
+
+/** Parses a whole number. Anyone may edit a URL, so an invalid value counts as absent. */
+function parseWholeNumber(text: string | null): number | null {
+  return text !== null && /^\d{1,15}$/.test(text) ? Number(text) : null;
+}
+
+/** Returns the selected worker id or snapshot version, and a function that changes it. */
+export function useSelection(key: "worker" | "snapshot"): [number | null, (selected: number | null) => void] {
+  const [params, setParams] = useViewParams();
+  return [parseWholeNumber(params.get(key)), (selected) => setParams({ [key]: selected })];
+}
+
+/** Returns the zoomed range, which is null for the whole run, and a function that changes it. */
+export function useZoom(): [StepRange | null, (zoom: StepRange | null) => void] {
+  const [params, setParams] = useViewParams();
+  const from = parseWholeNumber(params.get("from"));
+  const to = parseWholeNumber(params.get("to"));
+  return [
+    from !== null && to !== null && from < to ? { from, to } : null,
+    (zoom) => setParams({ from: zoom?.from, to: zoom?.to }),
+  ];
+}
+
+export function useChartOptions(): [ChartOptions, (changes: Partial<ChartOptions>) => void] {
+  const [params, setParams] = useViewParams();
+  const options = {
+    smoothing: Math.min(MAX_SMOOTHING, Math.max(0, Number(params.get("smooth")) || 0)),
+    log: params.get("log") === "1",
+    bands: params.get("bands") !== "0",
+    markers: params.get("markers") !== "0",
+  };
+  function set(changes: Partial<ChartOptions>) {
+    const { smoothing, log, bands, markers } = { ...options, ...changes };
+    setParams({ smooth: smoothing || null, log: log ? 1 : null, bands: bands ? null : 0, markers: markers ? null : 0 });
+  }
+  return [options, set];
+}
