@@ -93,6 +93,8 @@ def test_each_join_departure_and_eviction_is_logged_once_with_the_run_and_the_wo
 def test_the_workers_and_parameter_servers_that_a_crash_loses_are_logged_at_the_restart(server):
     run = server.train(2, id="crashed", pause_at_step=5, param_servers={"count": 1, "provider": "process"})
     run.until_state("paused")
+    # The response comes only once the workers' and the server's events are stored.
+    run.call("POST", "checkpoints")
     server.stop(signal.SIGKILL)
     server.start()
     log = whole_log(server)
