@@ -7,6 +7,7 @@ import pytest
 from harness.standard import StandardServer, final_outcome
 
 ALL_ONLY_MARKERS = ("large", "pytorch", "root", "ecosystem", "cluster")
+FILES_THAT_IMPORT_PYTORCH = ("test_fit.py", "test_join.py", "test_join_refusals.py", "test_state_encoding.py")
 
 
 def pytest_addoption(parser):
@@ -15,8 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Leaves out `test_fit.py` without `--all`, since collecting it imports PyTorch."""
-    if collection_path.name == "test_fit.py" and not config.getoption("--all"):
+    """Leaves out some files without `--all`, since collecting them imports PyTorch."""
+    if collection_path.name in FILES_THAT_IMPORT_PYTORCH and not config.getoption("--all"):
         return True
     return None
 
@@ -45,6 +46,13 @@ def start_server(tmp_path):
 def server(start_server):
     """A `StandardServer` with the default configuration."""
     return start_server()
+
+
+@pytest.fixture
+def use_test_server(server, monkeypatch):
+    """Makes `shoal.join` and `shoal.fit` in this process use the test's server."""
+    monkeypatch.setenv("SHOAL_URL", server.url)
+    monkeypatch.setenv("SHOAL_TOKEN", server.token)
 
 
 @pytest.fixture(scope="session")

@@ -48,11 +48,9 @@ def check_package(requirement: str, folder: Path) -> None:
     install: list[str | Path] = [folder / "bin/pip", "install", "--quiet", requirement, "torch"]
     subprocess.run(install, cwd=folder, env=building, check=True)
     check_demo(folder / "bin/shoal", folder)
-    example = shutil.copy(EXAMPLES / "language_model.py", folder)
-    command = [folder / "bin/python", example, "--epochs=1", "--workers=2"]
-    assert subprocess.check_output(command, cwd=folder, env=empty_environment(folder), text=True).startswith(
-        "completed"
-    )
+    example = shutil.copy(EXAMPLES / "gpt.py", folder)
+    command: list[str | Path] = [folder / "bin/shoal", "launch", "--workers=2", example, "--epochs=1"]
+    assert "completed" in subprocess.check_output(command, cwd=folder, env=empty_environment(folder), text=True)
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ SETTLED_STEPS = 100
 # Each of Shoal's events is mapped to the event of torchft's that it is compared with.
 TORCHFT_EVENTS = {"nothing": None, "join": "join", "drain": "join", "SIGKILL": "SIGKILL", "SIGSTOP": "SIGKILL"}
 PARAM_SERVER_EVENT = "SIGKILL of a parameter server"
-FIT_EVENTS = {"join, under `shoal.fit`": "join", "SIGKILL, under `shoal.fit`": "SIGKILL"}
+SCRIPT_EVENTS = {"join, under `shoal.join`": "join", "SIGKILL, under `shoal.join`": "SIGKILL"}
 
 
 def stall(run: Run, event: Callable[[], object], size: int) -> float:
@@ -65,15 +65,15 @@ def shoal_stalls(server: Server, spec: Json) -> dict[str, float]:
     return stalls
 
 
-def fit_stalls(server: Server) -> dict[str, float]:
+def script_stalls(server: Server) -> dict[str, float]:
     run = scripts.create_external_run(server)
-    start = partial(scripts.start_script, run, "-m", "bench.fit_script", "mlp", "2")
+    start = partial(scripts.start_script, run, "-m", "bench.join_script", "mlp", "2")
     first = start()
     run.until_step(SETTLED_STEPS)
     stalls = stall(run, start, 2), stall(run, server.manual_processes[-1].kill, 1)
     run.call("POST", "stop")
     scripts.wait_for_output(first)
-    return dict(zip(FIT_EVENTS, stalls, strict=True))
+    return dict(zip(SCRIPT_EVENTS, stalls, strict=True))
 
 
 def param_server_stall(server: Server, spec: Json) -> float:
@@ -108,13 +108,13 @@ def main() -> None:
             (
                 shoal_stalls(server, spec)
                 | {PARAM_SERVER_EVENT: param_server_stall(server, spec)}
-                | fit_stalls(server),
+                | script_stalls(server),
                 torchft_stalls(),
             )
             for _ in range(parser.parse_args().rounds)
         ]
     print("| event | Shoal, median | range | torchft, median | ratio |\n|---|---|---|---|---|")
-    for event, other in (TORCHFT_EVENTS | {PARAM_SERVER_EVENT: None} | FIT_EVENTS).items():
+    for event, other in (TORCHFT_EVENTS | {PARAM_SERVER_EVENT: None} | SCRIPT_EVENTS).items():
         ours = [1000 * stalls[event] for stalls, _ in rounds]
         row = f"| {event} | {statistics.median(ours):.1f} ms | {min(ours):.1f} to {max(ours):.1f} ms |"
         if other:

@@ -3,15 +3,18 @@
 import itertools
 
 import torch
+from examples import gpt
 from examples.resnet import resnet
 from torch import nn
 
-from bench.speed.workloads import MLP, RESNET, SIDE, Workload
+from bench.speed.workloads import GPT, LARGE, MLP, RESNET, SIDE, Workload
 
 BATCH = MLP.batch
 
 
 def build_model(workload: Workload = MLP) -> nn.Sequential:
+    if workload is GPT:
+        return nn.Sequential(gpt.GPT())
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise([1, *workload.conv]):
         # Pooling first gives the same values, and leaves the ReLU a quarter of them.
@@ -35,9 +38,15 @@ def prepare(
     torch.set_num_threads(threads)
     model = build_model(workload)
     features, labels = workload.data.arrays()
+    adam = torch.optim.AdamW if workload in (GPT, LARGE) else torch.optim.Adam
     optimizer = (
         torch.optim.SGD(model.parameters(), lr=workload.lr, momentum=workload.momentum, fused=True)
         if workload.momentum
-        else torch.optim.Adam(model.parameters(), lr=workload.lr, fused=True)
+        else adam(model.parameters(), lr=workload.lr, fused=True)
     )
     return model, optimizer, torch.from_numpy(features), torch.from_numpy(labels)
+
+
+def mean_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """A row has one label, or one for each of its positions."""
+    return nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())

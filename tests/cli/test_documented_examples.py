@@ -41,7 +41,9 @@ def test_the_train_and_predict_example_works(tmp_path):
     assert output.splitlines()[-6] == "customer id,prediction,p_leaves,p_stays"
 
 
-@pytest.mark.parametrize("marker", ["shoal.Client", pytest.param("shoal.fit", marks=pytest.mark.pytorch)])
+@pytest.mark.parametrize(
+    "marker", ["shoal.Client", *(pytest.param(each, marks=pytest.mark.pytorch) for each in ("shoal.join", "shoal.fit"))]
+)
 def test_the_python_examples_work(server, tmp_path, marker):
     (tmp_path / "sales.csv").write_bytes(customers(300))
     command = [sys.executable, "-c", example("python", marker, "docs/python.md")]

@@ -23,7 +23,8 @@ def insert_steps(file: Path, run_id: str, folded: int, last: int, spike: int) ->
         values = {"run": run, "spike": spike, "first": folded + 1, "by": 1, "last": last}
         database.execute("DELETE FROM steps WHERE run = :run", values)
         loss = "iif(step = :spike, 50, 1 + (step % 7) / 10.0)"
-        steps = f"INSERT INTO steps SELECT :run, step, step + 1000, {STEP_TIME}, {loss}, 0.001, 128, 2, 0, 89600 FROM n"
+        columns = f":run, step, step + 1000, {STEP_TIME}, {loss}, 0.001, 128, 2, 0, 89600, NULL"
+        steps = f"INSERT INTO steps SELECT {columns} FROM n"
         database.execute(SERIES + steps, values)
         database.executescript("DELETE FROM buckets;" + migration[migration.index("INSERT INTO buckets") :])
         for width in (1024, 32_768) if folded else ():

@@ -1,4 +1,4 @@
-"""Starts Python scripts that call `shoal.fit`, as workers of a run."""
+"""Starts Python scripts that call `shoal.join` or `shoal.fit`, as workers of a run."""
 
 import subprocess
 import sys
@@ -10,6 +10,8 @@ from harness.waiting import TIMEOUT
 
 EXAMPLES = ROOT / "backend/python/examples"
 SMALL = ROOT / "tests/scripts/small.py"
+LOOP = ROOT / "tests/scripts/loop.py"
+PLAIN_JOIN = ROOT / "tests/scripts/plain_join.py"
 
 
 def create_external_run(server: Server, **spec: object) -> Run:
@@ -18,7 +20,7 @@ def create_external_run(server: Server, **spec: object) -> Run:
 
 
 def start_script(run: Run, *arguments: str | Path) -> subprocess.Popen[str]:
-    """Starts Python with these arguments, in an environment that makes `shoal.fit` join the run."""
+    """Starts Python with these arguments, in an environment that makes the script join the run."""
     return run.server.start_process([sys.executable, *arguments], SHOAL_URL=run.server.url, SHOAL_RUN=run.id)
 
 

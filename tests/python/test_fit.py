@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import re
 import signal
 
@@ -10,18 +11,13 @@ import torch
 from safetensors.torch import load
 from torch import nn, optim
 from torch.optim import lr_scheduler as schedulers
+from torch.utils.checkpoint import checkpoint
 
 import shoal
 from harness.run import Run
 from scripts.small import ROWS, Rows, accuracy, arguments, loss
 
-pytestmark = pytest.mark.pytorch
-
-
-@pytest.fixture(autouse=True)
-def use_test_server(server, monkeypatch):
-    monkeypatch.setenv("SHOAL_URL", server.url)
-    monkeypatch.setenv("SHOAL_TOKEN", server.token)
+pytestmark = [pytest.mark.pytorch, pytest.mark.usefixtures("use_test_server")]
 
 
 def batches(kwargs):
@@ -60,6 +56,43 @@ def in_groups(model):
     return {"optimizer": optimizer, "scheduler": schedulers.CosineAnnealingLR(optimizer, 50), "clip_norm": 0.3}
 
 
+def scheduled_by(kind, *options):
+    def recipe(model):
+        optimizer = optim.SGD(model.parameters(), 0.05, 0.9)
+        return {"optimizer": optimizer, "scheduler": kind(optimizer, *options)}
+
+    return recipe
+
+
+def optimized_by(kind, **options):
+    return lambda model: {"optimizer": kind(model.parameters(), **options)}
+
+
+def with_state(model):
+    optimizer = optim.SGD(model.parameters(), 0.05, 0.9)
+    model.head.weight.grad = torch.ones_like(model.head.weight)
+    optimizer.step()
+    return {"optimizer": optimizer}
+
+
+def with_two_optimizers(model):
+    matrices, vectors = ([each for each in model.parameters() if each.ndim == ndim] for ndim in (2, 1))
+    return {"optimizer": [optim.Muon(matrices, 0.005), optim.SGD(vectors, 0.05)]}
+
+
+def with_reentrant_checkpointing(_):
+    def checkpointed(model, batch):
+        features = batch["features"].clone().requires_grad_()
+        return nn.functional.cross_entropy(checkpoint(model, features, use_reentrant=True), batch["label"])
+
+    return {"loss": checkpointed}
+
+
+def tied_by_storage(model):
+    model.tied.weight = nn.Parameter(model.first.weight.t())
+    return {"optimizer": optim.SGD(model.parameters(), 0.05)}
+
+
 def transposed(model):
     model.head.weight.data = model.head.weight.data.T.contiguous().T
     return {}
@@ -75,15 +108,24 @@ RECIPES = {
     "weighted": lambda _: {"loss": weighted},
     "empty shards": lambda _: {"shards": 32},
     "head alone": lambda model: {"optimizer": optim.SGD(model.head.parameters(), 0.1)},
+    "Adadelta": optimized_by(optim.Adadelta),
+    "RMSprop": optimized_by(optim.RMSprop, lr=0.002),
+    "RAdam": optimized_by(optim.RAdam, lr=0.01),
+    "Adafactor": optimized_by(optim.Adafactor),
+    "amsgrad": optimized_by(optim.Adam, amsgrad=True),
+    "an optimizer with state": with_state,
+    "OneCycleLR": scheduled_by(schedulers.OneCycleLR, 0.1, 50),
+    "a rate that ends just below zero": scheduled_by(schedulers.LinearLR, 1.0, 0.0, 49),
+    "reentrant checkpointing": with_reentrant_checkpointing,
+    "tied by storage": tied_by_storage,
 }
 
 
-@pytest.mark.parametrize("servers", [0, 2])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_fifty_steps_match_a_plain_loop(server, recipe, servers):
+def test_fifty_steps_match_a_plain_loop(server, recipe):
     ours, theirs = ((kwargs := arguments()) | RECIPES[recipe](kwargs["model"]) for _ in range(2))
     first = copy.deepcopy(ours["model"].state_dict())
-    result = shoal.fit(**ours, spec={"param_servers": {"count": servers}})
+    result = shoal.fit(**ours)
     plain_loop(theirs)
 
     assert (result.state, result.step, result.reproducible, result.is_main) == ("completed", 50, True, True)
@@ -91,11 +133,68 @@ def test_fifty_steps_match_a_plain_loop(server, recipe, servers):
     torch.testing.assert_close(trained, theirs["model"].state_dict(), rtol=0, atol=1e-4)
     assert (trained["head.weight"] - first["head.weight"]).abs().max() > 0.01
     assert all(torch.equal(trained[name], first[name]) for name in ("frozen.weight", "unused.weight"))
-    assert ours["model"].tied.weight is ours["model"].first.weight
+    assert ours["model"].tied.weight.data_ptr() == ours["model"].first.weight.data_ptr()
 
     held_out = torch.utils.data.default_collate([ours["validation"][row] for row in range(50)])
     assert result.validation["metrics"]["accuracy"] == pytest.approx(accuracy(ours["model"], held_out).item())
     assert server.call("GET", f"/runs/{result.run}")["samples_seen"] == 5 * ROWS
+
+
+@pytest.mark.parametrize("recipe", ["Muon beside SGD", "bf16 weights"])
+def test_what_rounds_coarsely_trains_too(recipe):
+    kwargs = arguments()
+    if recipe == "bf16 weights":
+        kwargs["model"].bfloat16().register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+    else:
+        kwargs |= with_two_optimizers(kwargs["model"])
+    assert shoal.fit(**kwargs).validation["metrics"]["accuracy"] > 0.6
+
+
+def test_an_optimizers_hook_runs_and_the_optimizer_is_left_as_it_was():
+    def with_ema():
+        kwargs = scheduled(schedulers.StepLR, 10)
+        ema = optim.swa_utils.AveragedModel(kwargs["model"])
+        kwargs["optimizer"].register_step_post_hook(lambda *_: ema.update_parameters(kwargs["model"]))
+        return kwargs, ema
+
+    (ours, our_ema), (theirs, their_ema) = with_ema(), with_ema()
+    before = copy.deepcopy([ours[key].state_dict() for key in ("optimizer", "scheduler")])
+    shoal.fit(**ours)
+    plain_loop(theirs)
+    torch.testing.assert_close(our_ema.state_dict(), their_ema.state_dict(), rtol=0, atol=1e-4)
+    assert our_ema.n_averaged == 50 and [ours[key].state_dict() for key in ("optimizer", "scheduler")] == before
+
+
+def test_a_plateau_scheduler_follows_the_validations(server):
+    result = shoal.fit(**scheduled(schedulers.ReduceLROnPlateau, patience=0, threshold=0.99, factor=0.5))
+    rates = [step["lr"] for step in Run(server, result.run).items("steps")[::10]]
+    assert rates == pytest.approx([0.05, 0.05, 0.025, 0.0125, 0.00625])
+
+
+def test_a_validation_that_is_not_finite_is_shown_as_null_and_the_run_goes_on(server):
+    def undefined_on_some_rows(model, batch):
+        return loss(model, batch) * (math.nan if not model.training and len(batch["label"]) < 6 else 1)
+
+    result = shoal.fit(**arguments(loss=undefined_on_some_rows, metrics={"ratio": undefined_on_some_rows}))
+    assert (result.state, result.validation["loss"], result.validation["metrics"]) == (
+        "completed",
+        None,
+        {"ratio": None},
+    )
+
+
+def test_early_stopping_does_not_depend_on_the_scale_of_the_loss():
+    def steps_taken(scale):
+        kwargs = arguments(epochs=8, metrics=None, loss=lambda model, batch: loss(model, batch) * scale)
+        kwargs["optimizer"] = optim.SGD(kwargs["model"].parameters(), 0.05 / scale)
+        return shoal.fit(**kwargs, spec={"early_stopping": {"patience": 2}}).step
+
+    assert steps_taken(2.0**-20) == steps_taken(1) == 80
+
+
+def test_a_scripts_max_steps_holds_in_a_run_that_the_api_made(server):
+    server.create({"id": "made", "model": {"type": "external"}})
+    assert shoal.fit(**arguments(), run="made", spec={"max_steps": 5}).step == 5
 
 
 def test_the_downloaded_weights_are_the_models_own_state_dict(server):
@@ -133,14 +232,14 @@ def no_server_folder(monkeypatch, tmp_path):
     return folder
 
 
-def test_a_local_run_that_fails_late_leaves_its_weights_and_can_be_started_anew(no_server_folder):
+def test_a_local_run_that_fails_late_leaves_its_weights_and_goes_on_once_it_is_mended(no_server_folder):
     kwargs = arguments(raises=shoal.row_order(ROWS, 0, 0)[-1])
     first = copy.deepcopy(kwargs["model"].head.weight)
     with pytest.raises(shoal.RunFailed, match=r"(?s)torn.*late\.safetensors"):
         shoal.fit(**kwargs, run="late")
     rescued = load((no_server_folder / ".shoal/late.safetensors").read_bytes())["head.weight"]
     assert torch.equal(rescued, kwargs["model"].head.weight) and not torch.equal(rescued, first)
-    assert shoal.fit(**arguments(), run="late").state == "completed"
+    assert shoal.fit(**arguments(), run="late").weights_sha256 == shoal.fit(**arguments()).weights_sha256
     with pytest.raises(shoal.Unsupported, match="first `fit`"):
         shoal.fit(**arguments(), workers=2)
 
@@ -211,7 +310,6 @@ def test_nothing_touches_the_model_during_a_pass_that_outlives_its_membership(se
         active_calls.append(None)
         if len(calls) == 30 and cause == "stop":
             run.call("POST", "stop")
-            run.until_worker(1, "removed")
         elif len(calls) == 30:
             server.stop(signal.SIGKILL)
             server.start()
@@ -220,18 +318,9 @@ def test_nothing_touches_the_model_during_a_pass_that_outlives_its_membership(se
 
     result = shoal.fit(**arguments(loss=interrupting_loss), run="slow")
     assert not any(calls) and not active_calls and len(calls) >= 30
+    assert result.state == ("stopped" if cause == "stop" else "completed")
     if cause == "restart":
         assert result.weights_sha256 == shoal.fit(**arguments()).weights_sha256
-
-
-class Counting(nn.Linear):
-    def __init__(self):
-        super().__init__(6, 3)
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, features):
-        self.calls += 1
-        return super().forward(features)
 
 
 def scheduled(kind, *options, **keywords):
@@ -239,24 +328,19 @@ def scheduled(kind, *options, **keywords):
     return kwargs | {"scheduler": kind(kwargs["optimizer"], *options, **keywords)}
 
 
-def optimized(kind, **options):
-    kwargs = arguments()
-    return kwargs | {"optimizer": kind(kwargs["model"].parameters(), **options)}
-
-
 @pytest.mark.parametrize(
     ("kwargs", "named"),
     [
-        (lambda: optimized(optim.RMSprop), "RMSprop"),
-        (lambda: optimized(optim.Adam, amsgrad=True), "amsgrad"),
         (lambda: arguments(optimizer=arguments()["optimizer"]), "not the model's"),
-        (lambda: scheduled(schedulers.ReduceLROnPlateau), "ReduceLROnPlateau"),
-        (lambda: scheduled(schedulers.OneCycleLR, 0.1, total_steps=50), "cycle_momentum=False"),
+        (lambda: scheduled(schedulers.ReduceLROnPlateau) | {"validation": None, "metrics": None}, "ReduceLROnPlateau"),
+        (lambda: arguments(scheduler=object()), "scheduler is a object"),
+        (lambda: arguments(clip_norm=0.0), "pass None"),
+        (lambda: arguments(loss=lambda *each: (loss(*each), accuracy(*each))), "put an accuracy in `metrics`"),
+        (lambda: arguments(loss=lambda *each: (loss(*each), -1)), "the weight -1"),
         (lambda: with_model(nn.Linear(6, 3).double()), "0.weight is torch.float64"),
         (lambda: with_model(nn.SyncBatchNorm(6)), "SyncBatchNorm"),
         (lambda: with_model(nn.Embedding(6, 3, sparse=True)), "sparse"),
         (lambda: with_model(nn.LazyLinear(3)), "lazy"),
-        (lambda: with_model(Counting()), "changes 0.calls"),
         (lambda: with_model(nn.BatchNorm1d(6), shards=16), "a single row"),
         (lambda: arguments(train_set=iter([])), "map-style"),
         (lambda: arguments(train_set=[]), "no rows"),

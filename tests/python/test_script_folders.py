@@ -100,4 +100,5 @@ def test_a_failed_runs_weights_replace_no_file(tmp_path):
     (tmp_path / ".shoal/mine.safetensors").write_text("an earlier run's")
     assert "mine.2.safetensors" in run_script(tmp_path, 1, raises=shoal.row_order(203, 0, 0)[-1])
     kept = files_in(tmp_path / ".shoal")
-    assert kept.keys() == {"mine.safetensors", "mine.2.safetensors"} and kept["mine.safetensors"] == b"an earlier run's"
+    assert {name for name in kept if "/" not in name} == {"mine.safetensors", "mine.2.safetensors"}
+    assert kept["mine.safetensors"] == b"an earlier run's" and "mine/shoal.db" in kept

@@ -60,12 +60,15 @@ def create_runs(server: Server, with_script: bool) -> None:
         run = scripts.create_external_run(server, id="script", pause_at_step=35)
         scripts.start_script(run, scripts.SMALL, "{}")
         run.until_state("paused")
+        loop = scripts.create_external_run(server, id="loop", pause_at_step=35)
+        scripts.start_script(loop, scripts.LOOP, "{}")
+        loop.until_state("paused")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name")
-    parser.add_argument("--script", action="store_true", help="add a run of `shoal.fit`")
+    parser.add_argument("--script", action="store_true", help="add a run of `shoal.fit`, and one of `shoal.join`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
         create_runs(server, options.script)

@@ -15,6 +15,7 @@ from harness.server import ROOT, Server
 from stored.make import PREDICTIONS, describe_state, predictions
 
 ARCHIVES = sorted((ROOT / "tests/stored").glob("*.tar.xz"))
+SCRIPTS = {"script": scripts.SMALL, "loop": scripts.LOOP}
 every_version = pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 
 
@@ -106,21 +107,27 @@ def test_a_worker_from_before_there_were_departures_gets_its_own(tmp_path, state
         assert {(bool(event["ended_at"]), event["departure"]) for event in events} == {(False, None), (True, departure)}
 
 
-def has_a_scripts_run(archive):
-    with tarfile.open(archive) as files:
-        return "script" in json.load(files.extractfile("account.json"))["runs"]
+def scripts_runs():
+    for archive in ARCHIVES:
+        with tarfile.open(archive) as files:
+            runs = json.load(files.extractfile("account.json"))["runs"]
+        yield from (pytest.param(archive, name, id=f"{archive.name}-{name}") for name in SCRIPTS if name in runs)
 
 
 @pytest.mark.pytorch
-@pytest.mark.parametrize("archive", list(filter(has_a_scripts_run, ARCHIVES)), ids=lambda path: path.name)
-def test_a_scripts_stored_run_goes_on(archive, tmp_path):
+@pytest.mark.parametrize(("archive", "name"), list(scripts_runs()))
+def test_a_scripts_stored_run_goes_on(archive, name, tmp_path):
     unpack(archive, tmp_path)
     with Server(tmp_path) as server:
-        runs = Run(server, "script"), scripts.create_external_run(server)
+        runs = Run(server, name), scripts.create_external_run(server)
         for run in runs:
-            scripts.start_script(run, scripts.SMALL, "{}")
-        resumed, fresh = (run.finish()["validation"]["loss"] for run in runs)
+            scripts.start_script(run, SCRIPTS[name], "{}")
+        for run in runs:
+            run.finish()
+        resumed, fresh = ([step["loss"] for step in run.items("steps")] for run in runs)
         assert resumed == pytest.approx(fresh, rel=1e-4)
+        resumed, fresh = (run.view()["validation"] for run in runs)
+        assert resumed["metrics"] == pytest.approx(fresh["metrics"], rel=1e-4) and resumed["metrics"]
 
 
 def test_the_newest_stored_folder_has_every_migration():

@@ -18,14 +18,22 @@ struct PendingStep {
     last_pushed: Instant,
 }
 
-/// Returns the later step, with the rows of both, their mean loss, the higher staleness, and their combined speed.
+/// Returns the later step, with the rows of both, their mean loss and metrics, the higher staleness, and their combined speed.
 fn merge_steps(earlier: &StepReport, later: &StepReport) -> StepReport {
     let earlier_rows = earlier.rows as f64;
     let later_rows = later.rows as f64;
+    let mean =
+        |first: f64, second: f64| (first * earlier_rows + second * later_rows) / (earlier_rows + later_rows);
+    let mut metrics = later.metrics.clone();
+    for (name, first) in &earlier.metrics {
+        let merged = metrics.entry(name.clone()).or_default();
+        *merged = first.zip(*merged).map(|(first, second)| mean(first, second)).or(*merged).or(*first);
+    }
     StepReport {
+        metrics,
         rows: earlier.rows + later.rows,
         staleness: earlier.staleness.max(later.staleness),
-        loss: (earlier.loss * earlier_rows + later.loss * later_rows) / (earlier_rows + later_rows),
+        loss: mean(earlier.loss, later.loss),
         samples_per_second: (earlier_rows + later_rows)
             / (earlier_rows / earlier.samples_per_second + later_rows / later.samples_per_second),
         ..*later

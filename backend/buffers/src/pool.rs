@@ -7,7 +7,7 @@ use std::{
 
 use aligned_vec::{AVec, avec};
 use parking_lot::Mutex;
-use shoal_protocol::{BlockLayout, SharedMemory};
+use shoal_protocol::{BLOCK_VALUES, BlockLayout, SharedMemory, Spec};
 
 use crate::region::{Region, Slot};
 
@@ -43,6 +43,15 @@ impl BufferPool {
     /// Makes a pool for the layout's blocks, compressed or not. It keeps up to `idle_bytes` for reuse.
     pub fn new(layout: &BlockLayout, idle_bytes: u64) -> Self {
         Self::with_capacity(layout.largest_block().next_multiple_of(CAPACITY_MULTIPLE), idle_bytes)
+    }
+
+    /// Makes the pool for a run. A script's passes and state fill whole blocks, whatever its layout.
+    pub fn for_run(spec: &Spec, layout: &BlockLayout, idle_bytes: u64) -> Self {
+        if spec.is_external() {
+            Self::with_capacity(BLOCK_VALUES, idle_bytes)
+        } else {
+            Self::new(layout, idle_bytes)
+        }
     }
 
     pub fn with_capacity(capacity: usize, idle_bytes: u64) -> Self {

@@ -43,12 +43,20 @@ pub struct HostEnd {
     granted: HashMap<u32, Buffer>,
     /// How many gradients have arrived since the last grant.
     grants_due: usize,
+    max_granted: usize,
 }
 
 impl HostEnd {
-    /// `pool` must be the one that was shared.
-    pub fn new(pool: BufferPool) -> Self {
-        Self { pool, is_open: false, lent: HashMap::new(), granted: HashMap::new(), grants_due: 0 }
+    /// `pool` must be the one that was shared. The worker holds at most `max_granted` blank slots at once.
+    pub fn new(pool: BufferPool, max_granted: usize) -> Self {
+        Self {
+            pool,
+            is_open: false,
+            lent: HashMap::new(),
+            granted: HashMap::new(),
+            grants_due: 0,
+            max_granted,
+        }
     }
 
     pub fn encode(&mut self, frame: ToWorkerFrame) -> Frame<Envelope<ToWorker>, Arc<Buffer>> {
@@ -62,7 +70,8 @@ impl HostEnd {
         for (slot, tensor) in slots.iter().zip(tensors.drain(..slots.len())) {
             self.lent.entry(*slot).or_default().push(tensor);
         }
-        let grants = (0..std::mem::take(&mut self.grants_due)).filter_map(|_| self.grant()).collect();
+        let count = std::mem::take(&mut self.grants_due).min(self.max_granted - self.granted.len());
+        let grants = (0..count).filter_map(|_| self.grant()).collect();
         Frame { message: Envelope { message, slots, values, transferred: Some(grants) }, tensors }
     }
 
@@ -157,7 +166,7 @@ mod tests {
     fn link(slots: u64) -> (BufferPool, HostEnd, GuestEnd) {
         let pool = new_pool();
         let guest = GuestEnd::open(&pool.share(slots).unwrap(), new_pool());
-        (pool.clone(), HostEnd::new(pool), guest)
+        (pool.clone(), HostEnd::new(pool, usize::MAX), guest)
     }
 
     fn new_pool() -> BufferPool {
@@ -191,6 +200,18 @@ mod tests {
     }
 
     #[test]
+    fn gradients_beyond_the_limit_of_grants_cross_the_socket() {
+        let (pool, _, guest) = link(8);
+        let mut host = HostEnd::new(pool.clone(), 2);
+        for expected_copies in [5, 3, 3] {
+            let pushed: Vec<_> = (0..5).map(|_| gradient(&guest, 1.0)).collect();
+            assert_eq!(pushed.iter().map(|frame| frame.tensors.len()).sum::<usize>(), expected_copies);
+            pushed.into_iter().for_each(|frame| drop(host.decode(frame).unwrap()));
+            guest.decode(host.encode(weights(pool.copy(&[2.0; 3])))).unwrap();
+        }
+    }
+
+    #[test]
     fn an_evicted_worker_cannot_write_into_anything_that_is_used_later() {
         let (pool, mut host, guest) = link(8);
         host.decode(gradient(&guest, 1.0)).unwrap();
@@ -199,7 +220,7 @@ mod tests {
         let later: Vec<_> = (0..20).map(|_| pool.copy(&[3.0; 3])).collect();
         let late = gradient(&guest, 4.0);
         assert!(late.tensors.is_empty() && later.iter().all(|buffer| **buffer == [3.0; 3]));
-        assert!(HostEnd::new(pool).decode(late).is_err());
+        assert!(HostEnd::new(pool, usize::MAX).decode(late).is_err());
     }
 
     #[test]
@@ -228,7 +249,7 @@ mod tests {
     fn a_worker_that_cannot_open_the_memory_gets_copies() {
         let pool = new_pool();
         let elsewhere = SharedMemory { name: "another".to_owned(), ..pool.share(4).unwrap() };
-        let mut host = HostEnd::new(pool.clone());
+        let mut host = HostEnd::new(pool.clone(), usize::MAX);
         let guest = GuestEnd::open(&elsewhere, new_pool());
         host.decode(gradient(&guest, 1.0)).unwrap();
         let sent = host.encode(weights(pool.copy(&[2.0; 3])));

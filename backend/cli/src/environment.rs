@@ -20,6 +20,11 @@ pub fn program() -> io::Result<Vec<String>> {
     }
 }
 
+/// Returns the Python that runs this command, or else the name of the one on the `PATH`.
+pub fn python() -> &'static str {
+    PROGRAM.get().and_then(|program| program.first()).map_or("python3", String::as_str)
+}
+
 /// Returns `SHOAL_TOKEN`, unless it is unset or empty.
 pub fn optional_token() -> anyhow::Result<Option<String>> {
     let token = std::env::var_os("SHOAL_TOKEN").unwrap_or_default().to_string_lossy().trim().to_owned();

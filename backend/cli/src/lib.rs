@@ -13,6 +13,7 @@ mod environment;
 mod inspect;
 mod join_file;
 mod joining;
+mod launch;
 mod listener;
 mod logging;
 mod param_server;
@@ -66,6 +67,9 @@ enum Command {
     /// Run the server: the API, the dashboard, and the runs that it has not finished
     #[command(after_help = "Example: shoal serve --listen 0.0.0.0:7420 --config shoal.toml")]
     Serve(serve::ServeArgs),
+    /// Run a PyTorch script's workers on this machine, and replace those that die
+    #[command(after_help = "Example: shoal launch --workers 4 train.py --lr 0.01")]
+    Launch(launch::LaunchArgs),
     /// Join a run as a worker, from any machine
     Worker(worker::WorkerArgs),
     /// Hold a slice of a run's parameters, on any machine
@@ -123,9 +127,11 @@ fn run(command: Command) -> anyhow::Result<()> {
             DefaultLog::Service
         }
         Command::Train(_) => DefaultLog::Train,
-        Command::Inspect(_) | Command::Predict(_) | Command::Evaluate(_) | Command::Completions { .. } => {
-            DefaultLog::Warnings
-        }
+        Command::Inspect(_)
+        | Command::Predict(_)
+        | Command::Evaluate(_)
+        | Command::Launch(_)
+        | Command::Completions { .. } => DefaultLog::Warnings,
     })?;
     // These roles use the runtime only for their sockets, and compute on other threads.
     let mut builder = match command {
@@ -141,6 +147,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Evaluate(args) => predict::evaluate(args).await,
             Command::Demo(args) => demo::run(args).await,
             Command::Serve(args) => serve::run(args).await,
+            Command::Launch(args) => launch::run(args),
             Command::Worker(args) => worker::run(args).await,
             Command::ParamServer(args) => param_server::run(args).await,
             Command::Completions { shell } => {

@@ -24,10 +24,10 @@ enum Contents {
         file: File,
         bytes: u64,
     },
-    /// This is used only when the disk has no room.
+    /// This is used for a few bytes, and when the disk has no room.
     Memory {
         bytes: Vec<u8>,
-        _permit: OwnedSemaphorePermit,
+        _permit: Option<OwnedSemaphorePermit>,
     },
 }
 
@@ -42,7 +42,7 @@ impl Blob {
         Ok(Self(Arc::new(Contents::File { file, bytes })))
     }
 
-    pub(crate) fn in_memory(bytes: Vec<u8>, permit: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn in_memory(bytes: Vec<u8>, permit: Option<OwnedSemaphorePermit>) -> Self {
         Self(Arc::new(Contents::Memory { bytes, _permit: permit }))
     }
 

@@ -38,4 +38,6 @@ pub use run::{
 pub use runs::{Created, History, Models, Runs, ShareGrant, Shares, is_share_token};
 pub use settings::Settings;
 // Callers name these types in their queries, and need no dependency on the store for that.
-pub use shoal_store::{Bucket, JournalPosition, LogQuery, Metric, Page, Paging, RunKey, SeriesQuery};
+pub use shoal_store::{
+    Bucket, JournalPosition, LogQuery, Metric, Page, Paging, RunKey, SeriesName, SeriesQuery,
+};

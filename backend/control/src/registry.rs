@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use shoal_protocol::{Run, RunId};
 use shoal_store::RunKey;
-use tokio::sync::MutexGuard;
+use tokio::sync::{MutexGuard, watch};
 
 use crate::{Error, RunHandle, context::Context};
 
@@ -17,11 +17,12 @@ pub struct RunRegistry {
     context: Arc<Context>,
     live: Arc<Mutex<HashMap<RunId, RunHandle>>>,
     listing: Arc<tokio::sync::Mutex<()>>,
+    removals: watch::Sender<()>,
 }
 
 impl RunRegistry {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, live: Arc::default(), listing: Arc::default() }
+        Self { context, live: Arc::default(), listing: Arc::default(), removals: watch::Sender::default() }
     }
 
     /// Hold this while a run is listed or anything is unlisted, so that a new run and the deletion of its data set cannot
@@ -37,6 +38,13 @@ impl RunRegistry {
     /// This goes by the key, since a later run may have taken the id.
     pub fn remove(&self, key: RunKey) {
         self.live.lock().retain(|_, handle| handle.key() != key);
+        self.removals.send_replace(());
+    }
+
+    /// Waits briefly for the thread of a run that has ended to exit.
+    pub async fn wait_until_stored(&self, id: &RunId) {
+        let mut removals = self.removals.subscribe();
+        tokio::time::timeout(END_TIMEOUT, removals.wait_for(|()| self.handle(id).is_none())).await.ok();
     }
 
     pub fn handle(&self, id: &RunId) -> Option<RunHandle> {

@@ -57,6 +57,10 @@ pub struct Timeouts {
     pub prepare: Duration,
     #[serde(with = "humantime_serde")]
     pub first_step: Duration,
+    /// This takes the place of `answer` in a script's run, whose group also waits this long for a worker that is alive and
+    /// busy outside its passes.
+    #[serde(with = "humantime_serde")]
+    pub lag: Duration,
     /// How long a run waits for a missing parameter server, before it fails.
     #[serde(with = "humantime_serde")]
     pub param_server: Duration,
@@ -114,6 +118,7 @@ impl Default for Timeouts {
             launch: Duration::from_secs(60),
             prepare: Duration::from_secs(3600),
             first_step: Duration::from_secs(30),
+            lag: Duration::from_secs(600),
             param_server: Duration::from_secs(600),
             ping: Duration::from_secs(20),
             ticket: Duration::from_secs(120),
@@ -164,6 +169,7 @@ impl Settings {
             ("timeouts.launch", timeouts.launch),
             ("timeouts.prepare", timeouts.prepare),
             ("timeouts.first_step", timeouts.first_step),
+            ("timeouts.lag", timeouts.lag),
             ("timeouts.param_server", timeouts.param_server),
             ("timeouts.ping", timeouts.ping),
             ("timeouts.ticket", timeouts.ticket),

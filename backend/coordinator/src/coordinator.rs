@@ -1,6 +1,9 @@
 //! The coordinator's state, its controls and timeouts, and the rule for when a round may be open.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 use shoal_protocol::{
     GroupVersion, Incarnation, OptimizerSpec, Plateau, RoundId, Step, Summation, TrainingPosition, WorkerId,
@@ -32,6 +35,9 @@ pub struct CoordinatorConfig {
     pub work_stealing: bool,
     /// Whether no step is taken until a member that failed is replaced.
     pub waits_for_replacements: bool,
+    /// Whether a script's loop decides what is computed. The caller then opens each round and admits and releases each
+    /// member, and the coordinator only divides the shards and watches the workers.
+    pub follows_script: bool,
 }
 
 /// The state machine that coordinates one run. The crate's documentation says how to drive it.
@@ -57,6 +63,8 @@ pub struct Coordinator {
     pub(crate) balancer: LoadBalancer,
     pub(crate) pacer: Pacer,
     pub(crate) step_times: StepTimes,
+    /// The time for each batch of a script's gatherings, which may be far from that of its steps.
+    pub(crate) gather_times: StepTimes,
     pub(crate) actions: VecDeque<Action>,
     is_halted: bool,
     servers: ServerCount,
@@ -116,6 +124,7 @@ impl Coordinator {
             balancer: LoadBalancer::default(),
             pacer: Pacer::default(),
             step_times: StepTimes::default(),
+            gather_times: StepTimes::default(),
             actions: VecDeque::new(),
             is_halted: false,
             servers: ServerCount::default(),
@@ -221,7 +230,8 @@ impl Coordinator {
         let need = self.config.min_workers.max(1);
         let TrainingPosition { step, validation_due, .. } = self.position;
         let is_held = self.hold_at.is_some_and(|hold| step >= hold);
-        if self.is_halted || (self.config.schedule.is_over(self.position) && !validation_due) {
+        let is_over = !self.config.follows_script && self.config.schedule.is_over(self.position);
+        if self.is_halted || (is_over && !validation_due) {
             Activity::Finished
         } else if is_held && (!validation_due || have < need) {
             // A validation that is due still runs during a hold, if there are workers for it.
@@ -248,6 +258,9 @@ impl Coordinator {
     /// Does whatever the latest input has made possible or necessary.
     pub(crate) fn advance(&mut self, now: Instant) {
         self.pacer.clear_deadline();
+        if self.config.follows_script {
+            return self.reassign_shards(now);
+        }
         let is_running = self.activity() == Activity::Running;
         if !is_running && let Some(round) = self.shared_round.take() {
             self.actions.push_back(Action::Close(round.plan.round_id));
@@ -289,5 +302,40 @@ impl Coordinator {
         self.actions.retain(|action| {
             matches!(action, Action::Snapshot(_) | Action::Released(_) | Action::Evicted(..))
         });
+    }
+}
+
+/// The steps of a run that `follows_script`.
+impl Coordinator {
+    /// Takes the settings that the first script has supplied. Call it before any worker is admitted.
+    pub fn supply_settings(&mut self, config: CoordinatorConfig, now: Instant) {
+        let fresh = Self::new(config, self.group.version(), self.position, &[], now);
+        self.config = config;
+        self.group = fresh.group;
+        self.first_step_wait = fresh.first_step_wait;
+    }
+
+    /// Call this whenever the members' state is that of another step.
+    pub fn set_position(&mut self, position: TrainingPosition) {
+        self.position = position;
+    }
+
+    /// Counts a step as started and returns true, unless the run is held, lacks workers or is ahead of its pace.
+    pub fn try_begin_step(&mut self, now: Instant) -> bool {
+        if self.activity() != Activity::Running {
+            return false;
+        }
+        self.first_step_wait = None;
+        self.pacer.try_start_step(now)
+    }
+
+    /// Records how long a whole step has taken, with the script's code between its passes.
+    pub fn record_step_time(&mut self, time: Duration) {
+        self.step_times.record_step(time);
+    }
+
+    /// Returns how long a member may keep the others waiting before it is late.
+    pub fn late_after(&self) -> Duration {
+        self.step_times.late_after(&self.config.timers)
     }
 }

@@ -38,6 +38,10 @@ impl Group {
         Self { version, members: WorkerMap::new(), keeps_shard_counts: false, shards, lr, scaling }
     }
 
+    pub(crate) fn version(&self) -> GroupVersion {
+        self.version
+    }
+
     /// Returns the number of members.
     pub fn size(&self) -> u32 {
         self.members.len() as u32

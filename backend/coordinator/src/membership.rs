@@ -95,7 +95,7 @@ impl Coordinator {
         match self.workers.get_mut(worker) {
             Some(record) if self.group.contains(worker) => {
                 record.phase = Phase::Leaving;
-                self.pending_departures.push(worker);
+                self.pending_departures.extend((!self.config.follows_script).then_some(worker));
             }
             _ => self.release(worker),
         }
@@ -153,7 +153,8 @@ impl Coordinator {
         true
     }
 
-    fn release(&mut self, worker: WorkerId) {
+    /// Lets a worker leave at once.
+    pub fn release(&mut self, worker: WorkerId) {
         if self.remove_worker(worker, Cause::Leave) {
             self.actions.push_back(Action::Released(worker));
         }
@@ -194,5 +195,36 @@ impl Coordinator {
         for (worker, reason) in evictions.collect::<Vec<_>>() {
             self.evict(worker, reason);
         }
+    }
+}
+
+/// The members of a run that `follows_script`.
+impl Coordinator {
+    /// Returns how many more workers `workers.max` lets the group have.
+    pub fn free_places(&self) -> usize {
+        (self.config.max_workers - self.group.size()) as usize
+    }
+
+    pub fn is_member(&self, worker: WorkerId) -> bool {
+        self.group.contains(worker)
+    }
+
+    /// Makes a connected worker a member at once, unless it is one. There must be a free place.
+    pub fn admit(&mut self, worker: WorkerId, now: Instant) {
+        // A script cannot warm up outside its loop. Until a pass has been measured, a generous time stands in for that.
+        self.gather_times.record_warm_up(self.config.timers.eviction);
+        self.handle_ready(worker, self.config.timers.eviction, now);
+        self.apply_pending_joins();
+    }
+
+    /// Sets whether a member is kept from getting shards. One that is excused while no round is open loses its tasks.
+    pub fn set_excused(&mut self, worker: WorkerId, is_excused: bool, now: Instant) {
+        if let Some(record) = self.workers.get_mut(worker) {
+            record.is_excused = is_excused;
+            if is_excused {
+                record.cancel_tasks();
+            }
+        }
+        self.advance(now);
     }
 }

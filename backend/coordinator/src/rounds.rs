@@ -20,12 +20,15 @@ use crate::{
     worker_record::Phase,
 };
 
+/// A gathering's deadline grows with its number of batches, up to this many.
+const MAX_TIMED_BATCHES: u32 = 10_000;
+
 impl Coordinator {
     /// Call this when every parameter server has received all that `worker` pushed for `task`. The worker spent `busy`
     /// computing it.
     pub fn handle_answer(&mut self, worker: WorkerId, task: Task, busy: Duration, now: Instant) {
         let was_outstanding =
-            self.workers.get_mut(worker).is_some_and(|record| record.finish_task(task, busy, now));
+            self.workers.get_mut(worker).is_some_and(|record| record.finish_task(task, Some(busy), now));
         if was_outstanding
             && let Some(round) = &mut self.shared_round
             && round.plan.round_id == task.plan.round_id
@@ -34,6 +37,20 @@ impl Coordinator {
             round.unassigned.retain(|shards| !task.shards.contains(*shards));
         }
         self.advance(now);
+    }
+
+    /// Call this when a replica has not computed a task, because its round was over by then.
+    pub fn handle_skipped(&mut self, worker: WorkerId, task: Task, now: Instant) {
+        if let Some(record) = self.workers.get_mut(worker) {
+            record.finish_task(task, None, now);
+        }
+        self.advance(now);
+    }
+
+    /// Opens a round for a pass of a script, over this many rows.
+    pub fn open_pass(&mut self, pass: Pass, rows: u32, now: Instant) {
+        let plan = self.open_round(pass, self.position.offset, rows, self.config.summation);
+        self.share_round(plan, now);
     }
 
     /// Call this when a parameter server finds that what `worker` sent for `task` is not finite.
@@ -116,7 +133,9 @@ impl Coordinator {
         let staleness = self.position.step.0 - plan.version.0;
         let other_members = u64::from(self.group.size().min(self.group.shards()).saturating_sub(1));
         let forecast_steps = schedule.sync.staleness().map_or(0, |bound| bound.min(other_members));
-        if plan.pass == Pass::Validate {
+        if self.config.follows_script {
+            // A step may have more passes, so the caller moves the position.
+        } else if plan.pass == Pass::Validate {
             self.validated_rows = (plan.offset + u64::from(plan.rows)) % schedule.validation_rows;
             self.position.validation_due = self.validated_rows > 0;
         } else {
@@ -133,7 +152,7 @@ impl Coordinator {
         }));
     }
 
-    /// Opens the next validation batch or training step, and divides its shards among the members that are not late.
+    /// Opens the next validation batch or training step.
     pub(crate) fn open_shared_round(&mut self, now: Instant) {
         let summation = Summation { shards: self.group.shards(), ..self.config.summation };
         let plan = if self.position.validation_due {
@@ -142,6 +161,11 @@ impl Coordinator {
         } else {
             self.open_training_round(self.position.offset, summation)
         };
+        self.share_round(plan, now);
+    }
+
+    /// Divides a new round's shards among the members that take shards.
+    fn share_round(&mut self, plan: RoundPlan, now: Instant) {
         let is_balanced = self.config.load_balancing && plan.pass != Pass::Validate;
         if is_balanced
             && let Some(counts) = self.balancer.rebalance(&mut self.group, &self.workers, plan, now)
@@ -149,8 +173,8 @@ impl Coordinator {
             let snapshot = self.group.reassign(counts, Cause::Rebalance, None, self.position.step);
             self.actions.push_back(Action::Snapshot(snapshot));
         }
-        let counts = self.group.shard_counts(|member| !self.workers[member].is_late());
-        let unassigned = if counts.is_empty() { vec![summation.root()] } else { Vec::new() };
+        let counts = self.group.shard_counts(|member| self.workers[member].takes_shards());
+        let unassigned = if counts.is_empty() { vec![plan.summation.root()] } else { Vec::new() };
         self.shared_round = Some(SharedRound::new(plan, unassigned, now));
         self.assign_shards(shard_ranges(&counts), now);
         if is_balanced {
@@ -162,7 +186,15 @@ impl Coordinator {
 
     /// Assigns shards of the shared round, and restarts its deadline for answering.
     fn assign_shards(&mut self, parts: impl Iterator<Item = (WorkerId, ShardRange)>, now: Instant) {
-        let deadline = now + self.step_times.late_after(&self.config.timers);
+        let late_after = match &self.shared_round {
+            Some(SharedRound { plan, .. }) if self.config.follows_script && plan.pass == Pass::Validate => {
+                self.gather_times
+                    .late_after(&self.config.timers)
+                    .saturating_mul(plan.rows.min(MAX_TIMED_BATCHES))
+            }
+            _ => self.step_times.late_after(&self.config.timers),
+        };
+        let deadline = now + late_after;
         for (member, shards) in parts.filter(|(_, shards)| !shards.is_empty()) {
             let Some(round) = &mut self.shared_round else { return };
             round.late_deadline = Some(deadline);
@@ -179,8 +211,8 @@ impl Coordinator {
             return;
         }
         let mut candidates: Vec<WorkerId> =
-            self.group.members().filter(|member| !self.workers[*member].is_late()).collect();
-        if !self.group.members().all(|member| round.is_suspect(member)) {
+            self.group.members().filter(|member| self.workers[*member].takes_shards()).collect();
+        if !self.group.members().all(|member| round.is_suspect(member) || self.workers[member].is_excused) {
             candidates.retain(|member| !round.is_suspect(*member));
         }
         if candidates.is_empty() {
@@ -221,8 +253,12 @@ impl Coordinator {
 
     /// Commits the round. Its shards have now come out finite, so its suspects were at fault and are evicted.
     fn finish_shared_round(&mut self, round: SharedRound, norm: f64, now: Instant) {
-        if round.plan.pass != Pass::Validate {
-            self.step_times.record_step(now - round.opened_at);
+        match (round.plan.pass, self.config.follows_script) {
+            (Pass::Train { .. }, false) => self.step_times.record_step(now - round.opened_at),
+            (Pass::Validate, true) => {
+                self.gather_times.record_step((now - round.opened_at) / round.plan.rows)
+            }
+            _ => {}
         }
         self.commit(round.plan, norm);
         for (worker, shards) in round.suspects {

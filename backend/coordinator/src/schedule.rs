@@ -43,7 +43,7 @@ impl Schedule {
     }
 
     /// Returns whether no training step follows this position.
-    pub(crate) fn is_over(&self, position: TrainingPosition) -> bool {
+    pub fn is_over(&self, position: TrainingPosition) -> bool {
         position.epoch >= self.epochs
             || self.max_steps.is_some_and(|limit| position.step >= limit)
             || self.stops_early(position)
@@ -74,7 +74,7 @@ impl Schedule {
     }
 
     /// Returns the number of rows in the step that starts at `offset`. A step never crosses an epoch's end.
-    pub(crate) fn training_batch(&self, offset: u64, shards: u32) -> u32 {
+    pub fn training_batch(&self, offset: u64, shards: u32) -> u32 {
         (self.rows - offset).min(self.scaling.batch(self.step_rows(), shards).into()) as u32
     }
 
@@ -84,7 +84,7 @@ impl Schedule {
     }
 
     /// Returns the position after a step of `rows` rows.
-    pub(crate) fn after_step(&self, before: TrainingPosition, rows: u32, ramp: LrRamp) -> TrainingPosition {
+    pub fn after_step(&self, before: TrainingPosition, rows: u32, ramp: LrRamp) -> TrainingPosition {
         let offset = (before.offset + u64::from(rows)) % self.rows;
         let after = TrainingPosition {
             step: before.step.next(),

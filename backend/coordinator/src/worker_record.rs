@@ -35,6 +35,8 @@ pub(crate) struct WorkerRecord {
     pub late_for: Option<Duration>,
     /// The time since the worker's links last carried bytes.
     pub without_progress_for: Duration,
+    /// Whether the caller keeps this member from getting shards, as it does a replica that has yet to rehearse one.
+    pub is_excused: bool,
     pub speed: Speed,
     outstanding: Vec<OutstandingTask>,
 }
@@ -59,6 +61,7 @@ impl WorkerRecord {
             preparing_for: Duration::ZERO,
             late_for: None,
             without_progress_for: Duration::ZERO,
+            is_excused: false,
             speed: Speed::default(),
             outstanding: Vec::new(),
         }
@@ -85,6 +88,10 @@ impl WorkerRecord {
         self.late_for.is_some()
     }
 
+    pub fn takes_shards(&self) -> bool {
+        !self.is_late() && !self.is_excused
+    }
+
     /// Starts counting how long the worker is late, unless it is late already.
     pub fn mark_late(&mut self) {
         self.late_for.get_or_insert_default();
@@ -95,12 +102,12 @@ impl WorkerRecord {
     }
 
     /// Records the answer to a task. Returns false if the task was not outstanding, because it was never assigned or
-    /// has been answered already.
-    pub fn finish_task(&mut self, task: Task, busy: Duration, now: Instant) -> bool {
+    /// has been answered already. `busy` is `None` if the worker skipped the task.
+    pub fn finish_task(&mut self, task: Task, busy: Option<Duration>, now: Instant) -> bool {
         let Some(index) = self.outstanding.iter().position(|entry| entry.task == task) else { return false };
         let answered = self.outstanding.remove(index);
         if task.plan.pass != Pass::Validate
-            && let Some(assigned_at) = answered.assigned_at
+            && let Some((assigned_at, busy)) = answered.assigned_at.zip(busy)
         {
             self.speed.record(task, busy, now - assigned_at);
         }

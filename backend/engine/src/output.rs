@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_buffers::{ToParamServerFrame, ToWorkerFrame};
+use shoal_buffers::{Buffer, Frame, ToParamServerFrame, ToWorkerFrame};
 use shoal_coordinator::EvictionReason;
 use shoal_protocol::{
-    Block, GroupSnapshot, RequestId, ShardRange, Step, StepReport, Task, Validation, WorkerId,
+    Block, GroupSnapshot, RequestId, RunLength, ShardRange, StateTransfer, Step, StepReport, Task, ToReplica,
+    Validation, WorkerId,
 };
 use shoal_store::Checkpoint;
 
@@ -35,7 +36,7 @@ pub enum EngineOutput {
     MalformedSave {
         slot: usize,
     },
-    /// `Engine::saved` is new. It may still use the embedded server's buffers.
+    /// `BuiltinEngine::saved` is new. It may still use the embedded server's buffers.
     Saved {
         previous: Arc<Checkpoint>,
     },
@@ -49,6 +50,31 @@ pub enum EngineOutput {
     /// The engine has halted. It can still save the last finite weights, unless remote servers have already applied a
     /// part of the update. The optimizer's state may not be finite.
     Diverged(Divergence),
+    Replicas(ReplicaOutput),
+}
+
+/// The outputs that only a script's run has.
+pub enum ReplicaOutput {
+    /// `ReplicaEngine::handle_store_frame` takes the store's replies.
+    ToStore(Frame<ToReplica, Buffer>),
+    /// The state that the store has just received is now the saved state.
+    Saved,
+    /// No save is pending any more, although the saved state may be the same as before.
+    SavesOver,
+    Main {
+        worker: WorkerId,
+        is_main: bool,
+    },
+    Transfer(WorkerId, StateTransfer),
+    /// The engine has forgotten this replica, which should not join again.
+    Expelled(WorkerId, String),
+    LengthChanged(RunLength),
+    Warning {
+        message: String,
+        is_irreproducible: bool,
+    },
+    /// The run has failed. The saved state is as late as its members could make it.
+    Failed(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +95,8 @@ pub enum RewindReason {
     DifferentLoss { step: Step, replayed: f64, recorded: f64 },
     #[error("it was stopped before it could repeat its steps since the checkpoint")]
     Stopped,
+    #[error("its script left the loop before it had repeated its steps since the checkpoint")]
+    EndedEarlier,
 }
 
 /// The value that was not finite.

@@ -60,7 +60,21 @@ impl TaskTracker {
         self.workers.values_mut().for_each(|tasks| *tasks = WorkerTasks::default());
     }
 
-    /// Records that a task is being sent. Returns `None` if the worker is gone.
+    pub fn record_sent(&mut self, worker: WorkerId, task: Task, now: Instant) {
+        if let Some(tasks) = self.workers.get_mut(&worker) {
+            let unanswered = UnansweredTask { sent: now, received_by: BTreeSet::new() };
+            tasks.unanswered.insert((task.plan.round_id, task.shards), unanswered);
+        }
+    }
+
+    /// Forgets a task that will not be answered.
+    pub fn forget(&mut self, worker: WorkerId, task: Task) {
+        if let Some(tasks) = self.workers.get_mut(&worker) {
+            tasks.unanswered.remove(&(task.plan.round_id, task.shards));
+        }
+    }
+
+    /// Records that a task is being sent, and returns the weights that it needs. Returns `None` if the worker is gone.
     pub fn assign(
         &mut self,
         worker: WorkerId,
@@ -68,11 +82,9 @@ impl TaskTracker {
         version: WeightsVersion,
         now: Instant,
     ) -> Option<TaskWeights> {
+        self.record_sent(worker, task, now);
         let tasks = self.workers.get_mut(&worker)?;
         let round_id = task.plan.round_id;
-        tasks
-            .unanswered
-            .insert((round_id, task.shards), UnansweredTask { sent: now, received_by: BTreeSet::new() });
         match tasks.last_weights {
             Some((cached, id)) if cached == version => Some(TaskWeights { id, is_cached: true }),
             _ => {

@@ -5,6 +5,17 @@
 /// Runs `work` with flush-to-zero on, then restores the caller's mode.
 #[inline(always)]
 pub fn flushed<T>(work: impl FnOnce() -> T) -> T {
+    with_mode(mode::FLUSH, work)
+}
+
+/// Runs `work` with flush-to-zero off, as PyTorch has it, then restores the caller's mode.
+#[inline(always)]
+pub fn kept<T>(work: impl FnOnce() -> T) -> T {
+    with_mode(0, work)
+}
+
+#[inline(always)]
+fn with_mode<T>(flush: mode::ControlWord, work: impl FnOnce() -> T) -> T {
     struct Restore(mode::ControlWord);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -19,7 +30,7 @@ pub fn flushed<T>(work: impl FnOnce() -> T) -> T {
     }
 
     let caller_mode = Restore(mode::get());
-    mode::set(caller_mode.0 | mode::FLUSH);
+    mode::set((caller_mode.0 & !mode::FLUSH) | flush);
     call(work)
 }
 

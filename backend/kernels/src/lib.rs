@@ -26,6 +26,7 @@ mod shape_check;
 mod tests;
 mod threads;
 mod tile;
+pub mod weighted_sum;
 
 pub use blocks::{BLOCK_VALUES, GradientBlocks, ParameterBlocks};
 pub use convolution::{Convolution, ImageShape};

@@ -11,7 +11,7 @@ use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 
 use crate::{
     Network,
-    safetensors_file::{TensorEntry, WeightsFileError, open_safetensors, write_file},
+    safetensors_file::{TensorEntry, WeightsFileError, open_safetensors, write_safetensors_file},
 };
 
 /// A tensor of the file, and how the flat buffer holds it.
@@ -81,7 +81,7 @@ impl Network {
             let view = ArrayViewD::from_shape(flat_shape, &flat[range]).expect("the slice has that shape");
             TensorEntry { name, dtype: Dtype::F32, shape, values: view.permuted_axes(axis_order) }
         };
-        write_file(self.tensor_mappings().into_iter().map(entry).collect(), out, |values, out| {
+        write_safetensors_file(self.tensor_mappings().into_iter().map(entry).collect(), out, |values, out| {
             values.outer_iter().try_for_each(|unit| {
                 out.write_all(bytemuck::cast_slice(&unit.iter().copied().collect::<Vec<f32>>()))
             })

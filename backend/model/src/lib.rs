@@ -4,13 +4,11 @@
 //!
 //! Read `network.rs` for the layers and that buffer, `batch_state.rs` and `workspace.rs` for one training
 //! step on a CPU, and `optimizer.rs` for the update. `card.rs`, `export.rs` and `predictor.rs` save and use a
-//! trained model. The folder `external` stands apart: it holds the model that a PyTorch script brings to
-//! `shoal.fit`.
+//! trained model.
 
 mod batch_state;
 mod card;
 mod export;
-mod external;
 mod fingerprint;
 mod holdout;
 mod network;
@@ -24,13 +22,12 @@ mod workspace;
 
 pub use batch_state::{BatchState, DropoutPosition};
 pub use card::{CardError, ModelCard};
-pub use external::{ExternalModel, ExternalModelError, ScriptManifest, StateDict};
 pub use fingerprint::{FingerprintProbe, fingerprint};
 pub use holdout::{TableSubset, split_for_validation};
 pub use network::{Layer, ModelDimensions, Network};
 pub use optimizer::Optimizer;
 pub use predictor::{Prediction, Predictor, PredictorError};
-pub use safetensors_file::{WeightsFileError, open_safetensors};
+pub use safetensors_file::{TensorEntry, WeightsFileError, open_safetensors, write_safetensors_file};
 pub use shoal_kernels::{GradientBlocks, ParameterBlocks, ParameterUpdate, squared_norm};
 pub use validation::ValidationAccumulator;
 pub use workspace::CpuWorkspace;

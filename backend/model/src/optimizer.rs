@@ -5,8 +5,6 @@ use std::sync::Arc;
 use shoal_kernels::{AdamStep, ParameterUpdate, SgdStep};
 use shoal_protocol::{AdamSpec, SgdSpec, Spec, Step, UpdateRule};
 
-use crate::external;
-
 /// An update rule with its state, for one flat vector of parameters.
 pub struct Optimizer {
     spec: UpdateRule,
@@ -32,7 +30,7 @@ impl Optimizer {
 
     /// Returns how many values a parameter server keeps beside each weight.
     pub fn server_vectors(spec: &Spec) -> usize {
-        Self::state_vectors(&spec.server_optimizer().rule) + external::extra_server_vectors(spec)
+        Self::state_vectors(&spec.server_optimizer().rule)
     }
 
     /// Returns the share of one update that carries over into the next.
@@ -50,25 +48,17 @@ impl Optimizer {
     /// Computes the weights of version `step`. Returns false if they or the state are no longer finite.
     #[must_use]
     pub fn apply(&mut self, step: Step, lr: f64, update: ParameterUpdate) -> bool {
-        self.apply_from(0, step, lr, update)
-    }
-
-    /// Does what `apply` does for a part of the parameters, which begins at `start` and is as long as
-    /// `update`. Only an external model needs a part, since its parameters can each skip steps.
-    #[must_use]
-    pub fn apply_from(&mut self, start: usize, step: Step, lr: f64, update: ParameterUpdate) -> bool {
-        let range = start..start + update.old_weights.len();
         match (self.spec, &mut self.state[..]) {
             (UpdateRule::Sgd(spec), [velocity]) => {
-                shoal_kernels::sgd(sgd_step(spec, step, lr), update, &mut Arc::make_mut(velocity)[range])
+                shoal_kernels::sgd(sgd_step(spec, step, lr), update, Arc::make_mut(velocity).as_mut_slice())
             }
             (UpdateRule::Adam(spec), [first_moment, second_moment]) => {
                 let step = AdamStep { weight_decay: spec.weight_decay as f32, ..adam_step(spec, step, lr) };
                 shoal_kernels::adam(
                     step,
                     update,
-                    &mut Arc::make_mut(first_moment)[range.clone()],
-                    &mut Arc::make_mut(second_moment)[range],
+                    Arc::make_mut(first_moment).as_mut_slice(),
+                    Arc::make_mut(second_moment).as_mut_slice(),
                 )
             }
             (UpdateRule::AdamW(spec), [first_moment, second_moment]) => {
@@ -79,8 +69,8 @@ impl Optimizer {
                 shoal_kernels::adam(
                     step,
                     update,
-                    &mut Arc::make_mut(first_moment)[range.clone()],
-                    &mut Arc::make_mut(second_moment)[range],
+                    Arc::make_mut(first_moment).as_mut_slice(),
+                    Arc::make_mut(second_moment).as_mut_slice(),
                 )
             }
             _ => unreachable!("both constructors match the state to the spec"),

@@ -28,7 +28,7 @@ pub enum WeightsFileError {
 }
 
 /// A tensor that is to be written to a file.
-pub(crate) struct TensorEntry<Values> {
+pub struct TensorEntry<Values> {
     pub name: String,
     pub dtype: Dtype,
     pub shape: Vec<usize>,
@@ -36,7 +36,7 @@ pub(crate) struct TensorEntry<Values> {
 }
 
 /// Writes the bytes that `safetensors::serialize` would return, without holding them all in memory.
-pub(crate) fn write_file<Values>(
+pub fn write_safetensors_file<Values>(
     mut entries: Vec<TensorEntry<Values>>,
     out: &mut dyn Write,
     write_values: impl Fn(&Values, &mut dyn Write) -> io::Result<()>,

@@ -1,20 +1,22 @@
-//! A parameter server, which owns one slice of the model: it sums the workers' gradients for that slice, and updates
-//! the slice's weights when the engine commits a step.
+//! A parameter server, which holds one slice of a run. For one of Shoal's own models it sums the workers' gradients for
+//! that slice, and updates the slice's weights when the engine commits a step. For a script it only sums.
 //!
 //! This crate does no I/O. The engine embeds one server, and `shoal_worker::slice_host` runs one in a process of its
 //! own.
 //!
-//! Start with `server.rs`. Its `SliceServer` is the parameter server, while `shoal_protocol::ParamServer` is only the API's
-//! view of one. It joins two halves: `reducer/` sums gradients, and keeps nothing from one round to
-//! the next. `parameters/` keeps the weights and the optimizer's state.
+//! Start with `slice.rs`. Its `SliceServer` is the parameter server, while `shoal_protocol::ParamServer` is only the API's
+//! view of one. `weight_slice.rs` joins two halves: `reducer/` sums gradients, and keeps nothing from one round to the
+//! next, while `parameters/` keeps the weights and the optimizer's state. `pass_slice.rs` is the slice of a script's run.
 
 mod config;
 mod parameters;
+mod pass_slice;
 mod reducer;
-mod server;
+mod slice;
 #[cfg(test)]
 mod tests;
+mod weight_slice;
 
 pub use config::SliceConfig;
 pub use parameters::NonFiniteUpdate;
-pub use server::{SavedBlock, SliceOutput, SliceServer};
+pub use slice::{SavedBlock, SliceOutput, SliceServer};

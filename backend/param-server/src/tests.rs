@@ -27,7 +27,7 @@ impl Fixture {
         let server = SliceServer::new(SliceConfig {
             layout,
             optimizer: OptimizerSpec { rule, clip_norm: Some(1.0), schedule: None },
-            groups: ParameterGroups::Single,
+            is_for_replicas: false,
             codec: Codec::None,
             pool: pool.clone(),
             helpers: Default::default(),
@@ -74,7 +74,7 @@ impl Fixture {
             task: Task { plan: self.plan, shards },
             losses: self.plan.summation.pieces(shards).map(loss).collect(),
             outcomes: Vec::new(),
-            metrics: Vec::new(),
+            notes: Vec::new(),
             busy: Duration::ZERO,
             stats: WorkerStats::default(),
         };
@@ -96,13 +96,7 @@ impl Fixture {
     }
 
     fn commit(&mut self, lr: f64, forecast_steps: u64) -> Result<(), NonFiniteUpdate> {
-        let commit = ToParamServer::Commit {
-            round_id: ROUND,
-            step: Step(1),
-            lr: LearningRate::Single(lr),
-            clip: 1.0,
-            forecast_steps,
-        };
+        let commit = ToParamServer::Commit { round_id: ROUND, step: Step(1), lr, clip: 1.0, forecast_steps };
         self.server.handle_order(commit.into())
     }
 

@@ -1,5 +1,7 @@
 //! The events of a run's log.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -50,8 +52,11 @@ impl Event {
     ];
 }
 
+/// The numbers that a script has logged in one step, by name. One that is not finite is `None`.
+pub type Metrics = BTreeMap<String, Option<f64>>;
+
 /// The record of one training step.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StepReport {
     pub step: Step,
     /// The mean loss over the whole batch, before the update.
@@ -66,6 +71,10 @@ pub struct StepReport {
     pub staleness: u64,
     /// The batch's rows, divided by the time since the previous step.
     pub samples_per_second: f64,
+    /// What a script has logged in this step. A value that is not finite is null.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, Option<f64>>)]
+    pub metrics: Metrics,
 }
 
 /// The group of workers after a join, a departure, a failure or a rebalancing.
@@ -79,7 +88,8 @@ pub struct GroupSnapshot {
     pub members: Vec<WorkerId>,
     /// The shards of each batch that each member computes.
     pub shard_assignment: Vec<Assignment>,
-    /// The spec's learning rate, scaled for this size of group. It is 0 for an empty group.
+    /// The spec's learning rate, scaled for this size of group. It is 0 for an empty group. In a script's run it is the
+    /// rate of the latest step that this server has seen, or else 0.
     pub scaled_lr: f64,
     /// The reciprocal of `world_size`. It is 0 for an empty group.
     pub averaging_factor: f64,

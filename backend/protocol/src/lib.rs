@@ -3,7 +3,7 @@
 //!
 //! Start with `spec/mod.rs` (what a user asks for), then `shard.rs` (how a batch is divided and summed) and
 //! `block.rs` (how the parameters are divided). Then read `message.rs` (what workers say) and `server.rs` (what
-//! parameter servers say).
+//! parameter servers say). `replica.rs` has what the workers of a script's run say besides.
 //!
 //! A type that derives `ToSchema` is part of the REST API. Its name and its fields' names are public, and its doc
 //! comments become the descriptions in the OpenAPI document.
@@ -16,7 +16,9 @@ mod ids;
 mod invalid;
 mod message;
 mod reading;
+mod replica;
 mod run;
+mod script_state;
 mod server;
 mod shard;
 mod share;
@@ -34,7 +36,9 @@ pub use ids::*;
 pub use invalid::*;
 pub use message::*;
 pub use reading::*;
+pub use replica::*;
 pub use run::*;
+pub use script_state::*;
 pub use server::*;
 pub use shard::*;
 pub use share::*;

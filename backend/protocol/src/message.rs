@@ -2,16 +2,23 @@
 //!
 //! Messages are encoded with their variants' and fields' names, so a serialized name is part of the protocol.
 
-use std::{collections::BTreeMap, fmt, ops::AddAssign, path::PathBuf, time::Duration};
+use std::{
+    fmt,
+    ops::{AddAssign, Range},
+    path::PathBuf,
+    time::Duration,
+};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockLayout, Device, Incarnation, ServerId, ShardRange, Spec, Step, Summation, WorkerId, WorkerStats,
+    BlockLayout, Device, FromReplica, Incarnation, ServerId, ShardRange, Spec, Step, Summation, ToReplica,
+    WorkerId, WorkerStats,
 };
 
 /// The version that both ends of a link must agree on. Raise it with any change to a message or to the framing.
-pub const PROTOCOL_VERSION: u32 = 7;
+pub const PROTOCOL_VERSION: u32 = 8;
 
 /// What a worker says about itself when it joins. It is the query string of the upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,7 +91,7 @@ pub struct WorkerWelcome {
     pub spec: Spec,
     /// The token that the run's parameter servers accept.
     pub ticket: String,
-    /// The run's model card (`model.json`), or an external model's manifest.
+    /// The run's model card (`model.json`). It is empty in a script's run.
     pub card: String,
     pub layout: BlockLayout,
     /// The maximum size of the idle buffers that the worker keeps for reuse.
@@ -183,9 +190,6 @@ impl LossSum {
     }
 }
 
-/// A script's own metrics over one shard, by name. Each metric's sum is in the field `loss`.
-pub type ScriptMetrics = BTreeMap<String, LossSum>;
-
 impl AddAssign for LossSum {
     fn add_assign(&mut self, other: Self) {
         self.loss += other.loss;
@@ -205,8 +209,8 @@ pub struct TaskAnswer {
     pub losses: Vec<LossSum>,
     /// The outcome of each row. It is empty outside validation.
     pub outcomes: Vec<RowOutcome>,
-    /// The metrics of each shard. It is empty outside an external model's validation.
-    pub metrics: Vec<ScriptMetrics>,
+    /// What a replica has written about each shard, which only replicas read.
+    pub notes: Vec<Bytes>,
     /// The time that the worker spent on the task, not counting its waits for weights.
     pub busy: Duration,
     pub stats: WorkerStats,
@@ -231,16 +235,29 @@ pub struct Goodbye {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToWorker {
     /// Asks the worker to compute a task with the weights that are, or were, sent under the round id `weights`.
-    Task { task: Task, weights: RoundId },
+    Task {
+        task: Task,
+        weights: RoundId,
+    },
     /// Carries one block of the weights, as the frame's tensor.
-    Weights { round_id: RoundId, block: usize },
+    Weights {
+        round_id: RoundId,
+        block: usize,
+    },
     /// Lists the remote parameter servers in the order of their slices, and cancels all earlier tasks. It is sent when a
     /// worker connects, and whenever a server is replaced.
-    UseServers { incarnation: Incarnation, servers: Vec<ParamServerAddress> },
+    UseServers {
+        incarnation: Incarnation,
+        servers: Vec<ParamServerAddress>,
+        slices: Vec<Range<usize>>,
+    },
     /// Tells the worker that it is no longer needed, and should exit.
     Goodbye(Goodbye),
     /// Tells the worker that it is at fault, and should not reconnect.
-    Expelled { reason: String },
+    Expelled {
+        reason: String,
+    },
+    Replica(ToReplica),
 }
 
 /// A message from a worker, to its run or to a parameter server.
@@ -248,9 +265,8 @@ pub enum ToWorker {
 pub enum FromWorker {
     /// The worker has its data, and has warmed up on one whole batch.
     Ready {
-        /// A checksum that identifies the worker's arithmetic. It is `None` if a script's code raised an exception
-        /// on the warm-up batch.
-        fingerprint: Option<u32>,
+        /// A checksum that identifies the worker's arithmetic.
+        fingerprint: u32,
         /// A description, for people, of what the worker computes with.
         arithmetic: String,
         /// The time that the warm-up batch took.
@@ -260,15 +276,18 @@ pub enum FromWorker {
         adapter: Option<String>,
     },
     /// Carries one block of the gradient. The frame has one tensor for each piece of `shards`.
-    Push { round_id: RoundId, shards: ShardRange, block: usize },
+    Push {
+        round_id: RoundId,
+        shards: ShardRange,
+        block: usize,
+    },
     /// The worker has pushed everything for a task.
     Answer(TaskAnswer),
     /// The worker asks to leave at the next step boundary.
     Drain,
     /// A line for the worker's log.
     Log(String),
-    /// A script's code raised an exception with this traceback. An answer that is not finite follows.
-    Raised(String),
     /// The worker cannot continue, for this reason.
     Failed(String),
+    Replica(FromReplica),
 }

@@ -1,6 +1,6 @@
 //! A run as the API shows it, and how far its training has come.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -62,6 +62,14 @@ pub struct Run {
     /// The best validation so far, by its `ranked_by` and then by the lowest loss.
     #[schema(required)]
     pub best_validation: Option<Validation>,
+    /// The settings that a script has given to be shown and compared.
+    #[serde(default)]
+    #[schema(required)]
+    pub params: BTreeMap<String, serde_json::Value>,
+    /// The names that a script has logged in its steps, in the order of their first use. `series` takes each of them.
+    #[serde(default)]
+    #[schema(required)]
+    pub metrics: Vec<String>,
 }
 
 impl Run {
@@ -91,6 +99,8 @@ impl Run {
             weights_sha256: None,
             validation: None,
             best_validation: None,
+            params: BTreeMap::new(),
+            metrics: Vec::new(),
             spec,
         }
     }
@@ -137,7 +147,8 @@ impl Choice {
     }
 }
 
-/// The state of a run. The states `completed`, `stopped` and `failed` are final.
+/// The state of a run. The states `completed`, `stopped` and `failed` are final, except that a script's run that has
+/// failed can be resumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {

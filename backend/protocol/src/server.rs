@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Block, BlockLayout, Goodbye, Incarnation, LossSum, OptimizerSpec, RoundId, RoundPlan, ServerId, Spec,
-    Step, Task, TaskAnswer, Time, WorkerId, WorkerState,
+    Block, BlockLayout, Goodbye, Incarnation, LossSum, RoundId, RoundPlan, ServerId, Spec, Step, Task,
+    TaskAnswer, Time, WorkerId, WorkerState,
 };
 
 /// The provider name of the parameter server inside `shoal serve`, whose id is 0.
@@ -78,7 +78,6 @@ pub struct ParamServerWelcome {
     pub ticket: String,
     pub spec: Spec,
     pub layout: BlockLayout,
-    pub groups: ParameterGroups,
     /// The maximum size of the idle buffers that the server keeps for reuse.
     pub buffer_pool_bytes: u64,
     /// The interval between two heartbeats.
@@ -87,21 +86,16 @@ pub struct ParamServerWelcome {
     pub eviction: Duration,
 }
 
-/// Which optimizer updates each layer of a model.
+/// One slice's part of a pass of a script's run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ParameterGroups {
-    /// The spec's optimizer updates every layer.
-    Single,
-    /// Each of a script's parameter groups is one layer, with its own optimizer. A layer after those holds running
-    /// statistics.
-    PerLayer(Vec<OptimizerSpec>),
-}
-
-/// The learning rate of one step, for each of the `ParameterGroups`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum LearningRate {
-    Single(f64),
-    PerLayer(Vec<f64>),
+pub struct SlicePass {
+    pub plan: RoundPlan,
+    /// The length of the pass's whole vector, which is cut into full blocks and a shorter last one.
+    pub values: usize,
+    /// The blocks that this slice sums.
+    pub blocks: Range<usize>,
+    /// The replicas that are sent each block's sum.
+    pub members: Vec<WorkerId>,
 }
 
 /// The query string of a worker's request for a link to a parameter server.
@@ -125,13 +119,15 @@ pub enum ToParamServer {
     State,
     /// Tells the server to accept gradients for this round.
     Open(RoundPlan),
+    /// Takes the place of `Open` and `Commit` in a script's run.
+    OpenPass(SlicePass),
     /// Abandons a round. Whatever still arrives for it is refused.
     Close(RoundId),
     /// Applies a ready round's gradient, once, to make the weights of `step`.
     Commit {
         round_id: RoundId,
         step: Step,
-        lr: LearningRate,
+        lr: f64,
         /// The factor by which the gradient is scaled, to keep it within `clip_norm`.
         clip: f64,
         /// The number of steps beyond `step` for which the server also forecasts the weights.
@@ -163,6 +159,8 @@ pub enum FromParamServer {
     Malformed(WorkerId),
     /// Every shard's gradients and loss have arrived. If the run clips gradients, this carries each block's squared norm.
     Ready { round_id: RoundId, loss: LossSum, squared_norms: Vec<f64>, stats: ServerStats },
+    /// Every block of a script's pass is summed, and is on its way to the members.
+    Summed { round_id: RoundId, stats: ServerStats },
     /// The update of this step is not finite.
     Diverged { incarnation: Incarnation, step: Step },
     /// Answers `Save` for one block, with the same tensors as `ToParamServer::State`.

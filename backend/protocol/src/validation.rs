@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::Step;
+use crate::{Metrics, Step};
 
 /// The result of evaluating one step's weights on the validation rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -16,8 +16,18 @@ pub struct Validation {
     /// The figure by which the run's best weights are picked.
     #[serde(default)]
     pub ranked_by: Criterion,
+    /// The script's metric that ranks the validations, if `ranked_by` is `monitor`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub monitor: Option<Monitor>,
     #[serde(flatten)]
     pub figures: Figures,
+}
+
+/// A metric that a script has chosen to rank its validations by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Monitor {
+    pub metric: String,
+    pub higher_is_better: bool,
 }
 
 /// The figure that ranks a run's validations. The loss breaks a tie, and decides alone if the figure is absent.
@@ -28,6 +38,7 @@ pub enum Criterion {
     Accuracy,
     BalancedAccuracy,
     Loss,
+    Monitor,
 }
 
 /// A model's metrics on some rows. A classifier has `accuracy`, and a regression has `rmse`, `mae` and `r2`.
@@ -36,7 +47,9 @@ pub struct Figures {
     /// The number of rows that were evaluated.
     pub rows: u64,
     /// The mean cross-entropy without class weights, or the mean squared error of the encoded target. An external
-    /// model reports its own loss.
+    /// model reports its own loss, which is null if it has logged none or if it is not finite.
+    #[serde(deserialize_with = "null_as_nan")]
+    #[schema(value_type = Option<f64>, required)]
     pub loss: f64,
     /// The fraction of the rows whose class was predicted correctly.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,9 +72,11 @@ pub struct Figures {
     /// The coefficient of determination. It is absent if every row has the same target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
-    /// The values that a script's `metrics` returned. One that is named `accuracy` is also reported in that field.
+    /// A script's own metrics. One that is named `accuracy` is also reported in that field. A value that is not
+    /// finite is null.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub metrics: BTreeMap<String, f64>,
+    #[schema(value_type = BTreeMap<String, Option<f64>>)]
+    pub metrics: Metrics,
     /// The metrics of each class, in the order of the model's outputs. They are given for up to 1,000 classes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<ClassFigures>>)]
@@ -91,11 +106,37 @@ pub struct ClassFigures {
     pub f1: Option<f64>,
 }
 
+fn null_as_nan<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
+}
+
 impl Validation {
     /// Returns whether this validation ranks above `other`, by this one's criterion and then by the loss.
     pub fn is_better_than(&self, other: &Self) -> bool {
-        let rank = |figures: &Figures| (self.ranked_by.score(figures), -figures.loss);
-        rank(&self.figures) > rank(&other.figures)
+        self.rank(&self.figures) > self.rank(&other.figures)
+    }
+
+    /// Returns whether it has a figure to be ranked by.
+    pub fn can_be_ranked(&self) -> bool {
+        self.rank(&self.figures) != (None, None)
+    }
+
+    fn rank(&self, figures: &Figures) -> (Option<f64>, Option<f64>) {
+        (self.score(figures), figures.loss.is_finite().then_some(-figures.loss))
+    }
+
+    /// Returns the figure that this validation's criterion ranks by, of which more is better.
+    fn score(&self, figures: &Figures) -> Option<f64> {
+        match self.ranked_by {
+            Criterion::Accuracy => figures.accuracy,
+            Criterion::BalancedAccuracy => figures.balanced_accuracy,
+            Criterion::Loss => None,
+            Criterion::Monitor => {
+                let Monitor { metric, higher_is_better } = self.monitor.as_ref()?;
+                let value = (*figures.metrics.get(metric)?)?;
+                Some(if *higher_is_better { value } else { -value })
+            }
+        }
     }
 }
 
@@ -111,15 +152,6 @@ impl Criterion {
             Some(Self::IMBALANCE_THRESHOLD..) if has_class_weights => Self::BalancedAccuracy,
             Some(Self::IMBALANCE_THRESHOLD..) => Self::Loss,
             _ => Self::Accuracy,
-        }
-    }
-
-    /// Returns the figure that this criterion ranks by, of which more is better.
-    fn score(self, figures: &Figures) -> Option<f64> {
-        match self {
-            Self::Accuracy => figures.accuracy,
-            Self::BalancedAccuracy => figures.balanced_accuracy,
-            Self::Loss => None,
         }
     }
 }
@@ -140,12 +172,21 @@ impl Plateau {
     /// Returns the plateau after `validation`, given the `best` validation before it.
     #[must_use]
     pub fn after_validation(self, validation: &Validation, best: Option<&Validation>) -> Self {
+        self.after(validation, best, Self::MIN_LOSS_DECREASE)
+    }
+
+    /// Works like `after_validation`. A script's loss has no known scale, so its smallest decrease is relative.
+    #[must_use]
+    pub fn after_script_validation(self, validation: &Validation, best: Option<&Validation>) -> Self {
+        self.after(validation, best, Self::MIN_LOSS_DECREASE * self.lowest_loss.unwrap_or_default().abs())
+    }
+
+    fn after(self, validation: &Validation, best: Option<&Validation>, min_decrease: f64) -> Self {
         let loss = validation.figures.loss;
-        let score = |figures: &Figures| validation.ranked_by.score(figures);
-        let is_more_accurate = best.is_none_or(|best| score(&validation.figures) > score(&best.figures));
-        let unbeaten_loss = self.lowest_loss.filter(|lowest| *lowest - Self::MIN_LOSS_DECREASE <= loss);
-        let has_improved = is_more_accurate || unbeaten_loss.is_none();
-        let length = if has_improved { 0 } else { self.length + 1 };
-        Self { lowest_loss: unbeaten_loss.or(Some(loss)), length }
+        let is_more_accurate =
+            best.is_none_or(|best| validation.score(&validation.figures) > validation.score(&best.figures));
+        let is_lower = loss.is_finite() && self.lowest_loss.is_none_or(|lowest| loss < lowest - min_decrease);
+        let length = if is_more_accurate || is_lower { 0 } else { self.length + 1 };
+        Self { lowest_loss: if is_lower { Some(loss) } else { self.lowest_loss }, length }
     }
 }

@@ -42,10 +42,27 @@ pub struct Worker {
     /// The version of the weights that the worker has cached.
     #[schema(required)]
     pub parameter_version: Option<Step>,
+    /// Whether this is the worker of a script's run that saves files and logs elsewhere.
+    #[serde(default)]
+    #[schema(required)]
+    pub is_main: bool,
+    /// The latest transfer of a script's state to this worker.
+    #[schema(required)]
+    pub transfer: Option<StateTransfer>,
     pub stats: WorkerStats,
     pub created_at: Time,
     #[schema(required)]
     pub ended_at: Option<Time>,
+}
+
+/// How far a worker has come in receiving a script's state. Tensors that it had already do not count.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StateTransfer {
+    pub bytes: u64,
+    pub total_bytes: u64,
+    /// The time that the transfer has taken so far.
+    pub seconds: f64,
+    pub is_complete: bool,
 }
 
 /// The state of a worker or of a parameter server.
@@ -104,6 +121,6 @@ pub struct WorkerStats {
     pub communication_rounds: u64,
     /// The bytes of gradients that were sent, as compressed.
     pub bytes_sent: u64,
-    /// The bytes of weights that were received.
+    /// The bytes of weights that were received, or in a script's run those of sums and state.
     pub bytes_received: u64,
 }

@@ -1,4 +1,4 @@
-"""A small ResNet on Fashion-MNIST, from the files that Debian's dataset-fashion-mnist installs."""
+"""A small ResNet with an EMA and `OneCycleLR`, on the files that Debian's dataset-fashion-mnist installs."""
 
 import argparse
 import gzip
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import Dataset
 
 import shoal
@@ -52,42 +53,43 @@ def resnet() -> nn.Module:
     )
 
 
-def loss(model: nn.Module, batch: list[Tensor]) -> Tensor:
-    return nn.functional.cross_entropy(model(batch[0]), batch[1])
-
-
-def accuracy(model: nn.Module, batch: list[Tensor]) -> Tensor:
-    return torch.eq(model(batch[0]).argmax(1), batch[1]).float().mean()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--rows", type=int, help="use only this many rows of each split")
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--num-workers", type=int, default=0, help="the number of processes that load rows")
+    parser.add_argument("--out", type=Path, default=Path("resnet.pt"))
     options = parser.parse_args()
 
     torch.manual_seed(0)
     model = resnet()
+    ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True)  # type: ignore[no-untyped-call]
     training = Images(options.data, "train", options.rows)
+    validation = Images(options.data, "t10k", options.rows)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4, nesterov=True)
-    steps = options.epochs * -(-len(training) // 128)
-    result = shoal.fit(
-        model,
-        training,
-        loss=loss,
-        optimizer=optimizer,
-        scheduler=torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.2, total_steps=steps, cycle_momentum=False),
-        batch_size=128,
-        shards=4,
-        epochs=options.epochs,
-        validation=Images(options.data, "t10k", options.rows),
-        metrics={"accuracy": accuracy},
-        workers=options.workers,
-        run="resnet",
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 0.2, total_steps=options.epochs * -(-len(training) // 128)
     )
-    print(result.state, result.weights_sha256, result.validation)
+
+    state = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "ema": ema}
+    with shoal.join("resnet", state, params=vars(options)) as run:
+        for step in run.steps(
+            training, batch_size=128, shards=4, epochs=options.epochs, num_workers=options.num_workers
+        ):
+            for images, labels in step:
+                logits = model(images)
+                step.backward(nn.functional.cross_entropy(logits, labels))
+                step.log(accuracy=(logits.argmax(1) == labels).float().mean())
+            optimizer.step()
+            scheduler.step()
+            ema.update_parameters(model)
+            if step.ends_epoch:
+                predicted = run.gather(validation, lambda batch: ema(batch[0]).argmax(1), batch_size=128)
+                step.log_validation(accuracy=(predicted == validation.labels).float().mean())
+    if run.is_main:
+        torch.save(ema.module.state_dict(), options.out)
+    print(run.result)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""Elastic training of PyTorch models with `fit`, and a `Client` for a Shoal server.
+"""Elastic training of PyTorch models with `join` and `fit`, and a `Client` for a Shoal server.
 
-`client` and `errors` are the public modules, and `_native` is the Rust extension. To follow a training script, start
-at `_fit/train.py`. The modules beside this file are those that do not depend on how the script computes its gradients:
-`_connection` finds or starts a server, `_session` takes part in a run, `_batches` loads rows, and `_result` collects
-the final weights.
+`client` and `errors` are the public modules, and `_native` is the Rust extension. To follow a training script, start at
+`_loop/run.py`. `_fit` is a ready-made loop on that. The modules beside this file do not need PyTorch: `_connection`
+finds or starts a server, `_session` makes a script's requests to it, and `_launch` is `shoal launch`.
 """
 
 import importlib
@@ -15,13 +14,34 @@ from shoal.errors import Mismatch, Refused, RunFailed, Unsupported
 
 if TYPE_CHECKING:
     from shoal._fit import fit
+    from shoal._loop import Run, Step, join
     from shoal._result import Result
     from shoal.client import Client
 
-__all__ = ["Client", "Mismatch", "Refused", "Result", "RunFailed", "Unsupported", "__version__", "fit", "row_order"]
+__all__ = [
+    "Client",
+    "Mismatch",
+    "Refused",
+    "Result",
+    "Run",
+    "RunFailed",
+    "Step",
+    "Unsupported",
+    "__version__",
+    "fit",
+    "join",
+    "row_order",
+]
 
 # These names are imported on first use, so that the command and the client work without PyTorch.
-_LAZY_MODULES = {"fit": "_fit", "Result": "_result", "Client": "client"}
+_LAZY_MODULES = {
+    "join": "_loop",
+    "Run": "_loop",
+    "Step": "_loop",
+    "fit": "_fit",
+    "Result": "_result",
+    "Client": "client",
+}
 
 
 def __getattr__(name: str) -> Any:

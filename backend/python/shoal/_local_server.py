@@ -8,7 +8,7 @@ import re
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +20,9 @@ PROGRAM = [sys.executable, "-P", "-m", "shoal"]
 PROVIDER = "script"
 # Copies of the script start here, since the paths on its command line are relative to this directory.
 INITIAL_DIRECTORY = Path.cwd()
-_fit_calls = itertools.count()
+# A script's own server has this in its environment, and so has each copy of the script that it starts.
+COPY_VARIABLE = "SHOAL_SERVED_BY_SCRIPT"
+_calls = itertools.count()
 
 
 @dataclass
@@ -29,30 +31,46 @@ class LocalServer:
     url: str
     token: str = field(repr=False)
 
+    def print_link(self, page: str, *, shows_token: bool) -> None:
+        """A token that the user chose should not be copied into their logs."""
+        query = f"?token={self.token}" if shows_token else ""
+        print(f"Watch it at {self.url}/#/{page}{query}", file=sys.stderr, flush=True)
+
+
+def shared_url() -> str | None:
+    """Returns the address of the server that the script is told to use, if there is one."""
+    return os.environ.get("SHOAL_URL") or None
+
 
 def can_start_copies() -> bool:
-    """Says whether running the script again would reach this call of `fit`. Each `fit` must ask exactly once.
+    """Says whether running the script again would reach this call of `join` or `fit`, each of which must ask once.
 
-    A copy exits in its script's first `fit`, and a notebook or an interactive prompt cannot be run again.
+    A copy exits in its script's first such call, and a notebook or an interactive prompt cannot be run again.
     """
-    return next(_fit_calls) == 0 and hasattr(sys.modules["__main__"], "__file__") and "ipykernel" not in sys.modules
+    return next(_calls) == 0 and hasattr(sys.modules["__main__"], "__file__") and "ipykernel" not in sys.modules
 
 
 @contextlib.contextmanager
-def serve(run: str, listen: str, *, is_named: bool, can_start_copies: bool, user_token: str) -> Iterator[LocalServer]:
-    """Runs `shoal serve` until the block ends or the script dies. It generates a token if `user_token` is empty."""
+def serve(
+    name: str | None, listen: str, user_token: str, copy_command: list[str] | None = None, gpus: Sequence[str] = ()
+) -> Iterator[LocalServer]:
+    """Runs `shoal serve` until the block ends or this process dies. It generates a token if `user_token` is empty.
+
+    `name` is that of its state folder. Each copy of the script that it starts takes one of `gpus`.
+    """
     token = user_token or secrets.token_hex(24)
-    command = json.dumps([sys.executable, *sys.orig_argv[1:]], ensure_ascii=False)
-    with contextlib.closing(StateFolder(run if is_named else None)) as folder:
-        provider = f'[providers.{PROVIDER}]\ntype = "process"\ncommand = {command}\n'
-        folder.write_config(provider if can_start_copies else "")
+    with contextlib.closing(StateFolder(name)) as folder:
+        if copy_command and gpus:
+            copy_command = [sys.executable, "-P", "-m", "shoal._gpus", str(folder.log), ",".join(gpus), *copy_command]
+        command = json.dumps(copy_command, ensure_ascii=False)
+        folder.write_config(f'[providers.{PROVIDER}]\ntype = "process"\ncommand = {command}\n' if copy_command else "")
         options: list[str | Path] = ["--listen", listen, "--state-dir", folder.path, "--config", folder.config]
         with (
             open_private(folder.log) as log,
             subprocess.Popen(
                 [*PROGRAM, "serve", "--lifeline", *options],
                 cwd=INITIAL_DIRECTORY,
-                env=os.environ | {"SHOAL_TOKEN": token},
+                env=os.environ | {"SHOAL_TOKEN": token, COPY_VARIABLE: "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -67,7 +85,4 @@ def serve(run: str, listen: str, *, is_named: bool, can_start_copies: bool, user
                 cause = folder.log.read_text().strip().rpartition("\n")[2].removeprefix("error: ")
                 remedy = "to join a run that is served, set SHOAL_URL and SHOAL_TOKEN"
                 raise RuntimeError(f"cannot serve: {cause}; {remedy}")
-            # A token that the user chose is not copied into their logs.
-            query = "" if user_token else f"?token={token}"
-            print(f"Watch it at {link[0]}/#/runs/{run}{query}", file=sys.stderr, flush=True)
             yield LocalServer(folder, link[0], token)

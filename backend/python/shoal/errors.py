@@ -11,11 +11,15 @@ class Refused(RuntimeError):
 
 
 class Unsupported(ValueError):
-    """`fit` was given something that it cannot train faithfully."""
+    """The script has or does something that Shoal cannot train faithfully."""
 
 
 class Mismatch(ValueError):
     """This script's model, data or settings are not those of the run that it joins."""
+
+
+class SettingChanged(Mismatch, Unsupported):
+    """The script differs from its run only in a setting that cannot be changed by starting it again."""
 
 
 class RunFailed(RuntimeError):

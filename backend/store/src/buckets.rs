@@ -39,6 +39,13 @@ macro_rules! or_merge {
     };
 }
 
+/// The numbers of all metrics of the run ?1. Listing them lets SQLite use the table's key.
+macro_rules! run_metrics {
+    () => {
+        "(VALUES (0), (1), (2), (3), (4), (5) UNION ALL SELECT metric FROM metric_names WHERE run = ?1)"
+    };
+}
+
 /// Writes the buckets that the steps from `first` to `last` have completed.
 pub(crate) async fn roll_up(
     database: &mut SqliteConnection,
@@ -56,14 +63,18 @@ pub(crate) async fn roll_up(
             0 => query(
                 "INSERT OR REPLACE INTO buckets
                  SELECT run, 0, metric, ?2, (step + ?2 - 1) / ?2 * ?2, max(time), min(value), max(value), total(value * weight), total(weight)
-                 FROM step_values WHERE run = ?1 AND step > ?3 AND step <= ?4 GROUP BY 3, 5",
+                 FROM (
+                    SELECT * FROM step_values WHERE run = ?1 AND step > ?3 AND step <= ?4
+                    UNION ALL SELECT * FROM logged_values WHERE run = ?1 AND step > ?3 AND step <= ?4
+                 ) GROUP BY 3, 5",
             ),
-            _ => query(
+            _ => query(concat!(
                 "INSERT OR REPLACE INTO buckets
                  SELECT run, 0, metric, ?2, (step + ?2 - 1) / ?2 * ?2, max(time), min(min), max(max), total(sum), total(weight)
-                 FROM buckets WHERE run = ?1 AND worker = 0 AND metric IN (0, 1, 2, 3, 4, 5) AND width = ?2 / 32 AND step > ?3 AND step <= ?4
-                 GROUP BY 3, 5",
-            ),
+                 FROM buckets WHERE run = ?1 AND worker = 0 AND width = ?2 / 32 AND step > ?3 AND step <= ?4 AND metric IN ",
+                run_metrics!(),
+                " GROUP BY 3, 5"
+            )),
         };
         insert
             .bind(run.0)
@@ -96,7 +107,10 @@ pub(crate) async fn compact_history(
     widen_buckets(database, run, step.0 as i64).await?;
     for statement in [
         "DELETE FROM steps WHERE run = ?1 AND step <= ?2",
-        "DELETE FROM buckets WHERE run = ?1 AND worker = 0 AND metric IN (0, 1, 2, 3, 4, 5) AND width = 32 AND step <= ?2",
+        concat!(
+            "DELETE FROM buckets WHERE run = ?1 AND worker = 0 AND width = 32 AND step <= ?2 AND metric IN ",
+            run_metrics!()
+        ),
     ] {
         query(statement).bind(run.0).bind(step.0 as i64).execute(&mut *database).await?;
     }

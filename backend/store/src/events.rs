@@ -1,6 +1,6 @@
 //! How a log entry is stored. Steps have a table of their own, and every other event is JSON in `events`.
 
-use shoal_protocol::{Event, LogEntry, Seq, Step, StepReport, Time};
+use shoal_protocol::{Event, LogEntry, Metrics, Seq, Step, StepReport, Time};
 use sqlx::{FromRow, Row, SqliteConnection, query, sqlite::SqliteRow, types::Json};
 
 use crate::RunKey;
@@ -8,7 +8,7 @@ use crate::RunKey;
 /// A row of the table `steps`.
 pub(crate) struct StepRow {
     seq: u64,
-    pub step: u64,
+    step: u64,
     time: i64,
     loss: f64,
     lr: f64,
@@ -16,6 +16,7 @@ pub(crate) struct StepRow {
     world_size: u32,
     staleness: u64,
     samples_per_second: f64,
+    metrics: Metrics,
 }
 
 impl FromRow<'_, SqliteRow> for StepRow {
@@ -30,16 +31,25 @@ impl FromRow<'_, SqliteRow> for StepRow {
             world_size: row.try_get("world_size")?,
             staleness: row.try_get("staleness")?,
             samples_per_second: row.try_get("samples_per_second")?,
+            metrics: row.try_get::<Option<Json<_>>, _>("metrics")?.unwrap_or_default().0,
         })
     }
 }
 
 impl From<StepRow> for LogEntry {
     fn from(
-        StepRow { seq, step, time, loss, lr, rows, world_size, staleness, samples_per_second }: StepRow,
+        StepRow { seq, step, time, loss, lr, rows, world_size, staleness, samples_per_second, metrics }: StepRow,
     ) -> Self {
-        let report =
-            StepReport { step: Step(step), loss, lr, rows, world_size, staleness, samples_per_second };
+        let report = StepReport {
+            step: Step(step),
+            loss,
+            lr,
+            rows,
+            world_size,
+            staleness,
+            samples_per_second,
+            metrics,
+        };
         Self { seq: Seq(seq), time: Time::from_micros(time), event: Event::Step(report) }
     }
 }

@@ -24,6 +24,12 @@ pub enum LogQuery {
     Stats(WorkerId),
 }
 
+/// Returns a step, and about the size of its JSON.
+fn step_entry(row: &SqliteRow) -> Result<(LogEntry, usize), Error> {
+    let metrics_bytes = row.try_get::<Option<&str>, _>("metrics")?.map_or(0, str::len);
+    Ok((StepRow::from_row(row)?.into(), STEP_BYTES + metrics_bytes))
+}
+
 /// Reads the runs' logs of events.
 #[derive(Clone, Copy)]
 pub struct History<'a> {
@@ -50,11 +56,10 @@ impl History<'_> {
     }
 
     async fn steps(self, run: RunKey, paging: Paging) -> Result<Page<LogEntry>, Error> {
-        let mut select = QueryBuilder::new("SELECT * FROM steps WHERE run = ");
+        let mut select = QueryBuilder::new("SELECT step AS cursor, * FROM steps WHERE run = ");
         paging.filter(select.push_bind(run.0), "step");
         paging.order(&mut select, "step");
-        let rows: Vec<StepRow> = select.build_query_as().fetch_all(&self.database.readers).await?;
-        Ok(paging.page(rows.into_iter().map(|row| (row.step, row.into()))))
+        self.database.read_page(select, paging, step_entry).await
     }
 
     /// Returns a page of the log's entries of these types, by `seq`.
@@ -78,7 +83,7 @@ impl History<'_> {
             }
         };
         let mut select = QueryBuilder::new(
-            "SELECT seq, NULL AS body, step, time, loss, lr, rows, world_size, staleness, samples_per_second FROM steps WHERE ",
+            "SELECT seq, NULL AS body, step, time, loss, lr, rows, world_size, staleness, samples_per_second, metrics FROM steps WHERE ",
         );
         push_seq_bounds(select.push_bind(types.contains(&"step")).push(" AND run = ").push_bind(run.0));
         // An arm for each type lets SQLite merge sorted index ranges, and stop at the limit.
@@ -86,14 +91,14 @@ impl History<'_> {
             if has_compacted_type && !types.contains(&"compacted") { Some("compacted") } else { None };
         for kind in types.iter().copied().chain(implied) {
             select
-                .push(" UNION ALL SELECT seq, body, 0, 0, 0, 0, 0, 0, 0, 0 FROM events WHERE run = ")
+                .push(" UNION ALL SELECT seq, body, 0, 0, 0, 0, 0, 0, 0, 0, NULL FROM events WHERE run = ")
                 .push_bind(run.0);
             push_seq_bounds(select.push(" AND type = ").push_bind(kind));
         }
         paging.order(&mut select, "seq");
         let entry = |row: &SqliteRow| match row.try_get::<Option<&str>, _>("body")? {
             Some(body) => Ok((parse_body(body)?, body.len())),
-            None => Ok((StepRow::from_row(row)?.into(), STEP_BYTES)),
+            None => step_entry(row),
         };
         self.database.read_page(select, paging, entry).await
     }

@@ -12,6 +12,7 @@
 
 mod buckets;
 mod checkpoint;
+mod checkpoint_file;
 mod chunked_vector;
 mod database;
 mod database_files;
@@ -36,7 +37,10 @@ mod stored_run;
 mod writer;
 
 pub use buckets::COMPACTION_STEPS;
-pub use checkpoint::{Checkpoint, CheckpointError, CheckpointShape};
+pub use checkpoint::{Checkpoint, CheckpointShape, VectorsHeader};
+pub use checkpoint_file::{
+    CheckpointError, CheckpointFile, CheckpointFormat, checkpoint_file_bytes, write_checkpoint_file,
+};
 pub use chunked_vector::{Chunk, ChunkedVector};
 pub use datasets::{DatasetTable, UPLOAD_RECORD};
 pub use disk::{Disk, is_out_of_space};
@@ -48,7 +52,7 @@ pub use page::{Page, Paging};
 pub use retention::Retention;
 pub use run_folder::RunFolder;
 pub use runs::RunTable;
-pub use series::{Bucket, Metric, SeriesQuery, SeriesReader};
+pub use series::{Bucket, Metric, SeriesName, SeriesQuery, SeriesReader};
 pub use shares::{ShareTable, SharedRun};
 pub use state_dir::StateDir;
 pub use store::Store;

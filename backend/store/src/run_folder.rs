@@ -120,6 +120,13 @@ impl RunFolder {
         }
     }
 
+    /// Removes the weights that the run ended with. Call it once the database shows that the run goes on.
+    pub fn remove_models(&self) {
+        for path in [self.last_model(), self.best_model()] {
+            files::remove(&path).ok();
+        }
+    }
+
     /// Removes the model card, the initial weights, the validation rows, and the files that the database shows the
     /// run to have written.
     pub(crate) fn remove(&self, written: &WrittenFiles) {

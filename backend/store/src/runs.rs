@@ -175,6 +175,7 @@ impl RunTable<'_> {
             "DELETE FROM steps WHERE run = ?1 AND step IN (SELECT step FROM steps WHERE run = ?1 LIMIT 10000)",
             "DELETE FROM events WHERE key IN (SELECT key FROM events WHERE run = ? LIMIT 10000)",
             "DELETE FROM buckets WHERE (run, worker, metric, width, step) IN (SELECT run, worker, metric, width, step FROM buckets WHERE run = ? LIMIT 10000)",
+            "DELETE FROM metric_names WHERE run = ?",
             "DELETE FROM workers WHERE run = ?",
             "DELETE FROM shares WHERE run = ?",
             "DELETE FROM runs WHERE key = ?",

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use shoal_protocol::{Step, Time, WorkerId};
-use sqlx::{FromRow, Row, query_as, sqlite::SqliteRow};
+use sqlx::{FromRow, Row, query_as, query_scalar, sqlite::SqliteRow};
 use utoipa::ToSchema;
 
 use crate::{
@@ -12,17 +12,38 @@ use crate::{
 };
 
 /// A value that is recorded at each step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     // The database stores a metric as its position in this list, so the order must not change.
-    #[default]
     Loss,
     Lr,
     Rows,
     WorldSize,
     Staleness,
     SamplesPerSecond,
+}
+
+/// What a series shows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SeriesName {
+    Builtin(Metric),
+    /// A metric that a script has logged in its steps.
+    Logged(String),
+    /// One of the validations' figures, or one of a script's metrics in them.
+    Validation(String),
+}
+
+impl From<String> for SeriesName {
+    fn from(name: String) -> Self {
+        if let Ok(metric) = serde_json::from_value(name.as_str().into()) {
+            Self::Builtin(metric)
+        } else if let Some(figure) = name.strip_prefix("validation.") {
+            Self::Validation(figure.to_owned())
+        } else {
+            Self::Logged(name)
+        }
+    }
 }
 
 /// The summary of a metric over consecutive steps.
@@ -39,9 +60,8 @@ pub struct Bucket {
 }
 
 /// A request for one metric over a range of steps.
-#[derive(Clone, Copy)]
 pub struct SeriesQuery {
-    pub metric: Metric,
+    pub metric: SeriesName,
     /// The first step to include.
     pub from: Step,
     /// The last step to include.
@@ -100,6 +120,27 @@ fn merge(mut parts: Vec<PartialBucket>, from: u64, to: u64, width: u64) -> Vec<B
     parts.into_iter().map(bucket).collect()
 }
 
+/// A query that groups the single steps of a view into buckets.
+macro_rules! summarize_steps {
+    ($view:literal) => {
+        concat!(
+            "SELECT max(step) AS step, max(time) AS time, min(value) AS min, max(value) AS max, total(value * weight) AS sum, total(weight) AS weight FROM ",
+            $view,
+            " WHERE run = ?1 AND metric = ?2 AND ?3 = 1 AND step > ?4 AND step <= ?5 GROUP BY (step - ?6) / ?7 ORDER BY 1"
+        )
+    };
+}
+
+/// A query for the figure ?2 of each validation of the run ?1, from step ?3 to step ?4.
+const VALIDATION_VALUES: &str = "
+    SELECT step, time, value AS min, value AS max, value AS sum, 1.0 AS weight FROM (
+        SELECT step, CAST(unixepoch(body ->> 'time', 'subsec') * 1e6 AS INTEGER) AS time, 0.0 + coalesce(
+            (SELECT value FROM json_each(body, '$.metrics') WHERE key = ?2),
+            (SELECT value FROM json_each(body) WHERE key = ?2 AND type = 'real')
+        ) AS value
+        FROM events WHERE run = ?1 AND type = 'validation' AND NOT void AND step BETWEEN ?3 AND ?4
+    ) WHERE value NOT NULL ORDER BY step";
+
 /// Reads the runs' metrics over their steps.
 #[derive(Clone, Copy)]
 pub struct SeriesReader<'a> {
@@ -123,19 +164,31 @@ impl SeriesReader<'_> {
             return Ok(Vec::new());
         }
         let width = (to - from + 1).div_ceil(points.into());
+        let number = match &metric {
+            SeriesName::Builtin(metric) => *metric as u64,
+            SeriesName::Logged(name) => {
+                let select = query_scalar("SELECT metric FROM metric_names WHERE run = ? AND name = ?");
+                let number = select.bind(run.0).bind(name).fetch_optional(&mut *transaction).await?;
+                let Some(number) = number else { return Ok(Vec::new()) };
+                number
+            }
+            SeriesName::Validation(name) => {
+                let select =
+                    query_as(VALIDATION_VALUES).bind(run.0).bind(name).bind(from as i64).bind(to as i64);
+                return Ok(merge(select.fetch_all(&mut *transaction).await?, from, to, width));
+            }
+        };
         let mut parts = Vec::new();
         for Span { width: stored_width, after, through } in cover_with_spans(from - 1, to, compacted, width) {
             let select = match stored_width {
-                1 => query_as(
-                    "SELECT max(step) AS step, max(time) AS time, min(value) AS min, max(value) AS max, total(value * weight) AS sum, total(weight) AS weight
-                     FROM step_values WHERE run = ?1 AND metric = ?2 AND ?3 = 1 AND step > ?4 AND step <= ?5 GROUP BY (step - ?6) / ?7 ORDER BY 1",
-                ),
+                1 if matches!(metric, SeriesName::Logged(_)) => query_as(summarize_steps!("logged_values")),
+                1 => query_as(summarize_steps!("step_values")),
                 _ => query_as(
                     "SELECT max(step) AS step, max(time) AS time, min(min) AS min, max(max) AS max, total(sum) AS sum, total(weight) AS weight
                      FROM buckets WHERE run = ?1 AND worker = 0 AND metric = ?2 AND width = ?3 AND step > ?4 AND step <= ?5 GROUP BY (step - ?6) / ?7 ORDER BY 1",
                 ),
             };
-            let bound = [metric as u64, stored_width, after, through, from, width]
+            let bound = [number, stored_width, after, through, from, width]
                 .into_iter()
                 .fold(select.bind(run.0), |select, value| select.bind(value as i64));
             parts.extend::<Vec<PartialBucket>>(bound.fetch_all(&mut *transaction).await?);

@@ -1,7 +1,12 @@
 //! Writes the journal to SQLite in batches, in order. It waits out a locked database or a full disk, and gives up only
 //! on a run whose own records the database refuses.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+    time::Duration,
+};
 
 use shoal_protocol::{Event, LogEntry, Step, StepReport};
 use sqlx::{QueryBuilder, SqliteConnection, SqlitePool, query, types::Json};
@@ -181,7 +186,7 @@ async fn apply(database: &mut SqliteConnection, run: RunKey, record: &JournalRec
 async fn insert_steps(database: &mut SqliteConnection, steps: &[PendingStep<'_>]) -> sqlx::Result<()> {
     for chunk in steps.chunks(STEPS_PER_STATEMENT) {
         let mut insert = QueryBuilder::new(
-            "INSERT OR REPLACE INTO steps (run, step, seq, time, loss, lr, rows, world_size, staleness, samples_per_second) ",
+            "INSERT OR REPLACE INTO steps (run, step, seq, time, loss, lr, rows, world_size, staleness, samples_per_second, metrics) ",
         );
         insert.push_values(chunk, |mut row, PendingStep { run, entry, report }| {
             row.push_bind(run.0).push_bind(report.step.0 as i64);
@@ -190,8 +195,17 @@ async fn insert_steps(database: &mut SqliteConnection, steps: &[PendingStep<'_>]
             row.push_bind(report.world_size)
                 .push_bind(report.staleness as i64)
                 .push_bind(report.samples_per_second);
+            row.push_bind((!report.metrics.is_empty()).then_some(Json(&report.metrics)));
         });
         insert.build().persistent(false).execute(&mut *database).await?;
+    }
+    let names: BTreeSet<_> =
+        steps.iter().flat_map(|step| step.report.metrics.keys().map(|name| (step.run, name))).collect();
+    for (run, name) in names {
+        let insert = query(
+            "INSERT OR IGNORE INTO metric_names SELECT ?1, ?2, 6 + count(*) FROM metric_names WHERE run = ?1",
+        );
+        insert.bind(run.0).bind(name).execute(&mut *database).await?;
     }
     let mut spans: BTreeMap<RunKey, RangeInclusive<Step>> = BTreeMap::new();
     for PendingStep { run, report, .. } in steps {

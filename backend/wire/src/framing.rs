@@ -15,7 +15,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 const LENGTHS_BYTES: usize = 12;
 /// The lengths and the message of all but a few frames fit in this many bytes.
 pub(crate) const USUAL_HEADER_BYTES: usize = 512;
-const MAX_MESSAGE_BYTES: u32 = 256 << 20;
+/// The largest message has the results of a script's `gather`, which are limited to 1 GiB.
+const MAX_MESSAGE_BYTES: u32 = 1088 << 20;
 /// A range of the largest tree has at most two pieces on each of its ten levels.
 const MAX_TENSORS: u32 = 20;
 

@@ -22,8 +22,9 @@ pub async fn forward_as_host(
     socket: impl AsyncRead + AsyncWrite,
     link: WorkerLink,
     pool: &BufferPool,
+    max_granted: usize,
 ) -> io::Result<()> {
-    let host = Mutex::new(HostEnd::new(pool.clone()));
+    let host = Mutex::new(HostEnd::new(pool.clone(), max_granted));
     let encode = |frame| host.lock().encode(frame);
     let decode = |frame| host.lock().decode(frame).map_err(invalid_data);
     forward_encoded(socket, link, pool, encode, decode).await

@@ -28,28 +28,30 @@ pub struct WorkerConnection {
 }
 
 impl WorkerConnection {
-    /// Runs `main` on a thread of its own until the link ends. If it fails, the run is told why.
+    /// Runs `main` on a thread of its own until the link ends.
     pub fn run(self, main: WorkerMain) -> BoxFuture<'static, Result<LinkEnd, Error>> {
-        Box::pin(async {
-            let to_run = self.link.sender.clone();
-            let outcome = self.route_and_compute(main).await;
-            outcome.inspect_err(|error| to_run.send(FromWorker::Failed(error.to_string()).into()))
-        })
+        Box::pin(self.serve(|welcome, link, pool| compute_on_thread(main, welcome, link, pool)))
     }
 
-    async fn route_and_compute(self, main: WorkerMain) -> Result<LinkEnd, Error> {
+    /// Awaits `work`, whose link also reaches any parameter servers. If it fails, the run is told why.
+    pub(crate) async fn serve<Work: Future<Output = Result<LinkEnd, Error>>>(
+        self,
+        work: impl FnOnce(WorkerWelcome, WorkerLink, BufferPool) -> Work,
+    ) -> Result<LinkEnd, Error> {
         let Self { server, run, welcome, link, pool, traffic } = self;
-        if welcome.spec.param_servers.count == 0 {
-            return compute_on_thread(main, welcome, link, pool).await;
-        }
-        let (link, routing) =
-            route_to_servers(ServerDialer::new(server, run, &welcome, traffic), &welcome, link);
-        let mut computing = pin!(compute_on_thread(main, welcome, link, pool));
-        tokio::select! {
-            outcome = &mut computing => outcome,
-            // The end of the routing closes the thread's link, so the thread ends soon after.
-            routed = routing => routed.and(computing.await),
-        }
+        let to_run = link.sender.clone();
+        let outcome = if welcome.spec.param_servers.count == 0 {
+            work(welcome, link, pool).await
+        } else {
+            let (link, routing) = route_to_servers(ServerDialer::new(server, run, &welcome, traffic), link);
+            let mut working = pin!(work(welcome, link, pool));
+            tokio::select! {
+                outcome = &mut working => outcome,
+                // The end of the routing closes the link, so the work ends soon after.
+                routed = routing => routed.and(working.await),
+            }
+        };
+        outcome.inspect_err(|error| to_run.send(FromWorker::Failed(error.to_string()).into()))
     }
 }
 

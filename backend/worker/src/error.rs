@@ -30,9 +30,8 @@ pub enum Error {
     Mismatch(#[from] shoal_dataset::SchemaMismatch),
     #[error("cannot cache the data set in {0}: {1}; give another folder as --cache-dir")]
     Cache(PathBuf, io::Error),
-    /// This holds the text of the exception that a script raised while it prepared its model.
-    #[error("{0}")]
-    Script(String),
+    #[error("the run was deleted, and another has its id")]
+    RunReplaced,
     #[error("the worker panicked: {0}")]
     Panicked(String),
 }
@@ -52,6 +51,4 @@ pub enum ProtocolViolation {
     MalformedHash,
     #[error("a data set does not match its hash")]
     WrongHash,
-    #[error("the script's buffers are not of the model's size")]
-    ScriptBufferSize,
 }

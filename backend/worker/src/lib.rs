@@ -3,15 +3,16 @@
 //!
 //! Start with `tasks.rs`. Its `TaskQueue` is all that the code which computes sees of the run: that code pulls a task,
 //! reads its weights, pushes its gradient and answers. `compute/` does so for Shoal's own models, on the rows that
-//! `data/` provides, and the Python package does so for a script's model.
+//! `data/` provides. A script holds its own model and optimizer, and `replica/` is its end of the run.
 //!
-//! `connection.rs` gives that code a thread and a queue, and `routes.rs` sends its pushes to the right parameter
+//! `connection.rs` gives the computing code a thread and a queue, and `routes.rs` sends pushes to the right parameter
 //! servers. `session.rs` keeps a worker process in its run, and `slice_host/` does the same for a parameter server.
 
 pub mod compute;
 mod connection;
 mod data;
 mod error;
+pub mod replica;
 mod routes;
 mod session;
 pub mod slice_host;

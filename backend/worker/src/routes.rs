@@ -9,7 +9,8 @@ use backon::{ExponentialBuilder, Retryable};
 use parking_lot::Mutex;
 use shoal_buffers::{BufferPool, FromWorkerFrame, ToWorkerFrame};
 use shoal_protocol::{
-    FromWorker, ParamServerAddress, RunId, ServerId, SliceHello, ToWorker, WorkerId, WorkerWelcome,
+    FromWorker, ParamServerAddress, RunId, ServerId, SliceHello, TaskAnswer, ToWorker, WorkerId,
+    WorkerWelcome,
 };
 use shoal_wire::{
     Link, LinkReceiver, LinkSender, Traffic, WorkerLink, channel, dial::Endpoint, forward, push_channel,
@@ -31,6 +32,7 @@ type RouteTable = Arc<Mutex<Vec<Route>>>;
 
 struct Route {
     server: ServerId,
+    blocks: Range<usize>,
     sender: LinkSender<FromWorkerFrame>,
     /// The task that dials the server and forwards this route's frames.
     connection: AbortHandle,
@@ -55,7 +57,7 @@ impl ServerDialer {
             run,
             worker: welcome.worker,
             ticket: welcome.ticket.clone(),
-            pool: BufferPool::new(&welcome.layout, welcome.buffer_pool_bytes),
+            pool: BufferPool::for_run(&welcome.spec, &welcome.layout, welcome.buffer_pool_bytes),
             traffic,
             dial_timeout: welcome.eviction + 3 * welcome.heartbeat,
         }
@@ -85,30 +87,30 @@ impl ServerDialer {
 /// is dropped.
 pub fn route_to_servers(
     dialer: ServerDialer,
-    welcome: &WorkerWelcome,
     run_link: WorkerLink,
 ) -> (WorkerLink, impl Future<Output = Result<(), Error>> + use<>) {
     let Link { sender: to_run, receiver: from_run } = run_link;
     let routes = RouteTable::default();
-    let slices = welcome.layout.slices(welcome.spec.param_servers.count as usize);
-    let sender = routing_sender(slices, routes.clone(), to_run);
+    let sender = routing_sender(routes.clone(), to_run);
     let (to_thread, receiver) = channel();
     (Link { sender, receiver }, follow_run(from_run, to_thread, routes, dialer))
 }
 
-fn routing_sender(
-    slices: Vec<Range<usize>>,
-    routes: RouteTable,
-    to_run: LinkSender<FromWorkerFrame>,
-) -> LinkSender<FromWorkerFrame> {
-    LinkSender::from_fn(move |frame: FromWorkerFrame| match &frame.message {
+fn routing_sender(routes: RouteTable, to_run: LinkSender<FromWorkerFrame>) -> LinkSender<FromWorkerFrame> {
+    LinkSender::from_fn(move |mut frame: FromWorkerFrame| match &mut frame.message {
         FromWorker::Push { block, .. } => {
-            if let Some(route) = routes.lock().get(slices.partition_point(|slice| slice.end <= *block)) {
+            let routes = routes.lock();
+            // A script's pass may have more blocks than the run's layout, and the last slice takes those.
+            if let Some(route) = routes.iter().find(|route| route.blocks.contains(block)).or(routes.last()) {
                 route.sender.send(frame);
             }
         }
-        FromWorker::Answer(_) => {
-            routes.lock().iter().for_each(|route| route.sender.send(frame.message.clone().into()))
+        FromWorker::Answer(answer) => {
+            for route in routes.lock().iter() {
+                // Only the first server is sent a replica's notes, which may be large.
+                let notes = mem::take(&mut answer.notes);
+                route.sender.send(FromWorker::Answer(TaskAnswer { notes, ..answer.clone() }).into());
+            }
         }
         _ => to_run.send(frame),
     })
@@ -132,12 +134,12 @@ async fn follow_run(
             }
         };
         let Some(frame) = frame else { return Ok(()) };
-        if let ToWorker::UseServers { servers, .. } = &frame.message {
-            update_routes(&mut routes.lock(), servers, |address| {
+        if let ToWorker::UseServers { servers, slices, .. } = &frame.message {
+            update_routes(&mut routes.lock(), servers.iter().zip(slices), |address, blocks| {
                 let (sender, receiver) = push_channel(false);
                 let link = Link { sender: to_thread.clone(), receiver };
                 let connection = connections.spawn(dialer.clone().connect(address.clone(), link));
-                Route { server: address.id, sender, connection }
+                Route { server: address.id, blocks, sender, connection }
             });
         }
         to_thread.send(frame);
@@ -145,15 +147,15 @@ async fn follow_run(
 }
 
 /// Keeps the routes to servers that stay, opens routes to new ones, and closes the rest.
-fn update_routes(
+fn update_routes<'a>(
     routes: &mut Vec<Route>,
-    servers: &[ParamServerAddress],
-    mut open: impl FnMut(&ParamServerAddress) -> Route,
+    servers: impl Iterator<Item = (&'a ParamServerAddress, &'a Range<usize>)>,
+    mut open: impl FnMut(&ParamServerAddress, Range<usize>) -> Route,
 ) {
     let mut old_routes = mem::take(routes);
-    for address in servers {
+    for (address, blocks) in servers {
         let existing = old_routes.extract_if(.., |route| route.server == address.id).next();
-        routes.push(existing.unwrap_or_else(|| open(address)));
+        routes.push(existing.unwrap_or_else(|| open(address, blocks.clone())));
     }
     old_routes.iter().for_each(|route| route.connection.abort());
 }

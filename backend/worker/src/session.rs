@@ -1,6 +1,6 @@
 //! A worker in a process of its own: how it introduces itself, finds its data, and connects its link to a socket.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use shoal_buffers::{BufferPool, Frame};
 use shoal_protocol::{
@@ -14,8 +14,9 @@ use shoal_wire::{
 };
 
 use crate::{
-    DataCache, DataFiles, Error, WorkerConnection, WorkerMain,
+    DataCache, DataFiles, Error, WorkerConnection,
     compute::{DeviceOptions, builtin_worker},
+    replica::ReplicaInbox,
 };
 
 pub enum DataSource {
@@ -26,8 +27,7 @@ pub enum DataSource {
 
 pub enum Workload {
     Builtin(DataSource, DeviceOptions),
-    /// A script computes with a model of its own. The function is called each time that the worker joins.
-    Script(Box<dyn Fn() -> WorkerMain + Send + Sync>),
+    Script(Arc<ReplicaInbox>),
 }
 
 /// Pass this to `Session::run`, which works until the run no longer wants the worker.
@@ -106,7 +106,7 @@ impl WorkerProcess {
         let memory = welcome.memory.clone();
         let (to_run, outgoing) = push_channel(memory.is_some());
         let (incoming, from_run) = channel();
-        let pool = BufferPool::new(&welcome.layout, welcome.buffer_pool_bytes);
+        let pool = BufferPool::for_run(&welcome.spec, &welcome.layout, welcome.buffer_pool_bytes);
         let connection = WorkerConnection {
             server: session.server.clone(),
             run: session.run.clone(),
@@ -130,7 +130,9 @@ impl WorkerProcess {
     async fn work(&self, connection: WorkerConnection) -> Result<LinkEnd, Error> {
         let WorkerConnection { server, welcome, link, .. } = &connection;
         let main = match &self.workload {
-            Workload::Script(make_main) => make_main(),
+            Workload::Script(inbox) => {
+                return connection.serve(|welcome, link, pool| inbox.serve(welcome, link, pool)).await;
+            }
             Workload::Builtin(DataSource::StateDir(folder), options) => {
                 builtin_worker(DataFiles::in_state_dir(folder, welcome), options.clone())
             }

@@ -19,8 +19,8 @@ use std::{
 use shoal_buffers::{Buffer, BufferPool, Compressor, Frame};
 use shoal_model::GradientBlocks;
 use shoal_protocol::{
-    BlockLayout, Codec, FromWorker, Incarnation, LossSum, Pass, RoundId, RowOutcome, ScriptMetrics, Task,
-    TaskAnswer, ToWorker, WorkerStats,
+    BlockLayout, Codec, FromWorker, Incarnation, LossSum, Pass, RoundId, RowOutcome, Task, TaskAnswer,
+    ToWorker, WorkerStats,
 };
 use shoal_wire::{WorkerLink, session::LinkEnd};
 
@@ -28,7 +28,7 @@ use crate::{Error, ProtocolViolation};
 
 /// What a worker reports once it has computed one batch for practice. `FromWorker::Ready` explains the fields.
 pub struct WarmUp {
-    pub fingerprint: Option<u32>,
+    pub fingerprint: u32,
     pub arithmetic: String,
     pub duration: Duration,
     pub threads: u32,
@@ -39,10 +39,8 @@ pub struct WarmUp {
 pub struct TaskResult {
     /// The loss of each piece of the task's shards.
     pub losses: Vec<LossSum>,
-    /// The outcome of each row, in a validation of one of Shoal's own models.
+    /// The outcome of each row, in a validation.
     pub outcomes: Vec<RowOutcome>,
-    /// The metrics of each shard, in a validation of a script's model.
-    pub metrics: Vec<ScriptMetrics>,
     pub rows: u64,
     /// The number of times that the model was run.
     pub passes: u64,
@@ -189,7 +187,7 @@ impl TaskQueue {
     }
 
     /// Ends the current task. In training, every layer must have been pushed.
-    pub fn answer(&mut self, TaskResult { losses, outcomes, metrics, rows, passes }: TaskResult) {
+    pub fn answer(&mut self, TaskResult { losses, outcomes, rows, passes }: TaskResult) {
         let CurrentTask { task, started, waited } =
             self.current.take().expect("`next_task` has returned a task");
         let busy = started.elapsed().saturating_sub(waited);
@@ -203,20 +201,10 @@ impl TaskQueue {
             task,
             losses,
             outcomes,
-            metrics,
+            notes: Vec::new(),
             busy,
             stats: self.stats,
         }));
-    }
-
-    /// Ends the current task because a script raised an exception. The run treats the shards as it does those that are
-    /// not finite: it has them computed once more, to learn whether the worker or the rows are at fault.
-    pub fn answer_with_exception(&mut self, traceback: String) {
-        self.send(FromWorker::Raised(traceback));
-        self.answer(TaskResult {
-            losses: vec![LossSum { loss: f64::NAN, weight: 0.0 }],
-            ..TaskResult::default()
-        });
     }
 
     /// Returns why `next_task` returned `None`, and closes the link.
@@ -253,6 +241,7 @@ impl TaskQueue {
             }
             ToWorker::Goodbye(goodbye) => self.end = Some(Ok(LinkEnd::Dismissed(goodbye))),
             ToWorker::Expelled { reason } => self.end = Some(Err(Error::Expelled(reason))),
+            ToWorker::Replica(_) => {}
         }
     }
 }
@@ -329,9 +318,10 @@ mod tests {
         run.send_weight(round(0), 0, 1.0);
         // The second layer's server is lost, and its replacement's block arrives before the news.
         run.send_weight(round(1), 1, 4.0);
-        run.link
-            .sender
-            .send(ToWorker::UseServers { incarnation: Incarnation(1), servers: Vec::new() }.into());
+        run.link.sender.send(
+            ToWorker::UseServers { incarnation: Incarnation(1), servers: Vec::new(), slices: Vec::new() }
+                .into(),
+        );
         run.send_task(round(1));
         run.send_weight(round(1), 0, 3.0);
 

@@ -30,7 +30,7 @@ export interface ChartOptions {
   markers: boolean;
 }
 
-interface Props {
+export interface ChartProps {
   definition: ChartDefinition;
   /** The points of each of the definition's lines, in the same order. */
   data: readonly CurvePoints[];
@@ -42,7 +42,7 @@ interface Props {
   onReset: () => void;
 }
 
-export function Chart({ definition, data, range, options, snapshots, emptyText, onSelect, onReset }: Props) {
+export function Chart({ definition, data, range, options, snapshots, emptyText, onSelect, onReset }: ChartProps) {
   const host = useRef<HTMLDivElement>(null);
   const plot = useRef<Plot>(null);
   const select = useRef(onSelect);

@@ -24,6 +24,16 @@ export const LINEAR_SCALE: Scale = {
   tick: formatTick,
 };
 
+/** The scale for values that may be negative. It always includes zero. */
+export const SIGNED_SCALE: Scale = {
+  range(values, extremes) {
+    const all = [0, ...values, ...extremes];
+    const [low, high] = [Math.min(...all), Math.max(...all)];
+    return low === high ? [0, 1] : [low * 1.08, high * 1.08];
+  },
+  tick: (value) => (value < 0 ? `-${formatTick(-value)}` : formatTick(Math.abs(value))),
+};
+
 export const LOG_SCALE: Scale = {
   log: true,
   tick: formatTick,

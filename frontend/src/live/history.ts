@@ -20,6 +20,8 @@ export interface RunHistory {
   validationLoss: Curve;
   /** A classifier's accuracy, or a regression's RMSE. */
   score: Curve;
+  /** The names of the metrics that a script has logged in its validations, in the order of their first use. */
+  validationMetrics: readonly string[];
   latest: LatestMetrics;
   /** The membership snapshots, oldest first. */
   snapshots: readonly TimedSnapshot[];
@@ -38,6 +40,7 @@ export const EMPTY_HISTORY: RunHistory = {
   curves: buildCurves(() => Curve.EMPTY),
   validationLoss: Curve.withCapacity(MAX_VALIDATIONS),
   score: Curve.withCapacity(MAX_VALIDATIONS),
+  validationMetrics: [],
   latest: {},
   snapshots: [],
   workers: [],
@@ -61,10 +64,13 @@ export function withValidations(history: RunHistory, validations: readonly Valid
     const score = accuracy ?? rmse;
     return score == null ? [] : [[step, score]];
   });
+  const losses = validations.flatMap(({ step, loss }): CurvePoint[] => (loss === null ? [] : [[step, loss]]));
+  const names = validations.flatMap(({ metrics = {} }) => Object.keys(metrics));
   return {
     ...history,
-    validationLoss: history.validationLoss.with(validations.map(({ step, loss }) => [step, loss])),
+    validationLoss: history.validationLoss.with(losses),
     score: history.score.with(scores),
+    validationMetrics: [...new Set([...history.validationMetrics, ...names])],
     latest: validations.reduce(withValidation, history.latest),
   };
 }

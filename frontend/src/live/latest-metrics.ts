@@ -1,6 +1,6 @@
 // Tracks a run's newest metrics from its stream, which is usually ahead of the polled run record.
 import type { Run, Validation } from "../api/types";
-import { isBetter } from "../scores";
+import { canBeRanked, isBetter } from "../scores";
 
 /** The speed is measured over this window, which is short so that the speed soon reflects a resize. */
 const SPEED_WINDOW_MS = 15_000;
@@ -40,7 +40,7 @@ export function withValidation(latest: LatestMetrics, next: Validation): LatestM
   return {
     ...latest,
     validation: validation && validation.step >= next.step ? validation : next,
-    best: !best || isBetter(next, best) ? next : best,
+    best: canBeRanked(next) && (!best || isBetter(next, best)) ? next : best,
   };
 }
 

@@ -1,5 +1,6 @@
 // Keeps the list of runs up to date, newest first.
 import type { ConnectionState } from "../api/connection-state";
+import { isResumableFailure } from "../api/external-runs";
 import { hasEnded } from "../api/final-states";
 import { followSocket, poll, stayConnected } from "../api/reconnect";
 import * as api from "../api/routes";
@@ -85,7 +86,7 @@ export class RunListStore extends Observable<RunListState> {
     // If one of the newest runs has an older run's id, the older run has been deleted.
     const older = shown.slice(overlapIndex + 1).filter(({ id }) => !newest.items.some((run) => run.id === id));
     this.set({ ...this.value, runs: [...newest.items, ...older] });
-    const unfinished = older.filter((run) => !hasEnded(run));
+    const unfinished = older.filter((run) => !hasEnded(run) || isResumableFailure(run));
     const latest = new Map(
       await Promise.all(unfinished.map(async ({ id }) => [id, await nullIfNotFound(api.getRun(id))] as const)),
     );

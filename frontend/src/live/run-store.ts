@@ -91,8 +91,13 @@ export class RunStore extends Observable<RunStoreState> {
     await Promise.all([this.refresh(), this.#syncCurves()]);
     if (this.value.run && !hasEnded(this.value.run)) throw new Error("the stream ended before the run did");
     this.set({ ...this.value, connection: { status: "finished" } });
-    // Polling continues, because an ended run can still be deleted, and its share link revoked.
-    await poll(signal, ENDED_POLL_MS, async () => this.#checkIdentity(await api.getRun(this.id)));
+    // Polling continues, because an ended run can still be deleted, its share link revoked, or a failed script resumed.
+    const finishedAt = this.value.run?.finished_at;
+    await poll(signal, ENDED_POLL_MS, async () => {
+      const run = await api.getRun(this.id);
+      this.#checkIdentity(run);
+      if (!hasEnded(run) || run.finished_at !== finishedAt) throw new Error("the run has been resumed");
+    });
   }
 
   #enqueue(entry: LogEntry): void {

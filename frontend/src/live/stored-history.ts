@@ -33,12 +33,15 @@ export async function loadHistory(id: string): Promise<RunHistory> {
 
 /** Loads the stored series of every metric, for a range of steps or for the whole run. */
 export async function loadCurves(id: string, range?: StepRange): Promise<MetricCurves> {
-  const series = await Promise.all(METRICS.map((metric) => getBuckets(id, metric, MAX_POINTS, range)));
+  const curves = await Promise.all(METRICS.map((metric) => loadCurve(id, metric, range)));
+  return buildCurves((metric) => curves[METRICS.indexOf(metric)] ?? Curve.EMPTY);
+}
+
+/** Loads one stored series, which may be one that a script has logged. */
+export async function loadCurve(id: string, metric: string, range?: StepRange): Promise<Curve> {
+  const buckets = await getBuckets(id, metric, MAX_POINTS, range);
   // The spare capacity lets the stream add to a curve without halving its resolution at once.
-  const empty = Curve.withCapacity(MAX_POINTS * 1.5);
-  return buildCurves((metric) =>
-    empty.with((series[METRICS.indexOf(metric)] ?? []).map(({ step, mean, min, max }) => [step, mean, min, max])),
-  );
+  return Curve.withCapacity(MAX_POINTS * 1.5).with(buckets.map(({ step, mean, min, max }) => [step, mean, min, max]));
 }
 
 /**

@@ -1,7 +1,19 @@
 // Tests external runs, whose model comes from a script.
-import { expect } from "@playwright/test";
-import type { Run } from "../../src/api/types";
+import { AxeBuilder } from "@axe-core/playwright";
+import { expect, type Page } from "@playwright/test";
+import type { Run, Validation, Worker } from "../../src/api/types";
+import { runPage } from "./run-page";
 import { test } from "./server";
+
+/** Changes the server's answers at a path, to show what only a live PyTorch script could bring about. */
+async function changeAnswers<Body>(page: Page, path: string, change: (body: Body) => Body): Promise<void> {
+  await page.route(
+    ({ pathname }) => pathname === `/api/v1${path}`,
+    async (route) => route.fulfill({ json: change((await (await route.fetch()).json()) as Body) }),
+  );
+}
+
+test.afterEach(({ page }) => page.unrouteAll({ behavior: "ignoreErrors" }));
 
 test("a run that awaits its script says how to start one", async ({ page, server }) => {
   await page.goto(server.linkTo(await server.call<Run>("POST", "/runs", { model: { type: "external" } })));
@@ -19,4 +31,133 @@ test("a script's run shows its metrics, gives its weights, and can be compared",
 
   await page.getByRole("link", { name: "Compare" }).last().click();
   await expect(page.getByRole("region", { name: "Results" })).toContainText(/the script’s validation set.*margin/);
+});
+
+test("a loop's run charts what it logged, and shows its settings and none of the server's", async ({
+  page,
+  server,
+}) => {
+  await server.restore("0005");
+  await page.goto(server.linkTo({ id: "loop" }));
+  const card = (name: string) => page.getByRole("region", { name, exact: true });
+  const { chartedStep } = runPage(page);
+  for (const name of ["grad_norm", "last_body", "shard_loss"]) await expect.poll(() => chartedStep(name)).toBe(35);
+  await expect(card("Script’s settings")).toContainText("lr0.01");
+  await expect(card("Results")).toContainText("picked by accuracy");
+  await expect(card("Results")).not.toContainText("Loss");
+  await expect(card("Loss")).not.toContainText("validation");
+  await expect(card("Model")).toContainText("Optimizerthe script’s");
+  await expect(card("Snapshots")).not.toContainText("lr");
+
+  await page.goto(server.linkToPage("/runs/loop?from=5&to=12"));
+  await expect.poll(() => chartedStep("grad_norm")).toBe(12);
+
+  await page.goto(server.linkToPage("/compare?runs=loop,script&all=1"));
+  await expect(card("Specs").getByRole("row", { name: "params.lr 0.01 –" })).toHaveAttribute("data-differs", "true");
+  await expect(card("Specs")).not.toContainText("optimizer");
+  await expect(card("Results").getByRole("row", { name: /^Loss – 0\.\d+$/ })).toBeVisible();
+});
+
+test("many metrics are loaded a page at a time, and their names stay text", async ({ page, server }) => {
+  await server.restore("0005");
+  await page.setViewportSize({ width: 390, height: 900 });
+  const odd = "train/<b>x</b> &+#%?";
+  const metrics = [...Array.from({ length: 255 }, (_, index) => `${"long".repeat(20)}${index}`), odd];
+  await changeAnswers<Run>(page, "/runs/loop", (run) => ({ ...run, metrics, params: { [odd]: { inner: odd } } }));
+  const requested = new Set<string>();
+  const metricOf = (url: URL) => url.searchParams.get("metric") ?? "";
+  await page.route(
+    (url) => url.pathname.endsWith("/series") && metrics.includes(metricOf(url)),
+    (route) => {
+      requested.add(metricOf(new URL(route.request().url())));
+      return route.fulfill({ json: { items: [{ step: 7, min: -2, mean: -2, max: -2 }], next: null } });
+    },
+  );
+  await page.goto(server.linkTo({ id: "loop" }));
+  const logged = page.getByRole("region", { name: "Logged metrics" });
+  await expect(logged.getByRole("img", { name: /up to step 7/ })).toHaveCount(6);
+  expect(requested).toEqual(new Set(metrics.slice(0, 6)));
+  expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBeLessThanOrEqual(0);
+  expect((await new AxeBuilder({ page }).include(".logged-charts").setLegacyMode().analyze()).violations).toEqual([]);
+  await page.getByRole("button", { name: "Next metrics" }).click();
+  await expect(logged.getByRole("heading")).toHaveText(metrics.slice(6, 12));
+
+  await page.getByRole("searchbox", { name: "Find a metric" }).fill(odd);
+  await page.reload();
+  await expect(logged.getByRole("heading")).toHaveText([odd]);
+  await expect(logged).toContainText("-2.000");
+  await expect(page.getByRole("region", { name: "Script’s settings" })).toContainText(`${odd}.inner${odd}`);
+  await expect(page.locator("main b")).toHaveCount(0);
+});
+
+test("a monitored metric is the run's score", async ({ page, server }) => {
+  await server.restore("0005");
+  const monitored = (validation: Validation): Validation => ({
+    ...validation,
+    ranked_by: "monitor",
+    monitor: { metric: "wer", higher_is_better: false },
+    accuracy: null,
+    metrics: { wer: validation.step / 100, overflowed: null },
+  });
+  const withMonitor = (run: Run): Run => {
+    const validation = run.validation && monitored(run.validation);
+    return run.id === "loop" ? { ...run, validation, best_validation: validation } : run;
+  };
+  await changeAnswers(page, "/runs/loop", withMonitor);
+  await changeAnswers<{ items: Run[] }>(page, "/runs", (list) => ({ ...list, items: list.items.map(withMonitor) }));
+  await changeAnswers<{ items: Validation[] }>(page, "/runs/loop/validations", (list) => ({
+    ...list,
+    items: list.items.map(monitored),
+  }));
+  await page.goto(server.link);
+  await expect(page.getByRole("row", { name: /loop/ })).toContainText("0.3000wer");
+  await page.goto(server.linkTo({ id: "loop" }));
+  await expect(page.getByRole("region", { name: "Key figures" })).toContainText("Best wer0.1000at step 10");
+  await expect(page.getByRole("region", { name: "Results" })).toContainText(/overflowed–.*picked by the lowest wer/);
+  await expect(page.getByRole("region", { name: "Logged metrics" }).getByRole("heading").first()).toHaveText(
+    "validation.wer",
+  );
+});
+
+test("the main worker is marked, and a joiner shows its transfer", async ({ page, server }) => {
+  await server.restore("0005");
+  const live = { state: "active", reason: null, ended_at: null } as const;
+  const transfer = { bytes: 3e6, total_bytes: 12e6, seconds: 2, is_complete: false };
+  await changeAnswers<{ items: Worker[] }>(page, "/runs/loop/workers", (list) => ({
+    ...list,
+    items: list.items.flatMap((worker): Worker[] => [
+      { ...worker, ...live, is_main: true },
+      { ...worker, ...live, id: 2, transfer: { ...transfer, bytes: 12e6, is_complete: true } },
+      { ...worker, ...live, id: 3, state: "pending", transfer },
+    ]),
+  }));
+  await page.goto(server.linkTo({ id: "loop" }));
+  const { worker } = runPage(page);
+  await expect(worker(1)).toContainText("main");
+  await expect(worker(2)).not.toContainText("main");
+  await expect(page.getByRole("table", { name: "Workers" }).getByText(/Receiv/)).toHaveText([
+    "Received 12 MB of state in 2.0 s",
+    "Receiving the state: 3 MB of 12 MB after 2.0 s",
+  ]);
+});
+
+test("a script's failed run can be resumed, and its page then follows it again", async ({ page, server }) => {
+  await server.restore("0005");
+  // The run is paused, and passes for a failed one until the server has resumed it.
+  let hasFailed = true;
+  await changeAnswers<Run>(page, "/runs/loop", (run) => {
+    hasFailed = run.state === "paused";
+    return hasFailed ? { ...run, state: "failed", finished_at: run.created_at } : run;
+  });
+  await page.routeWebSocket(/\/runs\/loop\//, async (socket) => {
+    if (hasFailed) await socket.close({ code: 1000 });
+    else socket.connectToServer();
+  });
+  await page.goto(server.linkTo({ id: "loop" }));
+  const { state, connection, button } = runPage(page);
+  await expect(state).toHaveText("failed");
+  await expect(connection).toHaveText("");
+  await button("Resume").click();
+  await expect(state).toHaveText("waiting");
+  await expect(connection).toHaveText(/live/i);
 });

@@ -4,6 +4,8 @@ import io
 from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
+from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +23,16 @@ class Data(Enum):
 
     FASHION = SIDE * SIDE
     TABLE = 14
+    # Python's help topics, as rows of bytes, each with the bytes that follow them.
+    TEXT = 64
 
-    def arrays(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    def arrays(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         if self is Data.FASHION:
             return fashion_arrays("train")
+        if self is Data.TEXT:
+            text = np.frombuffer("".join(topics.values()).encode(), np.uint8).astype(np.int64)
+            rows = text[: len(text) - len(text) % (self.value + 1)].reshape(-1, self.value + 1)
+            return rows[:, :-1].copy(), rows[:, 1:].copy()
         # The clusters overlap, so that the gradients never vanish.
         rng = np.random.default_rng(0)
         centres = rng.normal(scale=0.5, size=(CLASSES, self.value))
@@ -94,9 +102,13 @@ class Workload:
 MLP = Workload("mlp", (256, 128, 100), 128)
 WIDE = Workload("wide", (1024, 1024), 512, lr=0.05, momentum=0.9)
 CNN = Workload("cnn", (128,), 128, conv=(32, 64))
-# This is the example's model, which only PyTorch computes.
+# Only PyTorch computes these three. The first two are the examples' models.
 RESNET = Workload("resnet", (), 128, lr=0.05, momentum=0.9)
+GPT = Workload("gpt", (), 32, data=Data.TEXT)
+LARGE = Workload("large", (4096, 4096, 4000), 128)
 UNTUNED = [
-    Workload(f"{data.name.lower()}-{batch}", (300, 77), batch, data=data) for data in Data for batch in (50, 1000)
+    Workload(f"{data.name.lower()}-{batch}", (300, 77), batch, data=data)
+    for data in (Data.FASHION, Data.TABLE)
+    for batch in (50, 1000)
 ]
-WORKLOADS = {workload.name: workload for workload in (MLP, WIDE, CNN, RESNET, *UNTUNED)}
+WORKLOADS = {workload.name: workload for workload in (MLP, WIDE, CNN, RESNET, GPT, LARGE, *UNTUNED)}

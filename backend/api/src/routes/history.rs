@@ -6,7 +6,7 @@ use axum::{Json, body::Body, extract::State, http::StatusCode, response::IntoRes
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use shoal_control::Control;
-use shoal_control::{Bucket, LogQuery, Metric, Paging, SeriesQuery};
+use shoal_control::{Bucket, LogQuery, Metric, Paging, SeriesName, SeriesQuery};
 use shoal_protocol::{
     CheckpointInfo, Event, Invalid, LogEntry, RunId, Step, StepReport, Timeline, WorkerId, check_range,
 };
@@ -80,9 +80,9 @@ pub async fn checkpoint(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SeriesParams {
-    /// The metric to show, which is `loss` by default.
-    #[param(inline)]
-    metric: Option<Metric>,
+    /// The metric to show: `loss` (the default), `lr`, `rows`, `world_size`, `staleness`, `samples_per_second`, one of
+    /// the run's `metrics`, or `validation.NAME` for a figure or a metric of its validations.
+    metric: Option<String>,
     /// The first step to include.
     from: Option<u64>,
     /// The last step to include.
@@ -106,11 +106,17 @@ pub async fn series(
     check_range("points", points, 1..=MAX_PAGE_ITEMS)?;
     check_range("from", from, 0..=to)?;
     let run = control.history.open(&id).await?;
-    let metric = query.metric.unwrap_or_default();
+    let metric = query.metric.map_or(SeriesName::Builtin(Metric::Loss), SeriesName::from);
+    if let SeriesName::Logged(name) = &metric
+        && !control.runs.get(&id).await?.metrics.contains(name)
+    {
+        let known = "loss, lr, rows, world_size, staleness, samples_per_second, validation.NAME or one of the run's `metrics`";
+        return Err(Problem::new(StatusCode::BAD_REQUEST, format!("metric: {name:?} is not {known}")));
+    }
     let series = SeriesQuery { metric, from: Step(from), to: Step(to), points };
     let items = match query.worker {
         None => control.history.series(run, series).await?,
-        Some(worker) if metric == Metric::SamplesPerSecond => {
+        Some(worker) if series.metric == SeriesName::Builtin(Metric::SamplesPerSecond) => {
             control.history.worker_speed(run, worker, series).await?
         }
         Some(_) => {
@@ -122,7 +128,8 @@ pub async fn series(
 
 /// Export a run's steps as CSV
 ///
-/// Old steps that have been folded into buckets are left out.
+/// Each metric that a script has logged has a column `metrics.NAME`. Old steps that have been folded into buckets are
+/// left out.
 #[utoipa::path(get, path = "/runs/{id}/history.csv", responses((status = 200, body = String, content_type = "text/csv")))]
 pub async fn export(
     State(control): ControlState,
@@ -131,18 +138,10 @@ pub async fn export(
     let run = control.history.open(&id).await?;
     let view = control.runs.get(&id).await?;
     let last_step = view.step;
-    let csv_line = |entry: &LogEntry| match entry.event {
-        Event::Step(StepReport { step, loss, lr, rows, world_size, staleness, samples_per_second }) => {
-            format!(
-                "{step},{},{loss},{lr},{rows},{world_size},{staleness},{samples_per_second}\n",
-                entry.time
-            )
-        }
-        _ => String::new(),
-    };
+    let header = csv_header(&view.metrics);
     let pages = stream::try_unfold(
-        (control, Some(0)),
-        move |(control, after): (Arc<Control>, Option<u64>)| async move {
+        (control, view.metrics, Some(0)),
+        move |(control, names, after): (Arc<Control>, Vec<String>, Option<u64>)| async move {
             let Some(after) = after.filter(|after| *after < last_step.0) else {
                 return Ok::<_, shoal_control::Error>(None);
             };
@@ -150,12 +149,33 @@ pub async fn export(
                 .history
                 .list(run, LogQuery::Steps, Paging { after: Some(after), limit: 1000, ..Paging::ALL })
                 .await?;
-            Ok(Some((page.items.iter().map(csv_line).collect::<String>(), (control, page.next))))
+            let lines: String = page.items.iter().map(|entry| csv_line(entry, &names)).collect();
+            Ok(Some((lines.into_bytes(), (control, names, page.next))))
         },
     );
-    let header =
-        stream::iter([Ok("step,time,loss,lr,rows,world_size,staleness,samples_per_second\n".to_owned())]);
-    Ok((attachment("history.csv", "text/csv"), Body::from_stream(header.chain(pages))))
+    Ok((attachment("history.csv", "text/csv"), Body::from_stream(stream::iter([Ok(header)]).chain(pages))))
+}
+
+/// The prefix keeps a metric's name apart from the other columns, and from being taken for a formula.
+fn csv_header(metric_names: &[String]) -> Vec<u8> {
+    let fixed = ["step", "time", "loss", "lr", "rows", "world_size", "staleness", "samples_per_second"];
+    let logged = metric_names.iter().map(|name| format!("metrics.{name}"));
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(fixed.map(String::from).into_iter().chain(logged)).expect("it writes to memory");
+    writer.into_inner().expect("it writes to memory")
+}
+
+fn csv_line(entry: &LogEntry, metric_names: &[String]) -> String {
+    let Event::Step(report) = &entry.event else { return String::new() };
+    let StepReport { step, loss, lr, rows, world_size, staleness, samples_per_second, metrics } = report;
+    let cell = |name: &String| {
+        metrics.get(name).copied().flatten().map_or(",".to_owned(), |value| format!(",{value}"))
+    };
+    let logged: String = metric_names.iter().map(cell).collect();
+    format!(
+        "{step},{},{loss},{lr},{rows},{world_size},{staleness},{samples_per_second}{logged}\n",
+        entry.time
+    )
 }
 
 /// Show each worker's latest tasks, and what limits the run's speed

@@ -17,9 +17,9 @@ use crate::{
     state::ControlState,
 };
 
-/// Supply an external model, as `shoal.fit` does
+/// Supply an external model, as `shoal.join` does
 ///
-/// The body is a safetensors file with the initial `state_dict`, the learning rates and a manifest. The status is 409
+/// The body is a safetensors file with the script's initial state and a manifest. The status is 409
 /// if the run is not waiting for one.
 #[utoipa::path(put, path = "/runs/{id}/origin", operation_id = "supply_origin",
     request_body(content = String, content_type = "application/octet-stream"), responses((status = 200, body = Run)))]

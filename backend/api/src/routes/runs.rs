@@ -60,6 +60,8 @@ pub async fn delete(State(control): ControlState, Path(id): Path<RunId>) -> Resu
 }
 
 /// Pause a run at the step that it has reached
+///
+/// A script first finishes the step that it has begun. The response waits up to 10 seconds for that.
 #[utoipa::path(post, path = "/runs/{id}/pause", responses((status = 200, body = Run)))]
 pub async fn pause(State(control): ControlState, Path(id): Path<RunId>) -> JsonResult<Run> {
     Ok(Json(control.runs.live(&id).await?.pause().await?))
@@ -84,13 +86,15 @@ fn until_step<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Until, D::Er
 }
 
 /// Resume a run
+///
+/// A script's run that has failed can be resumed too. It goes on from its newest checkpoint.
 #[utoipa::path(post, path = "/runs/{id}/resume", request_body = Option<Resume>, responses((status = 200, body = Run)))]
 pub async fn resume(
     State(control): ControlState,
     Path(id): Path<RunId>,
     JsonBody(body): JsonBody<Resume>,
 ) -> JsonResult<Run> {
-    Ok(Json(control.runs.live(&id).await?.resume(body.until_step).await?))
+    Ok(Json(control.runs.resume(&id, body.until_step).await?))
 }
 
 /// Stop a run permanently, and store its model

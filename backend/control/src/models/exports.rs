@@ -11,7 +11,7 @@ use shoal_protocol::{Incarnation, Step, Which};
 use shoal_store::is_out_of_space;
 use tokio::sync::Mutex;
 
-use super::state::{ModelState, select_weights};
+use super::state::ModelState;
 use crate::{
     Blob, Error,
     blob::WeakBlob,
@@ -53,12 +53,12 @@ impl Exports {
         }
         let requested = Instant::now();
         let state = state.await?;
-        let version = (state.incarnation, select_weights(&state.checkpoint, which)?.1);
+        let version = (state.incarnation, state.select(which)?.1);
         let mut same_version = exports.iter().filter(|export| export.version == version);
         let file = match same_version.find_map(|export| export.file.upgrade()) {
             Some(file) => file,
             None => {
-                check_version_limit(&exports, state.model.file_bytes())?;
+                check_version_limit(&exports, state.file_bytes())?;
                 let weights_lock = context.weights_lock.clone().lock_owned().await;
                 let context = context.clone();
                 blocking(move || {
@@ -87,13 +87,13 @@ fn check_version_limit(exports: &[Export], bytes_each: u64) -> Result<(), Error>
 
 /// Writes the file to disk, or to memory if the disk has no room.
 fn export(context: &Context, state: &ModelState, which: Option<Which>) -> Result<Blob, Error> {
-    let checkpoint = state.load()?;
-    let (weights, step) = select_weights(&checkpoint, which)?;
-    let bytes = state.model.file_bytes();
+    let state = state.load()?;
+    let (which, _) = state.select(which)?;
+    let bytes = state.file_bytes();
     let write_to_disk = || {
         let file = context.disk.temporary_file()?;
         let mut out = BufWriter::with_capacity(1 << 18, &file);
-        state.model.write_safetensors(weights, step, &mut out)?;
+        state.write_safetensors(which, &mut out)?;
         out.flush()?;
         drop(out);
         Ok(Blob::from_file(file)?)
@@ -106,8 +106,8 @@ fn export(context: &Context, state: &ModelState, which: Option<Which>) -> Result
     }
     let permit =
         context.exports_in_memory.clone().try_acquire_owned().map_err(|_| context.disk.low_disk_error())?;
-    check_room_for_values(bytes as usize / 4 + weights.len())?;
+    check_room_for_values(2 * (bytes as usize / 4))?;
     let mut file = Vec::with_capacity(bytes as usize);
-    state.model.write_safetensors(weights, step, &mut file)?;
-    Ok(Blob::in_memory(file, permit))
+    state.write_safetensors(which, &mut file)?;
+    Ok(Blob::in_memory(file, Some(permit)))
 }

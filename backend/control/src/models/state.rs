@@ -1,160 +1,126 @@
-//! A run's model with its weights. Those are in memory only while the run has its share of the server's memory.
+//! A run's model with its weights, and the files that are written from them.
 
 use std::{
     io::{self, Write},
-    path::Path,
+    ops::Range,
     sync::Arc,
 };
 
 use sha2::{Digest, Sha256};
-use shoal_model::Optimizer;
-use shoal_protocol::{Incarnation, Run, Spec, Step, Which};
-use shoal_store::{Checkpoint, CheckpointError, CheckpointShape, ChunkedVector, RunFolder};
+use shoal_protocol::{Incarnation, Run, Step, TensorInfo, Validation, Which};
+use shoal_store::RunFolder;
 
-use super::model::Model;
-use crate::{Error, blob::parse_file, resources::check_room_for_values};
+use super::{builtin_state::BuiltinState, script::ScriptState};
+use crate::Error;
+
+/// More than a safetensors header takes for one tensor, apart from its name.
+const HEADER_BYTES_PER_TENSOR: u64 = 256;
 
 #[derive(Clone)]
 pub struct ModelState {
-    pub model: Model,
-    /// Its vectors are empty while there is a `source`.
-    pub checkpoint: Arc<Checkpoint>,
-    pub source: Option<WeightsSource>,
+    pub contents: StateContents,
     /// Within one incarnation, a step has only one set of weights.
     pub incarnation: Incarnation,
 }
 
-/// Where to get the vectors of a run that has not started or resumed yet.
 #[derive(Clone)]
-pub struct WeightsSource {
-    folder: RunFolder,
-    shape: CheckpointShape,
-    start: Start,
-}
-
-#[derive(Clone, Copy)]
-enum Start {
-    Random {
-        seed: u64,
-    },
-    /// The weights that the spec's `init` named, or that a script sent.
-    FirstModel,
-    Checkpoint(Step),
-}
-
-pub fn checkpoint_shape(model: &Model, spec: &Spec) -> CheckpointShape {
-    CheckpointShape { parameters: model.parameters(), optimizer_vectors: Optimizer::server_vectors(spec) }
-}
-
-pub fn unusable_checkpoint(path: &Path, error: &CheckpointError) -> Error {
-    Error::UnusableFile {
-        file: format!("the checkpoint {}", path.display()),
-        cause: error.to_string(),
-        is_permanent: error.is_permanent(),
-    }
-}
-
-impl WeightsSource {
-    /// The run goes on from the checkpoint of this step, or else from its start.
-    pub fn new(model: &Model, spec: &Spec, folder: RunFolder, checkpoint: Option<Step>) -> Self {
-        let start = match checkpoint {
-            Some(step) => Start::Checkpoint(step),
-            None if spec.init.is_some() || spec.is_external() => Start::FirstModel,
-            None => Start::Random { seed: spec.seed },
-        };
-        Self { folder, shape: checkpoint_shape(model, spec), start }
-    }
-
-    /// Returns `header`, a checkpoint without vectors, with its vectors.
-    pub fn load(&self, model: &Model, header: &Checkpoint) -> Result<Checkpoint, Error> {
-        if let Start::Checkpoint(step) = self.start {
-            return self.load_checkpoint(step, header);
-        }
-        let CheckpointShape { parameters, optimizer_vectors } = self.shape;
-        check_room_for_values(2 * parameters)?;
-        let first_model = self.folder.first_model();
-        let weights = match (model, self.start) {
-            (Model::Awaited, _) => return Err(Error::NoModel),
-            (Model::Builtin { network, .. }, Start::Random { seed }) => {
-                let mut weights = vec![0.0; parameters];
-                network.initialise(seed, &mut weights);
-                weights
-            }
-            (Model::Builtin { network, .. }, _) => {
-                parse_file(&first_model, |file| network.read_safetensors(file))?
-            }
-            (Model::External { model, .. }, _) => parse_file(&first_model, |file| model.weights(file))?,
-        };
-        let zeros = ChunkedVector::from(vec![0.0; parameters]);
-        Ok(Checkpoint {
-            weights: weights.into(),
-            optimizer: vec![zeros; optimizer_vectors],
-            ..header.clone()
-        })
-    }
-
-    fn load_checkpoint(&self, step: Step, header: &Checkpoint) -> Result<Checkpoint, Error> {
-        check_room_for_values((2 + self.shape.optimizer_vectors) * self.shape.parameters)?;
-        let path = self.folder.checkpoint(step);
-        let mut checkpoint =
-            Checkpoint::read(&path, self.shape).map_err(|error| unusable_checkpoint(&path, &error))?;
-        // The header may have been given a validation from the history, which the file lacks.
-        if checkpoint.position.validation_due
-            && !header.position.validation_due
-            && let Some(validation) = &header.latest
-        {
-            checkpoint.finish_validation(validation.clone());
-        }
-        Ok(checkpoint)
-    }
+pub enum StateContents {
+    Builtin(BuiltinState),
+    Script(Arc<ScriptState>),
 }
 
 impl ModelState {
-    /// Returns the checkpoint with its vectors, which it reads from the source if they are not in memory.
-    pub fn load(&self) -> Result<Arc<Checkpoint>, Error> {
-        match &self.source {
-            Some(source) => source.load(&self.model, &self.checkpoint).map(Arc::new),
-            None => Ok(self.checkpoint.clone()),
+    pub fn step(&self) -> Step {
+        match &self.contents {
+            StateContents::Builtin(state) => state.checkpoint.position.step,
+            StateContents::Script(state) => state.header.position.step,
+        }
+    }
+
+    fn best(&self) -> Option<&Validation> {
+        match &self.contents {
+            StateContents::Builtin(state) => state.checkpoint.best.as_ref().map(|(best, _)| best),
+            StateContents::Script(state) => state.header.best.as_ref(),
+        }
+    }
+
+    /// Whether `load` brings weights into memory, for which the caller must hold `Context::weights_lock`.
+    pub fn needs_loading(&self) -> bool {
+        matches!(&self.contents, StateContents::Builtin(state) if state.source.is_some())
+    }
+
+    /// Call this before any of the methods that write.
+    pub fn load(&self) -> Result<Self, Error> {
+        let contents = match &self.contents {
+            StateContents::Builtin(state) => StateContents::Builtin(state.load()?),
+            script @ StateContents::Script(_) => script.clone(),
+        };
+        Ok(Self { contents, ..*self })
+    }
+
+    /// Resolves `which`, and returns those weights' step. By default they are the best if the run has been validated,
+    /// and else the last.
+    pub fn select(&self, which: Option<Which>) -> Result<(Which, Step), Error> {
+        match (which, self.best()) {
+            (Some(Which::Best), None) => Err(Error::NoBestWeights),
+            (Some(Which::Best) | None, Some(best)) => Ok((Which::Best, best.step)),
+            (Some(Which::Last), _) | (None, None) => Ok((Which::Last, self.step())),
+        }
+    }
+
+    /// Returns about the size of the model's safetensors file.
+    pub fn file_bytes(&self) -> u64 {
+        let in_file = |tensor: &TensorInfo| tensor.bytes + tensor.name.len() as u64 + HEADER_BYTES_PER_TENSOR;
+        match &self.contents {
+            StateContents::Builtin(state) => state.file_bytes(),
+            StateContents::Script(state) => state.index.weights().map(in_file).sum(),
+        }
+    }
+
+    pub fn write_safetensors(&self, which: Which, out: &mut dyn Write) -> Result<(), Error> {
+        match (&self.contents, which) {
+            (StateContents::Builtin(state), _) => state.write_safetensors(which, out),
+            (StateContents::Script(state), Which::Best) => {
+                Ok(state.write_safetensors(state.best_weights.iter(), out)?)
+            }
+            (StateContents::Script(state), Which::Last) => {
+                Ok(state.write_safetensors(state.index.weights(), out)?)
+            }
+        }
+    }
+
+    /// Returns where the body lies in the file.
+    pub fn write_checkpoint(&self, out: &mut dyn Write) -> io::Result<Range<u64>> {
+        match &self.contents {
+            StateContents::Builtin(state) => state.checkpoint.write(out),
+            StateContents::Script(state) => state.write_checkpoint(out),
         }
     }
 
     /// Writes the files that an ended run keeps, and records them in `run`.
     pub fn store(&self, folder: &RunFolder, run: &mut Run) -> Result<(), Error> {
-        let checkpoint = self.load()?;
+        let loaded = self.load()?;
         let stage = |which| {
-            let (weights, step) = select_weights(&checkpoint, Some(which))?;
             folder.stage(|out| {
                 let mut out = HashingWriter { out, hash: Sha256::new() };
-                self.model.write_safetensors(weights, step, &mut out)?;
+                loaded.write_safetensors(which, &mut out)?;
                 Ok::<_, Error>(hex::encode(out.hash.finalize()))
             })
         };
-        if let Some(card) = self.model.card() {
+        if let StateContents::Builtin(BuiltinState { card, .. }) = &self.contents {
             // The card's file may have been damaged or removed since the run began.
             folder.write(&folder.model_card(), |out| out.write_all(card.to_json().as_bytes()))?;
         }
         // Both are written before either is in place, so that a full disk leaves no file that the run does not show.
-        let best = checkpoint.best.is_some().then(|| stage(Which::Best)).transpose()?;
+        let best = loaded.best().is_some().then(|| stage(Which::Best)).transpose()?;
         let (last, sha256) = stage(Which::Last)?;
         folder.place(last, &folder.last_model())?;
         if let Some((best, _)) = best {
             folder.place(best, &folder.best_model())?;
         }
         run.weights_sha256 = Some(sha256);
-        run.best_validation = checkpoint.best.as_ref().map(|(best, _)| best.clone());
+        run.best_validation = loaded.best().cloned();
         Ok(())
-    }
-}
-
-/// Returns some weights and their step. By default those are the best if the run has been validated, and else the last.
-pub fn select_weights(
-    checkpoint: &Checkpoint,
-    which: Option<Which>,
-) -> Result<(&ChunkedVector, Step), Error> {
-    match (which, &checkpoint.best) {
-        (Some(Which::Best), None) => Err(Error::NoBestWeights),
-        (Some(Which::Best) | None, Some((validation, weights))) => Ok((weights, validation.step)),
-        (Some(Which::Last), _) | (None, None) => Ok((&checkpoint.weights, checkpoint.position.step)),
     }
 }
 

@@ -10,9 +10,10 @@ use shoal_store::{Checkpoint, JournalRecord, RunKey, StoredRun};
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
+    builtin_state::{BuiltinState, WeightsSource, checkpoint_shape},
     exports::Exports,
     model::Model,
-    state::{ModelState, WeightsSource, checkpoint_shape},
+    state::{ModelState, StateContents},
 };
 use crate::{
     Blob, Error,
@@ -117,7 +118,7 @@ impl UnstoredModels {
             state.store(&folder, &mut run)?;
             run.bytes = folder.bytes();
             run.warnings.retain(|warning| !warning.starts_with(NOT_STORED_WARNING));
-            let step = state.checkpoint.position.step;
+            let step = state.step();
             if step < run.step {
                 run.warnings.push(format!("its model is that of step {step}, the last that was saved"));
             }
@@ -135,18 +136,25 @@ impl UnstoredModels {
         let store = &self.context.store;
         let folder = store.folder.run(*key);
         for step in checkpoint_steps(store, *key).await?.into_iter().rev() {
-            let model = Model::read(run, &folder)?;
-            let shape = checkpoint_shape(&model, &run.spec);
-            if let Ok(mut header) = Checkpoint::read_header(&folder.checkpoint(step), shape) {
-                finish_validation(store, *key, &mut header).await?;
-                let source = Some(WeightsSource::new(&model, &run.spec, folder, Some(step)));
-                return Ok(Some(ModelState {
-                    model,
-                    checkpoint: header.into(),
-                    source,
-                    incarnation: *incarnation,
-                }));
-            }
+            let path = folder.checkpoint(step);
+            let contents = match Model::read(run, &folder)? {
+                Model::Builtin { card, network, .. } => {
+                    let Ok(mut header) =
+                        Checkpoint::read_header(&path, checkpoint_shape(&network, &run.spec))
+                    else {
+                        continue;
+                    };
+                    finish_validation(store, *key, &mut header).await?;
+                    let source = Some(WeightsSource::new(&run.spec, folder, Some(step)));
+                    StateContents::Builtin(BuiltinState { card, network, checkpoint: header.into(), source })
+                }
+                Model::Script(origin) => {
+                    let Ok(state) = origin.read_checkpoint(&path) else { continue };
+                    StateContents::Script(state.into())
+                }
+                Model::Awaited => break,
+            };
+            return Ok(Some(ModelState { contents, incarnation: *incarnation }));
         }
         Ok(None)
     }

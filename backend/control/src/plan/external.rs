@@ -1,39 +1,51 @@
 //! Completes the spec of a run whose model a script supplies after the run was created.
 
-use serde_json::json;
-use shoal_model::ScriptManifest;
+use serde_json::{Value, json};
 use shoal_protocol::{Choice, Invalid, Spec};
 
-/// The keys of a spec that are also arguments of `shoal.fit`.
-const SCRIPT_KEYS: [&str; 5] = ["batch_size", "shards", "epochs", "seed", "optimizer"];
+use crate::models::Manifest;
+
+/// The keys of a spec that a script's own arguments set.
+const SCRIPT_KEYS: [&str; 4] = ["batch_size", "shards", "epochs", "seed"];
 
 /// Returns the spec with the script's settings, and a choice for each of those that the spec had omitted. A setting that
 /// the spec gave must be the same in the script.
 pub fn merge_script_settings(
     spec: &Spec,
     omitted_keys: &[String],
-    manifest: &ScriptManifest,
+    manifest: &Manifest,
 ) -> Result<(Spec, Vec<Choice>), Invalid> {
-    let original = json!(spec);
-    let mut merged = original.clone();
-    for key in SCRIPT_KEYS {
-        merged[key] =
-            manifest.settings.get(key).ok_or_else(|| Invalid::new(key, "the script gave none"))?.clone();
-    }
-    let merged_spec = Spec::parse(merged.to_string().as_bytes())?;
-    if (spec.validation.is_some() || spec.early_stopping.is_some()) && manifest.validation_rows == 0 {
-        return Err(Invalid::new("validation", "the run's spec asks for it, and the script has none"));
-    }
-    // Parsing has filled in the defaults, so these values are comparable with the original's.
-    let normalized = json!(merged_spec);
+    check_validation(spec, manifest)?;
+    let mut merged = json!(spec);
     let mut choices = Vec::new();
-    for key in SCRIPT_KEYS {
-        if omitted_keys.iter().any(|omitted| omitted == key) {
-            choices.push(Choice::new(key, &normalized[key], "the script's"));
-        } else if normalized[key] != original[key] {
-            let problem = format!("the run's spec has {}, and the script {}", original[key], normalized[key]);
-            return Err(Invalid::new(key, problem));
+    let max_steps = manifest.settings.get("max_steps").filter(|steps| !steps.is_null()).map(|_| "max_steps");
+    for key in SCRIPT_KEYS.into_iter().chain(max_steps) {
+        let value = manifest.settings.get(key).ok_or_else(|| Invalid::new(key, "the script gave none"))?;
+        if merged[key] == Value::Null || omitted_keys.iter().any(|omitted| omitted == key) {
+            choices.push(Choice::new(key, value, "the script's"));
+            merged[key] = value.clone();
+        } else if merged[key] != *value {
+            return Err(Invalid::new(
+                key,
+                format!("the run's spec has {}, and the script {value}", merged[key]),
+            ));
         }
     }
-    Ok((merged_spec, choices))
+    // The spec is parsed without a null `validation`, which would rule out `early_stopping`.
+    if let Some(keys) = merged.as_object_mut() {
+        keys.retain(|_, value| !value.is_null());
+    }
+    Ok((Spec::parse(merged.to_string().as_bytes())?, choices))
+}
+
+fn check_validation(spec: &Spec, manifest: &Manifest) -> Result<(), Invalid> {
+    match manifest.validation_rows {
+        Some(0) if spec.validation.is_some() || spec.early_stopping.is_some() => {
+            Err(Invalid::new("validation", "the run's spec asks for it, and the script has none"))
+        }
+        None if spec.validation.as_ref().is_some_and(|validation| validation.every_steps.is_some()) => {
+            Err(Invalid::new("validation.every_steps", "the script's own loop decides when it validates"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -23,12 +23,8 @@ pub struct RunPlan {
 impl RunPlan {
     /// Returns the plan of a run whose model is a script's, or is `Model::Awaited`.
     pub fn external(spec: &Spec, model: Model, tuning: Tuning) -> Self {
-        let schedule = match &model {
-            Model::External { model, .. } => {
-                Schedule::new(spec, model.manifest.rows, model.manifest.validation_rows)
-            }
-            _ => Schedule::new(spec, 1, 0),
-        };
+        let rows = if let Model::Script(origin) = &model { origin.manifest.rows } else { 1 };
+        let schedule = Schedule::new(spec, rows, 0);
         Self { model, schedule, tuning, largest_batch: 0, unknown_classes: UnknownClasses::default() }
     }
 
@@ -42,9 +38,13 @@ impl RunPlan {
     /// the first step.
     pub fn demand(&self, spec: &Spec, local_workers: u32) -> Demand {
         let vector_bytes = 4 * self.model.parameters() as u64;
-        // There are the old, new, forecast and best weights. The weights and the optimizer's state are also held three
-        // times: on the servers, as last saved, and as being saved.
-        let vectors = 4 + 3 * (1 + Optimizer::server_vectors(spec) as u64);
+        let vectors = match self.model {
+            // There are the old, new, forecast and best weights. The weights and the optimizer's state are also held
+            // three times: on the servers, as last saved, and as being saved.
+            Model::Builtin { .. } => 4 + 3 * (1 + Optimizer::server_vectors(spec) as u64),
+            // The slices hold pieces on their way in, and sums on their way out.
+            Model::Script(_) | Model::Awaited => 4,
+        };
         let data_bytes = match spec.parallel.memory.data {
             DataPlacement::Resident => self.model.data().iter().map(|file| file.bytes).sum(),
             DataPlacement::Mapped => 0,
@@ -53,8 +53,8 @@ impl RunPlan {
             Model::Builtin { network, .. } => {
                 CpuWorkspace::worker_bytes(network, self.largest_batch as usize, spec.workers.threads)
             }
-            // This covers weights and gradients, in the script and in transit. A script's activations are not known.
-            Model::External { .. } | Model::Awaited => 8 * vector_bytes,
+            // This covers the weights, the optimizer's state and the gradients. A script's activations are not known.
+            Model::Script(_) | Model::Awaited => 8 * vector_bytes,
         };
         Demand {
             threads: u64::from(local_workers) * u64::from(spec.workers.threads),
@@ -86,6 +86,12 @@ impl RunPlan {
             return Ok(());
         };
         let parameters = self.model.parameters();
+        if spec.is_external() {
+            let problem = format!(
+                "{parameters} parameters on {local_workers} workers need about {needed} of memory on the server's machine, and {bound}"
+            );
+            return Err(Invalid::new(field, problem));
+        }
         let data_remedy = match spec.parallel.memory.data {
             DataPlacement::Resident => ", `mapped` for parallel.memory.data",
             DataPlacement::Mapped => "",

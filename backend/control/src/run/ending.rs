@@ -11,7 +11,7 @@ use super::{
     supervisor::{Departure, Supervisor},
 };
 use crate::{
-    models::{ModelState, NOT_STORED_WARNING, UnstoredModels},
+    models::{ModelState, NOT_STORED_WARNING, StateContents, UnstoredModels},
     stored_events::finish_validation,
 };
 
@@ -36,6 +36,10 @@ pub fn end_run(
     }
     run.recorder.intent_mut().timeline = run.recorder.timeline(supervisor.workers(), &run.engine);
     supervisor.dismiss_all(run, &Departure::RunEnded(state));
+    if state == RunState::Failed && run.spec().is_external() {
+        // A script's run can be resumed from there.
+        checkpointer.write_now(run);
+    }
     checkpointer.wait_until_idle(run);
     checkpointer.compact_history(run);
 
@@ -67,8 +71,10 @@ pub fn suspend_run(run: &mut LiveRun, supervisor: &mut Supervisor, checkpointer:
 /// Returns the saved state, with its step's validation if the history has that and the run could not repeat it.
 fn final_model_state(run: &mut LiveRun) -> ModelState {
     let mut state = run.model_state();
-    if state.checkpoint.position.validation_due {
-        let checkpoint = Arc::make_mut(&mut state.checkpoint);
+    if let StateContents::Builtin(builtin) = &mut state.contents
+        && builtin.checkpoint.position.validation_due
+    {
+        let checkpoint = Arc::make_mut(&mut builtin.checkpoint);
         let store = &run.context.store;
         Handle::current().block_on(async {
             store.journal.catch_up().await;

@@ -1,6 +1,6 @@
 //! How the rest of the server reaches a live run. Each request becomes an `Input` of the run's thread.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use shoal_model::ModelCard;
 use shoal_protocol::{
@@ -19,6 +19,8 @@ use super::{
     recorder::{Counters, PublishedRun},
 };
 use crate::{Blob, CheckpointFailure, Error, context::Context, models::Exports};
+
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct RunHandle(Arc<Shared>);
@@ -98,7 +100,10 @@ impl RunHandle {
 /// A user's commands. Those that return a `Run` return it with the command's effect.
 impl RunHandle {
     pub async fn pause(&self) -> Result<Run, Error> {
-        self.durable_command(Command::Pause).await.map(|_| self.view())
+        self.durable_command(Command::Pause).await?;
+        // A script finishes the step that it has begun, and the run shows as paused only after that.
+        tokio::time::timeout(PAUSE_TIMEOUT, self.0.published.stands_still()).await.ok();
+        Ok(self.view())
     }
 
     pub async fn resume(&self, until: Until) -> Result<Run, Error> {

@@ -6,11 +6,11 @@ use std::{
 };
 
 use crossbeam_utils::sync::{Parker, Unparker};
-use shoal_buffers::{FromParamServerFrame, FromWorkerFrame};
-use shoal_model::ExternalModel;
+use shoal_buffers::{Buffer, Frame, FromParamServerFrame, FromWorkerFrame};
 use shoal_protocol::{
-    Admission, Block, CheckpointInfo, Device, FromParamServer, FromWorker, ParamServer, ParamServerHello,
-    ParamServerWelcome, Role, ServerId, Step, Timeline, Worker, WorkerHello, WorkerId, WorkerWelcome,
+    Admission, Block, CheckpointInfo, Device, FromParamServer, FromReplica, FromWorker, ParamServer,
+    ParamServerHello, ParamServerWelcome, Role, ServerId, Step, Timeline, TransferMessage, Worker,
+    WorkerHello, WorkerId, WorkerWelcome,
 };
 use shoal_wire::{LinkSender, ParamServerLink, WorkerLink};
 use tempfile::NamedTempFile;
@@ -21,13 +21,20 @@ use super::{
     job::{JobExit, JobProgress},
     links::{Connection, Transport},
 };
-use crate::{Error, models::ModelState};
+use crate::{
+    Error,
+    models::{ModelState, Origin, ScriptState},
+};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub enum Input {
     WorkerFrame(WorkerId, FromWorkerFrame),
     ServerFrame(ServerId, FromParamServerFrame),
+    /// The `StateStore`'s part of a transfer.
+    StoreFrame(Frame<FromReplica, Buffer>),
+    /// The store has received this state whole. The frame that tells the engine so follows.
+    StateReceived(Arc<ScriptState>),
     Heartbeat {
         from: Role,
         /// Whether the sender's links have carried bytes since its previous heartbeat.
@@ -88,7 +95,7 @@ pub enum Until {
 pub struct SuppliedModel {
     /// The file has been synced already.
     pub file: NamedTempFile,
-    pub model: Arc<ExternalModel>,
+    pub origin: Arc<Origin>,
 }
 
 /// A read, which changes nothing in the run.
@@ -115,15 +122,32 @@ impl Input {
     /// driver has nothing to do after it but send the engine's outputs.
     pub fn is_routine(&self) -> bool {
         match self {
-            Self::WorkerFrame(_, frame) => {
-                matches!(frame.message, FromWorker::Push { .. } | FromWorker::Answer(_))
-            }
+            Self::WorkerFrame(_, frame) => match &frame.message {
+                FromWorker::Replica(message) => is_routine_for_replica(message),
+                other => matches!(other, FromWorker::Push { .. } | FromWorker::Answer(_)),
+            },
+            Self::StoreFrame(frame) => is_routine_for_replica(&frame.message),
             Self::ServerFrame(_, frame) => {
-                matches!(frame.message, FromParamServer::Received { .. } | FromParamServer::Ready { .. })
+                matches!(
+                    frame.message,
+                    FromParamServer::Received { .. }
+                        | FromParamServer::Ready { .. }
+                        | FromParamServer::Summed { .. }
+                )
             }
             Self::Heartbeat { .. } | Self::Query(_) => true,
             _ => false,
         }
+    }
+}
+
+fn is_routine_for_replica(message: &FromReplica) -> bool {
+    match message {
+        FromReplica::Transfer { message, .. } => {
+            matches!(message, TransferMessage::Chunk | TransferMessage::Ack { .. })
+        }
+        FromReplica::Edge(report) => !report.is_last,
+        other => matches!(other, FromReplica::Pass { .. } | FromReplica::Skipped { .. } | FromReplica::Alive),
     }
 }
 
@@ -167,12 +191,14 @@ impl InboxSender {
         }
     }
 
-    /// Returns the sender of a worker's link to the run.
-    pub fn worker_sender(&self, worker: WorkerId) -> LinkSender<FromWorkerFrame> {
+    /// Returns the sender of a worker's link to the run. A script checks its own values.
+    pub fn worker_sender(&self, worker: WorkerId, is_script: bool) -> LinkSender<FromWorkerFrame> {
         self.link_sender(Role::Worker(worker), move |mut frame: FromWorkerFrame| {
             // Look for values that are not finite now, while they are in this CPU's cache. `Buffer` remembers the result
             // for the parameter server.
-            frame.tensors.iter_mut().for_each(|tensor| _ = tensor.is_finite());
+            if !is_script {
+                frame.tensors.iter_mut().for_each(|tensor| _ = tensor.is_finite());
+            }
             Input::WorkerFrame(worker, frame)
         })
     }

@@ -10,9 +10,6 @@ use shoal_engine::EngineStatus;
 use shoal_protocol::{RequestId, Step};
 use shoal_store::{RunIntent, WriteFailure};
 
-/// How long a run that is ending waits for its state to come from the parameter servers.
-const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(15);
-
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Completed,
@@ -30,7 +27,7 @@ enum Phase {
     Ending {
         outcome: Outcome,
         last_save: RequestId,
-        since: Instant,
+        deadline: Instant,
     },
 }
 
@@ -173,15 +170,15 @@ impl Lifecycle {
         }
     }
 
-    pub fn begin_ending(&mut self, outcome: Outcome, last_save: RequestId, now: Instant) {
-        self.phase = Phase::Ending { outcome, last_save, since: now };
+    pub fn begin_ending(&mut self, outcome: Outcome, last_save: RequestId, deadline: Instant) {
+        self.phase = Phase::Ending { outcome, last_save, deadline };
     }
 
     /// Returns the outcome once the last save is over or has taken too long, and whether it is over.
     pub fn take_outcome(&mut self, engine: EngineStatus, now: Instant) -> Option<(Outcome, bool)> {
-        let Phase::Ending { outcome, last_save, since } = &mut self.phase else { return None };
+        let Phase::Ending { outcome, last_save, deadline } = &mut self.phase else { return None };
         let has_last_save = !engine.is_saving(*last_save);
-        if !has_last_save && now - *since < LAST_SAVE_TIMEOUT {
+        if !has_last_save && now < *deadline {
             return None;
         }
         Some((mem::replace(outcome, Outcome::Suspended), has_last_save))
@@ -307,11 +304,11 @@ mod tests {
         let saving = EngineStatus { oldest_pending_save: Some(RequestId(1)), ..EngineStatus::default() };
         for (engine, waited, expected) in [
             (saving, SECOND, None),
-            (saving, LAST_SAVE_TIMEOUT, Some((Outcome::Stopped, false))),
+            (saving, 15 * SECOND, Some((Outcome::Stopped, false))),
             (EngineStatus::default(), SECOND, Some((Outcome::Stopped, true))),
         ] {
             let mut lifecycle = lifecycle();
-            lifecycle.begin_ending(Outcome::Stopped, RequestId(1), now);
+            lifecycle.begin_ending(Outcome::Stopped, RequestId(1), now + 15 * SECOND);
             assert_eq!(lifecycle.take_outcome(engine, now + waited), expected);
         }
     }

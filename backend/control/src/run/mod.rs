@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `supervisor/` | the workers and parameter servers, and the jobs and resources behind them |
 //! | `checkpoints/` | when to checkpoint, and the writing and pruning of the files |
+//! | `state_store/` | the saved state of a script's run, and its transfers from and to replicas |
 //! | `downloads.rs` | the requests that wait for the run's weights |
 //! | `lifecycle.rs` | pausing, stopping and ending; `status.rs` turns that into the state that the run shows |
 //! | `recorder/` | the run's public view, its events, its advice and its timeline |
@@ -27,6 +28,7 @@ mod live_run;
 mod provider;
 mod recorder;
 mod start;
+mod state_store;
 mod status;
 mod supervisor;
 #[cfg(test)]

@@ -6,7 +6,10 @@ use shoal_engine::ResumePoint;
 use shoal_protocol::{Seq, ServerId, Step, WorkerId};
 
 use super::provider::ProviderRegistry;
-use crate::{context::Context, models::UnstoredModels};
+use crate::{
+    context::Context,
+    models::{ScriptState, UnstoredModels},
+};
 
 /// The parts of the server that every run uses.
 #[derive(Clone)]
@@ -20,6 +23,7 @@ pub struct RunServices {
 #[derive(Default)]
 pub struct RunStart {
     pub engine: ResumePoint,
+    pub script: ScriptStart,
     pub last_seq: Seq,
     pub last_worker: WorkerId,
     pub last_server: ServerId,
@@ -29,4 +33,13 @@ pub struct RunStart {
     pub compacted_through: Step,
     /// The warnings from a new run's creation.
     pub warnings: Vec<String>,
+}
+
+/// What only a script's run goes on from.
+#[derive(Default)]
+pub struct ScriptStart {
+    /// The state in its newest checkpoint, if it has one.
+    pub checkpoint: Option<Arc<ScriptState>>,
+    /// The number of its replicas that may have outlived the previous server.
+    pub survivors: u32,
 }

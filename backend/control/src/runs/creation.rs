@@ -2,12 +2,13 @@
 
 use std::{mem, sync::Arc};
 
-use shoal_protocol::{Device, Invalid, MANUAL_PROVIDER, Run, RunId, Spec, WorkersSpec};
+use shoal_protocol::{Device, Invalid, MANUAL_PROVIDER, Run, RunId, RunState, Spec, WorkersSpec};
 use shoal_store::{PoolSize, RunIntent, StoredRun};
 use tokio::sync::Semaphore;
 
 use super::{
     planning::{NewPlan, Planner},
+    recovery::reopen_run,
     starter::RunStarter,
 };
 use crate::{
@@ -68,6 +69,25 @@ impl RunCreator {
             runs.remove(key).await.ok();
         }
         created
+    }
+
+    /// Starts a script's run again if it has failed, and does nothing to any other.
+    pub async fn reopen(&self, id: &RunId) -> Result<(), Error> {
+        let registry = &self.starter.registry;
+        let has_failed = |run: &Run| run.state == RunState::Failed && run.spec.is_external();
+        if !has_failed(&registry.find(id).await?.1) {
+            return Ok(());
+        }
+        registry.wait_until_stored(id).await;
+        let _listing = registry.lock_listing().await;
+        let (key, _) = registry.find(id).await?;
+        match self.context.store.runs().load(key).await? {
+            Some(stored) if has_failed(&stored.run) && registry.handle(id).is_none() => {
+                self.check_run_limit()?;
+                reopen_run(&self.planner, &self.starter, stored).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns the run that this spec has already created. It is an error if another spec has taken the id.

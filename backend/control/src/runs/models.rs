@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use shoal_model::ExternalModel;
 use shoal_protocol::{Invalid, Run, RunId, RunState, Which};
 use shoal_store::RunKey;
 use tempfile::NamedTempFile;
@@ -11,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::{
     Blob, Error, RunHandle, TrainedModel, WEIGHTS_FILE,
     context::{Context, blocking},
-    models::{UnstoredModels, open_weights, read_run_card},
+    models::{Origin, UnstoredModels, open_weights, read_run_card},
     registry::{END_TIMEOUT, RunRegistry},
     run::{SuppliedModel, has_model_already},
 };
@@ -68,13 +67,11 @@ impl Models {
 
     /// Gives a run the file that a script has sent, which holds its model and its first weights.
     pub async fn supply(&self, run: &RunHandle, file: NamedTempFile) -> Result<Run, Error> {
-        let weights_lock = self.context.weights_lock.clone().lock_owned().await;
         let read = move || {
-            let model = ExternalModel::read(&shoal_store::map_file(file.as_file())?);
-            drop(weights_lock);
-            let model = Arc::new(model.map_err(|error| Invalid::new("origin", error))?);
+            let origin = Origin::read(&Blob::from_file(file.reopen()?)?);
+            let origin = Arc::new(origin.map_err(|error| Invalid::new("origin", error))?);
             file.as_file().sync_all()?;
-            Ok(SuppliedModel { file, model })
+            Ok(SuppliedModel { file, origin })
         };
         run.supply_model(blocking(read).await?).await
     }

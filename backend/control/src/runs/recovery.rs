@@ -1,14 +1,18 @@
 //! Brings the stored runs back after a restart, each from its newest sound checkpoint and the history after that.
 
+use std::path::PathBuf;
+
 use shoal_coordinator::Group;
-use shoal_protocol::{DepartureKind, EMBEDDED_PROVIDER, Event, Rewound, RunState, Step, Time, WorkerState};
+use shoal_protocol::{
+    DepartureKind, EMBEDDED_PROVIDER, Event, MANUAL_PROVIDER, Rewound, RunState, Step, Time, WorkerState,
+};
 use shoal_store::{Checkpoint, CheckpointError, JournalRecord, LogQuery, Paging, RunKey, Store, StoredRun};
 
 use super::{planning::Planner, starter::RunStarter};
 use crate::{
     Error,
     context::blocking,
-    models::{checkpoint_shape, unusable_checkpoint},
+    models::{Model, checkpoint_shape, unusable_checkpoint},
     plan::RunPlan,
     run::{Recorder, RunStart, log_server_departure, log_worker_departure},
     stored_events::{self, checkpoint_steps, events, finish_validation, latest_event},
@@ -19,31 +23,62 @@ const SERVER_DIED: &str = "the server died";
 /// A run whose files or history are damaged or gone fails alone. If a run's files may yet become readable, this returns
 /// an error, so that no run is given up because of a wrong permission or an older binary.
 pub async fn recover_runs(planner: &Planner, starter: &RunStarter) -> Result<(), Error> {
+    for stored in planner.context.store.runs().unended().await? {
+        recover_run(planner, starter, stored, "the server has restarted, and the run resumed").await?;
+    }
+    Ok(())
+}
+
+/// Lets a script's run that has failed go on from its newest checkpoint. It gives up the model files of its end.
+pub async fn reopen_run(planner: &Planner, starter: &RunStarter, mut stored: StoredRun) -> Result<(), Error> {
     let store = &planner.context.store;
-    for stored in store.runs().unended().await? {
-        let key = stored.key;
-        let seq = store.history().last_seq(key).await?;
-        let recorder = Recorder::new(store.journal.clone(), stored, seq);
-        let mut recovery = Recovery { store, key, recorder, start: RunStart::default() };
-        let outcome = async {
-            let incarnation = store.runs().raise_incarnation(key).await?;
-            Ok::<_, Error>((incarnation, recovery.run(planner).await?))
-        };
-        match outcome.await {
-            Ok((incarnation, plan)) => {
-                let (run, intent) = recovery.recorder.into_parts();
-                let stored = StoredRun { key, incarnation, run, intent };
-                store.journal.catch_up().await;
-                store.runs().clean_folder(&stored).await?;
-                starter.start(stored, plan, recovery.start)?;
-            }
-            Err(error) if error.is_permanent() => {
-                tracing::error!("the run {} cannot be resumed: {error}", recovery.recorder.run().id);
-                recovery.recorder.end(RunState::Failed, Some(format!("it cannot be resumed: {error}")));
-                store.journal.catch_up().await;
-            }
-            Err(error) => return Err(error),
+    let StoredRun { key, run, intent, .. } = &mut stored;
+    // A run that could not go on keeps its end, and its model.
+    planner.plan_stored_run(*key, run, None).await?;
+    starter.services.unstored.give_up(*key).await;
+    run.state = RunState::Waiting;
+    run.finished_at = None;
+    run.weights_sha256 = None;
+    intent.stopping = false;
+    intent.paused = false;
+    store.journal.record(*key, JournalRecord::ViewAndIntent(Box::new(run.clone()), intent.clone()));
+    if !store.journal.catch_up().await {
+        return Err(Error::NotDurable(store.journal.write_failure()));
+    }
+    store.folder.run(*key).remove_models();
+    recover_run(planner, starter, stored, "it had failed, and was resumed").await
+}
+
+/// `cause` is the start of the run's reason.
+async fn recover_run(
+    planner: &Planner,
+    starter: &RunStarter,
+    stored: StoredRun,
+    cause: &str,
+) -> Result<(), Error> {
+    let store = &planner.context.store;
+    let key = stored.key;
+    let seq = store.history().last_seq(key).await?;
+    let recorder = Recorder::new(store.journal.clone(), stored, seq);
+    let mut recovery = Recovery { store, key, recorder, start: RunStart::default() };
+    let outcome = async {
+        let incarnation = store.runs().raise_incarnation(key).await?;
+        Ok::<_, Error>((incarnation, recovery.run(planner, cause).await?))
+    };
+    match outcome.await {
+        Ok((incarnation, plan)) => {
+            let (run, intent) = recovery.recorder.into_parts();
+            let stored = StoredRun { key, incarnation, run, intent };
+            store.journal.catch_up().await;
+            store.runs().clean_folder(&stored).await?;
+            starter.start(stored, plan, recovery.start)?;
         }
+        Err(error) if error.is_permanent() => {
+            tracing::error!("the run {} cannot be resumed: {error}", recovery.recorder.run().id);
+            recovery.recorder.end(RunState::Failed, Some(format!("it cannot be resumed: {error}")));
+            store.journal.catch_up().await;
+        }
+        Err(error) => return Err(error),
     }
     Ok(())
 }
@@ -57,13 +92,14 @@ struct Recovery<'a> {
 }
 
 impl Recovery<'_> {
-    async fn run(&mut self, planner: &Planner) -> Result<RunPlan, Error> {
+    async fn run(&mut self, planner: &Planner, cause: &str) -> Result<RunPlan, Error> {
         self.end_workers().await?;
         self.end_servers().await?;
         let validation_file = self.recorder.intent().validation_file.as_ref();
         let plan = planner.plan_stored_run(self.key, self.recorder.run(), validation_file).await?;
         self.find_checkpoint(&plan).await?;
         self.read_steps_after_checkpoint().await?;
+        self.check_format(&plan);
         let run = self.recorder.run_mut();
         run.epoch = (run.samples_seen / plan.schedule.rows) as u32;
         self.empty_group().await?;
@@ -74,12 +110,21 @@ impl Recovery<'_> {
         };
         let state =
             if self.recorder.run().state == RunState::Paused { RunState::Paused } else { RunState::Waiting };
-        self.recorder.set_state(
-            state,
-            Some(format!("the server has restarted, and the run resumed from {resumed_from}")),
-        );
+        self.recorder.set_state(state, Some(format!("{cause} from {resumed_from}")));
         self.start.last_seq = self.recorder.last_seq();
         Ok(plan)
+    }
+
+    /// A script's run that began with format 1 took its steps with other arithmetic than it goes on with.
+    fn check_format(&mut self, plan: &RunPlan) {
+        let Model::Script(origin) = &plan.model else { return };
+        if self.start.script.checkpoint.as_ref().unwrap_or(&origin.state).is_from_format_1() {
+            self.recorder.intent_mut().fingerprint = None;
+            if self.recorder.run().step > Step(0) {
+                self.recorder
+                    .mark_irreproducible("it began under a release whose server applied the optimizer");
+            }
+        }
     }
 
     /// Ends the workers that the previous server left behind, with their last stored statistics.
@@ -89,6 +134,8 @@ impl Recovery<'_> {
             if worker.state.has_ended() {
                 continue;
             }
+            let may_survive = worker.provider == MANUAL_PROVIDER && worker.state == WorkerState::Active;
+            self.start.script.survivors += u32::from(may_survive);
             if let Some(Event::WorkerStats(last)) =
                 latest_event(self.store, self.key, LogQuery::Stats(worker.id)).await?
             {
@@ -99,6 +146,7 @@ impl Recovery<'_> {
             worker.reason = Some(SERVER_DIED.to_owned());
             worker.departure = Some(DepartureKind::Failed);
             worker.partition = None;
+            worker.is_main = false;
             worker.ended_at = Some(Time::now());
             self.recorder
                 .span()
@@ -143,16 +191,10 @@ impl Recovery<'_> {
     /// Reads the header of the newest sound checkpoint, and drops the damaged ones after it.
     async fn find_checkpoint(&mut self, plan: &RunPlan) -> Result<(), Error> {
         self.start.checkpoints = checkpoint_steps(self.store, self.key).await?;
-        let shape = checkpoint_shape(&plan.model, &self.recorder.run().spec);
         while let Some(&step) = self.start.checkpoints.last() {
             let path = self.store.folder.run(self.key).checkpoint(step);
-            let path_to_read = path.clone();
-            let damage = match blocking(move || Ok(Checkpoint::read_header(&path_to_read, shape))).await? {
-                Ok(mut header) => {
-                    finish_validation(self.store, self.key, &mut header).await?;
-                    self.start.engine.checkpoint = header;
-                    break;
-                }
+            let damage = match self.read_checkpoint(&plan.model, path.clone()).await? {
+                Ok(()) => break,
                 // A sound checkpoint of another shape means that the model or the data is wrong, and not this file.
                 Err(error) if error.is_permanent() && !matches!(error, CheckpointError::Mismatch) => error,
                 Err(error) => return Err(unusable_checkpoint(&path, &error)),
@@ -169,6 +211,30 @@ impl Recovery<'_> {
             ));
         }
         Ok(())
+    }
+
+    async fn read_checkpoint(
+        &mut self,
+        model: &Model,
+        path: PathBuf,
+    ) -> Result<Result<(), CheckpointError>, Error> {
+        match model.clone() {
+            Model::Builtin { network, .. } => {
+                let shape = checkpoint_shape(&network, &self.recorder.run().spec);
+                let read = blocking(move || Ok(Checkpoint::read_header(&path, shape))).await?;
+                let outcome = read.map(|header| self.start.engine.checkpoint = header);
+                finish_validation(self.store, self.key, &mut self.start.engine.checkpoint).await?;
+                Ok(outcome)
+            }
+            Model::Script(origin) => {
+                let read = blocking(move || Ok(origin.read_checkpoint(&path))).await?;
+                Ok(read.map(|state| {
+                    self.start.engine.checkpoint.position = state.header.position;
+                    self.start.script.checkpoint = Some(state.into());
+                }))
+            }
+            Model::Awaited => Ok(Err(CheckpointError::Mismatch)),
+        }
     }
 
     /// Reads the steps that the run must repeat. This also corrects the stored view, which may be a second behind them.

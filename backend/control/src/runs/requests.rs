@@ -11,7 +11,7 @@ use super::{
     starter::RunStarter,
 };
 use crate::{
-    Blob, Counters, Error, RunHandle,
+    Blob, Counters, Error, RunHandle, Until,
     context::{Context, uninterrupted},
     models::UnstoredModels,
     registry::{END_TIMEOUT, RunRegistry},
@@ -58,6 +58,15 @@ impl Runs {
             tokio::time::timeout(timeout, handle.ended()).await.ok();
         }
         self.get(id).await
+    }
+
+    /// Resumes a run that is paused, or a script's run that has failed.
+    pub async fn resume(&self, id: &RunId, until: Until) -> Result<Run, Error> {
+        let creator = self.creator.clone();
+        let owned_id = id.clone();
+        uninterrupted(self.context.tasks.track_future(async move { creator.reopen(&owned_id).await }))
+            .await?;
+        self.live(id).await?.resume(until).await
     }
 
     /// Stops a run, and waits briefly for its model to be stored. A run that has ended already stays as it is.

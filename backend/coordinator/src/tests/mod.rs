@@ -56,6 +56,7 @@ impl Fixture {
             load_balancing: false,
             work_stealing: true,
             waits_for_replacements: false,
+            follows_script: false,
         };
         adjust(&mut config);
         let now = Instant::now();

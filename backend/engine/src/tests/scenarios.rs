@@ -91,7 +91,7 @@ impl Scenario {
         let mut sums = self.job.compute(task, &self.weights);
         sums.iter_mut().for_each(|sum| sum.loss *= loss_factor);
         for frame in self.job.result_frames(task, &sums, 0) {
-            self.engine.handle_worker_frame(worker, frame);
+            self.engine.handle_worker_frame(worker, frame, self.now);
         }
         self.poll();
     }

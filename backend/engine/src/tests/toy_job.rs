@@ -12,7 +12,7 @@ use shoal_param_server::SliceConfig;
 use shoal_protocol::*;
 use shoal_store::Checkpoint;
 
-use crate::{Engine, EngineConfig, ModelKind, ResumePoint};
+use crate::{BuiltinEngine, Engine, EngineConfig, ResumePoint};
 
 /// Each parameter is a block of its own.
 pub const PARAMETERS: usize = 2;
@@ -37,6 +37,14 @@ const OPTIMIZER: OptimizerSpec = OptimizerSpec {
     clip_norm: None,
     schedule: None,
 };
+
+impl Engine {
+    /// Returns the saved state of the engine that `ToyJob::start_engine` made.
+    pub(crate) fn saved(&self) -> &Checkpoint {
+        let Self::Builtin(engine) = self else { panic!("a script's engine has no saved state of its own") };
+        engine.saved()
+    }
+}
 
 /// The loss and the gradient, summed over some rows.
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,11 +105,12 @@ impl ToyJob {
             load_balancing: false,
             work_stealing: true,
             waits_for_replacements: false,
+            follows_script: false,
         };
         let slices = SliceConfig {
             layout: vec![LayerSize { name: String::new(), values: 1 }; PARAMETERS].into(),
             optimizer: OPTIMIZER,
-            groups: ParameterGroups::Single,
+            is_for_replicas: false,
             codec: Codec::None,
             pool: BufferPool::with_capacity(1, 1 << 10),
             helpers: Default::default(),
@@ -156,14 +165,12 @@ impl ToyJob {
             coordinator: self.config,
             slices: self.slices.clone(),
             remote_servers: self.remote_servers,
-            model: ModelKind::Builtin(Box::new(accumulator)),
-            has_class_weights: false,
             is_reproducible: self.config.summation.along_tree,
         };
         let checkpoint = start.checkpoint.clone();
-        let mut engine = Engine::new(config, start, now);
+        let mut engine = BuiltinEngine::new(config, accumulator, false, start, now);
         engine.supply_weights(checkpoint, now);
-        engine
+        Engine::Builtin(Box::new(engine))
     }
 
     /// Along the tree, the values are such that any other order of adding them changes the bits. Outside it they are
@@ -216,7 +223,7 @@ impl ToyJob {
             task,
             losses: sums.iter().zip(plan.summation.pieces(shards)).map(loss).collect(),
             outcomes: vec![[0.0; 4]; task.rows()],
-            metrics: Vec::new(),
+            notes: Vec::new(),
             busy: Duration::from_micros(500),
             stats: WorkerStats::default(),
         };

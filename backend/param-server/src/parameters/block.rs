@@ -7,7 +7,6 @@ use shoal_kernels::{ParameterUpdate, extrapolate};
 use shoal_model::Optimizer;
 use shoal_protocol::{Step, UpdateRule};
 
-use super::external::SkippedSteps;
 use crate::reducer::LazySum;
 
 /// A block of weights or of optimizer state. It does not change while it is shared.
@@ -18,22 +17,14 @@ pub struct BlockState {
     weights: Arc<Buffer>,
     forecast: Arc<Buffer>,
     optimizer: Optimizer,
-    /// Only an external model has these.
-    skipped_steps: Option<SkippedSteps>,
 }
 
 impl BlockState {
     /// Restores a block from what `vectors` returned.
     pub fn new(rule: UpdateRule, mut vectors: Vec<Buffer>) -> Self {
         let weights = Arc::new(vectors.remove(0));
-        let mut others = vectors.iter().map(|vector| vector.to_vec());
-        let optimizer_state = others.by_ref().take(Optimizer::state_vectors(&rule)).collect();
-        Self {
-            forecast: weights.clone(),
-            weights,
-            optimizer: Optimizer::restore(rule, optimizer_state),
-            skipped_steps: others.next().map(SkippedSteps::new),
-        }
+        let optimizer_state = vectors.iter().map(|vector| vector.to_vec()).collect();
+        Self { forecast: weights.clone(), weights, optimizer: Optimizer::restore(rule, optimizer_state) }
     }
 
     pub fn weights(&self) -> &Arc<Buffer> {
@@ -48,9 +39,7 @@ impl BlockState {
 
     /// Returns the weights, followed by the optimizer's vectors. No value is copied.
     pub fn vectors(&self) -> Vec<SharedValues> {
-        let skipped_steps = self.skipped_steps.iter().map(SkippedSteps::as_vector);
-        let others =
-            self.optimizer.state().iter().chain(skipped_steps).map(|vector| vector.clone() as SharedValues);
+        let others = self.optimizer.state().iter().map(|vector| vector.clone() as SharedValues);
         iter::once(self.weights.clone() as SharedValues).chain(others).collect()
     }
 
@@ -66,16 +55,6 @@ impl BlockState {
             old_weights: &self.weights,
         };
         self.optimizer.apply(step, lr, update).then_some(values)
-    }
-
-    /// Works like `optimize`, but leaves out the parameters that no row used.
-    pub fn optimize_used(&mut self, step: Step, lr: f64, gradient: LazySum, scale: f32) -> Option<Buffer> {
-        match &mut self.skipped_steps {
-            Some(skipped) if skipped.affects(&gradient) => {
-                skipped.optimize(&mut self.optimizer, &self.weights, step, lr, gradient.evaluate(), scale)
-            }
-            _ => self.optimize(step, lr, gradient, scale),
-        }
     }
 
     /// Installs the next step's weights. The forecast repeats this update `forecast_steps` times, each time scaled by the

@@ -26,13 +26,6 @@ impl LazySum {
         }
     }
 
-    pub fn first_term(&self) -> &[f32] {
-        match self {
-            Self::Value(value) => value,
-            Self::Pending(operands) => operands[0].first_term(),
-        }
-    }
-
     /// Does every addition but the last, and returns the operands of that one.
     pub fn into_operands(self) -> (Buffer, Option<Buffer>) {
         match self {

@@ -19,6 +19,8 @@ use shoal_protocol::{
     FromWorker, Incarnation, LossSum, Pass, RoundId, RoundPlan, ShardRange, Task, TaskAnswer, WorkerId,
 };
 
+pub use tree_sum::TreeSum;
+
 use crate::SliceConfig;
 
 /// Each of these is reported to the engine as the `FromParamServer` message of the same name.
@@ -174,7 +176,6 @@ impl Reducer {
         if self.config.optimizer.clip_norm.is_some() {
             squared_norms =
                 round.squared_norms(&self.config.helpers, self.config.useful_helpers(self.blocks.clone()));
-            squared_norms.truncate(self.config.trained_blocks().saturating_sub(self.blocks.start));
         }
         self.events.push_back(ReducerEvent::Ready { round_id, loss, squared_norms });
     }

@@ -1,6 +1,6 @@
 //! The limits on the spec of an `external` model, which a script supplies.
 
-use super::{Codec, DataPlacement, GpuSpec, ModelSpec, ScalingSpec, Spec, Strategy, SyncSpec};
+use super::{Codec, DataPlacement, GpuSpec, ModelSpec, OptimizerSpec, ScalingSpec, Spec, Strategy, SyncSpec};
 use crate::Invalid;
 
 impl Spec {
@@ -21,7 +21,7 @@ impl Spec {
             ("init", self.init.is_some()),
             ("bins", self.bins > 0),
             ("class_weights", self.class_weights.is_some()),
-            ("optimizer.schedule", self.optimizer.schedule.is_some()),
+            ("optimizer", self.optimizer != OptimizerSpec::default()),
             ("scaling.type", self.scaling != ScalingSpec::Fixed),
             ("sync.type", self.sync != SyncSpec::Sync),
             ("compression.type", self.compression.codec == Codec::TwoBit),

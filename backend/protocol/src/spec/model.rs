@@ -31,7 +31,7 @@ pub enum ModelSpec {
         #[serde(default)]
         dropout: f64,
     },
-    /// The user's own model. The first script that calls `shoal.fit` on the run supplies it, with its data.
+    /// The user's own model. The first script that calls `shoal.join` or `shoal.fit` on the run supplies it, with its data.
     External,
 }
 

@@ -77,7 +77,7 @@ fn prepare(
     };
     tasks.ready(WarmUp {
         duration: warm_up(&mut *source, welcome, training_rows as u32)?,
-        fingerprint: Some(fingerprint),
+        fingerprint,
         arithmetic: adapter.clone().unwrap_or_else(|| "its CPU".to_owned()),
         threads,
         adapter,

@@ -1,7 +1,7 @@
 //! Computes tasks with a model.
 //!
 //! Start with `worker_loop.rs`. A `GradientSource` is a model on a device.
-//! `cpu.rs` and `gpu.rs` have those for Shoal's own models, which
+//! `cpu.rs` and `gpu.rs` have the two kinds, which
 //! `builtin.rs` prepares. `local_steps.rs` wraps any source for the `local` mode.
 
 mod builtin;
@@ -12,5 +12,3 @@ mod source;
 mod worker_loop;
 
 pub use builtin::{DeviceOptions, builtin_worker};
-pub use source::{ComputeError, GradientSource, TensorExchange, warm_up_plan};
-pub use worker_loop::compute_tasks;

@@ -19,10 +19,6 @@ pub trait TensorExchange {
 #[derive(Debug)]
 pub enum ComputeError {
     Cancelled,
-    /// A script's code raised an exception on the task's rows.
-    Exception {
-        traceback: String,
-    },
     /// The source can compute nothing more.
     Fatal(Error),
 }
@@ -74,7 +70,6 @@ pub(super) fn batch_result(batch: &BatchState) -> TaskResult {
     TaskResult {
         losses: batch.piece_scores().collect(),
         outcomes: if is_validation { batch.outcomes().collect() } else { Vec::new() },
-        metrics: Vec::new(),
         rows: batch.targets.len() as u64,
         passes: 1,
     }

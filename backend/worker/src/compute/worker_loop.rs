@@ -22,7 +22,6 @@ pub fn compute_tasks(
         match source.compute(task, &mut tasks) {
             Ok(result) => tasks.answer(result),
             Err(ComputeError::Cancelled) => {}
-            Err(ComputeError::Exception { traceback }) => tasks.answer_with_exception(traceback),
             Err(ComputeError::Fatal(error)) => return Err(error),
         }
     }

@@ -66,7 +66,7 @@ impl SliceHost {
         socket: Socket,
     ) -> Result<LinkEnd, Error> {
         tracing::info!("joined run {} as parameter server {}, at {}", session.run, welcome.server, self.url);
-        let pool = BufferPool::new(&welcome.layout, welcome.buffer_pool_bytes);
+        let pool = BufferPool::for_run(&welcome.spec, &welcome.layout, welcome.buffer_pool_bytes);
         let (inbox, inputs) = flume::unbounded();
         self.acceptor.set_run(Some(JoinedRun {
             run: session.run.clone(),
@@ -79,7 +79,7 @@ impl SliceHost {
         let config = SliceConfig {
             layout: welcome.layout,
             optimizer: welcome.spec.server_optimizer(),
-            groups: welcome.groups,
+            is_for_replicas: welcome.spec.is_external(),
             codec: welcome.spec.compression.codec,
             pool: pool.clone(),
             helpers: HelperPool::default(),

@@ -1,22 +1,25 @@
 // Shows the cards that compare the runs' results and their specs.
-import type { Validation } from "../../api/types";
+import { effectiveSpec } from "../../api/external-runs";
+import type { Run, Validation } from "../../api/types";
 import * as format from "../../format";
-import { rankingMetricName } from "../../scores";
+import { rankingMetricName, scriptMetric } from "../../scores";
 import type { ComparedRun } from "./compared-runs";
 import { ComparisonTable } from "./comparison-table";
-import { comparisonRow, describeValidation, specRows, validationIdentity } from "./differences";
+import { comparisonRow, describeValidation, paramRows, specRows, validationIdentity } from "./differences";
 
 const MAX_CLASSES = 20;
 
 export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly ComparedRun[] }) {
   const runRow = (label: string, cell: (comparedRun: ComparedRun) => string) =>
     comparisonRow(label, comparedRuns.map(cell));
+  // A run whose validations cannot be ranked has no best one, so its latest stands in.
+  const validations = comparedRuns.map(({ run }) => run.best_validation ?? run.validation);
   const best = (
     label: string,
     formatValue: typeof format.decimal,
     pick: (best: Validation) => number | null | undefined,
   ) => {
-    const values = comparedRuns.map(({ run }) => run.best_validation && pick(run.best_validation));
+    const values = validations.map((validation) => validation && pick(validation));
     if (values.every((value) => value == null)) return [];
     const cells = values.map((value) => formatValue(value));
     return [comparisonRow(label, cells)];
@@ -24,16 +27,16 @@ export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly Com
   const classes = new Set(
     comparedRuns.flatMap(({ run }) => run.best_validation?.per_class?.map((entry) => entry.class) ?? []),
   );
-  const metrics = new Set(comparedRuns.flatMap(({ run }) => Object.keys(run.best_validation?.metrics ?? {})));
+  const metrics = new Set(validations.flatMap((validation) => Object.keys(validation?.metrics ?? {})));
   const rows = [
     runRow("State", ({ run }) => run.state),
     runRow("Data", describeData),
     runRow("Steps", ({ run }) => format.count(run.step)),
     runRow("Training time", ({ run }) => format.duration(run.training_seconds)),
     runRow("Validated on", describeValidation),
-    ...best("Validation rows", format.count, (validation) => validation.rows),
+    ...best("Validation rows", format.count, (validation) => validation.rows || null),
     ...best("Best at step", format.count, (validation) => validation.step),
-    runRow("Best picked by", ({ run }) => (run.best_validation ? rankingMetricName(run.best_validation) : "–")),
+    runRow("Best picked by", ({ run }) => describeRanking(run)),
     ...best("Loss", format.decimal, (validation) => validation.loss),
     ...best("Accuracy", format.percent, (validation) => validation.accuracy),
     ...best("Majority’s accuracy", format.percent, (validation) => validation.majority_accuracy),
@@ -44,7 +47,7 @@ export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly Com
     ...best("R²", format.decimal, (validation) => validation.r2),
     ...[...metrics]
       .filter((name) => name !== "accuracy")
-      .flatMap((name) => best(`Metric ${name}`, format.decimal, (validation) => validation.metrics?.[name])),
+      .flatMap((name) => best(`Metric ${name}`, format.decimal, (validation) => scriptMetric(validation, name))),
     ...[...classes]
       .slice(0, MAX_CLASSES)
       .flatMap((name) =>
@@ -70,6 +73,11 @@ export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly Com
   );
 }
 
+function describeRanking({ best_validation: best, validation }: Run): string {
+  if (best) return rankingMetricName(best);
+  return validation ? "nothing, so this is the latest" : "–";
+}
+
 function describeData({ run, dataset }: ComparedRun): string {
   if (dataset) return `${dataset.name}, to predict ${dataset.target}`;
   return run.spec.dataset ? `${run.spec.dataset} (deleted)` : "the script’s";
@@ -84,7 +92,8 @@ export function SpecsComparison({
   all: boolean;
   onAll: (all: boolean) => void;
 }) {
-  const rows = specRows(comparedRuns.map(({ run }) => run.spec)).filter(
+  const runs = comparedRuns.map(({ run }) => run);
+  const rows = [...paramRows(runs.map(({ params }) => params)), ...specRows(runs.map(effectiveSpec))].filter(
     ({ differs }) => differs || all || comparedRuns.length === 1,
   );
   const toggle = comparedRuns.length > 1 && (

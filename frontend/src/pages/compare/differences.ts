@@ -1,7 +1,9 @@
-// Works out how runs differ in their specs, and in the rows that their scores come from.
+// Works out how runs differ in their specs and scripts' settings, and in the rows that their scores come from.
 import { flatten } from "../../api/exact-json";
 import { hasValidation, isExternal } from "../../api/external-runs";
+import type { Run } from "../../api/types";
 import * as format from "../../format";
+import { paramTexts } from "../../params";
 import type { ComparedRun } from "./compared-runs";
 
 /** These keys only name a run, so they do not count as differences. */
@@ -30,6 +32,18 @@ export function specRows(specs: readonly object[]): ComparisonRow[] {
     comparisonRow(
       key,
       flat.map((values) => formatValue(values.get(key))),
+    ),
+  );
+}
+
+/** Returns a row for each setting that any of the scripts has given. */
+export function paramRows(params: readonly Run["params"][]): ComparisonRow[] {
+  const texts = params.map((each) => new Map(paramTexts(each)));
+  const keys = new Set(texts.flatMap((values) => [...values.keys()]));
+  return [...keys].toSorted().map((key) =>
+    comparisonRow(
+      `params.${key}`,
+      texts.map((values) => values.get(key) ?? "–"),
     ),
   );
 }

@@ -1,7 +1,8 @@
 // Defines the charts that a run's page may show.
 import type { ChartDefinition } from "../../charts/chart";
-import { LINEAR_SCALE, PERCENT_SCALE, THROUGHPUT_SCALE } from "../../charts/scales";
+import { LINEAR_SCALE, PERCENT_SCALE, SIGNED_SCALE, THROUGHPUT_SCALE } from "../../charts/scales";
 import * as format from "../../format";
+import { VALIDATION_PREFIX } from "./logged-series";
 
 export const LOSS_CHART: ChartDefinition = {
   title: "Loss",
@@ -51,3 +52,9 @@ export const STALENESS_CHART: ChartDefinition = {
   scale: LINEAR_SCALE,
   value: format.compact,
 };
+
+/** Defines the chart of a series that a script has logged. A log scale would hide its negative values. */
+export function loggedChart(name: string, hasNegatives: boolean): ChartDefinition {
+  const lines = name.startsWith(VALIDATION_PREFIX) ? LOSS_CHART.lines.slice(1) : TRAINING_LOSS_CHART.lines;
+  return { title: name, lines, scale: SIGNED_SCALE, supportsLog: !hasNegatives, value: format.decimal };
+}

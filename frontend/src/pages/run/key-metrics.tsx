@@ -27,9 +27,9 @@ export function KeyMetrics({ run, history, refresh }: Props) {
           {run.total_steps === null ? "no fixed total" : `of ${format.count(run.total_steps)}`}
         </MetricTile>
         <MetricTile label="Loss" value={format.decimal(run.loss)}>
-          {validation ? `${format.decimal(validation.loss)} on validation` : "on the training data"}
+          {validation?.loss != null ? `${format.decimal(validation.loss)} on validation` : "on the training data"}
         </MetricTile>
-        <BestScore best={best} />
+        <BestScore best={best} isValidated={validation !== null} />
         <MetricTile label="Samples" value={format.compact(run.samples_seen)}>
           {describeBatch(spec)}
         </MetricTile>
@@ -58,11 +58,11 @@ export function KeyMetrics({ run, history, refresh }: Props) {
   );
 }
 
-function BestScore({ best }: { best: Run["best_validation"] }) {
+function BestScore({ best, isValidated }: { best: Run["best_validation"]; isValidated: boolean }) {
   if (!best) {
     return (
       <MetricTile label="Best score" value={format.percent(null)}>
-        not validated
+        {isValidated ? "nothing to rank by" : "not validated"}
       </MetricTile>
     );
   }

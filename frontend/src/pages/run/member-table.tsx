@@ -26,6 +26,10 @@ interface Props<Item> {
   noun: string;
   members: readonly Item[];
   name: (member: Item) => ComponentChildren;
+  /** Renders what follows a member's state. */
+  tag?: (member: Item) => ComponentChildren;
+  /** Returns a line to show under a member's row. */
+  note?: (member: Item) => string | null;
   /** The columns between the placement and traffic columns, which every member table has. */
   columns: MemberColumn<Item>[];
   /** Renders the buttons of a member that has not ended. */
@@ -37,6 +41,8 @@ export function MemberTable<Item extends Member>({
   noun,
   members,
   name,
+  tag,
+  note,
   columns: extraColumns,
   actions,
 }: Props<Item>) {
@@ -83,7 +89,7 @@ export function MemberTable<Item extends Member>({
               <tr data-ended={hasEnded(member)}>
                 <th scope="row">{name(member)}</th>
                 <td>
-                  <StateBadge state={member.state} />
+                  <StateBadge state={member.state} /> {tag?.(member)}
                 </td>
                 {columns.map((column) => (
                   <td key={column.label} class={column.class} data-label={column.label}>
@@ -92,13 +98,16 @@ export function MemberTable<Item extends Member>({
                 ))}
                 <td class="actions">{canWrite && !hasEnded(member) && actions(member)}</td>
               </tr>
-              {member.reason && (
-                <tr class="reason">
-                  <td />
-                  <td colSpan={columns.length + 2}>
-                    <small>{member.reason}</small>
-                  </td>
-                </tr>
+              {[member.reason, note?.(member)].map(
+                (line, index) =>
+                  line && (
+                    <tr key={index} class="reason">
+                      <td />
+                      <td colSpan={columns.length + 2}>
+                        <small>{line}</small>
+                      </td>
+                    </tr>
+                  ),
               )}
             </Fragment>
           ))}

@@ -1,5 +1,5 @@
 // Shows a run's model and settings, and the buttons that download its weights.
-import { isWaitingForScript } from "../../api/external-runs";
+import { effectiveSpec, isWaitingForScript } from "../../api/external-runs";
 import { downloadWeights } from "../../api/run-routes";
 import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
@@ -8,7 +8,8 @@ import { Card } from "../../ui/card";
 import { nonDefaultSettings } from "./non-default-settings";
 
 export function ModelCard({ run }: { run: Run }) {
-  const { model, optimizer, dataset, shards, scaling } = run.spec;
+  const spec = effectiveSpec(run);
+  const { model, optimizer, dataset, shards, scaling } = spec;
   if (isWaitingForScript(run)) return null;
   const downloads = (
     <div class="buttons">
@@ -31,9 +32,7 @@ export function ModelCard({ run }: { run: Run }) {
         </div>
         <div>
           <dt>Optimizer</dt>
-          <dd>
-            {optimizer?.type}, lr {optimizer?.lr}
-          </dd>
+          <dd>{optimizer ? `${optimizer.type}, lr ${String(optimizer.lr)}` : "the script’s"}</dd>
         </div>
         <div>
           <dt>Data set</dt>
@@ -43,7 +42,7 @@ export function ModelCard({ run }: { run: Run }) {
           <dt>Shards</dt>
           <dd>{scaling?.type === "linear" ? `one per worker, up to ${format.count(shards)}` : shards}</dd>
         </div>
-        {nonDefaultSettings(run.spec).map(({ label, value }) => (
+        {nonDefaultSettings(spec).map(({ label, value }) => (
           <div key={label}>
             <dt>{label}</dt>
             <dd>{value}</dd>

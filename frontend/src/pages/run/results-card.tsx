@@ -5,7 +5,7 @@ import { hasEnded } from "../../api/final-states";
 import type { Run, Validation } from "../../api/types";
 import * as format from "../../format";
 import { useViewParams } from "../../route";
-import { rankingMetricName } from "../../scores";
+import { canBeRanked, rankingMetricName } from "../../scores";
 import { Card } from "../../ui/card";
 import { useIsShared } from "../../ui/use-permissions";
 import { ClassTable } from "./class-table";
@@ -18,9 +18,10 @@ export function ResultsCard({ run }: { run: Run }) {
   // A share link gives access to the run only, and not to its data set.
   const isShared = useIsShared();
   const latest = params.get("results") === "latest";
-  const validation = latest ? run.validation : run.best_validation;
+  // A script's validations may have nothing to be ranked by, and then none is the best.
+  const validation = latest ? run.validation : (run.best_validation ?? run.validation);
   const results = useMemo(() => validation && <Results validation={validation} />, [validation]);
-  const toggle = validation && (
+  const toggle = run.best_validation && (
     <div class="control-group" role="group" aria-label="Validation to show">
       <button class="small" aria-pressed={!latest} onClick={() => change({ results: null })}>
         Best
@@ -51,8 +52,8 @@ function Results({ validation }: { validation: Validation }) {
     RMSE: rmse != null && format.decimal(rmse),
     MAE: mae != null && format.decimal(mae),
     "R²": r2 != null && format.decimal(r2),
-    Loss: format.decimal(loss),
-    "Validation rows": format.count(rows),
+    Loss: loss !== null && format.decimal(loss),
+    "Validation rows": rows > 0 && format.count(rows),
     "At step": format.count(step),
   };
   const custom = Object.entries(metrics).filter(([name]) => name !== "accuracy");
@@ -75,7 +76,14 @@ function Results({ validation }: { validation: Validation }) {
         )}
       </dl>
       <p class="muted picked-by">
-        The best weights are picked by {rankingMetricName(validation)}.
+        {canBeRanked(validation) || validation.monitor ? (
+          `The best weights are picked by ${rankingMetricName(validation)}.`
+        ) : (
+          <>
+            This validation cannot be ranked. Log a finite <code>accuracy</code> or <code>loss</code>, or give{" "}
+            <code>shoal.join</code> a <code>monitor</code>.
+          </>
+        )}
         {majority != null && " The majority’s accuracy is that of always answering the commonest class."}
       </p>
       <div class="result-views">

@@ -18,6 +18,7 @@ import {
   THROUGHPUT_CHART,
   TRAINING_LOSS_CHART,
 } from "./chart-definitions";
+import { LoggedCharts } from "./logged-charts";
 import { useChartOptions, useZoom } from "./view-params";
 
 const REFETCH_MS = 1_000;
@@ -40,23 +41,24 @@ export function RunCharts({ run, history }: { run: Run; history: RunHistory }) {
   const mode = run.spec.sync?.type;
   const hasStaleness = mode === "async" || mode === "bounded";
   const scoreChart = (latest.validation ?? run.validation)?.rmse == null ? ACCURACY_CHART : RMSE_CHART;
-  const isScored = !isExternal(run) || run.validation?.accuracy != null;
+  // A script's validations have only what it logs in them.
+  const hasValidationLoss = isExternal(run) ? validationLoss.steps.length > 0 : hasValidation(run);
+  const isScored = isExternal(run) ? score.steps.length > 0 : hasValidation(run);
   return (
     <>
       <ChartControls range={range} lastStep={lastStep} />
       <div class="charts">
-        {hasValidation(run) ? (
-          <>
-            <Chart {...shared} definition={LOSS_CHART} data={[curves.loss, validationLoss]} />
-            {isScored && <Chart {...shared} definition={scoreChart} data={[score]} emptyText="No validation yet" />}
-          </>
+        {hasValidationLoss ? (
+          <Chart {...shared} definition={LOSS_CHART} data={[curves.loss, validationLoss]} />
         ) : (
           <Chart {...shared} definition={TRAINING_LOSS_CHART} data={[curves.loss]} />
         )}
+        {isScored && <Chart {...shared} definition={scoreChart} data={[score]} emptyText="No validation yet" />}
         <Chart {...shared} definition={THROUGHPUT_CHART} data={[curves.samples_per_second]} />
         <Chart {...shared} definition={LEARNING_RATE_CHART} data={[curves.lr]} />
         {hasStaleness && <Chart {...shared} definition={STALENESS_CHART} data={[curves.staleness]} />}
       </div>
+      <LoggedCharts run={run} history={history} shared={shared} />
     </>
   );
 }

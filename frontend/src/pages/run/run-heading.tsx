@@ -1,6 +1,6 @@
 // Shows a run's name, its state and the reason for it, its warnings, and the buttons that control it.
 import { useState } from "preact/hooks";
-import { isExternal } from "../../api/external-runs";
+import { isExternal, isResumableFailure } from "../../api/external-runs";
 import { hasEnded } from "../../api/final-states";
 import * as api from "../../api/routes";
 import { expectRun } from "../../api/run-identity";
@@ -89,6 +89,16 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
                 Stop
               </ActionButton>
             </>
+          )}
+          {canWrite && isResumableFailure(run) && (
+            <ActionButton
+              class="primary"
+              icon="play"
+              action={() => control("resume")}
+              title="Go on from the newest checkpoint, once a script joins"
+            >
+              Resume
+            </ActionButton>
           )}
           {canWrite && !isExternal(run) && (
             <ActionButton

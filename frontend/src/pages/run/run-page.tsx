@@ -20,6 +20,7 @@ import { KeyMetrics } from "./key-metrics";
 import { MissingRun } from "./missing-run";
 import { ModelCard } from "./model-card";
 import { ParamServersCard } from "./param-servers-card";
+import { ParamsCard } from "./params-card";
 import { ResultsCard } from "./results-card";
 import { RunCharts } from "./run-charts";
 import { RunHeading } from "./run-heading";
@@ -72,7 +73,7 @@ function Sections({ run, servers, history, refresh }: Props) {
     <TimelineCard key="lanes" timeline={timeline} live={running} />,
     <div key="group" class="columns">
       <WorkersCard run={run} history={history} />
-      <SnapshotHistory snapshots={history.snapshots} />
+      <SnapshotHistory snapshots={history.snapshots} showsLr={!isExternal(run)} />
     </div>,
     joinable && <JoinCard key="join" run={run} />,
   ];
@@ -90,6 +91,7 @@ function Sections({ run, servers, history, refresh }: Props) {
       {/* Once a run has ended, its results matter more than its workers. */}
       {ended ? [...resultCards, ...monitoringCards] : [...monitoringCards, ...resultCards]}
       <ParamServersCard run={run} servers={servers} />
+      {Object.keys(run.params).length > 0 && <ParamsCard run={run} />}
       <ModelCard run={run} />
       {/* The top-level keys of an external run's spec are the script's own arguments, so they are not shown as choices. */}
       <ChoicesCard choices={run.choices.filter(({ key }) => !isExternal(run) || key.includes("."))} />

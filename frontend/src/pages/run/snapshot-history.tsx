@@ -10,7 +10,13 @@ import { workerHue } from "./worker-badge";
 
 const PAGE_SIZE = 50;
 
-export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapshot[] }) {
+interface Props {
+  snapshots: readonly TimedSnapshot[];
+  /** Whether the snapshots' learning rates apply. A script sets its own. */
+  showsLr: boolean;
+}
+
+export function SnapshotHistory({ snapshots, showsLr }: Props) {
   const [limit, setLimit] = useState(PAGE_SIZE);
   // The page renders with every batch of steps, and these rows change far less often.
   const rows = useMemo(
@@ -18,8 +24,8 @@ export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapsh
       snapshots
         .slice(-limit)
         .reverse()
-        .map((snapshot) => <SnapshotRow key={snapshot.version} snapshot={snapshot} />),
-    [snapshots, limit],
+        .map((snapshot) => <SnapshotRow key={snapshot.version} snapshot={snapshot} showsLr={showsLr} />),
+    [snapshots, limit, showsLr],
   );
   return (
     <Card title="Snapshots" class="snapshots" aside={<MarkerLegend />}>
@@ -39,7 +45,7 @@ export function SnapshotHistory({ snapshots }: { snapshots: readonly TimedSnapsh
   );
 }
 
-function SnapshotRow({ snapshot }: { snapshot: TimedSnapshot }) {
+function SnapshotRow({ snapshot, showsLr }: { snapshot: TimedSnapshot; showsLr: boolean }) {
   const { version, cause, step, time, world_size, shard_assignment, scaled_lr, averaging_factor } = snapshot;
   const [selected, select] = useSelection("snapshot");
   return (
@@ -56,7 +62,7 @@ function SnapshotRow({ snapshot }: { snapshot: TimedSnapshot }) {
           </time>
         </small>
       </div>
-      <div class="outcome" title={`Averaging factor ${format.decimal(averaging_factor)}`}>
+      <div class="outcome" title={showsLr ? `Averaging factor ${format.decimal(averaging_factor)}` : undefined}>
         <div class="shard-thumbnail">
           {shard_assignment
             .filter(({ start, end }) => end > start)
@@ -70,7 +76,8 @@ function SnapshotRow({ snapshot }: { snapshot: TimedSnapshot }) {
             ))}
         </div>
         <small>
-          {format.plural(world_size, "worker")} · lr {Number(scaled_lr.toPrecision(3))}
+          {format.plural(world_size, "worker")}
+          {showsLr && ` · lr ${Number(scaled_lr.toPrecision(3))}`}
         </small>
       </div>
     </li>

@@ -1,4 +1,4 @@
-// Reads and writes the view state in a run's URL: the zoom, the chart options, and the selected worker or snapshot.
+// Reads and writes the view state in a run's URL: the zoom, the charts and their options, and what is selected.
 import type { StepRange } from "../../api/run-routes";
 import type { ChartOptions } from "../../charts/chart";
 import { useViewParams } from "../../route";
@@ -24,6 +24,20 @@ export function useZoom(): [StepRange | null, (zoom: StepRange | null) => void] 
   return [
     from !== null && to !== null && from < to ? { from, to } : null,
     (zoom) => setParams({ from: zoom?.from, to: zoom?.to }),
+  ];
+}
+
+interface MetricFilter {
+  search: string;
+  page: number;
+}
+
+/** Returns which of a script's logged metrics are charted, and a function that changes that. */
+export function useMetricFilter(): [MetricFilter, (filter: MetricFilter) => void] {
+  const [params, setParams] = useViewParams();
+  return [
+    { search: params.get("metric") ?? "", page: parseWholeNumber(params.get("page")) ?? 1 },
+    ({ search, page }) => setParams({ metric: search, page: page > 1 ? page : null }),
   ];
 }
 

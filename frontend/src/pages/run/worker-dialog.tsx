@@ -10,6 +10,8 @@ import type { RunHistory, TimedSnapshot } from "../../live/history";
 import { Icon } from "../../ui/icon";
 import { StateBadge, TONES } from "../../ui/state-badge";
 import { usePolled } from "../../ui/use-polled";
+import { MainTag } from "./main-tag";
+import { describeTransfer } from "./state-transfer";
 import { useSelection } from "./view-params";
 import { WorkerBadge } from "./worker-badge";
 
@@ -56,6 +58,7 @@ function WorkerDetails({ runId, worker, snapshots, onClose }: Props) {
     Threads: threads,
     Started: format.dateTime(created_at),
     Ended: ended_at && format.dateTime(ended_at),
+    Transfer: describeTransfer(worker),
   };
   return (
     <dialog ref={dialog} class="card worker-details" aria-label={`Worker ${id}`} onClose={onClose}>
@@ -64,6 +67,7 @@ function WorkerDetails({ runId, worker, snapshots, onClose }: Props) {
           <WorkerBadge id={id} />
         </h2>
         <StateBadge state={state} />
+        <MainTag worker={worker} />
         <button class="quiet square" aria-label="Close" onClick={() => dialog.current?.close()}>
           <Icon name="close" />
         </button>

@@ -5,7 +5,9 @@ import type { RunIdentity } from "../../api/run-identity";
 import type { Snapshot, Worker } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
+import { MainTag } from "./main-tag";
 import { type MemberColumn, MemberTable } from "./member-table";
+import { describeTransfer } from "./state-transfer";
 import { WorkerLink } from "./worker-link";
 
 const STATS_COLUMNS: MemberColumn<Worker>[] = [
@@ -53,6 +55,8 @@ export function WorkerTable({ run, workers, snapshot }: Props) {
       noun="worker"
       members={workers}
       name={({ id }) => <WorkerLink id={id} />}
+      tag={(worker) => <MainTag worker={worker} />}
+      note={describeTransfer}
       columns={[{ label: "Shards", cell: shards }, ...STATS_COLUMNS]}
       actions={({ id, state }) => (
         <>

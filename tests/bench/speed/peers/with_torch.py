@@ -9,7 +9,7 @@ from torch import distributed, nn
 
 from bench.speed.peers.process import serve_requests, shuffled
 from bench.speed.workloads import WORKLOADS
-from bench.torch_peer import prepare
+from bench.torch_peer import mean_loss, prepare
 
 
 def main() -> None:
@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--accumulate", type=int, default=1, help="the number of parts that a batch is computed in")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--rank", type=int, default=0)
     parser.add_argument("--rendezvous", help="a file that the ranks share")
@@ -32,7 +33,7 @@ def main() -> None:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, static_graph=True)
 
     def eager(rows: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(model(features.index_select(0, rows)), labels.index_select(0, rows))
+        return mean_loss(model(features.index_select(0, rows)), labels.index_select(0, rows))
 
     loss: Callable[[torch.Tensor], torch.Tensor] = eager
     if options.compile:
@@ -42,7 +43,12 @@ def main() -> None:
     def train(steps: int) -> int:
         for rows in itertools.islice(batches, steps):
             optimizer.zero_grad()
-            torch.autograd.backward(loss(torch.from_numpy(rows[options.rank :: options.ranks])))
+            own_rows = torch.from_numpy(rows[options.rank :: options.ranks])
+            if options.accumulate == 1:
+                torch.autograd.backward(loss(own_rows))
+            else:
+                for part in own_rows.chunk(options.accumulate):
+                    torch.autograd.backward(loss(part) / options.accumulate)
             optimizer.step()
         return steps * workload.batch
 

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from bench.speed.sections import balance, command, fit, gpu, idle, peers, priority, scaling, shapes
+from bench.speed.sections import balance, command, gpu, idle, join, large, peers, priority, scaling, shapes
 
 SECTIONS: dict[str, ModuleType] = {
     "peers": peers,
@@ -12,6 +12,7 @@ SECTIONS: dict[str, ModuleType] = {
     "priority": priority,
     "balance": balance,
     "idle": idle,
-    "fit": fit,
+    "join": join,
+    "large": large,
     "gpu": gpu,
 }

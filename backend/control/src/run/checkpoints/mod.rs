@@ -14,14 +14,18 @@ use std::{
 
 use schedule::{CheckpointSchedule, RunActivity};
 use shoal_protocol::{CheckpointInfo, Event, Step};
-use shoal_store::{JournalRecord, RunFolder};
+use shoal_store::{JournalRecord, RunFolder, checkpoint_file_bytes};
 use tokio::runtime::Handle;
 
 use super::{
     inbox::{Input, Reply},
     live_run::{AWAITING_MODEL, LiveRun},
 };
-use crate::{CheckpointFailure, Error, context::Context, models::ModelState};
+use crate::{
+    Blob, CheckpointFailure, Error,
+    context::Context,
+    models::{ModelState, StateContents},
+};
 
 pub struct Checkpointer {
     schedule: CheckpointSchedule,
@@ -64,7 +68,10 @@ impl Checkpointer {
         if self.next_due(run, is_disk_low).is_some_and(|due| due <= run.now) {
             self.schedule.begin_saving(run.engine.save(), run.engine.status().step, run.now);
         }
-        if self.schedule.take_saved(run.engine.status()) {
+        // A script's best weights could not be had again from a replica, so they are written as soon as they are saved.
+        let best_step = run.state_store().and_then(|store| Some(store.saved().header.best.as_ref()?.step));
+        let has_new_best = !is_disk_low && best_step.is_some_and(|step| self.schedule.take_unscheduled(step));
+        if has_new_best || self.schedule.take_saved(run.engine.status()) {
             self.start_writing(run);
         }
     }
@@ -86,7 +93,7 @@ impl Checkpointer {
 
     fn start_writing(&mut self, run: &mut LiveRun) {
         let state = run.model_state();
-        let step = state.checkpoint.position.step;
+        let step = state.step();
         self.schedule.begin_writing();
         run.recorder.intent_mut().unlisted_checkpoint = Some(step);
         run.recorder.store_view_and_intent();
@@ -183,12 +190,16 @@ fn write_file(
     state: &ModelState,
     runtime: &Handle,
 ) -> Result<u64, Error> {
-    let weights_lock = state.source.is_some().then(|| context.weights_lock.blocking_lock());
-    let staged = folder.stage(|out| Ok::<_, Error>(state.load()?.write(out)?));
+    let weights_lock = state.needs_loading().then(|| context.weights_lock.blocking_lock());
+    let staged = folder.stage(|out| Ok::<_, Error>(state.load()?.write_checkpoint(out)?));
     drop(weights_lock);
-    let (file, bytes) = staged.inspect_err(|_| context.store.folder.disk.check_quota())?;
+    let (file, body) = staged.inspect_err(|_| context.store.folder.disk.check_quota())?;
     // Once `unlisted_checkpoint` is stored, a restart can tell that this file is the run's own.
     runtime.block_on(context.store.journal.catch_up());
-    folder.place(file, &folder.checkpoint(state.checkpoint.position.step))?;
-    Ok(bytes)
+    let path = folder.checkpoint(state.step());
+    folder.place(file, &path)?;
+    if let StateContents::Script(script) = &state.contents {
+        script.move_to_checkpoint(&Blob::open(&path)?, &body);
+    }
+    Ok(checkpoint_file_bytes(&body))
 }

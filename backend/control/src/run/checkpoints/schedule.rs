@@ -40,6 +40,7 @@ pub struct CheckpointSchedule {
     last_attempt: Instant,
     /// A run that stands still at this step is not checkpointed again before the interval, even if that attempt failed.
     last_attempted_step: Option<Step>,
+    last_unscheduled: Step,
     /// Each request is answered by the first checkpoint at or after its step.
     requests: Vec<(Step, Reply<CheckpointInfo>)>,
 }
@@ -60,6 +61,7 @@ impl CheckpointSchedule {
             compacted_through,
             phase: Phase::Idle,
             last_attempt: now,
+            last_unscheduled: Step(0),
             requests: Vec::new(),
         }
     }
@@ -112,6 +114,17 @@ impl CheckpointSchedule {
             self.last_attempted_step = None;
         }
         engine.saved_step >= step
+    }
+
+    /// Returns whether a saved state that is worth keeping for the sake of `step` should now be written, ahead of the
+    /// interval. That is tried once.
+    pub fn take_unscheduled(&mut self, step: Step) -> bool {
+        let is_due =
+            self.phase == Phase::Idle && self.is_newer_than_kept(step) && step > self.last_unscheduled;
+        if is_due {
+            self.last_unscheduled = step;
+        }
+        is_due
     }
 
     pub fn begin_writing(&mut self) {

@@ -61,7 +61,6 @@ impl Driver {
                     return Err(has_model_already());
                 }
                 run.supply_model(model, supervisor.local_workers())?;
-                supervisor.workers().try_for_each(|worker| run.engine.register_worker(worker.id))?;
             }
         }
         Ok(None)

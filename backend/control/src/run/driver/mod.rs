@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_engine::{EngineOutput, RewindReason};
+use shoal_engine::{Engine, EngineOutput, ReplicaOutput, RewindReason};
 use shoal_protocol::{Block, Event, RequestId, Role, RunState};
 use shoal_store::{Checkpoint, ChunkedVector, StoredRun};
 use tokio::runtime::Handle;
@@ -29,7 +29,7 @@ use super::{
     live_run::LiveRun,
     recorder::Recorder,
     start::{RunServices, RunStart},
-    supervisor::{Departure, Supervisor},
+    supervisor::{Departure, Supervisor, truncated},
 };
 use crate::{
     Error,
@@ -41,6 +41,8 @@ use crate::{
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a steady stream of inputs may put off the engine's timeout.
 const MAX_TIMEOUT_DELAY: Duration = Duration::from_millis(20);
+/// The limit on a failure's reason, which may have a script's traceback.
+const MAX_REASON_BYTES: usize = 10_000;
 
 pub struct Driver {
     run: LiveRun,
@@ -84,8 +86,14 @@ impl Driver {
             card: plan.model.card().cloned(),
             exports: Exports::default(),
         });
-        let run =
-            LiveRun::new(context, handle, recorder, plan, start.engine, start.checkpoints.last().copied());
+        let run = LiveRun::new(
+            context,
+            handle,
+            recorder,
+            plan,
+            (start.engine, start.script),
+            start.checkpoints.last().copied(),
+        );
         let driver = Self {
             supervisor: Supervisor::new(&run, providers, start.last_worker, start.last_server),
             lifecycle: Lifecycle::new(run.recorder.intent(), run.plan.tuning.timers.launch),
@@ -142,7 +150,7 @@ impl Driver {
                 Some(input) => self.handle_input(input),
                 None => self.run.engine.handle_timeout(self.run.now),
             }
-            self.drain_outputs();
+            let has_saved = self.drain_outputs();
             if self.run.now >= self.run.engine.poll_timeout() + MAX_TIMEOUT_DELAY {
                 self.run.engine.handle_timeout(self.run.now);
                 self.drain_outputs();
@@ -151,7 +159,10 @@ impl Driver {
             if !is_routine {
                 self.supervisor.request_vacancy_check();
                 self.settle();
-            } else if position != self.run.engine.position() || last_seq != self.run.recorder.last_seq() {
+            } else if has_saved
+                || position != self.run.engine.position()
+                || last_seq != self.run.recorder.last_seq()
+            {
                 self.settle();
             }
         }
@@ -227,6 +238,14 @@ impl Driver {
         match input {
             Input::WorkerFrame(worker, frame) => supervisor.handle_worker_frame(run, worker, frame),
             Input::ServerFrame(server, frame) => supervisor.handle_server_frame(run, server, frame),
+            Input::StoreFrame(frame) => {
+                if let Engine::Replicas(engine) = &mut run.engine {
+                    engine.handle_store_frame(frame, run.now);
+                }
+            }
+            Input::StateReceived(state) => {
+                run.state_store().into_iter().for_each(|store| store.set_received(state.clone()))
+            }
             Input::Heartbeat { from, is_transferring } => {
                 supervisor.handle_heartbeat(run, from, is_transferring)
             }
@@ -244,6 +263,7 @@ impl Driver {
             Input::Query(query) => self.handle_query(query),
             Input::Join(join) => self.handle_join(join),
             Input::Checkpoint(reply) => self.checkpointer.request(run, reply),
+            Input::Download(reply) if run.awaits_model() => drop(reply.send(Err(Error::NoModel))),
             Input::Download(reply) => self.downloads.request(run.engine.status(), reply),
             Input::CheckpointWritten => self.checkpointer.finish_writing(run),
             Input::CheckpointsPruned => self.checkpointer.finish_pruning(run),
@@ -256,7 +276,11 @@ impl Driver {
     fn drain_outputs(&mut self) -> bool {
         let mut has_saved = false;
         while let Some(output) = self.run.engine.poll_output(self.run.now) {
-            has_saved |= matches!(output, EngineOutput::Saved { .. });
+            has_saved |= matches!(
+                output,
+                EngineOutput::Saved { .. }
+                    | EngineOutput::Replicas(ReplicaOutput::Saved | ReplicaOutput::SavesOver)
+            );
             self.handle_output(output);
         }
         self.run.recorder.show_progress(&self.run.engine);
@@ -272,7 +296,9 @@ impl Driver {
             EngineOutput::Validation(validation) => run.recorder.record_event(Event::Validation(validation)),
             EngineOutput::Snapshot(snapshot) => supervisor.handle_snapshot(run, snapshot),
             EngineOutput::Released(worker) => supervisor.end_worker(run, worker, Departure::Drained),
-            EngineOutput::Evicted(worker, reason) => supervisor.handle_eviction(run, worker, reason),
+            EngineOutput::Evicted(worker, reason) => {
+                supervisor.end_worker(run, worker, Departure::Evicted(reason))
+            }
             EngineOutput::FirstResult(worker) => supervisor.handle_first_result(worker),
             EngineOutput::Answered(worker, task) => run.recorder.record_task(worker, task),
             EngineOutput::MalformedResult(worker) => {
@@ -280,22 +306,43 @@ impl Driver {
                 supervisor.lose_worker(run, worker, Departure::Failed(reason.to_owned()));
             }
             EngineOutput::MalformedSave { slot } => supervisor.expel_server(run, slot),
-            EngineOutput::Saved { previous } => detach_saved_state(previous, run.engine.saved()),
+            EngineOutput::Saved { previous } => {
+                if let Engine::Builtin(engine) = &run.engine {
+                    detach_saved_state(previous, engine.saved());
+                }
+            }
             EngineOutput::Rewound { step, reason } => run.recorder.record_rewind(step, reason),
             EngineOutput::Blocks(request, blocks) => {
                 if let Some(reply) = self.block_queries.remove(&request) {
                     reply.send(Ok(blocks)).ok();
                 }
             }
-            EngineOutput::Diverged(divergence) => {
-                // A script's exception reaches the engine as a loss that is not finite.
-                let reason = match supervisor.script_traceback() {
-                    Some(traceback) => {
-                        let step = run.engine.status().step;
-                        format!("the script raised twice on the same rows, after step {step}:\n{traceback}\n")
-                    }
-                    None => divergence.to_string(),
-                };
+            EngineOutput::Diverged(divergence) => self.begin_ending(Outcome::Failed(divergence.to_string())),
+            EngineOutput::Replicas(output) => self.handle_replica_output(output),
+        }
+    }
+
+    fn handle_replica_output(&mut self, output: ReplicaOutput) {
+        let Self { run, supervisor, .. } = self;
+        match output {
+            ReplicaOutput::ToStore(frame) => {
+                if let Some(store) = run.state_store() {
+                    store.send(frame);
+                }
+            }
+            ReplicaOutput::Saved => run.state_store().into_iter().for_each(|store| store.keep_received()),
+            // `drain_outputs` has noted this.
+            ReplicaOutput::SavesOver => {}
+            ReplicaOutput::Main { worker, is_main } => supervisor.set_main(run, worker, is_main),
+            ReplicaOutput::Transfer(worker, transfer) => supervisor.set_transfer(run, worker, transfer),
+            ReplicaOutput::Expelled(worker, reason) => supervisor.expel_worker(run, worker, reason),
+            ReplicaOutput::LengthChanged(length) => run.set_length(length),
+            ReplicaOutput::Warning { message, is_irreproducible } => {
+                run.recorder.run_mut().reproducible &= !is_irreproducible;
+                run.recorder.warn(truncated(message));
+            }
+            ReplicaOutput::Failed(mut reason) => {
+                reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
                 self.begin_ending(Outcome::Failed(reason));
             }
         }

@@ -10,6 +10,12 @@ use crate::run::{
     status::{Conditions, Status, status},
 };
 
+/// How long a run that is ending waits for its state. A script's run also gets the time that its state, with the usual
+/// optimizer, would take on a slow link.
+const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(15);
+const SCRIPT_BYTES_PER_PARAMETER: usize = 12;
+const SLOW_LINK_BYTES_PER_SECOND: f64 = 10e6;
+
 impl Driver {
     /// Runs each stage with no output of the engine pending. If a stage's outputs complete a save, the stages start again,
     /// since that one or an earlier one may be waiting for it.
@@ -40,12 +46,18 @@ impl Driver {
         }
     }
 
-    /// Takes no more steps. The run ends once its state has come from the parameter servers.
+    /// Takes no more steps. The run ends once its state has been saved.
     pub(super) fn begin_ending(&mut self, outcome: Outcome) {
         if !self.lifecycle.is_ending() {
             self.run.engine.halt();
             let last_save = self.run.engine.save();
-            self.lifecycle.begin_ending(outcome, last_save, self.run.now);
+            let bytes = if self.run.spec().is_external() {
+                SCRIPT_BYTES_PER_PARAMETER * self.run.plan.model.parameters()
+            } else {
+                0
+            };
+            let transfer_time = Duration::from_secs_f64(bytes as f64 / SLOW_LINK_BYTES_PER_SECOND);
+            self.lifecycle.begin_ending(outcome, last_save, self.run.now + LAST_SAVE_TIMEOUT + transfer_time);
         }
     }
 
@@ -54,10 +66,14 @@ impl Driver {
         let engine = self.run.engine.status();
         let (outcome, has_last_save) = self.lifecycle.take_outcome(engine, self.run.now)?;
         if !has_last_save {
-            self.run.recorder.warn(format!(
-                "a parameter server did not hand its slice back in time, so the state is that of step {}",
-                engine.saved_step
-            ));
+            let cause = if self.run.spec().is_external() {
+                "no worker handed its state over"
+            } else {
+                "a parameter server did not hand its slice back"
+            };
+            self.run
+                .recorder
+                .warn(format!("{cause} in time, so the state is that of step {}", engine.saved_step));
         }
         Some(outcome)
     }
@@ -114,7 +130,7 @@ impl Driver {
             activity: run.engine.activity(),
             last_recorded_step: run.engine.status().last_recorded_step,
             replay_start: lifecycle.replay_start(),
-            hold: lifecycle.hold_reason(),
+            hold: lifecycle.hold_reason().filter(|_| !run.engine.must_finish_step()),
             awaits_model: run.awaits_model() && !lifecycle.is_paused(),
             load_failure: run.load_failure(),
             is_stalled: run.engine.is_stalled(),

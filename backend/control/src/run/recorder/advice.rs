@@ -87,15 +87,19 @@ impl Adviser {
     }
 
     /// Returns advice when it turns out that the latest joins have slowed the run.
-    pub fn handle_step(&mut self, step: &StepReport, parameters: usize) -> Option<String> {
+    pub fn handle_step(&mut self, step: &StepReport, parameters: usize, is_script: bool) -> Option<String> {
         self.window.add(Throughput { rows: step.rows, seconds: step.rows as f64 / step.samples_per_second });
         let speed = self.window.speed()?;
         let before = self.before_joins.take()?;
+        let (moved, remedies) = if is_script {
+            ("a summed gradient", " or `compression`")
+        } else {
+            ("weights", ", `compression`, or the `sync` mode `local`")
+        };
         (speed < SLOWDOWN * before.speed).then(|| {
             format!(
                 "going from {} to {} workers slowed the run from {:.0} to {speed:.0} samples a second; each step moves {} \
-                 of weights to every worker, and a gradient back; remove the newest, or train with a larger batch_size, \
-                 `compression`, or the `sync` mode `local`",
+                 of {moved} to every worker, and a gradient back; remove the newest, or train with a larger batch_size{remedies}",
                 before.world_size,
                 self.world_size,
                 before.speed,
@@ -128,9 +132,11 @@ mod tests {
                 world_size,
                 staleness: 0,
                 samples_per_second,
+                metrics: Default::default(),
             };
-            advice
-                .extend((0..samples_per_second as usize).filter_map(|_| adviser.handle_step(&step, 1 << 18)));
+            advice.extend(
+                (0..samples_per_second as usize).filter_map(|_| adviser.handle_step(&step, 1 << 18, false)),
+            );
         }
         advice
     }

@@ -11,8 +11,8 @@ use advice::Adviser;
 use parking_lot::Mutex;
 use shoal_engine::{AnsweredTask, Engine, RewindReason};
 use shoal_protocol::{
-    Event, GroupSnapshot, LogEntry, Rewound, Run, RunState, Seq, StateChange, Step, StepReport, Time,
-    Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
+    Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, Rewound, Run, RunState, Seq, StateChange, Step,
+    StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
 };
 use shoal_store::{Journal, JournalRecord, RunIntent, RunKey, StoredRun};
 use timeline::TaskHistory;
@@ -49,6 +49,10 @@ impl PublishedRun {
         self.view.borrow().state.has_ended()
     }
 
+    pub async fn stands_still(&self) {
+        self.view.clone().wait_for(|run| run.state != RunState::Running).await.ok();
+    }
+
     /// Resolves when the run has ended, or its recorder is gone.
     pub async fn ended(&self) {
         self.view.clone().wait_for(|run| run.state.has_ended()).await.ok();
@@ -62,7 +66,7 @@ pub struct Recorder {
     key: RunKey,
     last_seq: Seq,
     journal: Arc<Journal>,
-    /// Its receivers are woken only when the run ends.
+    /// Its receivers are woken only when the state changes.
     published: watch::Sender<Run>,
     /// Whether `run` differs from what was published in more than the numbers that every step changes.
     is_view_changed: bool,
@@ -207,11 +211,29 @@ impl Recorder {
     }
 
     /// `parameters` is the model's size, which the advice mentions.
-    pub fn record_step(&mut self, report: StepReport, parameters: usize) {
+    pub fn record_step(&mut self, mut report: StepReport, parameters: usize) {
         self.run.loss = Some(report.loss);
+        self.add_metric_names(&mut report.metrics);
+        let advice = self.adviser.handle_step(&report, parameters, self.run.spec.is_external());
         self.record_event(Event::Step(report));
-        if let Some(advice) = self.adviser.handle_step(&report, parameters) {
+        if let Some(advice) = advice {
             self.warn(advice);
+        }
+    }
+
+    /// Adds new names to the view, and drops those for which it has no room.
+    fn add_metric_names(&mut self, metrics: &mut Metrics) {
+        let known = self.run.metrics.len();
+        metrics.retain(|name, _| {
+            let names = &mut self.run.metrics;
+            if !names.contains(name) && names.len() < MAX_METRICS {
+                names.push(name.clone());
+            }
+            names.contains(name)
+        });
+        if self.run.metrics.len() > known {
+            self.is_view_changed = true;
+            self.store_view_and_intent();
         }
     }
 
@@ -297,6 +319,7 @@ impl Recorder {
         drop(counters);
         let is_view_changed = mem::take(&mut self.is_view_changed);
         self.published.send_if_modified(|published| {
+            let is_new_state = published.state != run.state;
             if is_view_changed {
                 published.clone_from(run);
             } else {
@@ -306,7 +329,7 @@ impl Recorder {
                 published.loss = run.loss;
                 published.training_seconds = run.training_seconds;
             }
-            false
+            is_new_state
         });
     }
 
@@ -353,6 +376,7 @@ mod tests {
             world_size: 1,
             staleness: 0,
             samples_per_second: 1.0,
+            metrics: Metrics::new(),
         };
         recorder.record_step(report, 1);
         recorder.set_position(TrainingPosition {

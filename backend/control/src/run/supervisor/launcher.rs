@@ -259,6 +259,11 @@ impl Launcher {
         }
     }
 
+    /// Takes the means to stop a job, which `stop` then leaves running.
+    pub fn take_stop(&mut self, role: Role) -> Option<oneshot::Sender<JobStop>> {
+        self.jobs.get_mut(&role)?.stop.take()
+    }
+
     /// Tells a job's provider to stop it. Returns its pool if that has now failed once too often.
     pub fn stop(
         &mut self,

@@ -18,8 +18,8 @@ mod workers;
 
 use std::{mem, sync::Arc, time::Instant};
 
-pub use departure::Departure;
-use departure::{DrainReason, truncated};
+use departure::DrainReason;
+pub use departure::{Departure, truncated};
 use launcher::{ExhaustedPool, JobVerdict, Launcher, PoolKey};
 use param_servers::{ParamServers, ServerSource};
 use resources::Resources;

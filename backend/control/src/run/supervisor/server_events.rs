@@ -117,7 +117,6 @@ impl Supervisor {
             ticket: run.context.keys.run_ticket(run.recorder.run()),
             spec: run.spec().clone(),
             layout: run.plan.model.layout(),
-            groups: run.plan.model.parameter_groups(),
             buffer_pool_bytes: tuning.buffer_pool_bytes,
             heartbeat: tuning.timers.heartbeat,
             eviction: tuning.timers.eviction,

@@ -3,8 +3,8 @@
 use shoal_buffers::{FromWorkerFrame, ToWorkerFrame};
 use shoal_coordinator::{EvictionReason, MembershipError};
 use shoal_protocol::{
-    Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, Role, StatsSample, Step,
-    ToWorker, Worker, WorkerHello, WorkerId, WorkerState, WorkerWelcome,
+    Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, Role, StateTransfer,
+    StatsSample, Step, ToReplica, ToWorker, Worker, WorkerHello, WorkerId, WorkerState, WorkerWelcome,
 };
 use shoal_store::JournalRecord;
 use shoal_wire::{Link, WorkerLink};
@@ -21,15 +21,17 @@ use crate::{
     plan::devices,
     run::{
         departure_log::log_worker_departure,
-        job::JobExit,
+        job::{JobExit, JobStop},
         links::{Connection, PeerLink, Transport},
-        live_run::{AWAITING_MODEL, LiveRun},
+        live_run::LiveRun,
     },
 };
 
 /// The shared memory has room for this many copies of the weights. The buffers that a worker holds when it ends, which are
 /// about one copy, are never reused. When none are left, tensors cross the socket.
 const SHARED_MEMORY_VECTORS: u64 = 16_384;
+/// A script may connect before its model's size is known, so its run reserves addresses for 256 GiB.
+const SCRIPT_SHARED_BUFFERS: u64 = 1 << 22;
 
 /// The commands that resize the group.
 impl Supervisor {
@@ -163,7 +165,7 @@ impl Supervisor {
         if transport == Transport::Thread {
             receiver = receiver.helping(&run.helpers);
         }
-        let link = Link { sender: run.handle.inbox().worker_sender(id), receiver };
+        let link = Link { sender: run.handle.inbox().worker_sender(id, run.spec().is_external()), receiver };
         Ok(Connection { welcome, link, buffers: run.buffers.clone(), traffic })
     }
 
@@ -196,17 +198,18 @@ impl Supervisor {
         }
         let layout = run.plan.model.layout();
         let shares_memory = wants_shared_memory && spec.param_servers.count == 0;
+        let shared_buffers = if spec.is_external() {
+            SCRIPT_SHARED_BUFFERS
+        } else {
+            SHARED_MEMORY_VECTORS * layout.blocks() as u64
+        };
         WorkerWelcome {
             worker: worker.id,
             incarnation: run.handle.start_incarnation(),
             spec: spec.clone(),
             ticket: run.context.keys.run_ticket(run.recorder.run()),
-            card: run.plan.model.description(),
-            memory: if shares_memory {
-                run.buffers.share(SHARED_MEMORY_VECTORS * layout.blocks() as u64)
-            } else {
-                None
-            },
+            card: run.plan.model.card().map(|card| card.to_json()).unwrap_or_default(),
+            memory: if shares_memory { run.buffers.share(shared_buffers) } else { None },
             layout,
             buffer_pool_bytes: tuning.buffer_pool_bytes,
             cpus,
@@ -245,7 +248,9 @@ impl Supervisor {
 
     pub fn send_to_worker(&mut self, run: &mut LiveRun, id: WorkerId, frame: ToWorkerFrame) {
         // With remote servers a worker's results never pass through here, so its task is the last chance to check.
-        if matches!(frame.message, ToWorker::Task { .. }) && run.spec().param_servers.count > 0 {
+        if matches!(frame.message, ToWorker::Task { .. } | ToWorker::Replica(ToReplica::Task { .. }))
+            && run.spec().param_servers.count > 0
+        {
             self.check_arithmetic(run, id);
         }
         if let Some(link) = self.workers.link(id) {
@@ -264,16 +269,15 @@ impl Supervisor {
                 if let FromWorker::Answer(answer) = &frame.message {
                     self.workers.handle_answer(id, answer);
                 }
-                run.engine.handle_worker_frame(id, frame);
+                run.engine.handle_worker_frame(id, frame, run.now);
             }
+            FromWorker::Replica(_) => run.engine.handle_worker_frame(id, frame, run.now),
             FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter } => {
-                let fingerprint =
-                    fingerprint.map(|checksum| Fingerprint { checksum, description: truncated(arithmetic) });
+                let fingerprint = Fingerprint { checksum: fingerprint, description: truncated(arithmetic) };
                 self.workers.handle_ready(id, threads, adapter, fingerprint);
                 run.engine.handle_worker_ready(id, warm_up, run.now);
             }
             FromWorker::Drain => self.drain_worker(run, id, DrainReason::Signal),
-            FromWorker::Raised(traceback) => self.workers.handle_exception(id, &traceback),
             FromWorker::Log(line) => self.workers.log(id, line),
             FromWorker::Failed(reason) => self.lose_worker(run, id, Departure::Failed(truncated(reason))),
         }
@@ -307,9 +311,16 @@ impl Supervisor {
         self.workers.log(id, line);
     }
 
-    /// Returns the traceback of a script that has raised an exception and is still in the run.
-    pub fn script_traceback(&self) -> Option<&str> {
-        self.workers.views().find_map(|worker| self.workers.traceback(worker.id))
+    pub fn set_main(&mut self, run: &mut LiveRun, id: WorkerId, is_main: bool) {
+        if let Some(worker) = self.workers.set_main(id, is_main) {
+            run.recorder.record_event(Event::Worker(worker));
+        }
+    }
+
+    pub fn set_transfer(&mut self, run: &mut LiveRun, id: WorkerId, transfer: StateTransfer) {
+        if let Some(worker) = self.workers.set_transfer(id, transfer) {
+            run.recorder.record_event(Event::Worker(worker));
+        }
     }
 
     pub fn sample_worker_stats(&self, run: &mut LiveRun) {
@@ -346,16 +357,9 @@ impl Supervisor {
         self.end_worker(run, id, departure);
     }
 
-    pub fn handle_eviction(&mut self, run: &mut LiveRun, id: WorkerId, reason: EvictionReason) {
-        let (EvictionReason::NonFinite(shards), Some(traceback)) = (reason, self.workers.traceback(id))
-        else {
-            return self.end_worker(run, id, Departure::Evicted(reason));
-        };
-        // A script's exception reaches the engine as a loss that is not finite.
-        let error = traceback.lines().last().unwrap_or_default();
-        let reason = truncated(format!(
-            "its script raised on shards {shards}, which did not raise when computed again: {error}"
-        ));
+    /// Ends a worker that the engine has found at fault, and tells it not to join again.
+    pub fn expel_worker(&mut self, run: &mut LiveRun, id: WorkerId, reason: String) {
+        let reason = truncated(reason);
         self.send_to_worker(run, id, ToWorker::Expelled { reason: reason.clone() }.into());
         self.end_worker(run, id, Departure::Failed(reason));
     }
@@ -379,6 +383,9 @@ impl Supervisor {
             _ if has_lasted => JobVerdict::Worked,
             _ => JobVerdict::FailedEarly(reason),
         };
+        if view.is_main {
+            self.let_job_finish(run, role);
+        }
         self.stop_job(run, role, departure.job_stop(was_connected), verdict);
         self.resources.release(id);
         run.recorder.forget_tasks(id);
@@ -387,6 +394,16 @@ impl Supervisor {
         if let Some(lines) = unsaved_log {
             run.recorder.record(JournalRecord::WorkerLog(id, lines));
         }
+    }
+
+    /// The last main runs the rest of its script after the run has ended. Only the server's shutdown cuts that short.
+    fn let_job_finish(&mut self, run: &LiveRun, role: Role) {
+        let Some(mut stop) = self.launcher.take_stop(role) else { return };
+        let closing = run.context.closing.clone();
+        tokio::spawn(async move {
+            closing.run_until_cancelled(stop.closed()).await;
+            stop.send(JobStop::ExpectExit).ok();
+        });
     }
 
     pub fn handle_worker_exit(&mut self, run: &mut LiveRun, id: WorkerId, exit: JobExit) {
@@ -423,7 +440,6 @@ fn check_worker_kind(run: &LiveRun, hello: &WorkerHello) -> Result<(), Error> {
     let expected = match (run.spec().is_external(), hello.external) {
         (true, false) => "its own script, and not `shoal worker`",
         (false, true) => "`shoal worker`, and not a script",
-        _ if run.awaits_model() => return Err(Error::Conflict(AWAITING_MODEL.to_owned())),
         _ => return Ok(()),
     };
     Err(Invalid::new("run", format!("its workers are {expected}")).into())

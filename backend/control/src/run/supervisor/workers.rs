@@ -11,16 +11,14 @@ use std::{
 use shoal_buffers::ToWorkerFrame;
 use shoal_coordinator::EvictionReason;
 use shoal_protocol::{
-    Device, GroupSnapshot, ShardRange, TaskAnswer, Time, ToWorker, Worker, WorkerHello, WorkerId,
-    WorkerState, WorkerStats,
+    Device, GroupSnapshot, ShardRange, StateTransfer, TaskAnswer, Time, ToWorker, Worker, WorkerHello,
+    WorkerId, WorkerState, WorkerStats,
 };
 
 use super::departure::{Departure, DrainReason, MIN_HEALTHY_LIFETIME, truncated};
 use crate::run::{job::JobExit, links::PeerLink};
 
 const MAX_LOG_LINES: usize = 200;
-/// A longer traceback loses its beginning.
-const MAX_TRACEBACK_BYTES: usize = 8000;
 
 /// What identifies a worker's arithmetic: a checksum, and a description for people.
 pub struct Fingerprint {
@@ -58,8 +56,6 @@ struct PresentWorker {
     drain_reason: Option<DrainReason>,
     /// This is kept until the worker first computes for the run.
     fingerprint: Option<Fingerprint>,
-    /// The latest exception that the worker's script raised.
-    traceback: Option<String>,
 }
 
 struct ExitingWorker {
@@ -136,6 +132,8 @@ impl Workers {
             threads: None,
             partition: None,
             parameter_version: None,
+            is_main: false,
+            transfer: None,
             stats: WorkerStats::default(),
             created_at: Time::now(),
             ended_at: None,
@@ -147,7 +145,6 @@ impl Workers {
             joined_at: None,
             drain_reason: None,
             fingerprint: None,
-            traceback: None,
         };
         self.present.insert(view.id, worker);
         view
@@ -170,7 +167,12 @@ impl Workers {
         worker.link = Some(link);
         worker.view.host = Some(truncated(hello.host));
         worker.view.pid = hello.pid;
-        self.set_state(id, WorkerState::Pending, Some("it is fetching the data and warming up".to_owned()))
+        let reason = if hello.external {
+            "its script is on the way to its loop"
+        } else {
+            "it is fetching the data and warming up"
+        };
+        self.set_state(id, WorkerState::Pending, Some(reason.to_owned()))
     }
 
     pub fn handle_ready(
@@ -178,12 +180,12 @@ impl Workers {
         id: WorkerId,
         threads: u32,
         adapter: Option<String>,
-        fingerprint: Option<Fingerprint>,
+        fingerprint: Fingerprint,
     ) {
         if let Some(worker) = self.present.get_mut(&id) {
             worker.view.threads = Some(threads);
             worker.view.adapter = adapter.map(truncated);
-            worker.fingerprint = fingerprint;
+            worker.fingerprint = Some(fingerprint);
         }
     }
 
@@ -246,16 +248,21 @@ impl Workers {
         self.present.iter_mut().filter_map(|(id, worker)| Some((*id, worker.log.take_unsaved()?)))
     }
 
-    pub fn handle_exception(&mut self, id: WorkerId, traceback: &str) {
-        let Some(worker) = self.present.get_mut(&id) else { return };
-        let traceback =
-            &traceback[traceback.ceil_char_boundary(traceback.len().saturating_sub(MAX_TRACEBACK_BYTES))..];
-        traceback.lines().for_each(|line| worker.log.push(line.to_owned()));
-        worker.traceback = Some(traceback.trim_end().to_owned());
+    pub fn set_main(&mut self, id: WorkerId, is_main: bool) -> Option<Worker> {
+        let view = &mut self.present.get_mut(&id)?.view;
+        view.is_main = is_main;
+        Some(view.clone())
     }
 
-    pub fn traceback(&self, id: WorkerId) -> Option<&str> {
-        self.present.get(&id)?.traceback.as_deref()
+    /// Returns the view when the transfer begins or ends, and once a second in between.
+    pub fn set_transfer(&mut self, id: WorkerId, transfer: StateTransfer) -> Option<Worker> {
+        let view = &mut self.present.get_mut(&id)?.view;
+        let stage = |transfer: StateTransfer| (transfer.is_complete, transfer.seconds as u64);
+        let is_news = view.transfer.replace(transfer).map(stage) != Some(stage(transfer));
+        if view.state == WorkerState::Pending {
+            view.reason = Some("it is receiving the state".to_owned());
+        }
+        is_news.then(|| view.clone())
     }
 
     /// Marks a worker as leaving. Returns `None` if it was already.
@@ -294,6 +301,7 @@ impl Workers {
         view.reason = Some(reason);
         view.departure = Some(departure.kind());
         view.partition = None;
+        view.is_main &= matches!(departure, Departure::RunEnded(_));
         view.ended_at = Some(Time::now());
         let unsaved_log = log.take_unsaved();
         if is_launched {

@@ -6,7 +6,7 @@ use shoal_coordinator::Group;
 use shoal_protocol::{Cause, Step};
 use shoal_store::Checkpoint;
 
-use super::{event_queue::SimEvent, world::World};
+use super::{events::SimEvent, world::World};
 use crate::{EngineOutput, ResumePoint, tests::toy_job::MILLISECOND};
 
 #[derive(Clone, Copy, Debug)]

@@ -74,6 +74,7 @@ impl Invariants {
                 assert!(!self.config.summation.along_tree, "a reproducible run was rewound: {reason}");
                 self.truncate_history(*step);
             }
+            EngineOutput::Replicas(_) => panic!("a built-in model has no replicas"),
             EngineOutput::ToWorker(worker, frame) => {
                 if let ToWorker::Task { task, .. } = frame.message {
                     assert!(self.members.contains(worker), "only members get shards");

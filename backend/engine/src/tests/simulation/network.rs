@@ -8,7 +8,7 @@ use shoal_param_server::{SliceOutput, SliceServer};
 use shoal_protocol::{ParamServerAddress, Pass, RequestId, ServerId, Task, WorkerId};
 
 use super::{
-    event_queue::{ServerLink, SimEvent, WorkerResult},
+    events::{ServerLink, SimEvent, WorkerResult},
     world::World,
 };
 use crate::tests::toy_job::{MILLISECOND, PARAMETERS};
@@ -111,7 +111,7 @@ impl World {
         for frame in frames {
             match self.servers.get_mut(to) {
                 Some(server) => server.server.handle_worker_frame(*from, frame),
-                None => self.engine.handle_worker_frame(*from, frame),
+                None => self.engine.handle_worker_frame(*from, frame, self.now),
             }
         }
         self.send_server_outputs(*to);

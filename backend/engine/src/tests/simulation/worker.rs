@@ -8,7 +8,7 @@ use std::{
 use shoal_buffers::{Frame, ToWorkerFrame};
 use shoal_protocol::{RoundId, ServerId, Task, ToWorker};
 
-use super::event_queue::SimEvent;
+use super::events::SimEvent;
 use crate::tests::toy_job::PARAMETERS;
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl SimWorker {
                 self.tasks.clear();
                 self.servers = servers.iter().map(|server| server.id).collect();
             }
-            ToWorker::Goodbye(_) | ToWorker::Expelled { .. } => {}
+            ToWorker::Goodbye(_) | ToWorker::Expelled { .. } | ToWorker::Replica(_) => {}
         }
     }
 

@@ -11,20 +11,23 @@ use shoal_protocol::{ServerId, Step, WorkerId};
 use shoal_store::Checkpoint;
 
 use super::{
-    event_queue::{EventQueue, SimEvent, WorkerResult},
+    events::{SimEvent, WorkerResult},
     invariants::Invariants,
     network::SimServer,
     worker::SimWorker,
 };
 use crate::{
     Engine, EngineOutput, ResumePoint,
-    tests::toy_job::{MILLISECOND, ToyJob},
+    tests::{
+        event_queue::EventQueue,
+        toy_job::{MILLISECOND, ToyJob},
+    },
 };
 
 pub struct World {
     pub rng: Rng,
     pub now: Instant,
-    pub events: EventQueue,
+    pub events: EventQueue<SimEvent>,
     pub job: ToyJob,
     pub engine: Engine,
     pub workers: BTreeMap<WorkerId, SimWorker>,

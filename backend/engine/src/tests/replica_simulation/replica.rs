@@ -1,0 +1,229 @@
+//! A replica, which follows the engine's messages in their order as the Python package does.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use shoal_buffers::{BufferPool, Frame, FromWorkerFrame};
+use shoal_protocol::{
+    EdgeReport, FromReplica, FromWorker, JoinRequest, Point, ScriptValidation, StateHeader, Step,
+    StepOutcome, Task, TaskAnswer, ToReplica, TransferMessage, WorkerStats,
+};
+
+use super::{script::Script, store::TransferEnd};
+
+/// What the script is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Awaiting {
+    Go,
+    Open(Point),
+    Commit(Point),
+    StepEnded(Point),
+    Goodbye,
+}
+
+pub struct SimReplica {
+    script: Script,
+    pool: BufferPool,
+    pub weight: f32,
+    pub held: Option<Step>,
+    pub is_main: bool,
+    pub is_rehearsed: bool,
+    is_over: bool,
+    awaiting: Awaiting,
+    /// The latest sum that has arrived.
+    sum: Option<f32>,
+    received: Option<Box<StateHeader>>,
+    outcomes: Vec<StepOutcome>,
+    transfers: TransferEnd,
+    pub sent: Vec<FromWorkerFrame>,
+}
+
+impl SimReplica {
+    pub fn new(script: Script, pool: BufferPool) -> Self {
+        let mut replica = Self {
+            script,
+            pool,
+            weight: f32::NAN,
+            held: None,
+            is_main: false,
+            is_rehearsed: false,
+            is_over: false,
+            awaiting: Awaiting::Go,
+            sum: None,
+            received: None,
+            outcomes: Vec::new(),
+            transfers: TransferEnd::default(),
+            sent: Vec::new(),
+        };
+        replica.send(FromReplica::Enter { hosts_server: false });
+        replica.ask_to_join();
+        replica
+    }
+
+    fn send(&mut self, message: FromReplica) {
+        self.sent.push(FromWorker::Replica(message).into());
+    }
+
+    pub fn is_in_step(&self) -> bool {
+        matches!(self.awaiting, Awaiting::Open(_) | Awaiting::Commit(_))
+    }
+
+    fn ask_to_join(&mut self) {
+        self.send(FromReplica::Join(JoinRequest {
+            held: self.held,
+            is_over: self.is_over,
+            received: self.received.clone(),
+            outcomes: self.outcomes.clone(),
+            length: self.script.length(),
+            is_rehearsed: self.is_rehearsed,
+            hosts_server: false,
+            was_main: self.is_main,
+        }));
+        self.is_main = false;
+        self.awaiting = Awaiting::Go;
+    }
+
+    /// Finishes the step alone, and asks to join again. Only that request is left to be sent.
+    pub fn rejoin(&mut self) {
+        if let Awaiting::Open(point) | Awaiting::Commit(point) = self.awaiting {
+            (point.passes..self.script.passes)
+                .for_each(|passes| self.apply(self.whole_gradient(Point { passes, ..point })));
+            self.finish_step(point.step);
+        }
+        self.ask_to_join();
+    }
+
+    fn whole_gradient(&self, point: Point) -> f32 {
+        self.script.gradient(point, self.script.config.summation.root(), self.weight)
+    }
+
+    fn apply(&mut self, gradient: f32) {
+        self.weight = Script::updated(self.weight, gradient);
+    }
+
+    fn finish_step(&mut self, step: Step) -> StepOutcome {
+        let loss = Some(f64::from(self.weight));
+        let validation = step.0.is_multiple_of(self.script.validate_every);
+        let validation =
+            validation.then(|| ScriptValidation { rows: 1, values: [("loss".to_owned(), loss)].into() });
+        self.held = Some(step);
+        self.is_over = step == self.script.last_step;
+        self.outcomes.push_mut(StepOutcome { step, loss, validation, ..StepOutcome::default() }).clone()
+    }
+
+    fn come_to(&mut self, point: Point) {
+        if point.passes < self.script.passes {
+            self.awaiting = Awaiting::Open(point);
+            return self.send(FromReplica::Pass { point, shape: self.script.shape() });
+        }
+        let outcome = Some(self.finish_step(point.step));
+        let digest = Some(self.weight.to_string());
+        self.awaiting = Awaiting::StepEnded(point);
+        self.send(FromReplica::Edge(EdgeReport {
+            point,
+            outcome,
+            digest,
+            is_last: self.script.breaks_in(point.step),
+        }));
+    }
+
+    fn compute(&mut self, point: Point, task: Task, is_alone: bool) {
+        for shards in task.plan.summation.pieces(task.shards).filter(|_| !is_alone) {
+            let tensors = vec![self.pool.copy(&[self.script.gradient(point, shards, self.weight)])];
+            self.sent.push(Frame {
+                message: FromWorker::Push { round_id: task.plan.round_id, shards, block: 0 },
+                tensors,
+            });
+        }
+        let answer = TaskAnswer {
+            task,
+            losses: Vec::new(),
+            outcomes: Vec::new(),
+            notes: (task.shards.start..task.shards.end).map(|shard| Bytes::from(vec![shard as u8])).collect(),
+            busy: Duration::from_micros(500),
+            stats: WorkerStats::default(),
+        };
+        self.sent.push(FromWorker::Answer(answer).into());
+    }
+
+    /// `value` is the frame's one value. A task is `is_stale` if its round's commit has arrived already.
+    pub fn handle(&mut self, message: ToReplica, value: Option<f32>, is_stale: bool) {
+        match (message, self.awaiting) {
+            (ToReplica::Main { is_main }, _) => self.is_main = is_main,
+            (ToReplica::Detached, _) => self.rejoin(),
+            (ToReplica::Go { step, .. }, Awaiting::Go) => {
+                assert_eq!(
+                    self.held.map(Step::next),
+                    Some(step),
+                    "a replica takes the step after its state's"
+                );
+                self.come_to(Point { step, passes: 0 });
+            }
+            (ToReplica::Open { point, .. }, Awaiting::Open(expected)) if point == expected => {
+                self.awaiting = Awaiting::Commit(point);
+            }
+            (ToReplica::Task { task, is_alone }, Awaiting::Commit(point)) if !is_stale => {
+                self.compute(point, task, is_alone)
+            }
+            (ToReplica::Task { task, .. }, _) => self.send(FromReplica::Skipped { task }),
+            (ToReplica::Sum { .. }, _) => self.sum = value,
+            (ToReplica::Commit { is_alone, notes, .. }, Awaiting::Commit(point)) => {
+                assert!(
+                    notes.iter().map(|note| u32::from(note[0])).eq(0..self.script.config.summation.shards)
+                );
+                let sum = self.sum.take();
+                self.apply(if is_alone {
+                    self.whole_gradient(point)
+                } else {
+                    sum.expect("the sum comes before its commit")
+                });
+                if !std::mem::replace(&mut self.is_rehearsed, true) {
+                    self.send(FromReplica::Rehearsed);
+                }
+                self.come_to(Point { passes: point.passes + 1, ..point });
+            }
+            (ToReplica::StepEnded { point, digest }, Awaiting::StepEnded(expected)) if point == expected => {
+                self.awaiting = Awaiting::Go;
+                if digest != Some(self.weight.to_string()) {
+                    self.send(FromReplica::Drifted);
+                }
+            }
+            (ToReplica::End, Awaiting::Go) => {
+                assert_eq!(
+                    self.held,
+                    Some(self.script.last_step),
+                    "the loop ends with the last step's state"
+                );
+                self.is_over = true;
+                self.awaiting = Awaiting::Goodbye;
+                self.send(FromReplica::Finish);
+            }
+            (
+                ToReplica::Transfer { message: TransferMessage::Cancel, .. }
+                | ToReplica::Notice { .. }
+                | ToReplica::Spare,
+                _,
+            ) => {}
+            (message @ (ToReplica::Describe { .. } | ToReplica::Transfer { .. }), Awaiting::Go) => {
+                self.take_part_in_transfer(message, value);
+            }
+            (message, awaiting) => panic!("a replica that awaits {awaiting:?} was sent {message:?}"),
+        }
+    }
+
+    fn take_part_in_transfer(&mut self, message: ToReplica, value: Option<f32>) {
+        if let ToReplica::Transfer { message: TransferMessage::Offer { .. }, .. } = message {
+            self.held = None;
+            self.outcomes.clear();
+        }
+        let Some(reaction) = self.transfers.handle(message, value, self.weight, &self.pool) else { return };
+        if let Some(state) = reaction.received {
+            self.weight = state.weight;
+            self.held = Some(state.header.position.step);
+            self.is_over = self.held == Some(self.script.last_step);
+            self.received = Some(Box::new(state.header));
+        }
+        let Frame { message, tensors } = reaction.reply;
+        self.sent.push(Frame { message: FromWorker::Replica(message), tensors });
+    }
+}
