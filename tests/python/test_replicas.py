@@ -11,7 +11,15 @@ import pytest
 
 from harness.config import providers_config
 from harness.run import Run
-from harness.scripts import EXAMPLES, LOOP, PLAIN_JOIN, create_external_run, start_script, wait_for_output
+from harness.scripts import (
+    EXAMPLES,
+    LOOP,
+    PLAIN_JOIN,
+    create_external_run,
+    start_locally,
+    start_script,
+    wait_for_output,
+)
 from harness.waiting import TIMEOUT, until
 
 pytestmark = pytest.mark.pytorch
@@ -43,7 +51,17 @@ def split_by_main(run, scripts):
     return next(script for script in live if script.pid == pid), [script for script in live if script.pid != pid]
 
 
-def train_under_faults(server, run, start):
+def kill_server_while_training(run, at_step, until_step, pace):
+    """Resumes a run of two members, kills its server on the way, and waits until both have joined the new one."""
+    run.call("PUT", "pace", {"max_steps_per_second": pace})
+    run.call("POST", "resume", {"until_step": until_step})
+    run.until_step(at_step)
+    run.server.stop(signal.SIGKILL)
+    run.server.start()
+    run.until_world_size(2)
+
+
+def train_under_faults(run, start):
     """Takes a run that is to pause at step 2 through joins and kills, and returns the two scripts that finish it."""
     scripts = [start(), start()]
     run.until_world_size(2)
@@ -56,12 +74,7 @@ def train_under_faults(server, run, start):
     _, others = split_by_main(run, scripts)
     run.advance(3, others[0].kill)
     run.until_world_size(2)
-    run.call("PUT", "pace", {"max_steps_per_second": 10})
-    run.call("POST", "resume", {"until_step": 15})
-    run.until_step(13)
-    server.stop(signal.SIGKILL)
-    server.start()
-    run.until_world_size(2)
+    kill_server_while_training(run, at_step=13, until_step=15, pace=10)
     assert run.finish()["reproducible"]
     assert {step["world_size"] for step in run.items("steps")} == {1, 2, 3}
     return [script for script in scripts if script not in (main, others[0])]
@@ -71,7 +84,7 @@ def train_under_faults(server, run, start):
 def test_every_optimizer_gives_a_plain_loops_bits_under_joins_and_kills(server, param_servers):
     options = {"every_optimizer": True, "width": 300, "num_workers": param_servers // 2}
     run = create_external_run(server, pause_at_step=2, param_servers={"count": param_servers})
-    results = [result_of(script) for script in train_under_faults(server, run, lambda: start_loop(run, **options))]
+    results = [result_of(script) for script in train_under_faults(run, lambda: start_loop(run, **options))]
     assert {result["state_hash"] for result in results} == {plain_hash(**options)}
     assert sorted(result["is_main"] for result in results) == [False, True]
     assert [validation["step"] for validation in run.items("validations")] == [10, 20, 30, 40, 50]
@@ -112,7 +125,7 @@ def test_an_example_gives_the_same_bits_alone_and_under_joins_and_kills(server, 
     alone = create_external_run(server)
     wait_for_output(start_script(alone, *command("alone")))
     run = create_external_run(server, pause_at_step=2)
-    for script in train_under_faults(server, run, lambda: start_script(run, *command("faults"))):
+    for script in train_under_faults(run, lambda: start_script(run, *command("faults"))):
         wait_for_output(script)
     assert saved("faults") == saved("alone")
     for key in ("weights_sha256", "validation"):
@@ -208,12 +221,7 @@ def test_the_group_waits_for_a_busy_member_and_goes_on_without_a_frozen_one(serv
 def test_a_servers_restart_costs_no_step_and_a_lost_slice_none_either(server, expected_hash):
     run, *scripts = two_members(server, spec={"param_servers": {"count": 2}}, width=16)
     run.advance(20, lambda: os.kill(run.param_servers("active")[0]["pid"], signal.SIGKILL))
-    run.call("PUT", "pace", {"max_steps_per_second": 20})
-    run.call("POST", "resume", {"until_step": 29})
-    run.until_step(25)
-    server.stop(signal.SIGKILL)
-    server.start()
-    run.until_world_size(2)
+    kill_server_while_training(run, at_step=25, until_step=29, pace=20)
     run.finish()
     assert [result_of(script)["state_hash"] for script in scripts] == [expected_hash] * 2
     # Each pass computes 21 rows, so a repeat of the steps since the checkpoint would show here.
@@ -247,20 +255,14 @@ def test_a_stopped_run_ends_every_loop_with_the_same_state(server):
     assert first["state_hash"] == second["state_hash"]
 
 
-def run_locally(folder, *command):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SHOAL_")}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, cwd=folder, env=environment, **pipes)
-
-
 def test_a_script_that_serves_its_run_exits_with_143_on_sigterm_and_resumes(tmp_path, expected_hash):
     options = {"wait": 7, "signals": str(tmp_path)}
-    with run_locally(tmp_path, sys.executable, LOOP, json.dumps(options)) as script:
+    with start_locally(tmp_path, sys.executable, LOOP, json.dumps(options)) as script:
         until(lambda: list(tmp_path.glob("waiting-*")), "the wait")
         script.terminate()
         (tmp_path / "go").touch()
         assert "Start the script again" in wait_for_output(script, 143)
-    with run_locally(tmp_path, sys.executable, LOOP, "{}") as script:
+    with start_locally(tmp_path, sys.executable, LOOP, "{}") as script:
         printed = wait_for_output(script)
     assert re.search("Resuming at step [78]", printed) and expected_hash in printed
     assert not (tmp_path / ".shoal").exists()
@@ -284,10 +286,10 @@ def test_launch_replaces_a_killed_main_and_shows_only_mains_output(server, tmp_p
 
 
 def test_launch_serves_the_run_itself_and_keeps_it_when_the_script_fails(server, tmp_path, expected_hash):
-    with run_locally(tmp_path, server.program, "launch", "--workers=2", LOOP, '{"raise": 4}') as launcher:
+    with start_locally(tmp_path, server.program, "launch", "--workers=2", LOOP, '{"raise": 4}') as launcher:
         printed = wait_for_output(launcher, 1)
     assert "exited with status 1, after this output" in printed and "Launch the script again" in printed
-    with run_locally(tmp_path, server.program, "launch", LOOP, "{}") as launcher:
+    with start_locally(tmp_path, server.program, "launch", LOOP, "{}") as launcher:
         assert expected_hash in wait_for_output(launcher)
     assert not (tmp_path / ".shoal").exists()
 

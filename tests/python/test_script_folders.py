@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import os
 import re
-import subprocess
 import sys
 
 import pytest
 
 import shoal
 from harness.data import blobs_csv
-from harness.scripts import SMALL
+from harness.scripts import SMALL, start_locally
 from harness.standard import StandardServer
 from harness.waiting import TIMEOUT, until
 
@@ -21,10 +19,8 @@ TOKEN = "chosen-by-the-user"
 
 @contextlib.contextmanager
 def script(folder, token=TOKEN, **changes):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SHOAL_")}
-    command = [sys.executable, SMALL, json.dumps({"run": "mine", "epochs": 1} | changes)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=environment | {"SHOAL_TOKEN": token}, **pipes) as process:
+    options = json.dumps({"run": "mine", "epochs": 1} | changes)
+    with start_locally(folder, sys.executable, SMALL, options, SHOAL_TOKEN=token) as process:
         try:
             yield process
         finally:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import signal
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 
 import shoal
 from harness.config import providers_config
-from harness.scripts import SMALL, create_external_run, start_script, wait_for_output
+from harness.scripts import SMALL, create_external_run, start_locally, start_script, wait_for_output
 from harness.server import is_alive
 from harness.standard import StandardServer
 from harness.waiting import until
@@ -145,11 +144,7 @@ def test_without_a_server_fit_serves_starts_copies_and_resumes_after_a_kill(tmp_
     @contextlib.contextmanager
     def serving_script():
         changes = {"run": "mine", "workers": 2, "spec": {"pause_at_step": 10}, "chdir": "data"}
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("SHOAL_")}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen(
-            [sys.executable, SMALL, json.dumps(changes)], cwd=tmp_path, env=environment, **pipes
-        ) as host:
+        with start_locally(tmp_path, sys.executable, SMALL, json.dumps(changes), stderr=subprocess.PIPE) as host:
             try:
                 url, token = re.search(r"(http://\S+)/#/runs/mine\?token=(\w+)", host.stderr.readline()).groups()
                 with shoal.Client(url, token) as client:

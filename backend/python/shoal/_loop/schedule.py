@@ -53,8 +53,11 @@ class Schedule:
     def epoch(self, step: int) -> int:
         return (step - 1) // self.epoch_steps
 
+    def index_in_epoch(self, step: int) -> int:
+        return (step - 1) % self.epoch_steps
+
     def _positions(self, step: int) -> range:
-        start = (step - 1) % self.epoch_steps * self.batch_size
+        start = self.index_in_epoch(step) * self.batch_size
         return range(start, min(start + self.batch_size, self.epoch_rows))
 
     def step_rows(self, step: int) -> int:

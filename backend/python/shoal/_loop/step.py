@@ -22,10 +22,10 @@ class Step:
         schedule = progress.training.schedule
         self.number = progress.number
         self.epoch = schedule.epoch(self.number)
-        self.index = (self.number - 1) % schedule.epoch_steps
+        self.index = schedule.index_in_epoch(self.number)
         # The size of the whole batch.
         self.rows = schedule.step_rows(self.number)
-        self.ends_epoch = self.number % schedule.epoch_steps == 0
+        self.ends_epoch = self.index == schedule.epoch_steps - 1
         # Whether this is the last step that `epochs` and `max_steps` allow.
         self.is_last = self.number == schedule.total_steps
         self._progress = progress
