@@ -255,6 +255,19 @@ def test_a_stopped_run_ends_every_loop_with_the_same_state(server):
     assert first["state_hash"] == second["state_hash"]
 
 
+def test_a_stop_gives_up_on_a_script_that_never_ends_its_step(start_server, tmp_path):
+    run = create_external_run(start_server('[timeouts]\nlag = "5s"\n'), pause_at_step=3)
+    start_loop(run, wait=5, signals=str(tmp_path))
+    run.until_state("paused")
+    run.call("POST", "checkpoints")
+    run.call("POST", "resume")
+    until(lambda: list(tmp_path.glob("waiting-*")), "the wait")
+    run.call("POST", "stop")
+    view = run.until_state("stopped")
+    assert view["step"] == 4
+    assert view["warnings"] == ["no worker handed its state over in time, so the state is that of step 3"]
+
+
 def test_a_script_that_serves_its_run_exits_with_143_on_sigterm_and_resumes(tmp_path, expected_hash):
     options = {"wait": 7, "signals": str(tmp_path)}
     with start_locally(tmp_path, sys.executable, LOOP, json.dumps(options)) as script:

@@ -83,6 +83,8 @@ pub struct Lifecycle {
     low_disk: Option<ByteSize>,
     history_backlog: Option<HistoryBacklog>,
     replay: Option<ReplayProgress>,
+    /// When a stop first had to wait for a script's step.
+    stop_wait_start: Option<Instant>,
     /// How long a replay may go without a step before requests stop waiting for it.
     replay_timeout: Duration,
     lacks_servers_since: Option<Instant>,
@@ -93,6 +95,7 @@ impl Lifecycle {
     pub fn new(intent: &RunIntent, replay_timeout: Duration) -> Self {
         Self {
             phase: if intent.stopping { Phase::Stopping } else { Phase::Training },
+            stop_wait_start: None,
             is_paused: intent.paused,
             low_disk: None,
             history_backlog: None,
@@ -208,6 +211,11 @@ impl Lifecycle {
 
     pub fn has_replay_timed_out(&self, now: Instant) -> bool {
         self.replay.as_ref().is_some_and(|replay| now - replay.since >= self.replay_timeout)
+    }
+
+    /// Returns how long a stop has been waiting for a script's step.
+    pub fn track_stop_wait(&mut self, now: Instant) -> Duration {
+        now - *self.stop_wait_start.get_or_insert(now)
     }
 
     /// Returns how long the run has been waiting for parameter servers without a break.

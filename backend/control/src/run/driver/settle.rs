@@ -91,7 +91,9 @@ impl Driver {
         } else {
             self.save_now()
         };
-        if can_stop {
+        let is_step_overdue = self.run.engine.must_finish_step()
+            && self.lifecycle.track_stop_wait(self.run.now) >= self.run.context.settings.timeouts.lag;
+        if can_stop || is_step_overdue {
             self.begin_ending(Outcome::Stopped);
         }
     }
