@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from harness.hosts import new_switch
 from harness.standard import StandardServer, final_outcome
 
 ALL_ONLY_MARKERS = ("large", "pytorch", "root", "ecosystem", "cluster")
@@ -46,6 +47,13 @@ def start_server(tmp_path):
 def server(start_server):
     """A `StandardServer` with the default configuration."""
     return start_server()
+
+
+@pytest.fixture
+def switch():
+    """A switch for test hosts, on which the test itself then runs. Ask for it before any server."""
+    with new_switch() as switch:
+        yield switch
 
 
 @pytest.fixture

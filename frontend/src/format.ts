@@ -30,6 +30,12 @@ export function bytes(size: number): string {
   return `${Number((size / 1000 ** power).toPrecision(3))} ${units[power] ?? ""}`;
 }
 
+export function bitRate(bitsPerSecond: OptionalNumber): string {
+  if (bitsPerSecond == null) return MISSING;
+  const [amount, unit] = bitsPerSecond < 999.5e6 ? [bitsPerSecond / 1e6, "Mbit/s"] : [bitsPerSecond / 1e9, "Gbit/s"];
+  return `${amount.toFixed(amount < 9.95 ? 1 : 0)} ${unit}`;
+}
+
 export function duration(seconds: number): string {
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 9.95) return `${seconds.toFixed(1)} s`;

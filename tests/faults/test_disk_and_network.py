@@ -1,25 +1,18 @@
 """Faults that need root: a disk that really fills, and a network that is really cut."""
 
-import ctypes
 import hashlib
-import os
 import signal
-import subprocess
 import time
-from contextlib import ExitStack
 
 import pytest
 
 from harness import disk
 from harness.disk import fill, free
+from harness.hosts import SWITCH_ADDRESS
 from harness.standard import final_outcome
 from harness.waiting import until
 
 pytestmark = pytest.mark.root
-
-
-def sh(*command):
-    subprocess.run(list(map(str, command)), check=True)
 
 
 @pytest.fixture
@@ -101,50 +94,23 @@ def test_a_command_that_succeeds_on_a_full_disk_outlives_a_crash(small_disk, sta
     assert run.view()["max_steps_per_second"] == paces[-1]
 
 
-@pytest.fixture
-def other_host():
-    """Two new network namespaces, joined by a pair of virtual interfaces. The test runs in the first.
-
-    Yields the prefix that runs a command in the second, and the address of the first.
-    """
-    names = [f"shoal{os.getpid()}{side}" for side in "ab"]
-    addresses = ["198.18.0.1", "198.18.0.2"]
-    with ExitStack() as stack:
-        for name in names:
-            sh("ip", "netns", "add", name)
-            stack.callback(sh, "ip", "netns", "delete", name)
-        sh("ip", "-n", names[0], "link", "add", "eth0", "type", "veth", "peer", "name", "eth0", "netns", names[1])
-        for name, address in zip(names, addresses, strict=True):
-            sh("ip", "-n", name, "address", "add", f"{address}/30", "dev", "eth0")
-            for device in ("lo", "eth0"):
-                sh("ip", "-n", name, "link", "set", device, "up")
-        stack.callback(enter_namespace, stack.enter_context(open("/proc/thread-self/ns/net")))
-        enter_namespace(stack.enter_context(open(f"/run/netns/{names[0]}")))
-        yield ["ip", "netns", "exec", names[1]], addresses[0]
-
-
-def enter_namespace(namespace):
-    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-
-
-def test_a_worker_that_is_cut_off_for_30_seconds_comes_back(other_host, start_server, baseline):
-    inside, address = other_host
-    server = start_server(host=address)
+def test_a_worker_that_is_cut_off_for_30_seconds_comes_back(switch, start_server, baseline):
+    other_host = switch.add_host()
+    server = start_server(host=SWITCH_ADDRESS)
     assert "served without TLS" in server.log()
     run = server.train(1, max_steps_per_second=10)
-    worker = server.start_worker(run, prefix=inside)
+    worker = server.start_worker(run, prefix=other_host.prefix)
     run.until_world_size(2)
     until(lambda: run.workers()[1]["stats"]["samples_processed"], "it to work")
 
     # Packets vanish in both directions, and neither end is told.
-    rules = [f"chain {hook} {{ type filter hook {hook} priority 0; policy drop; }}" for hook in ("input", "output")]
-    sh(*inside, "nft", f"table inet cut {{ {'; '.join(rules)}; }}")
+    other_host.drop(incoming="", outgoing="")
     cut = time.monotonic()
     step = run.view()["step"]
     run.until_worker(2, "failed", "no heartbeat")
     during = run.until(lambda _: time.monotonic() - cut >= 30, "30 seconds")
     assert during["state"] == "running" and during["step"] > step + 100
-    sh(*inside, "nft", "delete table inet cut")
+    other_host.heal()
 
     assert run.until_world_size(2)[1]["pid"] == worker.pid
     assert final_outcome(run) == baseline and worker.wait() == 0

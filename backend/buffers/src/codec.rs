@@ -13,7 +13,8 @@ const GROUP_WORDS: usize = 1 + GROUP / 16;
 /// A group whose mean magnitude is below this sends nothing, so that its residual never shrinks into denormals.
 const NEGLIGIBLE: f32 = 1e-30;
 
-fn compressed_words(codec: Codec, values: usize) -> usize {
+/// Returns the length of the buffer that holds this many values when they are compressed.
+pub fn compressed_words(codec: Codec, values: usize) -> usize {
     match codec {
         Codec::None => values,
         Codec::Bf16 => values.div_ceil(2),
@@ -35,13 +36,18 @@ impl Compressor {
 
     /// Compresses one block of a gradient. `start` is the block's offset in the flat vector of parameters.
     pub fn compress(&mut self, gradient: Buffer, start: usize) -> Buffer {
+        if self.codec == Codec::None { gradient } else { self.compress_copy(&gradient, start) }
+    }
+
+    /// Works like `compress`, on values that the caller keeps.
+    pub fn compress_copy(&mut self, gradient: &[f32], start: usize) -> Buffer {
         let take = || self.pool.take(compressed_words(self.codec, gradient.len()));
         match self.codec {
-            Codec::None => gradient,
+            Codec::None => self.pool.copy(gradient),
             Codec::Bf16 => {
                 let mut compressed = take();
                 let halves: &mut [bf16] = bytemuck::cast_slice_mut(&mut compressed);
-                halves.iter_mut().zip(&*gradient).for_each(|(half, value)| *half = bf16::from_f32(*value));
+                halves.iter_mut().zip(gradient).for_each(|(half, value)| *half = bf16::from_f32(*value));
                 compressed
             }
             Codec::TwoBit => {
@@ -113,6 +119,12 @@ fn unpack([head, words @ ..]: &[u32; GROUP_WORDS], values: &mut [f32]) {
     }
 }
 
+/// Fills `values` from a block that was compressed with `Codec::Bf16`.
+pub fn expand_bf16(compressed: &[f32], values: &mut [f32]) {
+    let halves: &[bf16] = bytemuck::cast_slice(compressed);
+    values.iter_mut().zip(halves).for_each(|(value, half)| *value = half.to_f32());
+}
+
 /// Restores a block of `values` values. Returns `None` if `compressed` has the wrong size for that.
 pub fn decompress(codec: Codec, compressed: Buffer, values: usize, pool: &BufferPool) -> Option<Buffer> {
     if compressed.len() != compressed_words(codec, values) {
@@ -123,8 +135,7 @@ pub fn decompress(codec: Codec, compressed: Buffer, values: usize, pool: &Buffer
     }
     let mut gradient = pool.take(values);
     if codec == Codec::Bf16 {
-        let halves: &[bf16] = bytemuck::cast_slice(&compressed);
-        gradient.iter_mut().zip(halves).for_each(|(value, half)| *value = half.to_f32());
+        expand_bf16(&compressed, &mut gradient);
     } else {
         let words = bytemuck::cast_slice(&compressed).as_chunks().0;
         words.iter().zip(gradient.chunks_mut(GROUP)).for_each(|(words, values)| unpack(words, values));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_protocol::{FromParamServer, FromWorker, ToParamServer, ToWorker};
+use shoal_protocol::{FromParamServer, FromWorker, PeerMessage, ToParamServer, ToWorker};
 
 use crate::pool::Buffer;
 
@@ -22,6 +22,8 @@ pub type FromWorkerFrame = Frame<FromWorker, Buffer>;
 pub type ToParamServerFrame = Frame<ToParamServer, Buffer>;
 /// A report from a parameter server to the engine.
 pub type FromParamServerFrame = Frame<FromParamServer, Buffer>;
+/// A block on its way from one worker to another. A sum goes to several of them.
+pub type PeerFrame = Frame<PeerMessage, Arc<Buffer>>;
 
 impl<Message, Tensor> From<Message> for Frame<Message, Tensor> {
     fn from(message: Message) -> Self {

@@ -9,7 +9,7 @@ use aligned_vec::{AVec, avec};
 use parking_lot::Mutex;
 use shoal_protocol::{BLOCK_VALUES, BlockLayout, SharedMemory, Spec};
 
-use crate::region::{Region, Slot};
+use crate::region::{Access, Region, Slot};
 
 /// A pool's capacity is a multiple of this, so that a compressed block fits wherever a plain one does.
 pub(crate) const CAPACITY_MULTIPLE: usize = 256;
@@ -65,6 +65,12 @@ impl BufferPool {
 
     pub fn idle_bytes(&self) -> u64 {
         (self.0.idle.lock().len() * 4 * self.capacity()) as u64
+    }
+
+    /// Frees the idle buffers, apart from slots that another process has granted.
+    pub fn shrink(&self) {
+        let is_own = self.0.region().is_some();
+        self.0.idle.lock().retain(|memory| matches!(memory, Memory::Shared(_)) && !is_own);
     }
 
     /// Returns a buffer that holds a copy of `values`.
@@ -126,6 +132,11 @@ impl Buffer {
         *self.is_finite.insert(is_finite)
     }
 
+    /// Whether the buffer may be written, which one that another process has lent may not.
+    pub fn is_writable(&self) -> bool {
+        !matches!(&self.memory, Memory::Shared(slot) if slot.access() == Access::Read)
+    }
+
     /// Wraps a slot that another process has lent. The buffer belongs to no pool of this process.
     pub(crate) fn from_lent_slot(slot: Slot) -> Self {
         Self { length: slot.len(), memory: Memory::Shared(slot), is_finite: None, pool: Weak::new() }
@@ -157,6 +168,13 @@ impl Buffer {
         let Memory::Shared(slot) = &self.memory else { return None };
         slot.retire();
         Some(slot.index())
+    }
+
+    /// Works like `retire`, and also keeps the slot's values for a process that is still to read them.
+    pub(crate) fn abandon(&self) {
+        if let Memory::Shared(slot) = &self.memory {
+            slot.abandon();
+        }
     }
 }
 

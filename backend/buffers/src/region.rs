@@ -1,5 +1,5 @@
-//! A region of memory that the server shares with processes on its machine, in slots of one block each.
-//! The server creates it and is its *host*. A process that opens it is a *guest*.
+//! A region of memory that one process shares with others on its machine, in slots of one block each.
+//! The process that creates it is its *host*. A process that opens it is a *guest*.
 
 #![allow(unsafe_code)]
 
@@ -71,15 +71,20 @@ impl Region {
 
     /// Opens a host's region as a guest. This fails unless both run on one machine as one user, and the host's
     /// process is visible from here.
-    pub fn open(
-        SharedMemory { pid, descriptor, name }: &SharedMemory,
-        values: usize,
-    ) -> io::Result<Arc<Self>> {
-        let path = format!("/proc/{pid}/fd/{descriptor}");
-        if fs::read_link(&path)?.as_os_str() != format!("/memfd:{name} (deleted)").as_str() {
-            return Err(io::ErrorKind::NotFound.into());
-        }
+    pub fn open(address: &SharedMemory, values: usize) -> io::Result<Arc<Self>> {
+        let path = Self::path(address).ok_or(io::ErrorKind::NotFound)?;
         Ok(Self::new(MmapRaw::map_raw(&File::options().read(true).write(true).open(path)?)?, values, None))
+    }
+
+    /// Whether the host still has this region.
+    pub fn exists(address: &SharedMemory) -> bool {
+        Self::path(address).is_some()
+    }
+
+    fn path(SharedMemory { pid, descriptor, name }: &SharedMemory) -> Option<String> {
+        let path = format!("/proc/{pid}/fd/{descriptor}");
+        (fs::read_link(&path).ok()?.as_os_str() == format!("/memfd:{name} (deleted)").as_str())
+            .then_some(path)
     }
 
     fn new(map: MmapRaw, values: usize, file_and_name: Option<(File, String)>) -> Arc<Self> {
@@ -120,7 +125,20 @@ impl Region {
                 _ => return None,
             },
         }
-        Some(Slot { region: self.clone(), index, access, is_retired: AtomicBool::new(false) })
+        Some(Slot {
+            region: self.clone(),
+            index,
+            access,
+            is_retired: false.into(),
+            is_abandoned: false.into(),
+        })
+    }
+
+    /// Returns each slot that a guest holds with its number of holders, and forgets those that it has finished with.
+    pub fn take_inventory(&self) -> HashMap<u32, usize> {
+        let mut slots = self.slots.lock();
+        slots.dropped.clear();
+        slots.held.iter().map(|(index, (_, holders))| (*index, *holders)).collect()
     }
 
     /// Returns the slots that a guest has finished with since the last call.
@@ -134,6 +152,7 @@ pub struct Slot {
     index: u32,
     access: Access,
     is_retired: AtomicBool,
+    is_abandoned: AtomicBool,
 }
 
 impl Slot {
@@ -144,6 +163,16 @@ impl Slot {
     /// Keeps this process from reusing the slot or handing it back after the drop, since another may still be using it.
     pub fn retire(&self) {
         self.is_retired.store(true, Ordering::Relaxed);
+    }
+
+    /// Retires the slot, and keeps the drop from zeroing it. Its memory is freed with the region.
+    pub fn abandon(&self) {
+        self.retire();
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn access(&self) -> Access {
+        self.access
     }
 
     pub fn is_retired(&self) -> bool {
@@ -162,9 +191,9 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         #[cfg(target_os = "linux")]
-        if self.region.file_and_name.is_some() {
+        if self.region.file_and_name.is_some() && !*self.is_abandoned.get_mut() {
             let Region { map, slot_bytes, .. } = &*self.region;
-            // SAFETY: this zeroes the slot, and the server has only this `Slot` for it. For a guest, see `deref`.
+            // SAFETY: this zeroes the slot, and the host has only this `Slot` for it. For a guest, see `deref`.
             unsafe { map.unchecked_advise_range(UncheckedAdvice::Remove, self.byte_offset(), *slot_bytes) }
                 .ok();
         }
@@ -186,9 +215,9 @@ impl Deref for Slot {
 
     fn deref(&self) -> &[f32] {
         // SAFETY: the slot is inside the mapping, which it keeps alive, and starts on a page. Any bits are an
-        // f32, and no other `Slot` in this process can write it. By the rules of `shared_memory` no other process does,
-        // with one exception: after the server has closed a guest's link, it frees the guest's slots, which then
-        // read as zeros. Nothing that the guest computes from them can be sent.
+        // f32, and no other `Slot` in this process can write it. By the rules of `shared_memory` and `peer_memory` no other
+        // process does, with one exception: after the server has closed a built-in model's worker's link, it frees
+        // that worker's slots, which then read as zeros. Nothing that the worker computes from them can be sent.
         unsafe { slice::from_raw_parts(self.as_ptr(), self.region.slot_bytes / 4) }
     }
 }

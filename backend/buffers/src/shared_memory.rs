@@ -75,6 +75,16 @@ impl HostEnd {
         Frame { message: Envelope { message, slots, values, transferred: Some(grants) }, tensors }
     }
 
+    /// Whether the worker has yet to hand back something that it was lent.
+    pub fn has_loans(&self) -> bool {
+        self.lent.values().any(|loans| !loans.is_empty())
+    }
+
+    /// Keeps the lent values as they are for as long as the memory lasts, since the worker may still read them.
+    pub fn abandon_loans(&self) {
+        self.lent.values().flatten().for_each(|buffer| buffer.abandon());
+    }
+
     /// Sets a blank slot aside for the worker. Returns `None` if the shared memory is used up.
     fn grant(&mut self) -> Option<u32> {
         let blank = self.pool.take(self.pool.capacity());

@@ -1,7 +1,7 @@
 //! `shoal param-server`: holds a slice of a run's parameters on this machine.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
@@ -43,23 +43,26 @@ pub struct ParamServerArgs {
 pub async fn run(args: ParamServerArgs) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
     let session = args.joining.session(&mut signals).await?;
-    let join = &Url::parse(&session.server.base())?;
+    let server = &session.server;
+    let local_ip = || {
+        server.local_ip().with_context(|| format!("this machine has no route to {} (--join)", server.base()))
+    };
     let advertises_http = args.advertise.as_ref().is_none_or(|url| ["http", "https"].contains(&url.scheme()));
     ensure!(advertises_http, "--advertise must start with http:// or https://");
     ensure!(
-        join.scheme() == "http" || args.tls.files().is_some() || args.advertise.is_some(),
+        !server.has_tls() || args.tls.files().is_some() || args.advertise.is_some(),
         "the run is served over TLS, so give --tls-cert and --tls-key, or --advertise the URL that workers should dial"
     );
     let listen_address = match args.listen {
         Some(address) => address,
-        None => SocketAddr::new(local_ip_towards(join)?, 0).to_string(),
+        None => SocketAddr::new(local_ip()?, 0).to_string(),
     };
     let port = listener::listen(Some(&listen_address), IfPortTaken::Fail, &args.tls).await?;
     let mut address = port.address;
     if args.beside_server {
         address.set_ip(Ipv4Addr::UNSPECIFIED.into());
     } else if address.ip().is_unspecified() {
-        address.set_ip(local_ip_towards(join)?);
+        address.set_ip(local_ip()?);
     }
     // A user who joins through `localhost` or a loopback address means to stay on this machine, and needs no warning.
     if address.ip().is_loopback() && args.advertise.is_none() && !session.server.is_loopback() {
@@ -77,18 +80,4 @@ pub async fn run(args: ParamServerArgs) -> anyhow::Result<()> {
         host.acceptor.router(),
     );
     joining::run_until_exit(&args.joining, &session, &host, signals).await
-}
-
-/// Returns this machine's address on the route to `url`. Connecting a UDP socket sends nothing.
-fn local_ip_towards(url: &Url) -> anyhow::Result<IpAddr> {
-    let route = |peer: SocketAddr| {
-        let any: IpAddr =
-            if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let socket = UdpSocket::bind((any, 0))?;
-        socket.connect(peer).and_then(|()| socket.local_addr())
-    };
-    let peers =
-        url.socket_addrs(|| None).with_context(|| format!("cannot resolve the host of {url} (--join)"))?;
-    let local = peers.into_iter().filter_map(|peer| route(peer).ok()).min_by_key(SocketAddr::is_ipv6);
-    local.map(|local| local.ip()).with_context(|| format!("this machine has no route to {url} (--join)"))
 }

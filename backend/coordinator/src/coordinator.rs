@@ -10,7 +10,7 @@ use shoal_protocol::{
 };
 
 use crate::{
-    Action, Activity, Group, Schedule, Timers, WaitReason, async_batches::AsyncBatches,
+    Action, Activity, Group, Placement, Schedule, Timers, WaitReason, async_batches::AsyncBatches,
     balance::LoadBalancer, pace::Pacer, shared_round::SharedRound, timing::StepTimes, worker_map::WorkerMap,
     worker_record::WorkerRecord,
 };
@@ -320,6 +320,11 @@ impl Coordinator {
         self.position = position;
     }
 
+    /// Sets where the members are, for the rounds that open from now on.
+    pub fn set_placement(&mut self, placement: Placement) {
+        self.actions.extend(self.group.set_placement(placement, self.position.step).map(Action::Snapshot));
+    }
+
     /// Counts a step as started and returns true, unless the run is held, lacks workers or is ahead of its pace.
     pub fn try_begin_step(&mut self, now: Instant) -> bool {
         if self.activity() != Activity::Running {
@@ -332,6 +337,16 @@ impl Coordinator {
     /// Records how long a whole step has taken, with the script's code between its passes.
     pub fn record_step_time(&mut self, time: Duration) {
         self.step_times.record_step(time);
+    }
+
+    /// Call this when a change of the group may make its steps much slower, so that no member is late by the old times.
+    pub fn forget_step_times(&mut self) {
+        self.step_times.forget_steps();
+    }
+
+    /// Whether a member has yet to answer some task.
+    pub fn has_tasks(&self, worker: WorkerId) -> bool {
+        self.workers.get(worker).is_some_and(WorkerRecord::has_tasks)
     }
 
     /// Returns how long a member may keep the others waiting before it is late.

@@ -4,9 +4,9 @@ use shoal_protocol::{
     Assignment, Cause, GroupSnapshot, GroupVersion, ScalingSpec, ShardRange, Step, WorkerId, balanced_part,
 };
 
-use crate::worker_map::WorkerMap;
+use crate::{Placement, worker_map::WorkerMap};
 
-/// Each member's number of shards, sorted by the members' ids.
+/// Each member's number of shards, in the order of their ranges.
 pub(crate) type ShardCounts = Vec<(WorkerId, u32)>;
 
 /// Turns shard counts into contiguous ranges, in the members' order.
@@ -25,6 +25,7 @@ pub struct Group {
     members: WorkerMap<u32>,
     /// Whether the shard counts survive a change of members. If not, each change makes them even again.
     pub(crate) keeps_shard_counts: bool,
+    placement: Placement,
     /// The spec's number of shards.
     shards: u32,
     /// The spec's learning rate, before scaling.
@@ -35,7 +36,15 @@ pub struct Group {
 impl Group {
     /// Creates an empty group, whose next snapshot follows `version`.
     pub(crate) fn new(version: GroupVersion, shards: u32, lr: f64, scaling: ScalingSpec) -> Self {
-        Self { version, members: WorkerMap::new(), keeps_shard_counts: false, shards, lr, scaling }
+        Self {
+            version,
+            members: WorkerMap::new(),
+            keeps_shard_counts: false,
+            placement: Placement::default(),
+            shards,
+            lr,
+            scaling,
+        }
     }
 
     pub(crate) fn version(&self) -> GroupVersion {
@@ -68,7 +77,7 @@ impl Group {
             .members
             .iter()
             .map(|(member, count)| (member, if self.keeps_shard_counts { *count } else { 0 }));
-        let mut counts: ShardCounts = kept.filter(|(member, _)| available(*member)).collect();
+        let mut counts = self.placement.sort(kept.filter(|(member, _)| available(*member)).collect());
         let covered: u32 = counts.iter().map(|(_, count)| count).sum();
         let mut recipients: Vec<_> =
             counts.iter_mut().filter(|(_, count)| *count > 0 || covered == 0).collect();
@@ -76,7 +85,18 @@ impl Group {
         for (index, (_, count)) in recipients.iter_mut().enumerate() {
             *count += balanced_part((self.shards() - covered) as usize, parts, index).len() as u32;
         }
-        counts
+        if self.keeps_shard_counts { counts } else { self.placement.prefer_subtrees(counts, self.shards()) }
+    }
+
+    /// Returns the snapshot of the change, if the new placement moves any shard.
+    pub(crate) fn set_placement(&mut self, placement: Placement, step: Step) -> Option<GroupSnapshot> {
+        if placement == self.placement {
+            return None;
+        }
+        let before = self.shard_counts(|_| true);
+        self.placement = placement;
+        let after = self.shard_counts(|_| true);
+        (after != before).then(|| self.reassign(after, Cause::Rebalance, None, step))
     }
 
     pub(crate) fn join(&mut self, worker: WorkerId, step: Step) -> GroupSnapshot {
@@ -109,7 +129,7 @@ impl Group {
         step: Step,
     ) -> GroupSnapshot {
         self.version = self.version.next();
-        self.members.iter_mut().zip(&counts).for_each(|((_, count), (_, new))| *count = *new);
+        counts.iter().for_each(|(member, count)| self.members[*member] = *count);
         let assignment = shard_ranges(&counts).map(|(worker_id, ShardRange { start, end })| Assignment {
             worker_id,
             start,

@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeSet,
+    iter,
     time::{Duration, Instant},
 };
 
@@ -17,7 +18,7 @@ use crate::{
     group::shard_ranges,
     learning_rate,
     shared_round::SharedRound,
-    worker_record::Phase,
+    worker_record::{Phase, WorkerRecord},
 };
 
 /// A gathering's deadline grows with its number of batches, up to this many.
@@ -47,10 +48,56 @@ impl Coordinator {
         self.advance(now);
     }
 
-    /// Opens a round for a pass of a script, over this many rows.
-    pub fn open_pass(&mut self, pass: Pass, rows: u32, now: Instant) {
+    /// Call this when a replica takes back what it has pushed for a task. If that round is still open, it is replaced.
+    pub fn handle_retracted(&mut self, worker: WorkerId, task: Task, now: Instant) {
+        if let Some(record) = self.workers.get_mut(worker) {
+            record.finish_task(task, None, now);
+        }
+        if self.shared_round.as_ref().is_some_and(|round| round.plan.round_id == task.plan.round_id) {
+            self.reopen_pass(now);
+        }
+        self.advance(now);
+    }
+
+    /// Opens a round for a pass of a script, over this many rows. With `pushes_early`, members may push during their
+    /// backward pass, unless a spare repeats one's task in this round.
+    pub fn open_pass(&mut self, pass: Pass, rows: u32, pushes_early: bool, now: Instant) {
         let plan = self.open_round(pass, self.position.offset, rows, self.config.summation);
-        self.share_round(plan, now);
+        self.share_round(plan, pushes_early, now);
+    }
+
+    /// Replaces the round of a script's pass with a new one. Each member keeps its shards, whose pieces it still has, so
+    /// only those of members that are gone or late are computed again.
+    pub fn reopen_pass(&mut self, now: Instant) {
+        let Some(SharedRound { plan, assigned, suspects, .. }) = self.shared_round.take() else { return };
+        let mut kept: Vec<(WorkerId, ShardRange)> = Vec::new();
+        for (member, shards) in assigned {
+            let can_keep = self.workers.get(member).is_some_and(WorkerRecord::takes_shards);
+            if can_keep && !kept.iter().any(|(_, other)| other.overlaps(shards)) {
+                kept.push((member, shards));
+            }
+        }
+        kept.sort_by_key(|(_, shards)| *shards);
+        let ends = iter::once(0).chain(kept.iter().map(|(_, shards)| shards.end));
+        let starts = kept.iter().map(|(_, shards)| shards.start).chain([plan.summation.shards]);
+        let gaps =
+            ends.zip(starts).map(|(end, start)| ShardRange::new(end, start)).filter(|gap| !gap.is_empty());
+
+        self.actions.push_back(Action::Close(plan.round_id));
+        let plan = self.open_round(plan.pass, plan.offset, plan.rows, plan.summation);
+        self.shared_round = Some(SharedRound { suspects, ..SharedRound::new(plan, gaps.collect(), now) });
+        self.assign_shards(kept.into_iter(), now);
+        self.reassign_shards(now);
+    }
+
+    /// Returns the shards that each member has been asked for in the shared round.
+    pub fn assigned_shards(&self) -> &[(WorkerId, ShardRange)] {
+        self.shared_round.as_ref().map_or(&[], |round| &round.assigned)
+    }
+
+    /// Whether members may push during their backward pass in the shared round.
+    pub fn pushes_early(&self) -> bool {
+        self.shared_round.as_ref().is_some_and(|round| round.pushes_early)
     }
 
     /// Call this when a parameter server finds that what `worker` sent for `task` is not finite.
@@ -161,11 +208,11 @@ impl Coordinator {
         } else {
             self.open_training_round(self.position.offset, summation)
         };
-        self.share_round(plan, now);
+        self.share_round(plan, false, now);
     }
 
     /// Divides a new round's shards among the members that take shards.
-    fn share_round(&mut self, plan: RoundPlan, now: Instant) {
+    fn share_round(&mut self, plan: RoundPlan, pushes_early: bool, now: Instant) {
         let is_balanced = self.config.load_balancing && plan.pass != Pass::Validate;
         if is_balanced
             && let Some(counts) = self.balancer.rebalance(&mut self.group, &self.workers, plan, now)
@@ -177,11 +224,16 @@ impl Coordinator {
         let unassigned = if counts.is_empty() { vec![plan.summation.root()] } else { Vec::new() };
         self.shared_round = Some(SharedRound::new(plan, unassigned, now));
         self.assign_shards(shard_ranges(&counts), now);
-        if is_balanced {
-            // An idle spare repeats one member's task, so that its speed can be measured.
-            let probes = balance::probe_spares(&mut self.workers, plan, &counts, now);
-            self.actions.extend(probes.into_iter().map(|(spare, task)| Action::Assign(spare, task)));
+        // An idle spare repeats one member's task, so that its speed can be measured.
+        let probes = if is_balanced {
+            balance::probe_spares(&mut self.workers, plan, &counts, now)
+        } else {
+            Vec::new()
+        };
+        if let Some(round) = &mut self.shared_round {
+            round.pushes_early = pushes_early && probes.is_empty();
         }
+        self.actions.extend(probes.into_iter().map(|(spare, task)| Action::Assign(spare, task)));
     }
 
     /// Assigns shards of the shared round, and restarts its deadline for answering.
@@ -198,6 +250,7 @@ impl Coordinator {
         for (member, shards) in parts.filter(|(_, shards)| !shards.is_empty()) {
             let Some(round) = &mut self.shared_round else { return };
             round.late_deadline = Some(deadline);
+            round.assigned.push((member, shards));
             let task = Task { plan: round.plan, shards };
             self.assign_task(member, task, now);
         }
@@ -217,6 +270,9 @@ impl Coordinator {
         }
         if candidates.is_empty() {
             return;
+        }
+        if round.pushes_early {
+            return self.reopen_pass(now);
         }
         // Spares and members that have finished come first.
         candidates.sort_by_key(|member| self.workers[*member].has_tasks());

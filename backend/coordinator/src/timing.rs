@@ -67,6 +67,10 @@ impl StepTimes {
         self.recent.push(time);
     }
 
+    pub fn forget_steps(&mut self) {
+        self.recent = RecentDurations::default();
+    }
+
     fn typical(&self) -> Duration {
         self.recent.median().unwrap_or(self.warm_up)
     }

@@ -2,7 +2,7 @@
 
 use shoal_coordinator::CoordinatorConfig;
 use shoal_param_server::SliceConfig;
-use shoal_protocol::{GroupVersion, Monitor, StateHeader};
+use shoal_protocol::{GroupVersion, Monitor, StateHeader, Topology};
 use shoal_store::Checkpoint;
 
 use crate::RecordedHistory;
@@ -15,6 +15,10 @@ pub struct EngineConfig {
     pub remote_servers: u32,
     /// Whether steps that are repeated from a checkpoint are expected to come out the same.
     pub is_reproducible: bool,
+    /// The topology in force, which only a script's run can choose.
+    pub topology: Topology,
+    /// The server's machine, as `PeerHello::machine` names one.
+    pub machine: String,
 }
 
 /// What a script's run needs besides.

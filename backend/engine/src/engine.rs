@@ -9,7 +9,7 @@ use shoal_protocol::{
     WorkerId,
 };
 
-use crate::{BuiltinEngine, EngineOutput, ReplicaEngine, RewindReason};
+use crate::{BuiltinEngine, EngineOutput, PeerStatus, ReplicaEngine, RewindReason};
 
 pub enum Engine {
     Builtin(Box<BuiltinEngine>),
@@ -102,6 +102,10 @@ impl Engine {
         matches!(self, Self::Replicas(engine) if engine.is_in_step())
     }
 
+    pub fn peer_status(&self) -> PeerStatus {
+        if let Self::Replicas(engine) = self { engine.peer_status() } else { PeerStatus::default() }
+    }
+
     fn coordinator(&self) -> &Coordinator {
         either!(self, engine => &engine.coordinator)
     }
@@ -152,6 +156,9 @@ impl Engine {
     /// Call this when bytes are crossing a worker's links, which shows that it is alive and not stuck.
     pub fn handle_transfer(&mut self, worker: WorkerId) {
         self.coordinator_mut().handle_transfer(worker);
+        if let Self::Replicas(engine) = self {
+            engine.handle_transfer(worker);
+        }
     }
 
     /// Returns an error if the group could not do without this worker.

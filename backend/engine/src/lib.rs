@@ -22,6 +22,6 @@ mod tests;
 pub use builtin::BuiltinEngine;
 pub use config::{EngineConfig, ReplicaConfig, ResumePoint};
 pub use engine::{Engine, EngineStatus};
-pub use output::{AnsweredTask, Divergence, EngineOutput, ReplicaOutput, RewindReason};
+pub use output::{AnsweredTask, Divergence, EngineOutput, PeerStatus, ReplicaOutput, RewindReason};
 pub use replay::RecordedHistory;
 pub use replicas::ReplicaEngine;

@@ -8,8 +8,8 @@ use std::{
 use shoal_buffers::{Buffer, Frame, ToParamServerFrame, ToWorkerFrame};
 use shoal_coordinator::EvictionReason;
 use shoal_protocol::{
-    Block, GroupSnapshot, RequestId, RunLength, ShardRange, StateTransfer, Step, StepReport, Task, ToReplica,
-    Validation, WorkerId,
+    Block, Choice, GroupSnapshot, PeerLinks, RequestId, RunLength, ShardRange, StateTransfer, Step,
+    StepReport, Task, ToReplica, Validation, WorkerId,
 };
 use shoal_store::Checkpoint;
 
@@ -69,6 +69,8 @@ pub enum ReplicaOutput {
     /// The engine has forgotten this replica, which should not join again.
     Expelled(WorkerId, String),
     LengthChanged(RunLength),
+    /// The topology in use, or the reason for it, has changed.
+    Topology(Choice),
     Warning {
         message: String,
         is_irreproducible: bool,
@@ -77,13 +79,25 @@ pub enum ReplicaOutput {
     Failed(String),
 }
 
+/// The links between the members of a script's run.
+#[derive(Debug, Default)]
+pub struct PeerStatus {
+    /// Whether the members sum their gradients among themselves.
+    pub is_in_use: bool,
+    pub links: Vec<PeerLinks>,
+    /// The rate of the median host's link.
+    pub typical_bits_per_second: Option<f64>,
+    /// The members of the slowest host, if its link is much slower than that.
+    pub slow_host: Vec<WorkerId>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct AnsweredTask {
     pub task: Task,
     pub sent: Instant,
     /// The time that the worker spent computing.
     pub busy: Duration,
-    /// When the last parameter server reported that it had the answer.
+    /// When the last parameter server reported that it had the answer, or when every peer held the sum.
     pub received: Instant,
 }
 

@@ -99,6 +99,18 @@ pub fn host_name() -> String {
     System::host_name().unwrap_or_else(|_| "unknown".to_owned())
 }
 
+/// Returns a name that two processes share if they have the same loopback interface. Containers on one host, and hosts
+/// that were given one name, have different ones.
+pub fn machine_id() -> String {
+    if cfg!(target_os = "linux") {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
+        let network = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+        format!("{} {}", boot.trim(), network.display())
+    } else {
+        host_name()
+    }
+}
+
 /// Returns the total size, in bytes, of the file system that holds `path`.
 pub fn disk_size(path: &Path) -> io::Result<u64> {
     fs4::total_space(path)

@@ -9,5 +9,5 @@ mod detect;
 mod memory;
 
 pub use affinity::{allowed_cpus, pin};
-pub use detect::{Cache, Hardware, NumaNode, cores, disk_size, host_name};
+pub use detect::{Cache, Hardware, NumaNode, cores, disk_size, host_name, machine_id};
 pub use memory::{allocatable_memory, available_memory, process_memory_limit};

@@ -5,6 +5,8 @@ use std::ops::Range;
 use shoal_buffers::{BufferPool, HelperPool};
 use shoal_protocol::{BLOCK_VALUES, BlockLayout, Codec, OptimizerSpec};
 
+use crate::BlockCodec;
+
 #[derive(Clone)]
 pub struct SliceConfig {
     pub layout: BlockLayout,
@@ -18,6 +20,11 @@ pub struct SliceConfig {
 }
 
 impl SliceConfig {
+    /// Returns the codec of a script's passes.
+    pub fn block_codec(&self) -> BlockCodec {
+        BlockCodec { codec: self.codec, pool: self.pool.clone() }
+    }
+
     /// Returns the number of helpers that are worth waking for the arithmetic on these blocks.
     pub(crate) fn useful_helpers(&self, blocks: Range<usize>) -> usize {
         self.layout.span(blocks).len() / BLOCK_VALUES

@@ -3,20 +3,17 @@
 
 use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
 
-use shoal_buffers::{Buffer, Frame, FromWorkerFrame, decompress};
-use shoal_kernels::weighted_sum;
+use shoal_buffers::{Buffer, Frame, FromWorkerFrame};
 use shoal_protocol::{
-    BLOCK_VALUES, Block, FromParamServer, FromWorker, RoundId, ServerStats, ShardRange, SlicePass, Step,
-    ToParamServer, ToReplica, ToWorker, WorkerId,
+    Block, FromParamServer, FromWorker, RoundId, ServerStats, ShardRange, SlicePass, Step, ToParamServer,
+    ToReplica, ToWorker, WorkerId,
 };
 
-use crate::{SliceConfig, SliceOutput, reducer::TreeSum};
-
-/// The sum of some shards' values for one block. It is `None` if none of them has used the block's parameters.
-type BlockSum = Option<Buffer>;
+use crate::{BlockCodec, BlockSum, SliceConfig, SliceOutput, reducer::TreeSum};
 
 pub struct PassSlice {
     config: SliceConfig,
+    codec: BlockCodec,
     /// The blocks of the run's layout that this slice describes.
     blocks: Range<usize>,
     step: Step,
@@ -35,19 +32,10 @@ struct OpenPass {
     incomplete_blocks: usize,
 }
 
-fn add_blocks(left: BlockSum, right: BlockSum) -> BlockSum {
-    match (left, right) {
-        (Some(mut sum), Some(other)) => {
-            weighted_sum::add(&mut sum, 1.0, &other, 1.0);
-            Some(sum)
-        }
-        (left, right) => left.or(right),
-    }
-}
-
 impl PassSlice {
     pub fn new(config: SliceConfig) -> Self {
         Self {
+            codec: config.block_codec(),
             config,
             blocks: 0..0,
             step: Step(0),
@@ -136,20 +124,19 @@ impl PassSlice {
             return Some(());
         };
         let SlicePass { plan, values, blocks, members } = &open.pass;
-        if !blocks.contains(&block) || !plan.summation.is_piece(piece) || tensors.len() > 1 {
+        if !blocks.contains(&block)
+            || !plan.summation.is_piece(piece)
+            || !self.codec.fits(&tensors, *values, block)
+        {
             return None;
         }
-        let length = BLOCK_VALUES.min(values - block * BLOCK_VALUES);
-        let value = match tensors.pop() {
-            Some(tensor) => Some(decompress(self.config.codec, tensor, length, &self.config.pool)?),
-            None => None,
-        };
+        let value = self.codec.decode(tensors.pop().map(Arc::new), *values, block);
         let pieces = &mut open.sums[block - blocks.start];
         if let Some(pieces) = pieces {
-            pieces.insert(piece, value, add_blocks);
+            pieces.insert(piece, value, |left, right| self.codec.add(left, right));
         }
         if let Some(complete) = pieces.take_if(|pieces| pieces.total().is_some()) {
-            let sum = complete.into_total().map(Arc::new);
+            let sum = self.codec.encode(complete.into_total());
             for member in members {
                 self.stats.bytes_sent += sum.as_ref().map_or(0, |sum| sum.bytes());
                 let message = ToWorker::Replica(ToReplica::Sum { round_id, block });

@@ -118,7 +118,7 @@ pub enum Cause {
     Failure,
     /// The server restarted, and so lost every member at once.
     Restart,
-    /// The members are the same, and their shards now follow their measured speeds.
+    /// The members are the same, and their shards now follow their measured speeds, or their hosts and links.
     Rebalance,
 }
 

@@ -3,7 +3,8 @@
 //!
 //! Start with `spec/mod.rs` (what a user asks for), then `shard.rs` (how a batch is divided and summed) and
 //! `block.rs` (how the parameters are divided). Then read `message.rs` (what workers say) and `server.rs` (what
-//! parameter servers say). `replica.rs` has what the workers of a script's run say besides.
+//! parameter servers say). `replica.rs` has what the workers of a script's run say besides, and `peers.rs` what they say
+//! to sum their gradients among themselves.
 //!
 //! A type that derives `ToSchema` is part of the REST API. Its name and its fields' names are public, and its doc
 //! comments become the descriptions in the OpenAPI document.
@@ -15,6 +16,7 @@ mod gpu;
 mod ids;
 mod invalid;
 mod message;
+mod peers;
 mod reading;
 mod replica;
 mod run;
@@ -35,6 +37,7 @@ pub use gpu::*;
 pub use ids::*;
 pub use invalid::*;
 pub use message::*;
+pub use peers::*;
 pub use reading::*;
 pub use replica::*;
 pub use run::*;

@@ -13,12 +13,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockLayout, Device, FromReplica, Incarnation, ServerId, ShardRange, Spec, Step, Summation, ToReplica,
-    WorkerId, WorkerStats,
+    BlockLayout, Device, FromReplica, Incarnation, PeerOrder, PeerReport, ServerId, ShardRange, Spec, Step,
+    Summation, ToReplica, WorkerId, WorkerStats,
 };
 
 /// The version that both ends of a link must agree on. Raise it with any change to a message or to the framing.
-pub const PROTOCOL_VERSION: u32 = 8;
+pub const PROTOCOL_VERSION: u32 = 9;
 
 /// What a worker says about itself when it joins. It is the query string of the upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -258,6 +258,7 @@ pub enum ToWorker {
         reason: String,
     },
     Replica(ToReplica),
+    Peers(PeerOrder),
 }
 
 /// A message from a worker, to its run or to a parameter server.
@@ -290,4 +291,5 @@ pub enum FromWorker {
     /// The worker cannot continue, for this reason.
     Failed(String),
     Replica(FromReplica),
+    Peers(PeerReport),
 }

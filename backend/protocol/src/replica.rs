@@ -171,6 +171,10 @@ pub enum FromReplica {
     NonFinite {
         task: Task,
     },
+    /// The script changed a gradient after some of it had been pushed, so the task's round must not count.
+    Retracted {
+        task: Task,
+    },
     /// The replica has repeated one of the group's shards with the same result, so it can be given shards.
     Rehearsed,
     /// The replica's digest is not the one in `StepEnded`.
@@ -214,6 +218,9 @@ pub enum ToReplica {
     Task {
         task: Task,
         is_alone: bool,
+        /// Whether the replica may push blocks while its last backward pass still runs. It then either vouches for them
+        /// with its answer, or retracts them.
+        pushes_early: bool,
     },
     /// The replica has no shards in the open pass, unless it is given some of another's later.
     Spare,

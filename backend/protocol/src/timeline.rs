@@ -15,6 +15,41 @@ pub struct Timeline {
     /// What limits the run's speed. It is null until there are enough steps to tell.
     #[schema(required)]
     pub bottleneck: Option<Bottleneck>,
+    /// Each member's links to its peers, by worker. It is empty unless the members of a script's run sum their gradients
+    /// among themselves, or would if they could reach each other.
+    pub peers: Vec<PeerLinks>,
+}
+
+/// One member's part in summing gradients with its peers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PeerLinks {
+    pub worker_id: WorkerId,
+    /// The address at which the worker's peers dial it.
+    pub address: String,
+    /// The share of the gradient that the worker sums, from 0 to 1.
+    pub slice: f64,
+    /// The other members with which it shares a machine.
+    pub neighbours: Vec<WorkerId>,
+    /// The highest rate at which it sends to other machines within a pass, as the median of the latest passes. It is null
+    /// if too few bytes cross the network to tell.
+    #[schema(required)]
+    pub send_bits_per_second: Option<f64>,
+    /// The same, for what it receives.
+    #[schema(required)]
+    pub receive_bits_per_second: Option<f64>,
+    /// The members to which it has no link.
+    pub unreachable: Vec<MissingLink>,
+}
+
+/// A link between two workers that has broken, or could not be opened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct MissingLink {
+    /// The worker at the other end.
+    pub worker_id: WorkerId,
+    /// A sentence that names both ends and the cause.
+    pub reason: String,
+    /// Whether the two need each other, so that the server passes their blocks on.
+    pub is_relayed: bool,
 }
 
 /// How one worker spent its time on one task.
@@ -31,7 +66,8 @@ pub struct TaskTiming {
     pub start_ms: f64,
     /// The time that the worker spent computing, in milliseconds.
     pub compute_ms: f64,
-    /// The rest of the task's time, in milliseconds: sending weights and gradients, and waiting for a core.
+    /// The rest of the task's time, in milliseconds: sending weights and gradients, and waiting for a core. Between peers it
+    /// lasts until every member holds the sum.
     pub transfer_ms: f64,
 }
 

@@ -119,8 +119,8 @@ pub struct WorkerStats {
     pub compute_time_ms: f64,
     /// The number of tasks that the worker answered, for training or validation.
     pub communication_rounds: u64,
-    /// The bytes of gradients that were sent, as compressed.
+    /// The bytes of gradients that were sent, as compressed. Between peers, this includes sums.
     pub bytes_sent: u64,
-    /// The bytes of weights that were received, or in a script's run those of sums and state.
+    /// The bytes of weights that were received, or in a script's run those of sums, peers' gradients and state.
     pub bytes_received: u64,
 }

@@ -35,6 +35,7 @@ fn hash_bytes(py: Python, bytes: PyBuffer<u8>) -> PyResult<String> {
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("BLOCK_VALUES", shoal_protocol::BLOCK_VALUES)?;
     module.add("MAX_METRICS", shoal_protocol::MAX_METRICS)?;
     module.add("MAX_METRIC_NAME_CHARS", shoal_protocol::MAX_METRIC_NAME_CHARS)?;
     module.add_function(wrap_pyfunction!(command::main, module)?)?;

@@ -3,7 +3,7 @@
 //! Messages are JSON, in the form that `shoal_protocol::replica` gives them. No method holds the GIL while it waits,
 //! and each lets Python's signal handlers run meanwhile.
 
-use std::{fmt::Display, mem, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{env, fmt::Display, mem, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use bytes::Bytes;
 use pyo3::{
@@ -16,6 +16,7 @@ use serde_json::json;
 use shoal_protocol::{Device, FromReplica, FromWorker, RoundId, ShardRange, ToReplica, TransferId};
 use shoal_wire::{
     dial::Endpoint,
+    peer::AddressOptions,
     session::{ExitReason, Session},
 };
 use shoal_worker::{
@@ -104,13 +105,16 @@ impl Link {
             reconnect_for: RECONNECT_FOR,
             drain: CancellationToken::new(),
         };
+        let variable = |name| env::var(name).unwrap_or_default();
+        let addresses = AddressOptions::parse(&variable("SHOAL_LISTEN"), &variable("SHOAL_ADVERTISE"))
+            .map_err(|error| PyValueError::new_err(error.to_string()))?;
         let runtime = new_runtime()?;
         py.detach(|| runtime.block_on(session.redeem_launch_ticket()))
             .map_err(|error| PyConnectionError::new_err(error.to_string()))?;
         Ok(Self {
             token: session.server.token.clone(),
             is_launched: session.launched_as.is_some(),
-            link: ReplicaLink::new(session.drain.clone()),
+            link: ReplicaLink::new(session.drain.clone(), addresses),
             session: Arc::new(session),
         })
     }
@@ -145,9 +149,9 @@ impl Link {
             ReplicaEvent::Connected => json!({"type": "connected"}),
             ReplicaEvent::Cut => json!({"type": "cut"}),
             ReplicaEvent::Ended(outcome) => describe_end(outcome),
-            ReplicaEvent::Message(ToReplica::Task { task, is_alone }) => {
+            ReplicaEvent::Message(ToReplica::Task { task, is_alone, pushes_early }) => {
                 attachment = Some(Py::new(py, Task(task))?.into_any());
-                json!({"type": "task", "is_alone": is_alone})
+                json!({"type": "task", "is_alone": is_alone, "pushes_early": pushes_early})
             }
             ReplicaEvent::Message(mut message) => {
                 if let ToReplica::Commit { round_id, notes, .. } = &mut message {
@@ -193,13 +197,15 @@ impl Link {
         Ok(self.connection()?.is_round_open(task.0.plan.round_id))
     }
 
-    /// Each segment is an offset, the values from there on, and their weight.
+    /// `blocks` are the first and the end. Each segment is an offset, the values from there on, and their weight.
+    #[expect(clippy::too_many_arguments, reason = "Python passes each by itself")]
     fn push(
         &self,
         py: Python,
         task: &Task,
         piece: (u32, u32),
         length: usize,
+        blocks: (usize, usize),
         segments: Vec<(usize, PyBuffer<f32>, f32)>,
         allows_non_finite: bool,
     ) -> PyResult<bool> {
@@ -208,8 +214,8 @@ impl Link {
         });
         let segments = borrowed.collect::<PyResult<Vec<_>>>()?;
         let connection = self.connection()?;
-        let piece = ShardRange::new(piece.0, piece.1);
-        Ok(py.detach(|| connection.push(task.0.plan.round_id, piece, length, &segments, allows_non_finite)))
+        let piece = (task.0.plan.round_id, ShardRange::new(piece.0, piece.1));
+        Ok(py.detach(|| connection.push(piece, length, blocks.0..blocks.1, &segments, allows_non_finite)))
     }
 
     fn answer(&self, task: &Task, notes: Vec<Bound<PyBytes>>, busy_seconds: f64) -> PyResult<()> {
@@ -220,6 +226,11 @@ impl Link {
 
     fn skip(&self, task: &Task) -> PyResult<()> {
         self.connection()?.send(FromWorker::Replica(FromReplica::Skipped { task: task.0 }));
+        Ok(())
+    }
+
+    fn retract(&self, task: &Task) -> PyResult<()> {
+        self.connection()?.send(FromWorker::Replica(FromReplica::Retracted { task: task.0 }));
         Ok(())
     }
 

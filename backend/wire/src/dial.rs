@@ -1,6 +1,11 @@
 //! The dialling side: HTTP requests to `shoal serve` or to a parameter server, and their upgrade to links.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    path::PathBuf,
+    time::Duration,
+};
 
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -102,6 +107,23 @@ impl Endpoint {
     pub fn is_loopback(&self) -> bool {
         let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    /// Returns this machine's address on the route to the server. Connecting a UDP socket sends nothing.
+    pub fn local_ip(&self) -> io::Result<IpAddr> {
+        let route = |server: SocketAddr| {
+            let any: IpAddr =
+                if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+            let socket = UdpSocket::bind((any, 0))?;
+            socket.connect(server).and_then(|()| socket.local_addr())
+        };
+        let routes = self.url.socket_addrs(|| None)?.into_iter().filter_map(|server| route(server).ok());
+        let local = routes.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NetworkUnreachable)?;
+        Ok(local.ip())
     }
 
     /// Returns the address without its query and fragment, since the dashboard's link holds the token there.

@@ -79,10 +79,19 @@ pub(crate) async fn read_frame<M: DeserializeOwned, T: From<Buffer>>(
     socket: &mut (impl AsyncRead + Unpin),
     pool: &BufferPool,
 ) -> io::Result<Frame<M, T>> {
+    read_frame_within(socket, pool, MAX_MESSAGE_BYTES).await
+}
+
+/// Works like `read_frame`, on a link whose messages are all short.
+pub(crate) async fn read_frame_within<M: DeserializeOwned, T: From<Buffer>>(
+    socket: &mut (impl AsyncRead + Unpin),
+    pool: &BufferPool,
+    max_message_bytes: u32,
+) -> io::Result<Frame<M, T>> {
     let message_bytes = socket.read_u32_le().await?;
     let tensors = socket.read_u32_le().await?;
     let values = socket.read_u32_le().await? as usize;
-    if message_bytes > MAX_MESSAGE_BYTES || tensors > MAX_TENSORS || values > pool.capacity() {
+    if message_bytes > max_message_bytes || tensors > MAX_TENSORS || values > pool.capacity() {
         return Err(invalid_data(format!(
             "a frame of {message_bytes} bytes and {tensors} tensors of {values} is past the limits"
         )));

@@ -4,12 +4,13 @@
 //! Start with `link`, which is all that a worker's loop sees. `socket` connects a link to a socket in the form that
 //! `framing` defines, and `shared_link` does so with the tensors in shared memory. `dial` opens connections, `accept`
 //! listens for them, and `tls` configures both. `session` keeps a process in its run: it joins, sends heartbeats,
-//! drains and reconnects.
+//! drains and reconnects. `peer` links two workers of a script's run.
 
 pub mod accept;
 pub mod dial;
 mod framing;
 mod link;
+pub mod peer;
 pub mod session;
 mod shared_link;
 mod socket;

@@ -160,7 +160,7 @@ pub fn push_channel(shares_memory: bool) -> (LinkSender<FromWorkerFrame>, LinkRe
 /// Makes a channel in which an item overtakes queued items with a larger `priority` number. An item without one
 /// neither overtakes nor is overtaken. An item that `may_skip_wake` does not wake the receiver, which must then use
 /// `receive_async`.
-fn priority_channel<T: Send + 'static>(
+pub(crate) fn priority_channel<T: Send + 'static>(
     priority: fn(&T) -> Option<usize>,
     may_skip_wake: fn(&T) -> bool,
 ) -> (LinkSender<T>, LinkReceiver<T>) {

@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use diagnosis::{CertificateProblem, KeyProblem};
 pub use rustls::{ClientConfig, ServerConfig};
 use rustls::{
@@ -23,6 +24,10 @@ use rustls::{
         pem::{self, PemObject},
     },
 };
+pub use tokio_rustls::TlsAcceptor;
+
+/// The name in every worker's own certificate. A peer trusts only the one certificate that the server has passed on.
+const PEER_NAME: &str = "peer.shoal.invalid";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -116,6 +121,29 @@ pub fn trusting_nobody() -> ClientConfig {
     versions(ClientConfig::builder_with_provider(provider()))
         .with_root_certificates(RootCertStore::empty())
         .with_no_client_auth()
+}
+
+/// Makes a new key for a worker's port. Returns what accepts connections with it, and its certificate.
+pub fn self_signed() -> (TlsAcceptor, Bytes) {
+    let made = rcgen::generate_simple_self_signed([PEER_NAME.to_owned()]).expect("ring can make a key");
+    let config = versions(ServerConfig::builder_with_provider(provider()))
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], made.signing_key.into())
+        .expect("the key is the certificate's");
+    (Arc::new(config).into(), Bytes::copy_from_slice(made.cert.der()))
+}
+
+/// Returns a configuration that trusts one peer's certificate from `self_signed`, under `peer_name`.
+pub(crate) fn trusting_peer(certificate: &[u8]) -> io::Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate.into()).map_err(io::Error::other)?;
+    Ok(versions(ClientConfig::builder_with_provider(provider()))
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+pub(crate) fn peer_name() -> ServerName<'static> {
+    ServerName::try_from(PEER_NAME).expect("it is a valid name")
 }
 
 /// A verifier that also accepts a server whose own certificate was given as `ca`, under any name. That covers a

@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use bytesize::ByteSize;
 use shoal_protocol::ServerId;
-use shoal_wire::dial;
+use shoal_wire::{dial, peer::AddressError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,6 +12,8 @@ pub enum Error {
     Network(#[from] dial::Error),
     #[error("parameter server {0} is out of reach ({1}); check its --listen and --advertise")]
     UnreachableServer(ServerId, dial::Error),
+    #[error(transparent)]
+    PeerAddress(#[from] AddressError),
     #[error("the server expelled this worker: {0}")]
     Expelled(String),
     #[error("the server broke the protocol: {0}")]

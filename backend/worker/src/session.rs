@@ -131,7 +131,10 @@ impl WorkerProcess {
         let WorkerConnection { server, welcome, link, .. } = &connection;
         let main = match &self.workload {
             Workload::Script(inbox) => {
-                return connection.serve(|welcome, link, pool| inbox.serve(welcome, link, pool)).await;
+                let server = server.clone();
+                return connection
+                    .serve(|welcome, link, pool| inbox.serve(&server, welcome, link, pool))
+                    .await;
             }
             Workload::Builtin(DataSource::StateDir(folder), options) => {
                 builtin_worker(DataFiles::in_state_dir(folder, welcome), options.clone())

@@ -241,7 +241,7 @@ impl TaskQueue {
             }
             ToWorker::Goodbye(goodbye) => self.end = Some(Ok(LinkEnd::Dismissed(goodbye))),
             ToWorker::Expelled { reason } => self.end = Some(Err(Error::Expelled(reason))),
-            ToWorker::Replica(_) => {}
+            ToWorker::Replica(_) | ToWorker::Peers(_) => {}
         }
     }
 }

@@ -1,6 +1,7 @@
 // Tests external runs, whose model comes from a script.
 import { AxeBuilder } from "@axe-core/playwright";
 import { expect, type Page } from "@playwright/test";
+import type { Timeline } from "../../src/api/run-routes";
 import type { Run, Validation, Worker } from "../../src/api/types";
 import { runPage } from "./run-page";
 import { test } from "./server";
@@ -160,4 +161,29 @@ test("a script's failed run can be resumed, and its page then follows it again",
   await button("Resume").click();
   await expect(state).toHaveText("waiting");
   await expect(connection).toHaveText(/live/i);
+});
+
+test("a script's run shows its topology, and each worker's slice, rate and missing links", async ({ page, server }) => {
+  await page.setViewportSize({ width: 390, height: 900 });
+  const run = await server.call<Run>("POST", "/runs", { model: { type: "external" }, topology: "peers" });
+  const reason = "worker 2 has no link to worker 1: it cannot dial <b>node</b>:7500";
+  const peers = Array.from({ length: 17 }, (_, index) => ({
+    worker_id: index + 1,
+    address: `${"long".repeat(12)}.example:7500`,
+    slice: index === 1 ? 0 : 1 / 16,
+    neighbours: index === 0 ? [3, 4] : [],
+    send_bits_per_second: index === 1 ? null : 293e6,
+    receive_bits_per_second: index === 1 ? null : 9.4e9,
+    unreachable: index === 1 ? [{ worker_id: 1, reason, is_relayed: true }] : [],
+  }));
+  await changeAnswers<Timeline>(page, `/runs/${run.id}/timeline`, (timeline) => ({ ...timeline, peers }));
+  await page.goto(server.linkTo(run));
+  await expect(page.getByRole("region", { name: "Chosen for this run" })).toContainText("peersthe spec asks for it");
+  const links = page.getByRole("table", { name: "Links between workers" });
+  await expect(links).toContainText("on one machine with 3, 46.3%293 Mbit/s out9.4 Gbit/s in");
+  await expect(links).toContainText(`none– out– inNo link to 1 (${reason}). The server relays its blocks for 1.`);
+  await page.getByRole("button", { name: "Show 1 more worker" }).click();
+  await expect(links.getByRole("rowheader")).toHaveCount(17);
+  expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBeLessThanOrEqual(0);
+  expect((await new AxeBuilder({ page }).analyze()).violations).toEqual([]);
 });

@@ -10,7 +10,7 @@ use axum::{
 use serde::{Deserialize, de::DeserializeOwned};
 use shoal_control::{Connection, Control, Error, Transport};
 use shoal_protocol::{
-    Admission, HeartbeatHello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerId, WorkerId,
+    Admission, HeartbeatHello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerId, WorkerHello, WorkerId,
 };
 use shoal_wire::{HEARTBEAT_WITH_PROGRESS, accept::PendingUpgrade};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -78,10 +78,12 @@ pub async fn worker(
     Path(id): Path<RunId>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let connect =
-        async move |hello| control.runs.live(&id).await?.connect_worker(hello, Transport::Socket).await;
-    let (upgrade, Connection { welcome, link, buffers, traffic }) = accept_hello(request, connect).await?;
-    Ok(upgrade.accept_worker(welcome, link, buffers, traffic))
+    let connect = async move |hello: WorkerHello| {
+        Ok((hello.pid, control.runs.live(&id).await?.connect_worker(hello, Transport::Socket).await?))
+    };
+    let (upgrade, (pid, Connection { welcome, link, buffers, traffic })) =
+        accept_hello(request, connect).await?;
+    Ok(upgrade.accept_worker(pid, welcome, link, buffers, traffic))
 }
 
 /// Connects a parameter server to its run.

@@ -1,7 +1,7 @@
 //! Completes the spec of a run whose model a script supplies after the run was created.
 
 use serde_json::{Value, json};
-use shoal_protocol::{Choice, Invalid, Spec};
+use shoal_protocol::{Choice, Invalid, Spec, Topology};
 
 use crate::models::Manifest;
 
@@ -36,6 +36,18 @@ pub fn merge_script_settings(
         keys.retain(|_, value| !value.is_null());
     }
     Ok((Spec::parse(merged.to_string().as_bytes())?, choices))
+}
+
+/// Returns the topology of a new run. The engine replaces this choice once two workers have gradients to sum.
+pub fn first_topology(spec: &Spec) -> Choice {
+    let (topology, reason) = match (spec.topology, spec.topology_in_force()) {
+        (Topology::Auto, Topology::Auto) => {
+            (Topology::Server, "no gradient is sent until the run has two workers")
+        }
+        (Topology::Auto, _) => (Topology::Server, "the spec has param_servers, which sum the gradients"),
+        (asked, _) => (asked, "the spec asks for it"),
+    };
+    Choice::new("topology", topology, reason)
 }
 
 fn check_validation(spec: &Spec, manifest: &Manifest) -> Result<(), Invalid> {

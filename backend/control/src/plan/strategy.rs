@@ -6,7 +6,7 @@ use shoal_protocol::{
     WorkersSpec,
 };
 
-use super::run_plan::RunPlan;
+use super::{external::first_topology, run_plan::RunPlan};
 
 /// With less arithmetic than this in a step, one more core costs more in waking and copying than it saves.
 const FLOPS_PER_CORE: u64 = 20_000_000;
@@ -22,10 +22,10 @@ struct Allocation {
 /// Fills in the spec's `workers`, for a run that is to have a worker on each of `gpus`.
 pub fn choose_workers(spec: &mut Spec, plan: &RunPlan, gpus: u32) -> Vec<Choice> {
     let omitted = std::mem::take(&mut spec.workers.omitted);
-    let mut choices = Vec::new();
     if spec.is_external() {
-        return choices;
+        return vec![first_topology(spec)];
     }
+    let mut choices = Vec::new();
     let mut allocation = Allocation { strategy: spec.parallel.strategy, cores: plan.tuning.cores, gpus };
     if spec.workers.device == Device::Gpu {
         allocation.strategy = Strategy::GpuPrimary;

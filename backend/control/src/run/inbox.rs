@@ -124,7 +124,9 @@ impl Input {
         match self {
             Self::WorkerFrame(_, frame) => match &frame.message {
                 FromWorker::Replica(message) => is_routine_for_replica(message),
-                other => matches!(other, FromWorker::Push { .. } | FromWorker::Answer(_)),
+                other => {
+                    matches!(other, FromWorker::Push { .. } | FromWorker::Answer(_) | FromWorker::Peers(_))
+                }
             },
             Self::StoreFrame(frame) => is_routine_for_replica(&frame.message),
             Self::ServerFrame(_, frame) => {
@@ -184,39 +186,48 @@ impl Inbox {
 impl InboxSender {
     /// An input to a run that has ended is dropped.
     pub fn send(&self, input: Input) {
-        let may_skip_wake = matches!(&input, Input::WorkerFrame(_, frame) if frame.may_skip_wake());
         self.sender.send(input).ok();
-        if !may_skip_wake {
-            self.unparker.unpark();
-        }
+        self.unparker.unpark();
     }
 
-    /// Returns the sender of a worker's link to the run. A script checks its own values.
-    pub fn worker_sender(&self, worker: WorkerId, is_script: bool) -> LinkSender<FromWorkerFrame> {
-        self.link_sender(Role::Worker(worker), move |mut frame: FromWorkerFrame| {
+    /// Returns the sender of a worker's link to the run. A script checks its own values. If it is on another machine, each
+    /// of its pushes wakes the run, so that sums go down the link while later blocks still come up.
+    pub fn worker_sender(
+        &self,
+        worker: WorkerId,
+        is_script: bool,
+        shares_memory: bool,
+    ) -> LinkSender<FromWorkerFrame> {
+        self.link_sender(Role::Worker(worker), move |inbox, mut frame: FromWorkerFrame| {
             // Look for values that are not finite now, while they are in this CPU's cache. `Buffer` remembers the result
             // for the parameter server.
             if !is_script {
                 frame.tensors.iter_mut().for_each(|tensor| _ = tensor.is_finite());
             }
-            Input::WorkerFrame(worker, frame)
+            if frame.may_skip_wake() && (shares_memory || !is_script) {
+                inbox.sender.send(Input::WorkerFrame(worker, frame)).ok();
+            } else {
+                inbox.send(Input::WorkerFrame(worker, frame));
+            }
         })
     }
 
     /// Returns the sender of a parameter server's link to the run.
     pub fn server_sender(&self, server: ServerId) -> LinkSender<FromParamServerFrame> {
-        self.link_sender(Role::Server(server), move |frame| Input::ServerFrame(server, frame))
+        self.link_sender(Role::Server(server), move |inbox, frame| {
+            inbox.send(Input::ServerFrame(server, frame))
+        })
     }
 
     fn link_sender<Frame>(
         &self,
         role: Role,
-        to_input: impl Fn(Frame) -> Input + Send + Sync + 'static,
+        deliver: impl Fn(&Self, Frame) + Send + Sync + 'static,
     ) -> LinkSender<Frame> {
         let for_frames = self.clone();
         let for_closing = self.clone();
         LinkSender::with_on_close(
-            move |frame| for_frames.send(to_input(frame)),
+            move |frame| deliver(&for_frames, frame),
             move || for_closing.send(Input::Disconnected(role)),
         )
     }

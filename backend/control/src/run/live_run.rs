@@ -279,5 +279,7 @@ fn engine_config(
         slices,
         remote_servers: spec.param_servers.count,
         is_reproducible: run.reproducible,
+        topology: spec.topology_in_force(),
+        machine: shoal_hardware::machine_id(),
     }
 }

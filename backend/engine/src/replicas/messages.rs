@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use shoal_buffers::{Buffer, Frame, FromParamServerFrame, FromWorkerFrame};
 use shoal_protocol::{
-    FromReplica, FromWorker, JoinRequest, MAX_PASS_VALUES, Resignation, ResignationCause, RunLength,
-    ToReplica, WorkerId,
+    FromReplica, FromWorker, JoinRequest, MAX_PASS_VALUES, Pass, PeerReport, Resignation, ResignationCause,
+    RunLength, TaskAnswer, ToReplica, WorkerId,
 };
 
 use super::{
@@ -24,10 +24,58 @@ fn describe_length(RunLength { epochs, max_steps }: RunLength) -> String {
 
 impl ReplicaEngine {
     pub(crate) fn handle_worker_frame(&mut self, worker: WorkerId, frame: FromWorkerFrame, now: Instant) {
-        let Frame { message: FromWorker::Replica(message), tensors } = frame else {
-            return self.passes.handle_worker_frame(worker, frame, &mut self.outputs);
-        };
-        self.waits.handle_message(worker, !matches!(message, FromReplica::Alive), now);
+        match frame.message {
+            FromWorker::Replica(message) => self.handle_message(worker, message, frame.tensors, now),
+            FromWorker::Peers(report) => self.handle_peer_report(worker, report, frame.tensors, now),
+            _ => {
+                if let FromWorker::Answer(TaskAnswer { task, busy, .. }) = frame.message
+                    && task.plan.pass != Pass::Validate
+                {
+                    self.topology.record_shard_time(busy / task.shards.len().max(1));
+                }
+                self.passes.handle_worker_frame(worker, frame, &mut self.outputs);
+            }
+        }
+    }
+
+    fn handle_peer_report(
+        &mut self,
+        worker: WorkerId,
+        report: PeerReport,
+        tensors: Vec<Buffer>,
+        now: Instant,
+    ) {
+        let Self { passes, topology, waits, outputs, .. } = self;
+        waits.handle_sign_of_life(worker);
+        match report {
+            PeerReport::Hello(hello) => topology.handle_hello(worker, hello, outputs, now),
+            PeerReport::Linked(peer) => topology.handle_linked(worker, peer),
+            PeerReport::Unlinked { peer, reason } => {
+                if topology.handle_unlinked(worker, peer, reason)
+                    && let Some(sum) = passes.peer_sum()
+                {
+                    sum.handle_broken_link(worker, peer, outputs);
+                }
+            }
+            PeerReport::Holding { round_id, incomplete_prefix, rates } => {
+                if let Some(sum) = passes.peer_sum_of(round_id) {
+                    sum.handle_holding(worker, incomplete_prefix, now);
+                    rates.inspect(|rates| topology.record_rates(worker, *rates));
+                }
+            }
+            PeerReport::Relay { to, message } => {
+                passes.relay(worker, to, Frame { message, tensors }, outputs)
+            }
+            PeerReport::Sample { is_last: true } => topology.handle_end_of_sample(worker, now),
+            PeerReport::Sample { is_last: false } => {}
+        }
+    }
+
+    fn handle_message(&mut self, worker: WorkerId, message: FromReplica, tensors: Vec<Buffer>, now: Instant) {
+        match message {
+            FromReplica::Alive => self.waits.handle_sign_of_life(worker),
+            _ => self.waits.handle_progress(worker, now),
+        }
         match message {
             FromReplica::Enter { hosts_server } => {
                 self.roster.enter(worker, hosts_server);
@@ -50,6 +98,10 @@ impl ReplicaEngine {
                 self.passes.forget_task(worker, task);
                 self.coordinator.handle_non_finite(worker, task, now);
                 self.coordinator.handle_skipped(worker, task, now);
+            }
+            FromReplica::Retracted { task } => {
+                self.passes.forget_task(worker, task);
+                self.coordinator.handle_retracted(worker, task, now);
             }
             FromReplica::Rehearsed => self.mark_rehearsed(worker, now),
             FromReplica::Drifted => self.suspects_drift = true,

@@ -7,7 +7,9 @@
 //! | part | what it knows |
 //! |---|---|
 //! | `roster.rs` | each replica's standing and place in the loop, and which one is main |
-//! | `passes.rs` | the open pass, its tasks, and the slices that sum it |
+//! | `passes.rs` | the open pass, its tasks, and the server's slices |
+//! | `round.rs`, `peer_sum.rs` | the answers to one attempt at that pass, and how far the peers are with its sum |
+//! | `topology/` | the links between the replicas, and whether they or the server sum a pass |
 //! | `progress.rs` | the run's position, its history and validations, and what the store has |
 //! | `state_sync.rs` | the comparison of the members' states, and the transfers that follow it |
 //! | `waits.rs` | whom the group is waiting for, and whether they are alive |
@@ -16,10 +18,13 @@
 
 mod messages;
 mod passes;
+mod peer_sum;
 mod phases;
 mod progress;
 mod roster;
+mod round;
 mod state_sync;
+mod topology;
 mod waits;
 
 use std::{collections::VecDeque, mem, time::Instant};
@@ -29,18 +34,23 @@ use progress::Progress;
 use roster::Roster;
 use shoal_coordinator::{Action, Activity, Coordinator, CoordinatorConfig, WaitReason};
 use shoal_protocol::{
-    Cause, GroupSnapshot, Incarnation, ParamServerAddress, Point, RequestId, ServerStats, ToReplica,
-    ToWorker, TrainingPosition, Validation, WorkerId,
+    Cause, GroupSnapshot, Incarnation, ParamServerAddress, PeerOrder, Point, RequestId, ServerStats,
+    ToReplica, ToWorker, TrainingPosition, Validation, WorkerId,
 };
 use state_sync::StateSync;
+use topology::TopologyPlanner;
 use waits::Waits;
 
 use crate::{
-    Divergence, EngineConfig, EngineOutput, EngineStatus, ReplicaConfig, ReplicaOutput, ResumePoint,
-    RewindReason,
+    Divergence, EngineConfig, EngineOutput, EngineStatus, PeerStatus, ReplicaConfig, ReplicaOutput,
+    ResumePoint, RewindReason,
 };
 
 type Outputs = VecDeque<EngineOutput>;
+
+fn send_peer_order(worker: WorkerId, order: PeerOrder, outputs: &mut Outputs) {
+    outputs.push_back(EngineOutput::ToWorker(worker, ToWorker::Peers(order).into()));
+}
 
 pub struct ReplicaEngine {
     pub(crate) coordinator: Coordinator,
@@ -48,6 +58,7 @@ pub struct ReplicaEngine {
     phase: Phase,
     roster: Roster,
     passes: Passes,
+    topology: TopologyPlanner,
     progress: Progress,
     waits: Waits,
     /// Whether a script has supplied the run's first state and its settings.
@@ -98,6 +109,7 @@ impl ReplicaEngine {
             config: settings,
             phase: Phase::Vacant { survivors: Some((survivors, now + settings.timers.eviction)) },
             roster: Roster::default(),
+            topology: TopologyPlanner::new(config.topology, config.machine, config.slices.block_codec()),
             passes: Passes::new(config.slices, config.remote_servers),
             progress: Progress::new(
                 settings.schedule,
@@ -150,13 +162,17 @@ impl ReplicaEngine {
     fn carry_out(&mut self, action: Action, now: Instant) {
         match action {
             Action::Open(plan) => {
-                self.passes.open_round(plan, self.roster.members().collect(), &mut self.outputs)
+                let Self { passes, roster, topology, coordinator, outputs, .. } = self;
+                passes.open_round(plan, roster.members().collect(), topology, coordinator, outputs, now);
             }
             Action::Close(round_id) => self.passes.close_round(round_id, &mut self.outputs),
             Action::Assign(worker, task) => self.passes.assign(worker, task, &mut self.outputs, now),
             Action::Commit(commit) => {
-                if let Some(message) = self.passes.commit(commit.plan.round_id) {
+                if let Some(message) = self.passes.commit(commit.plan.round_id, &mut self.outputs, now) {
                     self.announce(message);
+                    for warning in self.topology.take_warnings(|worker| self.roster.is_member(worker)) {
+                        self.warn(warning, false);
+                    }
                     if let Phase::Step(step) = &mut self.phase {
                         step.next.passes += 1;
                     }
@@ -242,6 +258,10 @@ impl ReplicaEngine {
         self.passes.server_stats(slot)
     }
 
+    pub(crate) fn peer_status(&self) -> PeerStatus {
+        self.topology.status()
+    }
+
     pub(crate) fn describe_blocks(&mut self) -> RequestId {
         self.passes.describe_blocks(self.position().step, &mut self.outputs)
     }
@@ -254,6 +274,13 @@ impl ReplicaEngine {
     pub(crate) fn add_worker(&mut self, worker: WorkerId) {
         self.roster.add(worker);
         self.passes.add_worker(worker, self.config.incarnation, &mut self.outputs);
+    }
+
+    /// A probe and its answer may wait behind the blocks that the server relays, so those bytes stand in for the answer.
+    pub(crate) fn handle_transfer(&mut self, worker: WorkerId) {
+        if self.passes.peer_sum().is_some_and(|sum| sum.is_relayed(worker)) {
+            self.waits.handle_sign_of_life(worker);
+        }
     }
 
     pub(crate) fn mark_draining(&mut self, worker: WorkerId) {
@@ -370,6 +397,7 @@ impl ReplicaEngine {
     fn forget_worker(&mut self, worker: WorkerId, now: Instant) {
         self.roster.remove(worker);
         self.passes.remove_worker(worker, &mut self.outputs);
+        self.topology.remove(worker, &mut self.outputs, now);
         self.leave_sync(worker, now);
     }
 
@@ -377,6 +405,9 @@ impl ReplicaEngine {
     fn leave_sync(&mut self, worker: WorkerId, now: Instant) {
         if let Phase::Syncing(sync) = &mut self.phase {
             sync.remove(worker, &mut self.outputs);
+        }
+        if let Some(peers) = self.passes.peer_sum() {
+            peers.remove_member(worker, &mut self.outputs);
         }
         self.vacate_if_empty(now);
     }

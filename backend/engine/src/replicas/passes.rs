@@ -1,24 +1,23 @@
-//! The open pass of a script's run: its round, its tasks, and the slices that sum it.
+//! The open pass of a script's run: its round, its tasks, and the server's slices.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
-    mem,
-    time::Instant,
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use bytes::Bytes;
-use shoal_buffers::FromWorkerFrame;
+use shoal_buffers::{Buffer, Frame, FromWorkerFrame};
 use shoal_coordinator::Coordinator;
-use shoal_param_server::{SliceConfig, SliceOutput};
+use shoal_param_server::{BlockCodec, SliceConfig, SliceOutput};
 use shoal_protocol::{
-    BLOCK_VALUES, FromParamServer, Incarnation, ParamServerAddress, Pass, PassKind, PassShape, Point,
-    RequestId, RoundId, RoundPlan, ServerStats, SlicePass, Step, Task, TaskAnswer, ToParamServer, ToReplica,
-    ToWorker, WorkerId,
+    FromParamServer, Incarnation, ParamServerAddress, Pass, PassKind, PassShape, PeerMessage, PeerOrder,
+    Point, RequestId, RoundId, RoundPlan, ServerStats, SlicePass, Step, Task, TaskAnswer, ToParamServer,
+    ToReplica, ToWorker, WorkerId,
 };
 
-use super::Outputs;
+use super::{Outputs, peer_sum::PeerSum, round::Round, topology::TopologyPlanner};
 use crate::{
-    EngineOutput,
+    EngineOutput, ReplicaOutput,
     servers::{EMBEDDED_SLOT, Servers},
     tasks::TaskTracker,
 };
@@ -27,6 +26,7 @@ use crate::{
 const MAX_QUEUED_SUMS: usize = 2;
 
 pub struct Passes {
+    codec: BlockCodec,
     servers: Servers,
     tasks: TaskTracker,
     open: Option<OpenPass>,
@@ -39,23 +39,18 @@ struct OpenPass {
     shape: PassShape,
     /// It is `None` while the pass waits for a round, as it does when a slice is missing.
     round: Option<Round>,
-}
-
-struct Round {
-    id: RoundId,
-    is_alone: bool,
-    /// Each shard's note, once a replica has answered for that shard.
-    notes: Vec<Option<Bytes>>,
-    summed_slots: BTreeSet<usize>,
-    /// The members that have been given no task, and have not been told so.
-    spares: Vec<WorkerId>,
+    /// The number of leading blocks whose sums some member may lack. It falls when peers keep a broken round's sums.
+    unsummed_blocks: usize,
+    /// Whether the peers have failed to sum it, for no reason that they could tell.
+    needs_server: bool,
 }
 
 /// The slices.
 impl Passes {
     pub fn new(slices: SliceConfig, remote_servers: u32) -> Self {
+        let codec = slices.block_codec();
         let servers = Servers::new(slices, remote_servers);
-        Self { servers, tasks: TaskTracker::default(), open: None, committed: VecDeque::new() }
+        Self { codec, servers, tasks: TaskTracker::default(), open: None, committed: VecDeque::new() }
     }
 
     pub fn server_stats(&self, slot: usize) -> ServerStats {
@@ -142,33 +137,87 @@ impl Passes {
     }
 
     pub fn open(&mut self, point: Point, shape: PassShape) {
-        self.open = Some(OpenPass { point, shape, round: None });
+        let unsummed_blocks = self.codec.blocks(shape.values);
+        self.open = Some(OpenPass { point, shape, round: None, unsummed_blocks, needs_server: false });
     }
 
-    /// Has the coordinator open a round, if the open pass lacks one and every slice is there. Returns whether it has.
-    pub fn ensure_round(&mut self, epoch: u32, coordinator: &mut Coordinator, now: Instant) -> bool {
-        let Some(OpenPass { shape, round: None, .. }) = &self.open else { return false };
-        if !self.servers.are_loaded() {
+    /// Has the coordinator open, commit or replace the open pass's round, if one of those is due. Returns whether it has.
+    /// Peers that make no progress for `patience` hand the pass to the server.
+    pub fn advance(
+        &mut self,
+        (members, epoch): (&[WorkerId], u32),
+        topology: &mut TopologyPlanner,
+        coordinator: &mut Coordinator,
+        patience: Duration,
+        outputs: &mut Outputs,
+        now: Instant,
+    ) -> bool {
+        let Some(OpenPass { point, shape, round, unsummed_blocks, needs_server }) = &mut self.open else {
+            return false;
+        };
+        let Some(round) = round else {
+            if !self.servers.are_loaded() {
+                return false;
+            }
+            let is_training = shape.kind == PassKind::Train;
+            if is_training {
+                coordinator.set_placement(topology.place(members, shape.values));
+            }
+            let pass = if is_training { Pass::Train { epoch } } else { Pass::Validate };
+            coordinator.open_pass(pass, shape.rows, topology.pays_to_push_early(members, shape.values), now);
+            return true;
+        };
+        if round.is_complete() {
+            coordinator.handle_sum_ready(round.id, 0.0, now);
+            return true;
+        }
+        let Some(peers) = &round.peers else { return false };
+        if peers.can_be_replaced() {
+            if round.is_answered() {
+                *unsummed_blocks = peers.incomplete_prefix();
+            }
+        } else if round.is_answered() && peers.has_stalled_for(patience) {
+            *needs_server = true;
+            let message = format!(
+                "the workers exchanged no block of step {} for {patience:.0?}, so the server has summed that pass",
+                point.step
+            );
+            outputs.push_back(EngineOutput::Replicas(ReplicaOutput::Warning {
+                message,
+                is_irreproducible: false,
+            }));
+        } else {
             return false;
         }
-        let pass = if shape.kind == PassKind::Train { Pass::Train { epoch } } else { Pass::Validate };
-        coordinator.open_pass(pass, shape.rows, now);
+        coordinator.reopen_pass(now);
         true
     }
 
-    pub fn open_round(&mut self, plan: RoundPlan, members: Vec<WorkerId>, outputs: &mut Outputs) {
+    pub fn open_round(
+        &mut self,
+        plan: RoundPlan,
+        members: Vec<WorkerId>,
+        topology: &mut TopologyPlanner,
+        coordinator: &Coordinator,
+        outputs: &mut Outputs,
+        now: Instant,
+    ) {
         let Some(open) = &mut self.open else { return };
-        let is_alone = members.len() == 1;
-        let notes = vec![None; plan.summation.shards as usize];
-        open.round = Some(Round {
-            id: plan.round_id,
-            is_alone,
-            notes,
-            summed_slots: BTreeSet::new(),
-            spares: members.clone(),
+        let values = if members.len() == 1 { 0 } else { open.shape.values };
+        let peer_plan =
+            if values > 0 && !open.needs_server { topology.plan_round(&members, outputs) } else { None };
+        let peers = peer_plan.map(|peer_plan| {
+            PeerSum::open(
+                plan,
+                peer_plan,
+                (values, open.unsummed_blocks),
+                coordinator.assigned_shards(),
+                outputs,
+                now,
+            )
         });
-        let values = if is_alone { 0 } else { open.shape.values };
-        let blocks = values.div_ceil(BLOCK_VALUES);
+        // The slices take the answers, even if they have no block to sum.
+        let blocks = if peers.is_some() { 0 } else { self.codec.blocks(values) };
         let slices = self.servers.slices();
         for (slot, slice) in slices.iter().enumerate() {
             // A pass may have more blocks than the run's layout, and the last slice takes those.
@@ -177,17 +226,20 @@ impl Passes {
                 SlicePass { plan, values, blocks: slice.start.min(end)..end, members: members.clone() };
             self.servers.order(slot, ToParamServer::OpenPass(pass), outputs);
         }
+        open.round = Some(Round::new(plan, members, slices.len(), peers, coordinator.pushes_early()));
     }
 
     pub fn close_round(&mut self, round_id: RoundId, outputs: &mut Outputs) {
+        self.peer_sum_of(round_id).inspect(|peers| peers.close(outputs));
         self.servers.broadcast(ToParamServer::Close(round_id), outputs);
     }
 
     pub fn abandon_round(&mut self, outputs: &mut Outputs) {
         self.tasks.reset();
-        if let Some(round) = self.open.as_mut().and_then(|open| open.round.take()) {
-            self.close_round(round.id, outputs);
+        if let Some(round_id) = self.round().map(|round| round.id) {
+            self.close_round(round_id, outputs);
         }
+        self.open.iter_mut().for_each(|open| open.round = None);
     }
 
     /// Call this when the members leave the loop's order, after `abandon_round`.
@@ -197,29 +249,59 @@ impl Passes {
     }
 
     pub fn assign(&mut self, worker: WorkerId, task: Task, outputs: &mut Outputs, now: Instant) {
-        let mut is_alone = false;
-        if let Some(round) = self.round(task.plan.round_id) {
-            round.spares.retain(|spare| *spare != worker);
-            is_alone = round.is_alone;
-        }
+        let message = match self.round_of(task.plan.round_id) {
+            Some(round) => round.assign(worker, task, outputs),
+            None => ToReplica::Task { task, is_alone: false, pushes_early: false },
+        };
         self.tasks.record_sent(worker, task, now);
-        outputs.push_back(EngineOutput::ToWorker(
-            worker,
-            ToWorker::Replica(ToReplica::Task { task, is_alone }).into(),
-        ));
+        outputs.push_back(EngineOutput::ToWorker(worker, ToWorker::Replica(message).into()));
     }
 
     /// Call this once the coordinator has shared the round out.
     pub fn take_spare(&mut self) -> Option<WorkerId> {
-        self.open.as_mut()?.round.as_mut()?.spares.pop()
+        self.round()?.take_spare()
     }
 
     pub fn forget_task(&mut self, worker: WorkerId, task: Task) {
         self.tasks.forget(worker, task);
     }
 
-    fn round(&mut self, id: RoundId) -> Option<&mut Round> {
-        self.open.as_mut()?.round.as_mut().filter(|round| round.id == id)
+    fn round(&mut self) -> Option<&mut Round> {
+        self.open.as_mut()?.round.as_mut()
+    }
+
+    fn round_of(&mut self, id: RoundId) -> Option<&mut Round> {
+        self.round().filter(|round| round.id == id)
+    }
+
+    /// Returns the open round's sum, if the members make it themselves.
+    pub fn peer_sum(&mut self) -> Option<&mut PeerSum> {
+        self.round()?.peers.as_mut()
+    }
+
+    pub fn peer_sum_of(&mut self, round_id: RoundId) -> Option<&mut PeerSum> {
+        self.round_of(round_id)?.peers.as_mut()
+    }
+
+    /// Passes a block on between two members that have no link, unless its round is over.
+    pub fn relay(
+        &mut self,
+        from: WorkerId,
+        to: WorkerId,
+        frame: Frame<PeerMessage, Buffer>,
+        outputs: &mut Outputs,
+    ) {
+        let Frame { message, tensors } = frame;
+        if self
+            .peer_sum_of(message.round_id)
+            .is_some_and(|peers| peers.has_member(from) && peers.has_member(to))
+        {
+            let message = ToWorker::Peers(PeerOrder::Relayed { from, message });
+            outputs.push_back(EngineOutput::ToWorker(
+                to,
+                Frame { message, tensors: tensors.into_iter().map(Arc::new).collect() },
+            ));
+        }
     }
 
     pub fn handle_report(
@@ -230,63 +312,56 @@ impl Passes {
         outputs: &mut Outputs,
         now: Instant,
     ) {
-        let round_id = match report {
+        match report {
             FromParamServer::Received { worker, answer, .. } => {
-                // Only the first slot is sent the notes.
-                if slot == 0 && !self.add_notes(&answer) {
-                    return outputs.push_back(EngineOutput::MalformedResult(worker));
-                }
-                if let Some(answered) =
-                    self.tasks.record_receipt(worker, &answer, slot, self.servers.slots(), now)
-                {
-                    if self.tasks.record_accepted_result(worker) {
-                        outputs.push_back(EngineOutput::FirstResult(worker));
-                    }
-                    outputs.push_back(EngineOutput::Answered(worker, answered));
-                    coordinator.handle_answer(worker, answer.task, answer.busy, now);
-                }
-                answer.task.plan.round_id
+                self.handle_answer(slot, worker, &answer, coordinator, outputs, now)
             }
             FromParamServer::Summed { round_id, stats } => {
                 self.servers.set_stats(slot, stats);
-                self.round(round_id).map(|round| round.summed_slots.insert(slot));
-                round_id
+                self.round_of(round_id).into_iter().for_each(|round| round.mark_summed(slot));
             }
-            FromParamServer::Malformed(worker) => {
-                return outputs.push_back(EngineOutput::MalformedResult(worker));
-            }
+            FromParamServer::Malformed(worker) => outputs.push_back(EngineOutput::MalformedResult(worker)),
             FromParamServer::Blocks { request, blocks } => {
-                return self.servers.add_description(request, blocks, outputs);
+                self.servers.add_description(request, blocks, outputs)
             }
-            _ => return,
-        };
-        let slots = self.servers.slots();
-        if let Some(round) = self.round(round_id)
-            && round.summed_slots.len() == slots
-            && round.notes.iter().all(Option::is_some)
-        {
-            coordinator.handle_sum_ready(round_id, 0.0, now);
+            _ => {}
         }
     }
 
-    /// Returns false if the answer does not have one note for each of its shards.
-    fn add_notes(&mut self, TaskAnswer { task, notes, .. }: &TaskAnswer) -> bool {
-        let Some(round) = self.round(task.plan.round_id) else { return true };
-        let places = round.notes.get_mut(task.shards.start as usize..task.shards.end as usize);
-        let Some(places) = places.filter(|places| places.len() == notes.len()) else { return false };
-        for (place, note) in places.iter_mut().zip(notes) {
-            place.get_or_insert_with(|| note.clone());
+    fn handle_answer(
+        &mut self,
+        slot: usize,
+        worker: WorkerId,
+        answer: &TaskAnswer,
+        coordinator: &mut Coordinator,
+        outputs: &mut Outputs,
+        now: Instant,
+    ) {
+        let round_id = answer.task.plan.round_id;
+        // Only the first slot is sent the notes.
+        if slot == 0 && self.round_of(round_id).is_some_and(|round| !round.add_notes(answer)) {
+            return outputs.push_back(EngineOutput::MalformedResult(worker));
         }
-        true
+        let Some(answered) = self.tasks.record_receipt(worker, answer, slot, self.servers.slots(), now)
+        else {
+            return;
+        };
+        if self.tasks.record_accepted_result(worker) {
+            outputs.push_back(EngineOutput::FirstResult(worker));
+        }
+        match self.round_of(round_id) {
+            Some(round) => round.report_answered(worker, answered, outputs),
+            None => outputs.push_back(EngineOutput::Answered(worker, answered)),
+        }
+        coordinator.handle_answer(worker, answer.task, answer.busy, now);
     }
 
     /// Ends the open pass, and returns the message that tells the members so.
-    pub fn commit(&mut self, round_id: RoundId) -> Option<ToReplica> {
-        let round = self.round(round_id)?;
-        let notes = mem::take(&mut round.notes).into_iter().flatten().collect();
-        let message = ToReplica::Commit { round_id, is_alone: round.is_alone, notes };
-        self.committed.extend(self.open.take().map(|open| open.point));
+    pub fn commit(&mut self, round_id: RoundId, outputs: &mut Outputs, now: Instant) -> Option<ToReplica> {
+        self.round_of(round_id)?;
+        let OpenPass { point, round, .. } = self.open.take()?;
+        self.committed.push_back(point);
         self.committed.drain(..self.committed.len().saturating_sub(MAX_QUEUED_SUMS));
-        Some(message)
+        Some(round?.commit(outputs, now))
     }
 }

@@ -3,8 +3,12 @@
 //! Each `advance_*` method makes at most one change, and returns whether it has. The engine carries out the coordinator's
 //! actions before it advances again, so that every replica is sent its messages in the order of the loop.
 
-use std::{cmp::Reverse, time::Instant};
+use std::{
+    cmp::Reverse,
+    time::{Duration, Instant},
+};
 
+use shoal_coordinator::Activity;
 use shoal_protocol::{EdgeReport, Point, ToReplica, WorkerId};
 
 use super::{
@@ -62,6 +66,9 @@ impl ReplicaEngine {
         let is_rehearsed = self.roster.admit(worker, self.position().step);
         self.coordinator.set_excused(worker, !is_rehearsed, now);
         self.coordinator.admit(worker, now);
+        if !self.topology.are_beside_server(&[worker]) {
+            self.coordinator.forget_step_times();
+        }
     }
 
     /// Returns the waiting replicas that the group has a place for, main first.
@@ -173,12 +180,18 @@ impl ReplicaEngine {
             self.announce(ToReplica::End);
             return true;
         }
-        if self.is_halted || !self.coordinator.try_begin_step(now) {
+        if self.is_halted || self.coordinator.activity() != Activity::Running {
+            return false;
+        }
+        let members: Vec<WorkerId> = self.roster.members().collect();
+        self.deadline =
+            self.topology.hold_step(&members, self.config.timers.heartbeat, &mut self.outputs, now);
+        if self.deadline.is_some() || !self.coordinator.try_begin_step(now) {
             return false;
         }
         let next = Point { step: step.next(), passes: 0 };
         self.phase = Phase::Step(StepInProgress { started: now, next });
-        self.announce(ToReplica::Go { step: next.step, members: self.roster.members().count() as u32 });
+        self.announce(ToReplica::Go { step: next.step, members: members.len() as u32 });
         true
     }
 
@@ -235,9 +248,7 @@ impl ReplicaEngine {
 
     fn advance_step(&mut self, awaited: &mut Vec<WorkerId>, now: Instant) -> bool {
         if self.passes.is_open() {
-            let spare = self.passes.take_spare().inspect(|spare| self.send(*spare, ToReplica::Spare));
-            return spare.is_some()
-                || self.passes.ensure_round(self.position().epoch, &mut self.coordinator, now);
+            return self.advance_pass(awaited, now);
         }
         match self.next_arrival(awaited) {
             None => false,
@@ -257,6 +268,26 @@ impl ReplicaEngine {
         }
     }
 
+    fn advance_pass(&mut self, awaited: &mut Vec<WorkerId>, now: Instant) -> bool {
+        if let Some(spare) = self.passes.take_spare() {
+            self.send(spare, ToReplica::Spare);
+            return true;
+        }
+        // Even a member that holds the whole sum may still owe others a part of it.
+        awaited.extend(self.passes.peer_sum().into_iter().flat_map(|sum| sum.members()));
+        let members: Vec<WorkerId> = self.roster.members().collect();
+        let group = (&members[..], self.position().epoch);
+        let patience = self.config.timers.eviction + self.coordinator.late_after();
+        self.passes.advance(
+            group,
+            &mut self.topology,
+            &mut self.coordinator,
+            patience,
+            &mut self.outputs,
+            now,
+        )
+    }
+
     /// Returns what main does at the next point. The group waits for main, since a script may log only there.
     fn next_arrival(&self, awaited: &mut Vec<WorkerId>) -> Option<Arrival> {
         let Phase::Step(step) = &self.phase else { return None };
@@ -273,6 +304,7 @@ impl ReplicaEngine {
     fn end_step(&mut self, EdgeReport { point, outcome, digest, is_last }: EdgeReport, now: Instant) {
         if let Phase::Step(step) = &self.phase {
             self.coordinator.record_step_time(now - step.started);
+            self.topology.record_step(now - step.started);
         }
         self.phase = Phase::Edge;
         self.announce(ToReplica::StepEnded { point, digest });
@@ -322,19 +354,25 @@ impl ReplicaEngine {
     /// Probes the replicas that hold the group up, and goes on without one that is silent or takes too long.
     fn wait_for(&mut self, awaited: &[WorkerId], now: Instant) -> bool {
         let timers = self.config.timers;
-        let is_syncing = matches!(self.phase, Phase::Syncing(_));
+        let is_summing = self.passes.is_open();
+        let are_links_busy = is_summing || matches!(self.phase, Phase::Syncing(_));
         let late_after = self.coordinator.late_after();
         let main = self.roster.main();
         // The only holder of the state is worth waiting for, until the coordinator evicts it.
         let expendable = awaited.iter().filter(|worker| !self.roster.members().eq([**worker]));
         // A probe may wait behind a transfer's bytes, and main should not change because of one slow answer.
         let patience = |worker: WorkerId| Patience {
-            for_answer: if is_syncing || Some(worker) == main {
+            for_answer: if are_links_busy || Some(worker) == main {
                 late_after + timers.heartbeat
             } else {
                 late_after
             },
-            for_progress: timers.answer,
+            // A member that has answered waits only for the sum, which has a deadline of its own.
+            for_progress: match (is_summing, self.coordinator.has_tasks(worker)) {
+                (true, true) => timers.answer + late_after,
+                (true, false) => Duration::MAX,
+                (false, _) => timers.answer,
+            },
         };
         match self.waits.check(expendable.map(|worker| (*worker, patience(*worker))), now) {
             Some((worker, Verdict::Probe)) => self.send(worker, ToReplica::Probe),

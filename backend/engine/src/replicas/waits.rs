@@ -44,13 +44,13 @@ impl Waits {
         self.waits.values().map(|wait| wait.next_check).min()
     }
 
-    pub fn handle_message(&mut self, worker: WorkerId, is_progress: bool, now: Instant) {
-        if let Some(wait) = self.waits.get_mut(&worker) {
-            wait.has_open_probe = false;
-            if is_progress {
-                wait.last_progress = now;
-            }
-        }
+    pub fn handle_sign_of_life(&mut self, worker: WorkerId) {
+        self.waits.entry(worker).and_modify(|wait| wait.has_open_probe = false);
+    }
+
+    pub fn handle_progress(&mut self, worker: WorkerId, now: Instant) {
+        self.handle_sign_of_life(worker);
+        self.waits.entry(worker).and_modify(|wait| wait.last_progress = now);
     }
 
     /// Takes the replicas that are awaited now, and returns the next thing to do about one of them.
@@ -99,7 +99,7 @@ mod tests {
             let now = waits.deadline().unwrap_or(start);
             match waits.check([(WORKER, patience)].into_iter(), now) {
                 Some((_, Verdict::GiveUp)) => return now - start,
-                Some((_, Verdict::Probe)) if answers_probes => waits.handle_message(WORKER, false, now),
+                Some((_, Verdict::Probe)) if answers_probes => waits.handle_sign_of_life(WORKER),
                 _ => {}
             }
         }

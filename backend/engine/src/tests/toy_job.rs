@@ -162,6 +162,8 @@ impl ToyJob {
         let accumulator =
             ValidationAccumulator::new(target, self.config.schedule.validation_rows, Default::default());
         let config = EngineConfig {
+            topology: Topology::Server,
+            machine: String::new(),
             coordinator: self.config,
             slices: self.slices.clone(),
             remote_servers: self.remote_servers,

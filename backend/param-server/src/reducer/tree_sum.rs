@@ -52,6 +52,14 @@ impl<Value> TreeSum<Value> {
         Some((*right, self.summation.join(shards, *right)?))
     }
 
+    /// Removes and returns the held pieces for which `is_wanted` is true.
+    pub fn extract(
+        &mut self,
+        is_wanted: impl Fn(ShardRange) -> bool,
+    ) -> impl Iterator<Item = (ShardRange, Value)> {
+        self.pieces.extract_if(.., move |_, (piece, _)| is_wanted(*piece)).map(|(_, held)| held)
+    }
+
     pub fn contains(&self, piece: ShardRange) -> bool {
         self.pieces.range(..=piece.start).next_back().is_some_and(|(_, (held, _))| held.contains(piece))
     }

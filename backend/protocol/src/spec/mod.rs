@@ -12,6 +12,7 @@ mod servers;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod validation;
 mod workers;
 
@@ -25,6 +26,7 @@ pub use schedule::*;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 pub use servers::*;
 pub use sync::*;
+pub use topology::*;
 use utoipa::ToSchema;
 pub use validation::*;
 pub use workers::*;
@@ -82,6 +84,8 @@ pub struct Spec {
     #[serde(default)]
     pub param_servers: ServersSpec,
     #[serde(default)]
+    pub topology: Topology,
+    #[serde(default)]
     pub parallel: ParallelSpec,
     /// The run ends after this many steps, even if epochs remain.
     pub max_steps: Option<Step>,
@@ -94,7 +98,7 @@ pub struct Spec {
     pub omitted: Vec<&'static str>,
 }
 
-/// How gradients are compressed on their way to the parameter servers.
+/// How gradients are compressed on their way to be summed. In a script's run, the sums are compressed too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CompressionSpec {
@@ -245,6 +249,7 @@ impl Spec {
         self.model.check()?;
         self.optimizer.check()?;
         self.param_servers.check()?;
+        self.check_topology()?;
         self.parallel.check(self)?;
         self.workers.check(self.is_external())
     }

@@ -38,6 +38,8 @@ class Term:
 
 
 Piece = dict[int, Term]
+# An offset in the pass's vector, the values from there on, and their weight.
+Segment = tuple[int, NDArray[Any], float]
 
 
 def halves(start: int, end: int) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -103,16 +105,14 @@ class Layout:
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._tensors = tensors
-        self._offsets = list(itertools.accumulate((tensor.numel() for tensor in tensors), initial=0))
-        self.length = self._offsets[-1]
+        self.offsets = list(itertools.accumulate((tensor.numel() for tensor in tensors), initial=0))
+        self.length = self.offsets[-1]
+        self.blocks = range(-(-self.length // _native.BLOCK_VALUES))
 
-    def push(
-        self, link: _native.Link, task: _native.Task, shards: tuple[int, int], piece: Piece, is_lenient: bool
-    ) -> bool:
-        """Sends a piece to the slices. Returns False if it is not finite, unless `is_lenient`."""
+    def segments(self, piece: Piece) -> list[Segment]:
+        """Returns a piece in the form in which it is pushed, and moves it to the host for that."""
         move_to_host(piece)
-        segments = [(self._offsets[slot], term.array(), term.weight) for slot, term in sorted(piece.items())]
-        return link.push(task, shards, self.length, segments, is_lenient)
+        return [(self.offsets[slot], term.array(), term.weight) for slot, term in sorted(piece.items())]
 
     def take_sum(
         self, link: _native.Link, committed: _native.Round, used: Sequence[int], divisors: Sequence[float], spare: Piece
@@ -125,7 +125,7 @@ class Layout:
                 means[slot] = spare[slot].values
             else:
                 means[slot] = torch.empty(like.shape, dtype=torch.float32, device="cpu", pin_memory=like.is_cuda)
-        parts = [(self._offsets[slot], mean.numpy().reshape(-1), divisors[slot]) for slot, mean in means.items()]
+        parts = [(self.offsets[slot], mean.numpy().reshape(-1), divisors[slot]) for slot, mean in means.items()]
         return means, link.take_sum(committed, parts)
 
 

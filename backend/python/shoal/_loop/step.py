@@ -1,5 +1,6 @@
 """One step of a run, as the script's loop sees it."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,7 +65,8 @@ class Step:
         if weight:
             shard.losses.append(loss.detach())
             if loss.requires_grad:
-                loss.backward(**options)  # type: ignore[no-untyped-call]
+                with shard.early_push.hooks(weight) if shard.early_push else contextlib.nullcontext():
+                    loss.backward(**options)  # type: ignore[no-untyped-call]
 
     def log(self, /, **numbers: float | Tensor) -> None:
         """Records training metrics. Inside a pass they are averaged over its shards, by the shards' weights.

@@ -1,5 +1,6 @@
 """One pass of a step: it hands the script this replica's shards, and ends with the whole batch's mean gradient."""
 
+import functools
 import json
 import math
 import time
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from shoal._loop import gradients
 from shoal._loop.advice import Adviser
-from shoal._loop.gradients import Piece, Term
+from shoal._loop.early_push import EarlyPush
+from shoal._loop.gradients import Piece, Segment, Term
 from shoal._loop.loading import ShardLoader
 from shoal._loop.membership import Membership
 from shoal._loop.pass_guard import GuardSettings, PassGuard
@@ -46,6 +48,8 @@ class Training:
     notice_main: Callable[[], None]
     # The names that the script has logged.
     metric_names: set[str] = field(default_factory=set)
+    # The places within a step of the passes whose shards change a gradient after their first `backward` has made it.
+    passes_that_revise: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -58,10 +62,16 @@ class Shard:
     weight: float | None = None
     losses: list[Tensor] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
+    # This is set if the shard's gradients are pushed during its backward pass.
+    early_push: EarlyPush | None = None
 
 
 class _RoundOver(Exception):
     """The round that asked for these shards no longer needs them."""
+
+
+class _Revised(Exception):
+    """The script has changed a gradient that was pushed already."""
 
 
 class TrainingPass:
@@ -85,6 +95,7 @@ class TrainingPass:
         self._notes: dict[int, Json] = {}
         self._has_run_body = False
         self._is_first_task = True
+        self._early_push: EarlyPush | None = None
         # The means of a pass that this replica has computed alone.
         self._own_means: dict[int, Tensor] | None = None
         self.shard: Shard | None = None
@@ -144,7 +155,7 @@ class TrainingPass:
             message = self._membership.next_in_pass()
             match message["type"]:
                 case "task":
-                    yield from self._answer(message["attachment"], message["is_alone"])
+                    yield from self._answer(message["attachment"], message["is_alone"], message["pushes_early"])
                 case "spare":
                     # The script's code after the pass may use what its body has left, such as `loss`.
                     self._expect(range(1))
@@ -162,7 +173,7 @@ class TrainingPass:
             self._is_first_task = False
             self._training.loader.expect(shards)
 
-    def _answer(self, task: Task, is_alone: bool) -> Iterator[Any]:
+    def _answer(self, task: Task, is_alone: bool, pushes_early: bool) -> Iterator[Any]:
         # A replica that has not rehearsed is given shards only when there is no other to compare it with.
         self._membership.mark_rehearsed()
         started = time.perf_counter()
@@ -172,9 +183,13 @@ class TrainingPass:
             if is_alone:
                 is_finite = yield from self._compute_alone()
             else:
-                is_finite = yield from self._push(task)
+                is_finite = yield from self._push(task, pushes_early)
         except _RoundOver:
             self._link.skip(task)
+            return
+        except _Revised:
+            self._training.passes_that_revise.add(self._point["passes"])
+            self._link.retract(task)
             return
         if is_finite or self._is_lenient:
             notes = [json.dumps(self._notes[shard]).encode() for shard in shards]
@@ -184,13 +199,43 @@ class TrainingPass:
             self._own_means = None
             self._link.report_non_finite(task)
 
-    def _push(self, task: Task) -> Generator[Any, None, bool]:
+    def _push(self, task: Task, pushes_early: bool) -> Generator[Any, None, bool]:
+        """Returns False at the first piece that is not finite."""
+        pushes_early &= self._point["passes"] not in self._training.passes_that_revise
         for node in task.pieces:
+            if pushes_early and node == task.pieces[-1] and node not in self._pieces:
+                return (yield from self._push_early(task, node))
             piece = self._pieces[node] = yield from self._piece(node, task)
             has_finite_losses = self._is_lenient or self._has_finite_losses(range(*node))
-            if not (has_finite_losses and self._layout.push(self._link, task, node, piece, self._is_lenient)):
+            if not (
+                has_finite_losses and self._push_blocks(task, node, self._layout.blocks, self._layout.segments(piece))
+            ):
                 return False
         return True
+
+    def _push_early(self, task: Task, node: Node) -> Generator[Any, None, bool]:
+        """Pushes a piece during its last shard's backward pass. Its parts are kept as they are, and not added up."""
+        last = node
+        siblings: list[Piece] = []
+        while last[1] - last[0] > 1:
+            left, last = gradients.halves(*last)
+            sibling = self._pieces[left] = yield from self._piece(left, task)
+            gradients.spill_if_short(sibling)
+            siblings.insert(0, sibling)
+        push = functools.partial(self._push_blocks, task, node)
+        early_push = self._early_push = EarlyPush(self._layout, list(self._trained.values()), siblings, push)
+        try:
+            piece = self._pieces[last] = yield from self._piece(last, task)
+        finally:
+            self._early_push = None
+        is_finite = early_push.finish(piece)
+        if is_finite is None:
+            raise _Revised
+        return is_finite and self._has_finite_losses(range(*node))
+
+    def _push_blocks(self, task: Task, node: Node, blocks: range, segments: list[Segment]) -> bool:
+        length = self._layout.length
+        return self._link.push(task, node, length, (blocks.start, blocks.stop), segments, self._is_lenient)
 
     def _has_finite_losses(self, shards: range) -> bool:
         return all(math.isfinite(self._notes[shard].get("loss", 0.0)) for shard in shards)
@@ -225,7 +270,7 @@ class TrainingPass:
         self.shard_index = index
         batch = self._training.loader.load(self._step, index)
         self._seed_body(index)
-        self.shard = Shard(index, rows)
+        self.shard = Shard(index, rows, early_push=self._early_push)
         yield batch
         shard = self.shard
         self.shard = None

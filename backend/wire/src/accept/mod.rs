@@ -20,6 +20,12 @@ use crate::tls::ServerConfig;
 /// How long a connection may be idle before TCP probes its peer.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 
+/// Each worker takes descriptors in the processes that it links with, and the usual soft limit is 1,024.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+}
+
 /// A port that is bound, and accepts no connection until `serve` is called.
 pub struct BoundPort {
     pub address: SocketAddr,
@@ -31,9 +37,7 @@ impl BoundPort {
     /// Binds `address`, and raises the process's limit on open files.
     pub async fn bind(address: impl ToSocketAddrs, tls: Option<ServerConfig>) -> io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
-        // Each worker process takes several descriptors, and the usual soft limit is 1,024.
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+        raise_file_limit();
         Ok(Self { address: listener.local_addr()?, listener, tls })
     }
 

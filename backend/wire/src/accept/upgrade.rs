@@ -21,10 +21,6 @@ use crate::{
 #[error("the request must upgrade to {UPGRADE}")]
 pub struct NotAnUpgrade;
 
-/// A script's gradient may be very large, and the server should not hold a blank copy of it for each worker. Beyond this
-/// many blocks, it crosses the socket.
-const MAX_GRANTED_TO_SCRIPT: usize = 64;
-
 /// A request for a link that has not been answered yet.
 pub struct PendingUpgrade(OnUpgrade);
 
@@ -43,6 +39,7 @@ impl PendingUpgrade {
     /// Works like `accept`, for a worker's link to its run. The worker is sent `welcome` first.
     pub fn accept_worker(
         self,
+        pid: Option<u32>,
         welcome: WorkerWelcome,
         link: WorkerLink,
         pool: BufferPool,
@@ -51,10 +48,10 @@ impl PendingUpgrade {
         self.accept(async move |socket| {
             let mut socket = traffic.observe(socket);
             let shares_memory = welcome.memory.is_some();
-            let max_granted = if welcome.spec.is_external() { MAX_GRANTED_TO_SCRIPT } else { usize::MAX };
+            let script = pid.filter(|_| welcome.spec.is_external());
             write_message(&mut socket, welcome).await?;
             if shares_memory {
-                forward_as_host(socket, link, &pool, max_granted).await
+                forward_as_host(socket, link, &pool, script).await
             } else {
                 forward(socket, link, &pool).await
             }

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -14,35 +15,27 @@ use shoal_buffers::{
     Buffer, BufferPool, Compressor, Frame, FromWorkerFrame,
     tensor_bytes::{TRANSFER_WINDOW, buffer_bytes, to_chunks},
 };
-use shoal_kernels::weighted_sum;
+use shoal_param_server::BlockSum;
 use shoal_protocol::{
-    BLOCK_VALUES, Codec, FromReplica, FromWorker, Incarnation, Pass, RoundId, ShardRange, Task, TaskAnswer,
-    ToReplica, TransferId, TransferMessage, WorkerStats,
+    BLOCK_VALUES, Codec, FromReplica, FromWorker, Incarnation, Pass, PeerOrder, RoundId, ShardRange, Task,
+    TaskAnswer, ToReplica, TransferId, TransferMessage, WorkerStats,
 };
 use shoal_wire::LinkSender;
 
+use super::{
+    peers::Peers,
+    piece::{Segment, fill_block, overlapping, read_block},
+};
+
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(100);
-/// Adding this changes no value, not even the sign of a zero. It stands for a gradient that a piece lacks.
-const ADDITIVE_IDENTITY: f32 = -0.0;
-
-/// The part of a piece that starts at `offset` in the pass's vector. It is still to be multiplied by `weight`.
-pub struct Segment<'a> {
-    pub offset: usize,
-    pub values: &'a [f32],
-    pub weight: f32,
-}
-
-impl Segment<'_> {
-    fn end(&self) -> usize {
-        self.offset + self.values.len()
-    }
-}
 
 pub struct Connection {
     state: Mutex<State>,
     changed: Condvar,
     pool: BufferPool,
     codec: Codec,
+    /// It is `None` in the topology `server`.
+    peers: Option<Peers>,
 }
 
 #[derive(Default)]
@@ -54,8 +47,9 @@ struct State {
     incarnation: Incarnation,
     /// Every round before this one is over.
     oldest_open_round: RoundId,
-    /// A block to which no shard has added anything is `None`.
-    sums: BTreeMap<RoundId, BTreeMap<usize, Option<Arc<Buffer>>>>,
+    /// The latest round that the peers were told to sum.
+    peer_round: Option<RoundId>,
+    sums: BTreeMap<RoundId, BTreeMap<usize, BlockSum>>,
     transfers: BTreeMap<TransferId, Transfer>,
     stats: WorkerStats,
 }
@@ -77,9 +71,14 @@ impl State {
 
 /// What the network thread calls.
 impl Connection {
-    pub(super) fn new(sender: LinkSender<FromWorkerFrame>, pool: BufferPool, codec: Codec) -> Self {
+    pub(super) fn new(
+        sender: LinkSender<FromWorkerFrame>,
+        pool: BufferPool,
+        codec: Codec,
+        peers: Option<Peers>,
+    ) -> Self {
         let state = State { sender: Some(sender), ..State::default() };
-        Self { state: Mutex::new(state), changed: Condvar::new(), pool, codec }
+        Self { state: Mutex::new(state), changed: Condvar::new(), pool, codec, peers }
     }
 
     /// Keeps a message's tensors, and returns the message if the script must read it.
@@ -87,7 +86,10 @@ impl Connection {
         let mut state = self.state.lock();
         state.stats.bytes_received += tensors.iter().map(|tensor| tensor.bytes()).sum::<u64>();
         match &message {
-            ToReplica::Probe => state.sender.as_ref()?.send(FromWorker::Replica(FromReplica::Alive).into()),
+            ToReplica::Probe => {
+                state.sender.as_ref()?.send(FromWorker::Replica(FromReplica::Alive).into());
+                self.peers.as_ref()?.exchange().report_progress();
+            }
             ToReplica::Sum { round_id, block } => {
                 state.sums.entry(*round_id).or_default().insert(*block, tensors.pop());
             }
@@ -111,12 +113,24 @@ impl Connection {
             }
             ToReplica::Commit { round_id, .. } => {
                 state.oldest_open_round = RoundId { round: round_id.round + 1, ..*round_id };
+                if let Some(blocks) =
+                    self.peers.as_ref().and_then(|peers| peers.exchange().take_sum(*round_id))
+                {
+                    state.sums.insert(*round_id, blocks.into_iter().enumerate().collect());
+                }
                 return Some(message);
             }
             _ => return Some(message),
         }
         self.changed.notify_all();
         None
+    }
+
+    pub(super) fn handle_peer_order(&self, order: PeerOrder, tensors: Vec<Arc<Buffer>>) {
+        if let PeerOrder::Open(round) = &order {
+            self.state.lock().peer_round = Some(round.round_id);
+        }
+        self.peers.as_ref().inspect(|peers| peers.handle_order(order, tensors));
     }
 
     pub(super) fn handle_new_slices(&self, incarnation: Incarnation) {
@@ -126,6 +140,7 @@ impl Connection {
 
     /// Main stays main only if the run has ended, since otherwise another replica takes its place.
     pub(super) fn close(&self, has_run_ended: bool) {
+        self.peers.as_ref().inspect(|peers| peers.close());
         let mut state = self.state.lock();
         state.sender = None;
         state.is_main &= has_run_ended;
@@ -170,31 +185,42 @@ impl Connection {
         }
     }
 
-    /// Pushes one piece of a vector of `length` values. `segments` are in order. Unless `allows_non_finite`, it stops
-    /// at the first block that is not finite, so that no slice adds that, and returns false.
+    /// Pushes some blocks of one piece of a vector of `length` values. `segments` are in order. Unless
+    /// `allows_non_finite`, it stops at the first block that is not finite, so that no slice adds that, and returns false.
     pub fn push(
         &self,
-        round_id: RoundId,
-        shards: ShardRange,
+        (round_id, shards): (RoundId, ShardRange),
         length: usize,
+        blocks: Range<usize>,
         segments: &[Segment],
         allows_non_finite: bool,
     ) -> bool {
-        let mut compressor = Compressor::new(self.codec, 0, self.pool.clone());
-        for (block, start) in (0..length).step_by(BLOCK_VALUES).enumerate() {
+        // A round that peers have summed before the latest one is over, so its blocks go nowhere.
+        let is_for_peers = self.state.lock().peer_round >= Some(round_id);
+        let peers = self.peers.as_ref().filter(|_| is_for_peers);
+        let pool = peers.map_or(&self.pool, Peers::pool);
+        let mut compressor = Compressor::new(self.codec, 0, pool.clone());
+        for block in blocks.rev() {
+            let start = block * BLOCK_VALUES;
             let end = length.min(start + BLOCK_VALUES);
-            let later = &segments[segments.partition_point(|segment| segment.end() <= start)..];
-            let overlapping = &later[..later.partition_point(|segment| segment.offset < end)];
-            let mut tensors = Vec::new();
-            if !overlapping.is_empty() {
-                let mut buffer = self.pool.take(end - start);
-                if !fill_block(&mut buffer, start, overlapping) && !allows_non_finite {
+            let parts = overlapping(segments, start, end);
+            let mut tensor = None;
+            if !parts.is_empty() {
+                let mut buffer = pool.take(end - start);
+                if !fill_block(&mut buffer, start, parts) && !allows_non_finite {
                     return false;
                 }
-                let compressed = tensors.push_mut(compressor.compress(buffer, start));
-                self.state.lock().stats.bytes_sent += compressed.bytes();
+                tensor = Some(compressor.compress(buffer, start));
             }
-            self.send(Frame { message: FromWorker::Push { round_id, shards, block }, tensors });
+            if let Some(peers) = peers {
+                peers.exchange().push(round_id, block, shards, tensor);
+            } else {
+                self.state.lock().stats.bytes_sent += tensor.as_ref().map_or(0, Buffer::bytes);
+                self.send(Frame {
+                    message: FromWorker::Push { round_id, shards, block },
+                    tensors: Vec::from_iter(tensor),
+                });
+            }
         }
         true
     }
@@ -208,8 +234,11 @@ impl Connection {
         }
         state.stats.compute_time_ms += busy.as_secs_f64() * 1e3;
         state.stats.communication_rounds += 1;
-        let stats = state.stats;
+        let mut stats = state.stats;
         drop(state);
+        let (sent, received) = self.peers.as_ref().map(|peers| peers.exchange().bytes()).unwrap_or_default();
+        stats.bytes_sent += sent;
+        stats.bytes_received += received;
         self.send(FromWorker::Answer(TaskAnswer {
             task,
             losses: Vec::new(),
@@ -247,10 +276,7 @@ impl Connection {
                 .sums
                 .get(&round_id)
                 .and_then(|sum| sum.get(&(offset / BLOCK_VALUES))?.clone());
-            match block.as_ref().and_then(|block| block.get(start..start + part.len())) {
-                Some(values) => is_finite &= weighted_sum::divide(values, divisor, part),
-                None => part.fill(0.0),
-            }
+            is_finite &= read_block(block.as_deref(), self.codec, start, part, divisor);
             offset += part.len();
             out = rest;
         }
@@ -261,22 +287,6 @@ impl Connection {
     pub fn release_sums(&self, round_id: RoundId) {
         self.state.lock().sums.retain(|other, _| *other > round_id);
     }
-}
-
-/// Writes the segments' parts of the block that begins at `start`. Returns whether those are all finite.
-fn fill_block(block: &mut [f32], start: usize, segments: &[Segment]) -> bool {
-    let mut is_finite = true;
-    let mut filled = 0;
-    for segment in segments {
-        let from = segment.offset.max(start);
-        let to = segment.end().min(start + block.len());
-        block[filled..from - start].fill(ADDITIVE_IDENTITY);
-        filled = to - start;
-        let values = &segment.values[from - segment.offset..to - segment.offset];
-        is_finite &= weighted_sum::multiply(values, segment.weight, &mut block[from - start..filled]);
-    }
-    block[filled..].fill(ADDITIVE_IDENTITY);
-    is_finite
 }
 
 /// Transfers of the state. Each method moves one tensor, and returns false if the transfer has been given up.
@@ -359,14 +369,15 @@ mod tests {
     #[test]
     fn a_piece_crosses_blocks_with_gaps_and_is_read_back_divided() {
         let (sender, pushes) = channel();
-        let connection = Connection::new(sender, BufferPool::with_capacity(BLOCK_VALUES, 0), Codec::None);
+        let connection =
+            Connection::new(sender, BufferPool::with_capacity(BLOCK_VALUES, 0), Codec::None, None);
         let length = 3 * BLOCK_VALUES + 1;
         let segments = [
             Segment { offset: 1, values: &[1.0], weight: 2.0 },
             Segment { offset: BLOCK_VALUES - 1, values: &[3.0, 4.0], weight: 3.0 },
         ];
-        assert!(connection.push(ROUND, ShardRange::new(0, 1), length, &segments, false));
-        for (block, has_tensor) in [true, true, false, false].into_iter().enumerate() {
+        assert!(connection.push((ROUND, ShardRange::new(0, 1)), length, 0..4, &segments, false));
+        for (block, has_tensor) in [true, true, false, false].into_iter().enumerate().rev() {
             let tensors = pushes.receive().unwrap().tensors;
             assert_eq!(tensors.len(), usize::from(has_tensor));
             connection.absorb(
@@ -383,9 +394,10 @@ mod tests {
     #[test]
     fn a_block_that_is_not_finite_is_not_sent_and_a_lost_sum_is_not_awaited() {
         let (sender, pushes) = channel();
-        let connection = Connection::new(sender, BufferPool::with_capacity(BLOCK_VALUES, 0), Codec::None);
+        let connection =
+            Connection::new(sender, BufferPool::with_capacity(BLOCK_VALUES, 0), Codec::None, None);
         let segments = [Segment { offset: 0, values: &[f32::MAX], weight: 2.0 }];
-        assert!(!connection.push(ROUND, ShardRange::new(0, 1), 1, &segments, false));
+        assert!(!connection.push((ROUND, ShardRange::new(0, 1)), 1, 0..1, &segments, false));
         assert!(pushes.try_receive().is_none());
         connection.handle_new_slices(Incarnation(1));
         assert_eq!(connection.wait_for_sum(ROUND, 1, &never), Ok(false));

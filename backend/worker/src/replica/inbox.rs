@@ -7,14 +7,16 @@ use std::sync::{
 
 use parking_lot::Mutex;
 use shoal_buffers::{BufferPool, Frame, ToWorkerFrame};
-use shoal_protocol::{FromWorker, ToWorker, WorkerWelcome};
+use shoal_protocol::{FromWorker, PeerHello, PeerReport, ToWorker, Topology, WorkerWelcome};
 use shoal_wire::{
     Link, LinkReceiver, WorkerLink,
+    dial::Endpoint,
+    peer::AddressOptions,
     session::{ExitReason, LinkEnd},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, ReplicaEvent};
+use super::{Connection, ReplicaEvent, peers::Peers};
 use crate::Error;
 
 pub(super) enum Queued {
@@ -27,6 +29,7 @@ pub struct ReplicaInbox {
     open: Mutex<Option<Arc<Connection>>>,
     /// The ticket of the run that was joined first. A later run with the same id has another.
     ticket: OnceLock<String>,
+    addresses: AddressOptions,
     wants_to_leave: AtomicBool,
     closing: CancellationToken,
     /// Cancelling this ends the session. It is not cancelled for a drain, since a session waits only briefly for its
@@ -35,11 +38,16 @@ pub struct ReplicaInbox {
 }
 
 impl ReplicaInbox {
-    pub(super) fn new(events: flume::Sender<Queued>, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        events: flume::Sender<Queued>,
+        stop: CancellationToken,
+        addresses: AddressOptions,
+    ) -> Self {
         Self {
             events,
             open: Mutex::default(),
             ticket: OnceLock::new(),
+            addresses,
             wants_to_leave: AtomicBool::new(false),
             closing: CancellationToken::new(),
             stop,
@@ -68,6 +76,7 @@ impl ReplicaInbox {
     /// Call this with the outcome of `Session::run`.
     pub fn report_end(&self, outcome: Result<ExitReason, Error>) {
         self.open.lock().take().inspect(|connection| connection.close(false));
+        self.addresses.release_port();
         self.queue(ReplicaEvent::Ended(outcome));
     }
 
@@ -78,6 +87,7 @@ impl ReplicaInbox {
     /// Serves one connection until it ends.
     pub(crate) async fn serve(
         &self,
+        server: &Endpoint,
         welcome: WorkerWelcome,
         Link { sender, receiver }: WorkerLink,
         pool: BufferPool,
@@ -85,7 +95,12 @@ impl ReplicaInbox {
         if *self.ticket.get_or_init(|| welcome.ticket.clone()) != welcome.ticket {
             return Err(Error::RunReplaced);
         }
-        let connection = Arc::new(Connection::new(sender, pool, welcome.spec.compression.codec));
+        let start_peers = || Peers::start(&self.addresses, server, &welcome, sender.clone(), pool.clone());
+        let (peers, port) =
+            (welcome.spec.topology_in_force() != Topology::Server).then(start_peers).transpose()?.unzip();
+        let hello = PeerHello { machine: shoal_hardware::machine_id(), port };
+        sender.send(FromWorker::Peers(PeerReport::Hello(hello)).into());
+        let connection = Arc::new(Connection::new(sender, pool, welcome.spec.compression.codec, peers));
         *self.open.lock() = Some(connection.clone());
         self.events.send(Queued::Connected(connection.clone())).ok();
 
@@ -114,6 +129,7 @@ impl ReplicaInbox {
                         self.queue(ReplicaEvent::Message(message));
                     }
                 }
+                ToWorker::Peers(order) => connection.handle_peer_order(order, tensors),
                 ToWorker::UseServers { incarnation, .. } => connection.handle_new_slices(incarnation),
                 ToWorker::Goodbye(goodbye) => return Ok(LinkEnd::Dismissed(goodbye)),
                 ToWorker::Expelled { reason } => return Err(Error::Expelled(reason)),

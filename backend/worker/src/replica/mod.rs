@@ -1,19 +1,23 @@
 //! A script's end of its run. The script's own thread pulls events and moves tensors through a `ReplicaLink`, while a
 //! network thread serves the connection, whatever the script is doing.
 //!
-//! `inbox.rs` is the network thread's side. `connection.rs` has what both threads know of one connection.
+//! `inbox.rs` is the network thread's side. `connection.rs` has what both threads know of one connection, and
+//! `piece.rs` converts between gradients and blocks. `peers/` links the replica with the others.
 
 mod connection;
 mod inbox;
+mod peers;
+mod piece;
 
 use std::{sync::Arc, time::Duration};
 
-pub use connection::{Connection, Segment};
+pub use connection::Connection;
 use inbox::Queued;
 pub use inbox::ReplicaInbox;
 use parking_lot::Mutex;
+pub use piece::Segment;
 use shoal_protocol::ToReplica;
-use shoal_wire::session::ExitReason;
+use shoal_wire::{peer::AddressOptions, session::ExitReason};
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
@@ -36,9 +40,13 @@ pub struct ReplicaLink {
 
 impl ReplicaLink {
     /// `stop` must be the session's `drain`.
-    pub fn new(stop: CancellationToken) -> Self {
+    pub fn new(stop: CancellationToken, addresses: AddressOptions) -> Self {
         let (sender, events) = flume::unbounded();
-        Self { inbox: Arc::new(ReplicaInbox::new(sender, stop)), events, current: Mutex::default() }
+        Self {
+            inbox: Arc::new(ReplicaInbox::new(sender, stop, addresses)),
+            events,
+            current: Mutex::default(),
+        }
     }
 
     pub fn inbox(&self) -> &Arc<ReplicaInbox> {

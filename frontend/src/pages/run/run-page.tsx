@@ -21,6 +21,7 @@ import { MissingRun } from "./missing-run";
 import { ModelCard } from "./model-card";
 import { ParamServersCard } from "./param-servers-card";
 import { ParamsCard } from "./params-card";
+import { PeerLinksCard } from "./peer-links-card";
 import { ResultsCard } from "./results-card";
 import { RunCharts } from "./run-charts";
 import { RunHeading } from "./run-heading";
@@ -30,6 +31,8 @@ import { WorkerDialog } from "./worker-dialog";
 import { WorkersCard } from "./workers-card";
 
 const TIMELINE_POLL_MS = 1_000;
+/** A script sets these keys of its run's spec, so they are not shown as the server's choices. */
+const SCRIPT_ARGUMENTS = ["batch_size", "shards", "epochs", "seed", "max_steps"];
 
 export function RunPage({ id }: { id: string }) {
   const [store, setStore] = useState(() => new RunStore(id));
@@ -71,6 +74,7 @@ function Sections({ run, servers, history, refresh }: Props) {
   const timeline = usePolled(loadTimeline, ended ? null : TIMELINE_POLL_MS);
   const monitoringCards = [
     <TimelineCard key="lanes" timeline={timeline} live={running} />,
+    <PeerLinksCard key="peers" peers={timeline.value?.peers ?? []} />,
     <div key="group" class="columns">
       <WorkersCard run={run} history={history} />
       <SnapshotHistory snapshots={history.snapshots} showsLr={!isExternal(run)} />
@@ -93,8 +97,7 @@ function Sections({ run, servers, history, refresh }: Props) {
       <ParamServersCard run={run} servers={servers} />
       {Object.keys(run.params).length > 0 && <ParamsCard run={run} />}
       <ModelCard run={run} />
-      {/* The top-level keys of an external run's spec are the script's own arguments, so they are not shown as choices. */}
-      <ChoicesCard choices={run.choices.filter(({ key }) => !isExternal(run) || key.includes("."))} />
+      <ChoicesCard choices={run.choices.filter(({ key }) => !isExternal(run) || !SCRIPT_ARGUMENTS.includes(key))} />
       <WorkerDialog runId={run.id} history={history} />
     </>
   );

@@ -337,6 +337,7 @@ impl Driver {
             ReplicaOutput::Transfer(worker, transfer) => supervisor.set_transfer(run, worker, transfer),
             ReplicaOutput::Expelled(worker, reason) => supervisor.expel_worker(run, worker, reason),
             ReplicaOutput::LengthChanged(length) => run.set_length(length),
+            ReplicaOutput::Topology(choice) => run.recorder.record_choice(choice),
             ReplicaOutput::Warning { message, is_irreproducible } => {
                 run.recorder.run_mut().reproducible &= !is_irreproducible;
                 run.recorder.warn(truncated(message));

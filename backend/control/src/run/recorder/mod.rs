@@ -11,8 +11,8 @@ use advice::Adviser;
 use parking_lot::Mutex;
 use shoal_engine::{AnsweredTask, Engine, RewindReason};
 use shoal_protocol::{
-    Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, Rewound, Run, RunState, Seq, StateChange, Step,
-    StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
+    Choice, Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, Rewound, Run, RunState, Seq, StateChange,
+    Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
 };
 use shoal_store::{Journal, JournalRecord, RunIntent, RunKey, StoredRun};
 use timeline::TaskHistory;
@@ -204,6 +204,17 @@ impl Recorder {
         }
     }
 
+    /// Records a choice that was made while the run trains, in place of any earlier one for its key.
+    pub fn record_choice(&mut self, choice: Choice) {
+        tracing::info!(parent: &self.span, key = choice.key, value = %choice.value, reason = choice.reason, "chosen");
+        let choices = &mut self.run_mut().choices;
+        match choices.iter_mut().find(|earlier| earlier.key == choice.key) {
+            Some(earlier) => *earlier = choice,
+            None => choices.push(choice),
+        }
+        self.store_view_and_intent();
+    }
+
     pub fn add_elapsed_time(&mut self, elapsed: Duration) {
         if self.is_running() {
             self.run.training_seconds += elapsed.as_secs_f64();
@@ -273,7 +284,7 @@ impl Recorder {
         // If every member is overdue, none of them is to blame.
         let overdue =
             at_work.iter().map(|worker| worker.id).find(|id| engine.is_overdue(*id) && !engine.is_stalled());
-        self.tasks.timeline(&self.run, &at_work, overdue)
+        self.tasks.timeline(&self.run, &at_work, overdue, engine.peer_status())
     }
 
     /// Copies the engine's position and validations to the view. During a replay the view keeps showing the history's end,

@@ -165,7 +165,8 @@ impl Supervisor {
         if transport == Transport::Thread {
             receiver = receiver.helping(&run.helpers);
         }
-        let link = Link { sender: run.handle.inbox().worker_sender(id, run.spec().is_external()), receiver };
+        let sender = run.handle.inbox().worker_sender(id, run.spec().is_external(), welcome.memory.is_some());
+        let link = Link { sender, receiver };
         Ok(Connection { welcome, link, buffers: run.buffers.clone(), traffic })
     }
 
@@ -271,7 +272,9 @@ impl Supervisor {
                 }
                 run.engine.handle_worker_frame(id, frame, run.now);
             }
-            FromWorker::Replica(_) => run.engine.handle_worker_frame(id, frame, run.now),
+            FromWorker::Replica(_) | FromWorker::Peers(_) => {
+                run.engine.handle_worker_frame(id, frame, run.now)
+            }
             FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter } => {
                 let fingerprint = Fingerprint { checksum: fingerprint, description: truncated(arithmetic) };
                 self.workers.handle_ready(id, threads, adapter, fingerprint);

@@ -4,7 +4,10 @@ use std::{mem, time::Duration};
 
 use shoal_protocol::{Cause, Incarnation};
 
-use super::world::{SimEvent, World, start_engine};
+use super::{
+    mesh::Mishap,
+    world::{SimEvent, World, start_engine},
+};
 use crate::{ResumePoint, tests::toy_job::MILLISECOND};
 
 impl World {
@@ -19,12 +22,12 @@ impl World {
         // Most delays are short, and some pass each of the engine's deadlines.
         let delay =
             Duration::from_millis([20, 20, 500, 3000, 30_000][self.rng.usize(..5)]).mul_f32(self.rng.f32());
-        let fault = self.rng.u8(..16);
+        let fault = self.rng.u8(..23);
         self.log(|| format!("fault {fault} of {worker}, for {delay:?}"));
         let process = self.processes.get_mut(&worker).expect("main is connected");
         match fault {
             0..2 => {
-                self.processes.remove(&worker);
+                self.remove_process(worker);
                 self.invariants.forget(worker);
                 self.engine.handle_worker_lost(worker, Cause::Failure, self.now);
             }
@@ -42,11 +45,18 @@ impl World {
                 self.schedule_within(delay, SimEvent::HoldEnds);
             }
             10 => {
-                let process = self.processes.remove(&worker).expect("it is connected");
+                let process = self.remove_process(worker).expect("it is connected");
                 self.invariants.forget(worker);
                 self.engine.handle_worker_lost(worker, Cause::Failure, self.now);
                 self.reconnect(process);
             }
+            11..14 => {
+                let peer = self.rng.choice(self.processes.keys().copied()).expect("there is one");
+                self.break_link(worker, peer, delay.min(Duration::from_secs(3)));
+            }
+            14 => self.mesh.mishap = Some(if self.rng.bool() { Mishap::Malformed } else { Mishap::Lost }),
+            15..17 => process.replica.revises = true,
+            17 => process.network.rate /= 4.0,
             _ => self.start_replica(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shoal_protocol::{Step, WorkerId};
+use shoal_protocol::{RoundId, Step, WorkerId};
 
 use super::{script::Script, store::SimState, world::Process};
 use crate::{Engine, EngineOutput, RecordedHistory, ReplicaOutput};
@@ -18,19 +18,24 @@ pub struct Invariants {
     /// Once a replica has been disturbed, the weights may differ from the plain loop's.
     pub has_drifted: bool,
     pub is_irreproducible: bool,
+    pub has_lost_frame: bool,
+    /// The sum of each committed round, as the first member read it.
+    sums: BTreeMap<RoundId, Vec<f32>>,
 }
 
 impl Invariants {
-    pub fn new(script: &Script, allows_drift: bool) -> Self {
+    pub fn new(script: &Script) -> Self {
         Self {
             reference: script.reference_run(),
             validate_every: script.validate_every,
             losses: Vec::new(),
             validated: Vec::new(),
             main: None,
-            allows_drift,
+            allows_drift: false,
             has_drifted: false,
             is_irreproducible: false,
+            has_lost_frame: false,
+            sums: BTreeMap::new(),
         }
     }
 
@@ -85,13 +90,27 @@ impl Invariants {
                 assert!(self.has_drifted, "worker {worker} was expelled: {reason}");
                 self.forget(*worker);
             }
-            ReplicaOutput::Warning { message, is_irreproducible } => {
-                assert!(self.has_drifted && *is_irreproducible && message.contains("weight"), "{message}");
+            ReplicaOutput::Warning { message, is_irreproducible: false } => {
+                let is_stall = self.has_lost_frame && message.contains("exchanged no block");
+                assert!(is_stall || message.contains("has no link to worker"), "{message}");
+            }
+            ReplicaOutput::Warning { message, .. } => {
+                assert!(self.has_drifted && message.contains("weight"), "{message}");
                 self.is_irreproducible = true;
             }
             ReplicaOutput::Failed(reason) => panic!("the run failed: {reason}"),
             _ => {}
         }
+    }
+
+    /// This holds even if a replica has drifted, so that its shards come out differently elsewhere.
+    pub fn check_sum(&mut self, round_id: RoundId, sum: &[f32]) {
+        assert_eq!(
+            self.sums.entry(round_id).or_insert_with(|| sum.to_vec()),
+            sum,
+            "two members have different sums"
+        );
+        assert!(sum.iter().all(|value| value.abs() < 1e5), "a retracted piece was added");
     }
 
     pub fn check_engine(&self, engine: &Engine) {

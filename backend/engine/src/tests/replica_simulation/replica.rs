@@ -30,8 +30,10 @@ pub struct SimReplica {
     pub is_rehearsed: bool,
     is_over: bool,
     awaiting: Awaiting,
-    /// The latest sum that has arrived.
-    sum: Option<f32>,
+    /// Whether it will change the next gradient that it pushes early, and so must retract that.
+    pub revises: bool,
+    /// The message that ends its task, which follows the pushes a little later.
+    pub ending: Option<FromWorker>,
     received: Option<Box<StateHeader>>,
     outcomes: Vec<StepOutcome>,
     transfers: TransferEnd,
@@ -49,7 +51,8 @@ impl SimReplica {
             is_rehearsed: false,
             is_over: false,
             awaiting: Awaiting::Go,
-            sum: None,
+            revises: false,
+            ending: None,
             received: None,
             outcomes: Vec::new(),
             transfers: TransferEnd::default(),
@@ -85,19 +88,17 @@ impl SimReplica {
 
     /// Finishes the step alone, and asks to join again. Only that request is left to be sent.
     pub fn rejoin(&mut self) {
+        self.ending = None;
         if let Awaiting::Open(point) | Awaiting::Commit(point) = self.awaiting {
-            (point.passes..self.script.passes)
-                .for_each(|passes| self.apply(self.whole_gradient(Point { passes, ..point })));
+            (point.passes..self.script.passes).for_each(|passes| {
+                self.apply(&self.script.whole_gradient(Point { passes, ..point }, self.weight))
+            });
             self.finish_step(point.step);
         }
         self.ask_to_join();
     }
 
-    fn whole_gradient(&self, point: Point) -> f32 {
-        self.script.gradient(point, self.script.config.summation.root(), self.weight)
-    }
-
-    fn apply(&mut self, gradient: f32) {
+    fn apply(&mut self, gradient: &[f32]) {
         self.weight = Script::updated(self.weight, gradient);
     }
 
@@ -127,13 +128,15 @@ impl SimReplica {
         }));
     }
 
-    fn compute(&mut self, point: Point, task: Task, is_alone: bool) {
+    fn compute(&mut self, point: Point, task: Task, is_alone: bool, pushes_early: bool) {
+        let revises = pushes_early && std::mem::take(&mut self.revises);
         for shards in task.plan.summation.pieces(task.shards).filter(|_| !is_alone) {
-            let tensors = vec![self.pool.copy(&[self.script.gradient(point, shards, self.weight)])];
-            self.sent.push(Frame {
-                message: FromWorker::Push { round_id: task.plan.round_id, shards, block: 0 },
-                tensors,
-            });
+            for block in 0..self.script.blocks {
+                let value =
+                    if revises { 1e6 } else { self.script.gradient(point, block, shards, self.weight) };
+                let message = FromWorker::Push { round_id: task.plan.round_id, shards, block };
+                self.sent.push(Frame { message, tensors: vec![self.pool.copy(&[value])] });
+            }
         }
         let answer = TaskAnswer {
             task,
@@ -143,11 +146,12 @@ impl SimReplica {
             busy: Duration::from_micros(500),
             stats: WorkerStats::default(),
         };
-        self.sent.push(FromWorker::Answer(answer).into());
+        let retraction = FromWorker::Replica(FromReplica::Retracted { task });
+        self.ending = Some(if revises { retraction } else { FromWorker::Answer(answer) });
     }
 
-    /// `value` is the frame's one value. A task is `is_stale` if its round's commit has arrived already.
-    pub fn handle(&mut self, message: ToReplica, value: Option<f32>, is_stale: bool) {
+    /// `values` are a commit's sum, or a chunk of the state. A task is `is_stale` if its round's commit has arrived already.
+    pub fn handle(&mut self, message: ToReplica, values: &[f32], is_stale: bool) {
         match (message, self.awaiting) {
             (ToReplica::Main { is_main }, _) => self.is_main = is_main,
             (ToReplica::Detached, _) => self.rejoin(),
@@ -162,21 +166,18 @@ impl SimReplica {
             (ToReplica::Open { point, .. }, Awaiting::Open(expected)) if point == expected => {
                 self.awaiting = Awaiting::Commit(point);
             }
-            (ToReplica::Task { task, is_alone }, Awaiting::Commit(point)) if !is_stale => {
-                self.compute(point, task, is_alone)
+            (ToReplica::Task { task, is_alone, pushes_early }, Awaiting::Commit(point)) if !is_stale => {
+                self.compute(point, task, is_alone, pushes_early)
             }
             (ToReplica::Task { task, .. }, _) => self.send(FromReplica::Skipped { task }),
-            (ToReplica::Sum { .. }, _) => self.sum = value,
             (ToReplica::Commit { is_alone, notes, .. }, Awaiting::Commit(point)) => {
                 assert!(
                     notes.iter().map(|note| u32::from(note[0])).eq(0..self.script.config.summation.shards)
                 );
-                let sum = self.sum.take();
-                self.apply(if is_alone {
-                    self.whole_gradient(point)
-                } else {
-                    sum.expect("the sum comes before its commit")
-                });
+                let sum =
+                    if is_alone { self.script.whole_gradient(point, self.weight) } else { values.to_vec() };
+                assert_eq!(sum.len(), self.script.blocks, "the whole sum comes before its commit");
+                self.apply(&sum);
                 if !std::mem::replace(&mut self.is_rehearsed, true) {
                     self.send(FromReplica::Rehearsed);
                 }
@@ -205,7 +206,7 @@ impl SimReplica {
                 _,
             ) => {}
             (message @ (ToReplica::Describe { .. } | ToReplica::Transfer { .. }), Awaiting::Go) => {
-                self.take_part_in_transfer(message, value);
+                self.take_part_in_transfer(message, values.first().copied());
             }
             (message, awaiting) => panic!("a replica that awaits {awaiting:?} was sent {message:?}"),
         }

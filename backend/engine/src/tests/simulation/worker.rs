@@ -35,7 +35,7 @@ impl SimWorker {
                 self.tasks.clear();
                 self.servers = servers.iter().map(|server| server.id).collect();
             }
-            ToWorker::Goodbye(_) | ToWorker::Expelled { .. } | ToWorker::Replica(_) => {}
+            ToWorker::Goodbye(_) | ToWorker::Expelled { .. } | ToWorker::Replica(_) | ToWorker::Peers(_) => {}
         }
     }
 

@@ -1,0 +1,137 @@
+//! Keeps each worker's latest tasks. `bottleneck.rs` works out from them what limits the run's speed, with `peers.rs` for
+//! the links between a script's workers.
+
+mod bottleneck;
+mod peers;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use bottleneck::{Circumstances, MedianTask, diagnose, transfer_remedy};
+use shoal_engine::{AnsweredTask, PeerStatus};
+use shoal_protocol::{Bottleneck, BottleneckKind, Pass, Run, TaskTiming, Timeline, Worker, WorkerId};
+
+const TASKS_PER_WORKER: usize = 30;
+/// A worker with fewer training tasks than this is left out of the diagnosis.
+const MIN_TASKS: usize = 3;
+
+#[derive(Default)]
+pub struct TaskHistory {
+    /// Each worker's latest tasks, oldest first.
+    tasks: BTreeMap<WorkerId, VecDeque<AnsweredTask>>,
+}
+
+impl TaskHistory {
+    pub fn add(&mut self, worker: WorkerId, task: AnsweredTask) {
+        let tasks = self.tasks.entry(worker).or_default();
+        if tasks.len() == TASKS_PER_WORKER {
+            tasks.pop_front();
+        }
+        tasks.push_back(task);
+    }
+
+    pub fn remove(&mut self, worker: WorkerId) {
+        self.tasks.remove(&worker);
+    }
+
+    /// The timeline spans the kept tasks of the worker that answered last. `at_work` are the members that have shards.
+    pub fn timeline(
+        &self,
+        run: &Run,
+        at_work: &[&Worker],
+        overdue: Option<WorkerId>,
+        peers: PeerStatus,
+    ) -> Timeline {
+        let spans =
+            self.tasks.values().filter_map(|tasks| Some((tasks.front()?.sent, tasks.back()?.received)));
+        let Some((start, end)) = spans.max_by_key(|(_, end)| *end) else { return Timeline::default() };
+        let tasks = self.tasks.iter().flat_map(|(worker, tasks)| {
+            tasks.iter().filter(|task| task.received > start).map(|task| timing(*worker, task, start))
+        });
+        let bottleneck = match overdue {
+            Some(worker) => Some(Bottleneck {
+                kind: BottleneckKind::SlowWorker,
+                worker_id: Some(worker),
+                sentence: format!(
+                    "Worker {worker} has stopped answering in time, so the others do its share; remove it."
+                ),
+            }),
+            None => self.bottleneck(run, at_work, &peers),
+        };
+        Timeline {
+            span_ms: milliseconds(end - start),
+            tasks: tasks.collect(),
+            bottleneck,
+            peers: peers.links,
+        }
+    }
+
+    fn bottleneck(&self, run: &Run, at_work: &[&Worker], peers: &PeerStatus) -> Option<Bottleneck> {
+        let host = Some(shoal_hardware::host_name());
+        let local_threads: u32 =
+            at_work.iter().filter(|worker| worker.host == host).filter_map(|worker| worker.threads).sum();
+        let circumstances = Circumstances {
+            pace: run.max_steps_per_second,
+            has_load_balancing: run.spec.parallel.optimization.load_balancing,
+            is_oversubscribed: local_threads > shoal_hardware::cores(),
+            transfer_remedy: transfer_remedy(&run.spec),
+            peers,
+        };
+        diagnose(at_work.iter().filter_map(|worker| self.median_task(worker.id)).collect(), &circumstances)
+    }
+
+    fn median_task(&self, worker: WorkerId) -> Option<MedianTask> {
+        let tasks: Vec<&AnsweredTask> = self
+            .tasks
+            .get(&worker)?
+            .iter()
+            .filter(|answered| answered.task.plan.pass != Pass::Validate)
+            .collect();
+        if tasks.len() < MIN_TASKS {
+            return None;
+        }
+        Some(MedianTask {
+            worker,
+            compute: median(tasks.iter().map(|task| compute_ms(task))),
+            transfer: median(tasks.iter().map(|task| transfer_ms(task))),
+            period: median(tasks.windows(2).map(|pair| milliseconds(pair[1].sent - pair[0].sent))),
+        })
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or_default()
+}
+
+fn compute_ms(task: &AnsweredTask) -> f64 {
+    milliseconds(task.busy.min(task.received - task.sent))
+}
+
+fn transfer_ms(task: &AnsweredTask) -> f64 {
+    milliseconds((task.received - task.sent).saturating_sub(task.busy))
+}
+
+fn timing(worker_id: WorkerId, answered: &AnsweredTask, timeline_start: Instant) -> TaskTiming {
+    let plan = answered.task.plan;
+    let validation = plan.pass == Pass::Validate;
+    // Subtracting a later instant gives zero, so one of the two terms is always that.
+    let start_ms =
+        milliseconds(answered.sent - timeline_start) - milliseconds(timeline_start - answered.sent);
+    TaskTiming {
+        worker_id,
+        step: if validation { plan.version } else { plan.version.next() },
+        validation,
+        rows: answered.task.rows(),
+        start_ms,
+        compute_ms: compute_ms(answered),
+        transfer_ms: transfer_ms(answered),
+    }
+}
