@@ -113,7 +113,7 @@ def test_the_history_is_exported_as_csv(server):
 def test_the_timeline_identifies_a_slow_worker_and_outlives_the_run(start_server):
     server = start_server('[timeouts]\nsteal = "1m"')
     run = server.train(2, pause_at_step=0, validation=None)
-    assert run.call("GET", "timeline") == {"span_ms": 0, "tasks": [], "bottleneck": None}
+    assert run.call("GET", "timeline") == {"span_ms": 0, "tasks": [], "bottleneck": None, "peers": []}
     with Forwarder(server.address, bytes_per_second=100_000) as slow:
         server.start_worker(run, url=slow.url)
         run.until_world_size(3)

@@ -215,6 +215,8 @@ def test_a_sum_in_shared_memory_outlasts_the_links_of_the_worker_that_has_yet_to
     server = start_server('[timeouts]\neviction = "2s"\nheartbeat = "500ms"\n')
     run = create_external_run(server, topology=topology, workers={"count": 2}, pause_at_step=5)
     other = start_wide(run, {})
+    # A step is recorded when main reports it, so main must not be the worker that waits.
+    until(lambda: any(worker["is_main"] for worker in run.workers()), "a main")
     late = start_wide(run, {"wait": 5, "signals": str(tmp_path)})
     # The other worker takes over its shards, so the sum of step 5 waits for it.
     run.until_step(5)
