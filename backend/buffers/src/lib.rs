@@ -8,6 +8,7 @@
 
 mod codec;
 mod frame;
+mod fused;
 mod helpers;
 mod peer_memory;
 mod pool;
@@ -17,6 +18,7 @@ pub mod tensor_bytes;
 
 pub use codec::{Compressor, compressed_words, decompress, expand_bf16};
 pub use frame::{Frame, FromParamServerFrame, FromWorkerFrame, PeerFrame, ToParamServerFrame, ToWorkerFrame};
+pub use fused::{FusedOrder, FusedReport, FusedStep};
 pub use helpers::{Helper, HelperPool, spin_then_receive};
 pub use peer_memory::PeerMemory;
-pub use pool::{Buffer, BufferPool};
+pub use pool::{Buffer, BufferPool, SharedValues};

@@ -39,6 +39,9 @@ impl PoolState {
     }
 }
 
+/// A block of weights or of optimizer state. It does not change while it is shared.
+pub type SharedValues = Arc<dyn Deref<Target = [f32]> + Send + Sync>;
+
 impl BufferPool {
     /// Makes a pool for the layout's blocks, compressed or not. It keeps up to `idle_bytes` for reuse.
     pub fn new(layout: &BlockLayout, idle_bytes: u64) -> Self {

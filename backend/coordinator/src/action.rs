@@ -15,6 +15,9 @@ pub enum Action {
     Assign(WorkerId, Task),
     /// Apply a finished round: update the weights, or count a validation batch.
     Commit(Commit),
+    /// Load the parameter server with the fused trainer's state, and then call `handle_weights_fetched`. This may be
+    /// repeated until then.
+    FetchWeights,
     /// Record that the group has changed.
     Snapshot(GroupSnapshot),
     /// Tell this worker that it may exit. It has left as asked, and the coordinator has forgotten it.

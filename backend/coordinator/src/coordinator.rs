@@ -11,8 +11,8 @@ use shoal_protocol::{
 
 use crate::{
     Action, Activity, Group, Placement, Schedule, Timers, WaitReason, async_batches::AsyncBatches,
-    balance::LoadBalancer, pace::Pacer, shared_round::SharedRound, timing::StepTimes, worker_map::WorkerMap,
-    worker_record::WorkerRecord,
+    balance::LoadBalancer, bursts::Bursts, pace::Pacer, shared_round::SharedRound, timing::StepTimes,
+    worker_map::WorkerMap, worker_record::WorkerRecord,
 };
 
 /// The settings that a coordinator starts with.
@@ -60,6 +60,7 @@ pub struct Coordinator {
     pub(crate) last_round_id: RoundId,
     pub(crate) shared_round: Option<SharedRound>,
     pub(crate) async_batches: AsyncBatches,
+    pub(crate) bursts: Bursts,
     pub(crate) balancer: LoadBalancer,
     pub(crate) pacer: Pacer,
     pub(crate) step_times: StepTimes,
@@ -121,6 +122,7 @@ impl Coordinator {
             last_round_id: RoundId { incarnation: config.incarnation, round: 0 },
             shared_round: None,
             async_batches: AsyncBatches::new(&config.schedule, position.offset, unfinished_batches),
+            bursts: Bursts::default(),
             balancer: LoadBalancer::default(),
             pacer: Pacer::default(),
             step_times: StepTimes::default(),
@@ -205,6 +207,7 @@ impl Coordinator {
         unfinished_batches: &[u64],
     ) {
         self.abandon_work();
+        self.bursts.reset();
         self.last_round_id = RoundId { incarnation, round: 0 };
         self.position = position;
         self.validated_rows = 0;
@@ -229,10 +232,12 @@ impl Coordinator {
         let have = self.group.size();
         let need = self.config.min_workers.max(1);
         let TrainingPosition { step, validation_due, .. } = self.position;
-        let is_held = self.hold_at.is_some_and(|hold| step >= hold);
+        let is_held = self.is_held_at(step);
         let is_over = !self.config.follows_script && self.config.schedule.is_over(self.position);
         if self.is_halted || (is_over && !validation_due) {
             Activity::Finished
+        } else if self.bursts.is_under_way {
+            Activity::Running
         } else if is_held && (!validation_due || have < need) {
             // A validation that is due still runs during a hold, if there are workers for it.
             Activity::Held
@@ -255,6 +260,10 @@ impl Coordinator {
         }
     }
 
+    pub(crate) fn is_held_at(&self, step: Step) -> bool {
+        self.hold_at.is_some_and(|hold| step >= hold)
+    }
+
     /// Does whatever the latest input has made possible or necessary.
     pub(crate) fn advance(&mut self, now: Instant) {
         self.pacer.clear_deadline();
@@ -274,7 +283,7 @@ impl Coordinator {
             self.apply_pending_joins();
             self.reassign_shards(now);
         }
-        if self.shared_round.is_some() || self.activity() == Activity::Finished {
+        if self.shared_round.is_some() || self.bursts.is_under_way || self.activity() == Activity::Finished {
             return;
         }
 
@@ -286,7 +295,11 @@ impl Coordinator {
             return;
         }
         self.first_step_wait = None;
-        if self.position.validation_due {
+        if !self.position.validation_due && self.fuses_steps() {
+            // The caller opens the next burst.
+        } else if self.bursts.is_server_behind {
+            self.actions.push_back(Action::FetchWeights);
+        } else if self.position.validation_due {
             self.open_shared_round(now);
         } else if let Some(max_staleness) = self.config.schedule.sync.staleness() {
             self.dispatch_batches(max_staleness, now);

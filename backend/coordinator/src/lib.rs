@@ -11,10 +11,12 @@
 //!
 //! Start with `action.rs` (the outputs) and `coordinator.rs` (the state, and `advance`, which the inputs end in). Then
 //! read `rounds.rs` (a round from its plan to its commit) and `membership.rs` (joins, departures and evictions).
+//! `bursts.rs` plans the fused steps that take the place of shared rounds while every member is a thread.
 
 mod action;
 mod async_batches;
 mod balance;
+mod bursts;
 mod coordinator;
 mod group;
 mod learning_rate;
@@ -32,6 +34,7 @@ mod worker_map;
 mod worker_record;
 
 pub use action::{Action, Activity, Commit, EvictionReason, MembershipError, WaitReason};
+pub use bursts::Burst;
 pub use coordinator::{Coordinator, CoordinatorConfig};
 pub use group::Group;
 pub use placement::Placement;

@@ -18,6 +18,10 @@ impl Pacer {
         self.interval = steps_per_second.map_or(Duration::ZERO, |pace| Duration::from_secs_f64(pace.recip()));
     }
 
+    pub fn has_limit(&self) -> bool {
+        !self.interval.is_zero()
+    }
+
     /// Returns when to call `try_start_step` again, if a step is being held back.
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline

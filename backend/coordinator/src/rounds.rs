@@ -9,7 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_protocol::{Cause, Pass, RoundId, RoundPlan, ShardRange, Summation, Task, WorkerId};
+use shoal_protocol::{
+    Cause, Pass, RoundId, RoundPlan, ShardRange, Summation, Task, TrainingPosition, WorkerId,
+};
 
 use crate::{
     Action, Commit, Coordinator, CoordinatorConfig, EvictionReason,
@@ -144,28 +146,43 @@ impl Coordinator {
         }
     }
 
-    /// Plans a round under a new id, and has the parameter servers open it.
-    fn open_round(&mut self, pass: Pass, offset: u64, rows: u32, summation: Summation) -> RoundPlan {
+    /// Plans the round that follows `position`, under a new id.
+    fn plan_round(
+        &mut self,
+        position: TrainingPosition,
+        pass: Pass,
+        offset: u64,
+        rows: u32,
+        summation: Summation,
+    ) -> RoundPlan {
         let CoordinatorConfig { schedule, optimizer, .. } = self.config;
-        let ramp = learning_rate::next_ramp(schedule.scaling, self.position, summation.shards);
-        let lr = learning_rate::next_lr(&optimizer, &schedule, self.position, ramp);
+        let ramp = learning_rate::next_ramp(schedule.scaling, position, summation.shards);
+        let lr = learning_rate::next_lr(&optimizer, &schedule, position, ramp);
         self.last_round_id.round += 1;
-        let plan = RoundPlan {
-            round_id: self.last_round_id,
-            version: self.position.step,
-            pass,
-            offset,
-            rows,
-            summation,
-            lr,
-        };
+        RoundPlan { round_id: self.last_round_id, version: position.step, pass, offset, rows, summation, lr }
+    }
+
+    pub(crate) fn plan_training_round(
+        &mut self,
+        position: TrainingPosition,
+        offset: u64,
+        summation: Summation,
+    ) -> RoundPlan {
+        let rows = self.config.schedule.training_batch(offset, summation.shards);
+        self.plan_round(position, Pass::Train { epoch: position.epoch }, offset, rows, summation)
+    }
+
+    /// Plans a round, and has the parameter servers open it.
+    fn open_round(&mut self, pass: Pass, offset: u64, rows: u32, summation: Summation) -> RoundPlan {
+        let plan = self.plan_round(self.position, pass, offset, rows, summation);
         self.actions.push_back(Action::Open(plan));
         plan
     }
 
     fn open_training_round(&mut self, offset: u64, summation: Summation) -> RoundPlan {
-        let rows = self.config.schedule.training_batch(offset, summation.shards);
-        self.open_round(Pass::Train { epoch: self.position.epoch }, offset, rows, summation)
+        let plan = self.plan_training_round(self.position, offset, summation);
+        self.actions.push_back(Action::Open(plan));
+        plan
     }
 
     fn assign_task(&mut self, member: WorkerId, task: Task, now: Instant) {
@@ -174,8 +191,14 @@ impl Coordinator {
         }
     }
 
-    /// Moves the position past a finished round, and has the caller apply it.
+    /// Has the caller apply a finished round.
     fn commit(&mut self, plan: RoundPlan, norm: f64) {
+        let commit = self.advance_position(plan, norm);
+        self.actions.push_back(Action::Commit(commit));
+    }
+
+    /// Moves the position past a finished round.
+    pub(crate) fn advance_position(&mut self, plan: RoundPlan, norm: f64) -> Commit {
         let schedule = self.config.schedule;
         let staleness = self.position.step.0 - plan.version.0;
         let other_members = u64::from(self.group.size().min(self.group.shards()).saturating_sub(1));
@@ -189,14 +212,14 @@ impl Coordinator {
             let ramp = learning_rate::next_ramp(schedule.scaling, self.position, plan.summation.shards);
             self.position = schedule.after_step(self.position, plan.rows, ramp);
         }
-        self.actions.push_back(Action::Commit(Commit {
+        Commit {
             plan,
             staleness,
             forecast_steps,
             clip: self.config.server_optimizer.clip_factor(|| norm),
             world_size: self.group.size(),
             position: self.position,
-        }));
+        }
     }
 
     /// Opens the next validation batch or training step.

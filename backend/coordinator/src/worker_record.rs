@@ -37,6 +37,8 @@ pub(crate) struct WorkerRecord {
     pub without_progress_for: Duration,
     /// Whether the caller keeps this member from getting shards, as it does a replica that has yet to rehearse one.
     pub is_excused: bool,
+    /// Whether the fused trainer can stand for this worker.
+    pub allows_fused_steps: bool,
     pub speed: Speed,
     outstanding: Vec<OutstandingTask>,
 }
@@ -62,6 +64,7 @@ impl WorkerRecord {
             late_for: None,
             without_progress_for: Duration::ZERO,
             is_excused: false,
+            allows_fused_steps: false,
             speed: Speed::default(),
             outstanding: Vec::new(),
         }

@@ -221,9 +221,7 @@ impl CellEncoder {
                 let fallback = if value.is_nan() { missing } else { rare };
                 one_hot(Some(*by_bits.get(&value.to_bits()).unwrap_or(fallback)), features);
             }
-            Self::Pixels => {
-                features.iter_mut().zip(cell).for_each(|(to, pixel)| *to = f32::from(*pixel) / 255.0)
-            }
+            Self::Pixels => shoal_kernels::scale_pixels(&cell[..features.len()], features),
             Self::Pixels16(scale) => {
                 let values = pixels16_values(cell, features.len());
                 features.iter_mut().zip(values).for_each(|(to, value)| *to = scale.standardise(value));

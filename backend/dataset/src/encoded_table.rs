@@ -12,6 +12,9 @@ use crate::{
     schema::{Precision, leading_bytes},
 };
 
+/// Within a longer row, the CPU soon fetches ahead by itself.
+const MAX_PREFETCH_BYTES: usize = 1024;
+
 /// How the target's cell becomes the number that a loss reads.
 enum TargetEncoder {
     /// The model's class index for each of the table's codes, if the model has that class.
@@ -155,6 +158,14 @@ impl EncodedTable {
         }
         given_rows += rows.count();
         assert!(given_rows == batch_rows, "gather: {given_rows} rows were given for the shape {expected:?}");
+    }
+
+    /// Asks for the start of each of these rows, so that a later `gather` need not wait for the memory of one after
+    /// another.
+    pub fn prefetch(&self, rows: &[u64]) {
+        for row in rows.iter().map(|index| self.stored_row(*index)) {
+            shoal_kernels::prefetch_bytes(&row[..row.len().min(MAX_PREFETCH_BYTES)]);
+        }
     }
 
     /// Finds the rows whose class the model does not have.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use shoal_buffers::{FromParamServerFrame, FromWorkerFrame};
+use shoal_buffers::{FromParamServerFrame, FromWorkerFrame, FusedReport};
 use shoal_coordinator::{Activity, Coordinator, MembershipError};
 use shoal_protocol::{
     Cause, Incarnation, ParamServerAddress, RequestId, ServerStats, Step, TrainingPosition, Validation,
@@ -97,9 +97,9 @@ impl Engine {
         self.coordinator().is_stalled()
     }
 
-    /// Whether the run is in a step that a pause must wait for. Only a script's step cannot be abandoned.
+    /// Whether the run is in a step that a pause must wait for. A script's step and a fused one cannot be abandoned.
     pub fn must_finish_step(&self) -> bool {
-        matches!(self, Self::Replicas(engine) if engine.is_in_step())
+        self.coordinator().is_in_burst() || matches!(self, Self::Replicas(engine) if engine.is_in_step())
     }
 
     pub fn peer_status(&self) -> PeerStatus {
@@ -188,6 +188,44 @@ impl Engine {
     pub fn set_expected_workers(&mut self, workers: u32, now: Instant) {
         let hosts = if let Self::Replicas(engine) = self { engine.hosts() } else { 0 };
         self.coordinator_mut().set_expected_workers(workers + hosts, now);
+    }
+}
+
+/// The fused trainer.
+impl Engine {
+    /// Call this for a connected worker whose threads the trainer can stand for. Steps are fused while that holds for
+    /// every member.
+    pub fn allow_fused_steps(&mut self, worker: WorkerId) {
+        self.coordinator_mut().allow_fused_steps(worker);
+    }
+
+    pub fn fuses_steps(&self) -> bool {
+        self.coordinator().fuses_steps()
+    }
+
+    /// If a save waits for the trainer, returns how long that may take.
+    pub fn wait_for_trainer(&self) -> Option<Duration> {
+        let is_waiting = matches!(self, Self::Builtin(engine) if engine.save_waits_for_trainer());
+        is_waiting.then(|| self.coordinator().late_after())
+    }
+
+    /// Returns the last step that is in the history, or that a burst will put there.
+    pub fn last_certain_step(&self) -> Step {
+        self.status().last_recorded_step.max(self.coordinator().burst_end().unwrap_or_default())
+    }
+
+    /// Orders the next fused steps, if any are due. Call it after each input, once the hold has been set and any save
+    /// has been started, since neither can interrupt those steps.
+    pub fn start_burst(&mut self, now: Instant) {
+        if let Self::Builtin(engine) = self {
+            engine.start_burst(now);
+        }
+    }
+
+    pub fn handle_fused_report(&mut self, report: FusedReport, now: Instant) {
+        if let Self::Builtin(engine) = self {
+            engine.handle_fused_report(report, now);
+        }
     }
 }
 

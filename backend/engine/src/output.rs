@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_buffers::{Buffer, Frame, ToParamServerFrame, ToWorkerFrame};
+use shoal_buffers::{Buffer, Frame, FusedOrder, ToParamServerFrame, ToWorkerFrame};
 use shoal_coordinator::EvictionReason;
 use shoal_protocol::{
     Block, Choice, GroupSnapshot, PeerLinks, RequestId, RunLength, ShardRange, StateTransfer, Step,
@@ -20,6 +20,7 @@ pub enum EngineOutput {
         slot: usize,
         frame: ToParamServerFrame,
     },
+    ToFusedTrainer(FusedOrder),
     /// A new step was committed. A step that is repeated after a checkpoint is not reported again.
     Step(StepReport),
     Validation(Validation),
@@ -30,6 +31,10 @@ pub enum EngineOutput {
     /// A result of this worker has been accepted for the first time.
     FirstResult(WorkerId),
     Answered(WorkerId, AnsweredTask),
+    /// The worker's part in a fused step. The shards are its assigned share, and the time is measured.
+    FusedShare(WorkerId, AnsweredTask),
+    /// Something that the run chooses while it trains, or the reason for it, has changed.
+    Choice(Choice),
     /// The worker has sent pieces that do not match its shards. The caller should drop it.
     MalformedResult(WorkerId),
     /// The parameter server has sent a saved block of the wrong shape. The caller should drop it.
@@ -69,8 +74,6 @@ pub enum ReplicaOutput {
     /// The engine has forgotten this replica, which should not join again.
     Expelled(WorkerId, String),
     LengthChanged(RunLength),
-    /// The topology in use, or the reason for it, has changed.
-    Topology(Choice),
     Warning {
         message: String,
         is_irreproducible: bool,

@@ -4,7 +4,7 @@
 
 use std::{collections::VecDeque, iter, mem, ops::Range};
 
-use shoal_buffers::{Frame, ToParamServerFrame};
+use shoal_buffers::{Buffer, Frame, SharedValues, ToParamServerFrame};
 use shoal_param_server::{NonFiniteUpdate, SavedBlock, SliceConfig, SliceOutput, SliceServer};
 use shoal_protocol::{
     Block, Incarnation, ParamServerAddress, RequestId, ServerStats, Step, ToParamServer, ToWorker, WorkerId,
@@ -147,6 +147,28 @@ impl Servers {
         }
     }
 
+    /// Returns the embedded server's vectors of each block.
+    pub fn embedded_state(&self) -> Vec<Vec<SharedValues>> {
+        let Some(SliceServer::Weights(slice)) = &self.embedded else {
+            unreachable!("the run embeds its weights")
+        };
+        slice.state()
+    }
+
+    /// Gives the embedded server these vectors of each block.
+    pub fn load_embedded(
+        &mut self,
+        blocks: Vec<Vec<Buffer>>,
+        incarnation: Incarnation,
+        step: Step,
+        outputs: &mut Outputs,
+    ) {
+        self.assign_slices(incarnation, step, outputs);
+        for tensors in blocks {
+            self.order(EMBEDDED_SLOT, Frame { message: ToParamServer::State, tensors }, outputs);
+        }
+    }
+
     /// Sends one server an order other than a commit.
     pub fn order(&mut self, slot: usize, order: impl Into<ToParamServerFrame>, outputs: &mut Outputs) {
         self.send(slot, order.into(), outputs).expect("only a commit can fail");
@@ -200,10 +222,10 @@ impl Servers {
         Ok(())
     }
 
-    pub fn describe_blocks(&mut self, step: Step, outputs: &mut Outputs) -> RequestId {
+    pub fn describe_blocks(&mut self, step: Step, asks_servers: bool, outputs: &mut Outputs) -> RequestId {
         let request = RequestId(self.last_description.0 + 1);
         self.last_description = request;
-        if self.are_loaded {
+        if self.are_loaded && asks_servers {
             self.descriptions.push((request, Vec::new()));
             self.broadcast(ToParamServer::Describe(request), outputs);
         } else {

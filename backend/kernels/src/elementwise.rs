@@ -27,6 +27,15 @@ pub fn extrapolate(previous: &[f32], current: &[f32], distance: f32, out: &mut [
     );
 }
 
+/// Computes `out = pixel / 255`.
+pub fn scale_pixels(pixels: &[u8], out: &mut [f32]) {
+    assert_eq!(pixels.len(), out.len(), "scale_pixels: lengths differ");
+    dispatch(
+        #[inline(always)]
+        move || out.iter_mut().zip(pixels).for_each(|(out, pixel)| *out = f32::from(*pixel) / 255.0),
+    );
+}
+
 /// Returns false if any value is infinite or NaN.
 pub fn all_finite(values: &[f32]) -> bool {
     dispatch(
@@ -120,18 +129,24 @@ pub struct SgdStep {
     pub nesterov: bool,
 }
 
+impl SgdStep {
+    /// Returns the new weight, and the value of its state that could overflow.
+    #[inline(always)]
+    fn rule(self, gradient: f32, weight: f32, velocity: &mut f32) -> (f32, f32) {
+        let gradient = gradient + self.weight_decay * weight;
+        *velocity = self.momentum * *velocity + self.one_minus_dampening * gradient;
+        let direction = if self.nesterov { gradient + self.momentum * *velocity } else { *velocity };
+        (weight - self.lr * direction, *velocity)
+    }
+}
+
 /// Applies one SGD step. Returns false if a new weight or velocity is not finite.
 #[must_use]
 pub fn sgd(step: SgdStep, update: ParameterUpdate, velocity: &mut [f32]) -> bool {
     dispatch(
         #[inline(always)]
         move || {
-            update.apply(velocity.iter_mut(), |gradient, weight, velocity| {
-                let gradient = gradient + step.weight_decay * weight;
-                *velocity = step.momentum * *velocity + step.one_minus_dampening * gradient;
-                let direction = if step.nesterov { gradient + step.momentum * *velocity } else { *velocity };
-                (weight - step.lr * direction, *velocity)
-            })
+            update.apply(velocity.iter_mut(), |gradient, weight, state| step.rule(gradient, weight, state))
         },
     )
 }
@@ -153,6 +168,24 @@ pub struct AdamStep {
     pub decay_factor: f32,
 }
 
+impl AdamStep {
+    /// Returns the new weight, and the value of its state that could overflow.
+    #[inline(always)]
+    fn rule(
+        self,
+        gradient: f32,
+        weight: f32,
+        (first_moment, second_moment): (&mut f32, &mut f32),
+    ) -> (f32, f32) {
+        let gradient = gradient + self.weight_decay * weight;
+        *first_moment += self.one_minus_betas[0] * (gradient - *first_moment);
+        *second_moment = self.beta2 * *second_moment + self.one_minus_betas[1] * gradient * gradient;
+        let denominator = second_moment.sqrt() * self.bias_correction2_rsqrt + self.eps;
+        // A first moment that is not finite shows in the weight, but a second moment that overflows would not.
+        (weight * self.decay_factor - self.step_size * (*first_moment / denominator), *second_moment)
+    }
+}
+
 /// Applies one Adam or AdamW step. Returns false if a new weight or moment is not finite.
 #[must_use]
 pub fn adam(
@@ -164,22 +197,58 @@ pub fn adam(
     dispatch(
         #[inline(always)]
         move || {
-            update.apply(
-                first_moment.iter_mut().zip(second_moment),
-                |gradient, weight, (first_moment, second_moment)| {
-                    let gradient = gradient + step.weight_decay * weight;
-                    *first_moment += step.one_minus_betas[0] * (gradient - *first_moment);
-                    *second_moment =
-                        step.beta2 * *second_moment + step.one_minus_betas[1] * gradient * gradient;
-                    let denominator = second_moment.sqrt() * step.bias_correction2_rsqrt + step.eps;
-                    // A first moment that is not finite shows in the weight, but a second moment that
-                    // overflows would not.
-                    (
-                        weight * step.decay_factor - step.step_size * (*first_moment / denominator),
-                        *second_moment,
-                    )
-                },
-            )
+            let moments = first_moment.iter_mut().zip(second_moment);
+            update.apply(moments, |gradient, weight, state| step.rule(gradient, weight, state))
         },
     )
+}
+
+/// The hyperparameters of one step of any optimizer.
+#[derive(Clone, Copy)]
+pub enum OptimizerStep {
+    Sgd(SgdStep),
+    Adam(AdamStep),
+}
+
+impl OptimizerStep {
+    /// Returns how many values of state the optimizer keeps for each parameter.
+    pub fn state_vectors(self) -> usize {
+        if let Self::Sgd(_) = self { 1 } else { 2 }
+    }
+
+    /// Does what `sgd` or `adam` does, but overwrites the old weights. SGD ignores the second vector of `state`.
+    #[inline(always)]
+    pub(crate) fn update_in_place(
+        self,
+        gradient: &[f32],
+        scale: f32,
+        weights: &mut [f32],
+        [first, second]: [&mut [f32]; 2],
+    ) -> bool {
+        #[inline(always)]
+        fn apply<State>(
+            parameters: impl Iterator<Item = (f32, State)>,
+            weights: &mut [f32],
+            rule: impl Fn(f32, f32, State) -> (f32, f32),
+        ) -> bool {
+            let mut largest = MaxMagnitude::default();
+            for ((gradient, state), weight) in parameters.zip(weights) {
+                let largest_state;
+                (*weight, largest_state) = rule(gradient, *weight, state);
+                largest = largest.with(*weight).with(largest_state);
+            }
+            largest.is_finite()
+        }
+
+        let gradient = gradient.iter().map(|sum| sum * scale);
+        match self {
+            Self::Sgd(step) => apply(gradient.zip(first), weights, |gradient, weight, state| {
+                step.rule(gradient, weight, state)
+            }),
+            Self::Adam(step) => {
+                let parameters = gradient.zip(first.iter_mut().zip(second));
+                apply(parameters, weights, |gradient, weight, state| step.rule(gradient, weight, state))
+            }
+        }
+    }
 }

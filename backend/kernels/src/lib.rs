@@ -7,7 +7,8 @@
 //! blocks in which they cross the network. The kernel checks all shapes once, and then works on slices.
 //!
 //! Start with `reference.rs`, which states what each kernel computes. Then read `dense/mod.rs`,
-//! `dense/product.rs` and `tile.rs` for the fast matrix product, and `elementwise.rs` for the optimizers.
+//! `dense/tiles.rs` and `tile.rs` for the fast matrix product, `dense/packed/` for the fused step, and `elementwise.rs`
+//! for the optimizers.
 
 #![allow(unsafe_code)]
 // An index here names a register, and iterators over three arrays would hide that.
@@ -20,22 +21,27 @@ mod dense;
 mod dropout;
 mod elementwise;
 mod loss;
+mod memory;
 pub mod reference;
 mod shape_check;
+mod team;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod tile;
+mod transpose;
 pub mod weighted_sum;
 
 pub use blocks::{BLOCK_VALUES, GradientBlocks, ParameterBlocks};
 pub use convolution::{Convolution, ImageShape};
-pub use dense::Dense;
+pub use dense::{Dense, GradientOperands, PackedLayer};
 pub use dropout::Dropout;
 pub use elementwise::{
-    AdamStep, ParameterUpdate, SgdStep, adam, add, all_finite, extrapolate, sgd, squared_norm,
+    AdamStep, OptimizerStep, ParameterUpdate, SgdStep, adam, add, all_finite, extrapolate, scale_pixels, sgd,
+    squared_norm,
 };
 pub use loss::{RowScore, cross_entropy, squared_error};
+pub use memory::{Values, prefetch_bytes};
 pub use threads::KernelThreads;
 
 /// Runs `op` with the widest vectors that this CPU has, and with denormals flushed.

@@ -1,64 +1,93 @@
-//! The threads that share a layer's work. Each has scratch memory of its own, so that a step allocates
-//! nothing.
+//! The threads that share a layer's work. Each has scratch memory of its own.
+
+use std::{io, sync::Mutex, time::Duration};
 
 use aligned_vec::{ABox, avec};
-use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
-use crate::tile::MAX_LANES;
+use crate::{team::Team, tile::MAX_LANES};
 
-/// Work of fewer multiply-adds than this is not worth waking another thread for.
-const MIN_PARALLEL_MULTIPLY_ADDS: usize = 1 << 21;
+/// Work that takes less time than this many multiply-adds is not worth sharing with another thread.
+const MIN_PARALLEL_MULTIPLY_ADDS: usize = 1 << 17;
 
-/// The threads that run a kernel: the calling thread, and optionally a pool of others.
+/// The threads that run a kernel: the calling thread, and optionally a team of others.
 pub struct KernelThreads {
-    /// One scratch buffer for each thread, the caller's first.
-    scratches: Vec<ABox<[f32]>>,
-    pool: Option<ThreadPool>,
+    scratch: ABox<[f32]>,
+    team: Option<Team>,
 }
 
 impl KernelThreads {
     /// Uses only the calling thread. `scratch_len` is the most values of scratch memory that any layer asks
     /// for.
     pub fn single(scratch_len: usize) -> Self {
-        Self { scratches: vec![avec![0.0; scratch_len].into_boxed_slice()], pool: None }
+        Self { scratch: avec![0.0; scratch_len].into_boxed_slice(), team: None }
     }
 
     /// Starts threads until there are `thread_count`, counting the caller's. They inherit the caller's CPU
     /// affinity.
-    pub fn spawn(&mut self, thread_count: usize) -> Result<(), ThreadPoolBuildError> {
+    pub fn spawn(&mut self, thread_count: usize) -> io::Result<()> {
+        self.spawn_with(thread_count, |_| {})
+    }
+
+    /// Does what `spawn` does. Each new thread first calls `prepare` with its index, where the caller's is 0.
+    pub fn spawn_with(
+        &mut self,
+        thread_count: usize,
+        prepare: impl Fn(usize) + Clone + Send + 'static,
+    ) -> io::Result<()> {
+        self.team = None;
         if thread_count > 1 {
-            let builder = ThreadPoolBuilder::new().num_threads(thread_count - 1);
-            self.pool = Some(builder.thread_name(|index| format!("helper-{index}")).build()?);
-            self.scratches.resize(thread_count, self.scratches[0].clone());
+            self.team = Some(Team::spawn(thread_count, self.scratch.len(), prepare)?);
         }
         Ok(())
     }
 
-    /// Returns how many of `items` each thread should take, which is at least 1.
-    pub(crate) fn items_per_thread(&self, items: usize, multiply_adds: usize) -> usize {
-        items
-            .div_ceil(if multiply_adds < MIN_PARALLEL_MULTIPLY_ADDS { 1 } else { self.scratches.len() })
-            .max(1)
+    /// Returns how long each thread has computed since the last call, which was `elapsed` ago.
+    pub fn take_busy_times(&mut self, elapsed: Duration) -> Vec<Duration> {
+        self.team.as_mut().map_or_else(|| vec![elapsed], |team| team.take_busy_times(elapsed).collect())
     }
 
-    /// Runs `work(part, scratch)` for each part on a thread of its own, and waits for all. The parts must be
-    /// sized by `items_per_thread`.
-    pub(crate) fn run_parts<Part: Send>(
+    /// Returns how many threads are worth using for work that takes as long as this many multiply-adds.
+    pub fn count_for(&self, multiply_adds: usize) -> usize {
+        let available = self.team.as_ref().map_or(1, Team::size);
+        available.min(multiply_adds / MIN_PARALLEL_MULTIPLY_ADDS + 1)
+    }
+
+    /// Returns how many of `items` each thread should take, which is at least 1.
+    pub fn items_per_thread(&self, items: usize, multiply_adds: usize) -> usize {
+        items.div_ceil(self.count_for(multiply_adds)).max(1)
+    }
+
+    /// Runs `work(part, scratch)` for each part, and waits for all. Each thread prefers the same share of the
+    /// parts in every call: the caller the first, and so on. A single thread allocates nothing.
+    pub fn run_parts<Part: Send>(
         &mut self,
-        parts: impl ExactSizeIterator<Item = Part>,
+        parts: impl Iterator<Item = Part>,
         work: impl Fn(Part, &mut [f32]) + Sync,
     ) {
-        assert!(parts.len() <= self.scratches.len(), "more parts than threads");
-        let mut parts = parts.zip(&mut self.scratches);
-        let work = &work;
-        let first = parts.next();
-        let run_first = || first.into_iter().for_each(|(part, scratch)| work(part, scratch));
-        match &self.pool {
-            Some(pool) if parts.len() > 0 => pool.in_place_scope(|scope| {
-                parts.for_each(|(part, scratch)| scope.spawn(move |_| work(part, scratch)));
-                run_first();
-            }),
-            _ => run_first(),
+        let Some(team) = &mut self.team else { return parts.for_each(|part| work(part, &mut self.scratch)) };
+        let parts: Vec<_> = parts.map(|part| Mutex::new(Some(part))).collect();
+        let job = |index: usize, scratch: &mut [f32]| {
+            let part = parts[index].lock().ok().and_then(|mut part| part.take());
+            work(part.expect("each part is taken once"), scratch);
+        };
+        if parts.len() == 1 {
+            job(0, &mut self.scratch)
+        } else {
+            team.run(parts.len(), &job, &mut self.scratch)
+        }
+    }
+
+    /// Does what `run_parts` does, for parts that together take as long as `multiply_adds`. If that is little, the
+    /// calling thread does them all.
+    pub(crate) fn run_parts_of_size<Part: Send>(
+        &mut self,
+        multiply_adds: usize,
+        parts: impl Iterator<Item = Part>,
+        work: impl Fn(Part, &mut [f32]) + Sync,
+    ) {
+        match self.count_for(multiply_adds) {
+            1 => parts.for_each(|part| work(part, &mut self.scratch)),
+            _ => self.run_parts(parts, work),
         }
     }
 }

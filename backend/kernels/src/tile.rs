@@ -26,6 +26,30 @@ pub const fn width<S: Simd>() -> usize {
     tile_vectors::<S>() * S::F32_LANES
 }
 
+/// Some rows of a panel, which lie `width` values apart. The width is a whole number of vectors.
+#[derive(Clone, Copy)]
+pub struct Panel<'a> {
+    pub values: &'a [f32],
+    pub width: usize,
+}
+
+impl Panel<'_> {
+    #[inline(always)]
+    pub fn depth(self) -> usize {
+        self.values.len() / self.width
+    }
+
+    #[inline(always)]
+    pub fn rows(self, rows: Range<usize>) -> Self {
+        Self { values: &self.values[rows.start * self.width..rows.end * self.width], ..self }
+    }
+
+    #[inline(always)]
+    pub fn rows_from(self, first: usize) -> Self {
+        Self { values: &self.values[first * self.width..], ..self }
+    }
+}
+
 /// Splits `range` into parts of `size`, of which the last may be shorter.
 #[inline(always)]
 pub fn split_range(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
@@ -81,10 +105,15 @@ pub fn multiply_accumulate<S: Simd, const R: usize, const V: usize>(
     sums: &mut Accumulators<S, R, V>,
     depth: usize,
     left: impl Fn(usize, usize) -> f32,
-    panel: &[f32],
+    panel: Panel,
 ) {
-    let panel: &[S::f32s] = bytemuck::cast_slice(&panel[..depth * width::<S>()]);
-    for (k, right) in (0..depth).zip(panel.chunks_exact(tile_vectors::<S>())) {
+    let stride = panel.width / S::F32_LANES;
+    let panel: &[S::f32s] = bytemuck::cast_slice(&panel.values[..depth * stride * S::F32_LANES]);
+    assert!(V <= stride, "the tile is wider than its panel");
+    for k in 0..depth {
+        // SAFETY: The panel has `depth` rows of `stride` vectors, and `V` is at most that. A checked index would cost a
+        // division for each call, or a branch for each row.
+        let right = unsafe { panel.get_unchecked(k * stride..k * stride + V) };
         for r in 0..R {
             let left = simd.splat_f32s(left(r, k));
             for v in 0..V {

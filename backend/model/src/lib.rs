@@ -3,13 +3,15 @@
 //! A model's parameters are one flat buffer of f32s, in which each layer has a range.
 //!
 //! Read `network.rs` for the layers and that buffer, `batch_state.rs` and `workspace.rs` for one training
-//! step on a CPU, and `optimizer.rs` for the update. `card.rs`, `export.rs` and `predictor.rs` save and use a
+//! step on a CPU, `optimizer.rs` for the update, and `fused.rs` for both in one. `card.rs`, `export.rs` and `predictor.rs` save and use a
 //! trained model.
 
 mod batch_state;
 mod card;
+mod convolution_gradient;
 mod export;
 mod fingerprint;
+mod fused;
 mod holdout;
 mod network;
 mod optimizer;
@@ -23,6 +25,7 @@ mod workspace;
 pub use batch_state::{BatchState, DropoutPosition};
 pub use card::{CardError, ModelCard};
 pub use fingerprint::{FingerprintProbe, fingerprint};
+pub use fused::{FusedWorkspace, NonFiniteStep, PackedState};
 pub use holdout::{TableSubset, split_for_validation};
 pub use network::{Layer, ModelDimensions, Network};
 pub use optimizer::Optimizer;

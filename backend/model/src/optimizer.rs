@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_kernels::{AdamStep, ParameterUpdate, SgdStep};
+use shoal_kernels::{AdamStep, OptimizerStep, ParameterUpdate, SgdStep};
 use shoal_protocol::{AdamSpec, SgdSpec, Spec, Step, UpdateRule};
 
 /// An update rule with its state, for one flat vector of parameters.
@@ -48,32 +48,32 @@ impl Optimizer {
     /// Computes the weights of version `step`. Returns false if they or the state are no longer finite.
     #[must_use]
     pub fn apply(&mut self, step: Step, lr: f64, update: ParameterUpdate) -> bool {
-        match (self.spec, &mut self.state[..]) {
-            (UpdateRule::Sgd(spec), [velocity]) => {
-                shoal_kernels::sgd(sgd_step(spec, step, lr), update, Arc::make_mut(velocity).as_mut_slice())
+        match (optimizer_step(self.spec, step, lr), &mut self.state[..]) {
+            (OptimizerStep::Sgd(step), [velocity]) => {
+                shoal_kernels::sgd(step, update, Arc::make_mut(velocity).as_mut_slice())
             }
-            (UpdateRule::Adam(spec), [first_moment, second_moment]) => {
-                let step = AdamStep { weight_decay: spec.weight_decay as f32, ..adam_step(spec, step, lr) };
-                shoal_kernels::adam(
-                    step,
-                    update,
-                    Arc::make_mut(first_moment).as_mut_slice(),
-                    Arc::make_mut(second_moment).as_mut_slice(),
-                )
-            }
-            (UpdateRule::AdamW(spec), [first_moment, second_moment]) => {
-                let step = AdamStep {
-                    decay_factor: (1.0 - lr * spec.weight_decay) as f32,
-                    ..adam_step(spec, step, lr)
-                };
-                shoal_kernels::adam(
-                    step,
-                    update,
-                    Arc::make_mut(first_moment).as_mut_slice(),
-                    Arc::make_mut(second_moment).as_mut_slice(),
-                )
-            }
+            (OptimizerStep::Adam(step), [first_moment, second_moment]) => shoal_kernels::adam(
+                step,
+                update,
+                Arc::make_mut(first_moment).as_mut_slice(),
+                Arc::make_mut(second_moment).as_mut_slice(),
+            ),
             _ => unreachable!("both constructors match the state to the spec"),
+        }
+    }
+}
+
+/// Returns the hyperparameters of the update that makes the weights of version `step`.
+pub fn optimizer_step(rule: UpdateRule, step: Step, lr: f64) -> OptimizerStep {
+    match rule {
+        UpdateRule::Sgd(spec) => OptimizerStep::Sgd(sgd_step(spec, step, lr)),
+        UpdateRule::Adam(spec) => OptimizerStep::Adam(AdamStep {
+            weight_decay: spec.weight_decay as f32,
+            ..adam_step(spec, step, lr)
+        }),
+        UpdateRule::AdamW(spec) => {
+            let decay_factor = (1.0 - lr * spec.weight_decay) as f32;
+            OptimizerStep::Adam(AdamStep { decay_factor, ..adam_step(spec, step, lr) })
         }
     }
 }

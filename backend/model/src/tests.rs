@@ -3,8 +3,8 @@
 use ndarray::{ArrayView2, Axis, aview1};
 use safetensors::SafeTensors;
 use serde_json::Value;
-use shoal_kernels::ParameterUpdate;
-use shoal_protocol::{LossSum, ModelSpec, ShardRange, Step, Summation};
+use shoal_kernels::{BLOCK_VALUES, ParameterUpdate};
+use shoal_protocol::{LossSum, ModelSpec, OptimizerSpec, ShardRange, Step, Summation};
 
 use crate::*;
 
@@ -45,9 +45,7 @@ impl TestModel {
         Self { network, weights, features, labels, class_weights: Vec::new() }
     }
 
-    /// Returns the score and the gradient of each piece of these shards.
-    fn pieces(&self, summation: Summation, shards: ShardRange) -> Vec<(LossSum, Vec<f32>)> {
-        let mut workspace = CpuWorkspace::new(self.network.clone(), summation, self.labels.len());
+    fn load(&self, workspace: &mut CpuWorkspace, summation: Summation, shards: ShardRange) {
         workspace.batch.training = Some(DropoutPosition { dropout_key: 7, epoch_offset: 100 });
         workspace.batch.class_weights = self.class_weights.clone();
         let width = self.network.features();
@@ -57,6 +55,12 @@ impl TestModel {
             features.assign(&all_features.slice_axis(Axis(0), rows.clone().into()));
             labels.assign(&aview1(&self.labels[rows]));
         });
+    }
+
+    /// Returns the score and the gradient of each piece of these shards.
+    fn pieces(&self, summation: Summation, shards: ShardRange) -> Vec<(LossSum, Vec<f32>)> {
+        let mut workspace = CpuWorkspace::new(self.network.clone(), summation, self.labels.len());
+        self.load(&mut workspace, summation, shards);
         workspace.forward(&self.weights);
         workspace.compute_loss();
         let scores: Vec<_> = workspace.batch.piece_scores().collect();
@@ -276,4 +280,77 @@ fn a_tie_counts_half_in_the_auc_and_an_unknown_class_counts_as_wrong() {
         (5, 1.0, Some(0.6), Some(0.6))
     );
     assert_eq!((figures.auc, figures.balanced_accuracy), (Some(2.5 / 3.0), Some((2.0 / 3.0 + 1.0) / 3.0)));
+}
+
+/// Checks three fused steps against a worker's gradient and a parameter server's update.
+fn check_fused_steps(mut model: TestModel, optimizer: OptimizerSpec, summation: Summation, threads: usize) {
+    let network = model.network.clone();
+    let rows = model.labels.len();
+    let mut workspace = CpuWorkspace::new(network.clone(), summation, rows);
+    workspace.threads.spawn(threads).unwrap();
+    model.load(&mut workspace, summation, summation.root());
+    let mut fused = FusedWorkspace::new(workspace, optimizer, rows);
+    let mut state = PackedState::zeros(&network.layers, &optimizer);
+    for (index, layer) in network.layers.iter().enumerate() {
+        state.write(index, 0, &model.weights[layer.range()].chunks(BLOCK_VALUES).collect::<Vec<_>>());
+    }
+    let mut server = Optimizer::new(optimizer.rule, model.weights.len());
+
+    for step in [1, 2, 3].map(Step) {
+        let (loss, mut values) = model.pieces(summation, summation.root()).remove(0);
+        let blocks = network.layers.iter().flat_map(|layer| values[layer.range()].chunks(BLOCK_VALUES));
+        let clip = optimizer.clip_factor(|| blocks.map(squared_norm).sum::<f64>().sqrt() / loss.divisor());
+        let scale = clip as f32 / loss.divisor() as f32;
+        let update =
+            ParameterUpdate { values: &mut values, addend: None, scale, old_weights: &model.weights };
+        assert!(server.apply(step, optimizer.lr(), update));
+        model.weights = values;
+        assert_eq!(fused.step(&mut state, step, optimizer.lr()).unwrap(), loss);
+    }
+    let vectors = [&model.weights].into_iter().chain(server.state().iter().map(|vector| &**vector));
+    for (vector, expected) in vectors.enumerate() {
+        let mut found = vec![f32::NAN; expected.len()];
+        for (index, layer) in network.layers.iter().enumerate() {
+            state.read(index, vector, &mut found[layer.range()].chunks_mut(BLOCK_VALUES).collect::<Vec<_>>());
+        }
+        let bits = |values: &[f32]| values.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
+        assert!(
+            bits(&found) == bits(expected),
+            "vector {vector}, {threads} threads, {optimizer:?}, {network:?}"
+        );
+    }
+}
+
+#[test]
+fn fused_steps_give_the_bits_of_a_worker_and_a_server_on_any_threads() {
+    let optimizers = [
+        r#"{"type": "sgd", "lr": 0.1, "momentum": 0.9, "dampening": 0.1, "weight_decay": 0.01}"#,
+        r#"{"type": "sgd", "lr": 0.1, "momentum": 0.9, "nesterov": true, "clip_norm": 0.01}"#,
+        r#"{"type": "adam", "weight_decay": 0.01}"#,
+        r#"{"type": "adamw", "clip_norm": 0.01}"#,
+    ];
+    let mut rng = fastrand::Rng::with_seed(2);
+    for (optimizer, threads) in
+        optimizers.into_iter().flat_map(|spec| [1, 2, 3, 8].map(|threads| (spec, threads)))
+    {
+        let hidden = vec![rng.u32(1..400), rng.u32(1..150)];
+        let images = ModelDimensions { features: 15 * 9 * 2, shape: Some([15, 9, 2]), classes: 3 };
+        let cases = [
+            (ModelSpec::mlp(&[]), ModelDimensions { shape: None, classes: 0, ..images }),
+            (
+                ModelSpec::mlp(&hidden),
+                ModelDimensions { features: rng.usize(1..1200), shape: None, classes: 3 },
+            ),
+            (ModelSpec::Cnn { conv: vec![rng.u32(1..40), rng.u32(1..70)], hidden, dropout: 0.3 }, images),
+        ];
+        for (spec, dimensions) in cases {
+            let mut model =
+                TestModel::with_network(Network::new(&spec, dimensions).unwrap(), rng.usize(1..100));
+            if dimensions.classes > 0 && rng.bool() {
+                model.class_weights = vec![0.5, 1.0, 3.0];
+            }
+            let summation = Summation { shards: rng.u32(1..12), along_tree: true };
+            check_fused_steps(model, serde_json::from_str(optimizer).unwrap(), summation, threads);
+        }
+    }
 }

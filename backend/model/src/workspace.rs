@@ -7,34 +7,52 @@
 
 use std::ops::Range;
 
-use aligned_vec::{AVec, avec};
-use ndarray::{ArrayView2, ArrayViewMut1, ArrayViewMut2, aview_mut1, aview1};
+use ndarray::{ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, aview_mut1, aview1};
 use shoal_kernels::{
-    BLOCK_VALUES, Convolution, Dense, Dropout, GradientBlocks, KernelThreads, ParameterBlocks, add,
-    cross_entropy, squared_error,
+    BLOCK_VALUES, Convolution, Dense, Dropout, GradientBlocks, GradientOperands, KernelThreads,
+    OptimizerStep, PackedLayer, ParameterBlocks, Values, cross_entropy, squared_error,
 };
 use shoal_protocol::{ShardRange, Summation};
 
-use crate::{BatchState, Layer, Network};
+use crate::{
+    BatchState, Layer, Network,
+    convolution_gradient::{ConvolutionGradient, ConvolutionOperands},
+};
+
+/// The vectors as long as the parameters that a worker holds: weights and gradients in transit, the compressor's
+/// residual, and local updates.
+pub(crate) const WORKER_VECTORS: usize = 8;
+/// Loading one feature takes about as long as this many multiply-adds, at the least.
+const LOAD_COST: usize = 64;
+/// Dropping one unit takes about as long as this many multiply-adds.
+const DROPOUT_COST: usize = 16;
+/// Scoring one output takes about as long as this many multiply-adds.
+const SCORE_COST: usize = 512;
+
+/// A layer's parameters, in either of their layouts. A convolution takes only blocks.
+#[derive(Clone, Copy)]
+pub(crate) enum LayerWeights<'a> {
+    Blocks(ParameterBlocks<'a>),
+    Packed(&'a PackedLayer),
+}
 
 /// A network's activations and their gradients, for one task at a time.
 pub struct CpuWorkspace {
     network: Network,
     pub batch: BatchState,
     /// Each layer's input: (rows, the layer's inputs).
-    inputs: Vec<AVec<f32>>,
+    inputs: Vec<Values>,
     /// The gradient at the current layer's output: (rows, the layer's outputs). Between the forward pass and
     /// the loss, it holds the network's output.
-    grad_output: AVec<f32>,
+    grad_output: Values,
     /// The gradient at the current layer's input: (rows, the layer's inputs). The two swap after each layer.
-    grad_input: AVec<f32>,
+    grad_input: Values,
     /// Where each shard of the current piece ends, counted in rows from the piece's start: (shards).
     segment_ends: Vec<usize>,
     /// For each convolution, which pixel of its pooling window each output came from: (rows, the layer's
     /// outputs).
     pool_indices: Vec<Vec<u8>>,
-    /// A convolution's packed gradient at each level of the tree of shards: (levels, packed length).
-    subtotals: Vec<AVec<f32>>,
+    convolution_gradient: ConvolutionGradient,
     pub threads: KernelThreads,
 }
 
@@ -62,28 +80,28 @@ impl CpuWorkspace {
     /// Allocates for batches of up to `rows` rows, in up to `summation.shards` shards.
     pub fn new(network: Network, summation: Summation, rows: usize) -> Self {
         let packed_len = convolutions(&network).map(Convolution::packed_len).fold(0, usize::max);
-        let levels = summation.shards.next_power_of_two().ilog2() as usize + 1;
         Self {
             batch: BatchState::new(summation, rows),
-            inputs: network.layers.iter().map(|layer| avec![0.0; rows * layer.inputs()]).collect(),
-            grad_output: avec![0.0; rows * network.widest_output()],
-            grad_input: avec![0.0; rows * network.widest_output()],
+            inputs: network.layers.iter().map(|layer| Values::zeros(rows * layer.inputs())).collect(),
+            grad_output: Values::zeros(rows * network.widest_output()),
+            grad_input: Values::zeros(rows * network.widest_output()),
             segment_ends: Vec::with_capacity(summation.shards as usize),
             pool_indices: convolutions(&network)
                 .map(|layer| vec![0; rows * layer.output().values()])
                 .collect(),
-            subtotals: vec![avec![0.0; packed_len]; levels],
+            convolution_gradient: ConvolutionGradient::new(packed_len, summation.shards),
             threads: KernelThreads::single(scratch_len(&network, rows)),
             network,
         }
     }
 
-    /// Estimates a worker's memory. That is what `new` would allocate, and eight vectors as long as the
-    /// parameters for weights and gradients in transit, the compressor's residual and local updates.
+    /// Estimates a worker's memory. That is what `new` would allocate, and `WORKER_VECTORS`.
     pub fn worker_bytes(network: &Network, rows: usize, threads: u32) -> u64 {
         let row = network.layers.iter().map(Layer::inputs).sum::<usize>() + 2 * network.widest_output() + 3;
         let pool_indices: usize = convolutions(network).map(|layer| layer.output().values()).sum();
-        let values = rows * row + 8 * network.parameters() + threads as usize * scratch_len(network, rows);
+        let values = rows * row
+            + WORKER_VECTORS * network.parameters()
+            + threads as usize * scratch_len(network, rows);
         (4 * values + rows * pool_indices) as u64
     }
 
@@ -92,6 +110,26 @@ impl CpuWorkspace {
         let rows = self.loaded_rows();
         let features = view_rows_mut(&mut self.inputs[0], &rows, self.network.features());
         fill(features, aview_mut1(&mut self.batch.targets));
+    }
+
+    /// Does what `load` does on all threads. Each calls `fill` with some of the started batch's rows.
+    pub fn load_in_parts(
+        &mut self,
+        fill: impl Fn(Range<usize>, ArrayViewMut2<f32>, ArrayViewMut1<f32>) + Sync,
+    ) {
+        let rows = self.loaded_rows().len();
+        let width = self.network.features();
+        let part_rows = self.threads.items_per_thread(rows, LOAD_COST * rows * width);
+        let parts =
+            self.inputs[0].chunks_mut(part_rows * width).zip(self.batch.targets.chunks_mut(part_rows));
+        self.threads.run_parts(parts.enumerate(), |(index, (features, targets)), _| {
+            let features = view_rows_mut(features, &(0..targets.len()), width);
+            fill(index * part_rows..index * part_rows + targets.len(), features, aview_mut1(targets));
+        });
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
     }
 
     pub fn layers(&self) -> usize {
@@ -109,6 +147,10 @@ impl CpuWorkspace {
 
     /// Runs one layer and its dropout.
     pub fn forward_layer(&mut self, index: usize, parameters: ParameterBlocks) {
+        self.forward_with(index, LayerWeights::Blocks(parameters));
+    }
+
+    pub(crate) fn forward_with(&mut self, index: usize, weights: LayerWeights) {
         let layer = self.network.layers[index];
         let rows = self.loaded_rows();
         let dropout = self.dropout_after(index);
@@ -117,15 +159,26 @@ impl CpuWorkspace {
         let input = view_rows(input, &rows, layer.inputs());
         let output = later_inputs.first_mut().unwrap_or(&mut self.grad_output);
         let mut output = view_rows_mut(output, &rows, layer.outputs());
-        match layer.convolution() {
-            Some(convolution) => {
+        let threads = &mut self.threads;
+        match (weights, layer.convolution()) {
+            (LayerWeights::Blocks(parameters), Some(convolution)) => {
                 let pool_indices = view_rows_mut(&mut self.pool_indices[index], &rows, layer.outputs());
-                convolution.forward(parameters, input, output.view_mut(), pool_indices, &mut self.threads);
+                convolution.forward(parameters, input, output.view_mut(), pool_indices, threads);
             }
-            None => layer.dense().forward(parameters, input, is_hidden, output.view_mut(), &mut self.threads),
+            (LayerWeights::Blocks(parameters), None) => {
+                layer.dense().forward(parameters, input, is_hidden, output.view_mut(), threads)
+            }
+            (LayerWeights::Packed(packed), _) => packed.forward(input, is_hidden, output.view_mut(), threads),
         }
         if let Some(dropout) = dropout {
-            dropout.apply(self.batch.dropout_seeds(), output);
+            let part_rows = threads.items_per_thread(rows.len(), DROPOUT_COST * output.len());
+            threads.run_parts(
+                output.axis_chunks_iter_mut(Axis(0), part_rows).enumerate(),
+                |(index, part), _| {
+                    dropout
+                        .apply(self.batch.dropout_seeds().skip(index * part_rows).take(part.nrows()), part);
+                },
+            );
         }
     }
 
@@ -135,10 +188,13 @@ impl CpuWorkspace {
         let rows = self.loaded_rows();
         let batch = &mut self.batch;
         let mut outputs = view_rows_mut(&mut self.grad_output, &rows, self.network.outputs());
-        match self.network.classes {
-            0 => squared_error(outputs.view_mut(), aview1(&batch.targets), &mut batch.scores),
-            _ => cross_entropy(outputs.view_mut(), aview1(&batch.targets), &mut batch.scores),
-        }
+        let score = if self.network.classes == 0 { squared_error } else { cross_entropy };
+        let part_rows =
+            self.threads.items_per_thread(rows.len(), SCORE_COST * rows.len() * self.network.classes);
+        let targets_and_scores = batch.targets.chunks(part_rows).zip(batch.scores.chunks_mut(part_rows));
+        let parts = outputs.axis_chunks_iter_mut(Axis(0), part_rows).zip(targets_and_scores);
+        self.threads
+            .run_parts(parts, |(outputs, (targets, scores)), _| score(outputs, aview1(targets), scores));
         for row in rows {
             if let Some(weight) = batch.class_weight(row) {
                 outputs.row_mut(row).map_inplace(|gradient| *gradient *= weight);
@@ -163,13 +219,16 @@ impl CpuWorkspace {
     /// have reached this layer's output.
     pub fn gradient(&mut self, index: usize, piece: ShardRange, gradient: GradientBlocks) {
         match self.network.layers[index].convolution() {
-            Some(convolution) => {
-                let mut subtotals = std::mem::take(&mut self.subtotals);
-                let (total, deeper) = subtotals.split_first_mut().expect("each level has a subtotal");
-                let total = &mut total[..convolution.packed_len()];
-                self.convolution_gradient(index, convolution, piece, total, deeper);
-                convolution.unpack_gradient(total, gradient);
-                self.subtotals = subtotals;
+            Some(layer) => {
+                let rows = self.loaded_rows();
+                let operands = ConvolutionOperands {
+                    layer,
+                    batch: &self.batch,
+                    input: view_rows(&self.inputs[index], &rows, layer.image.values()),
+                    grad_output: view_rows(&self.grad_output, &rows, layer.output().values()),
+                    pool_indices: view_rows(&self.pool_indices[index], &rows, layer.output().values()),
+                };
+                self.convolution_gradient.compute(operands, piece, gradient, &mut self.threads);
             }
             None => self.dense_gradient(index, piece, gradient),
         }
@@ -178,46 +237,56 @@ impl CpuWorkspace {
     fn dense_gradient(&mut self, index: usize, piece: ShardRange, gradient: GradientBlocks) {
         let layer = self.network.layers[index];
         let rows = self.batch.rows(piece);
-        // This is a dense layer's only sum over rows, so only here do the shards' boundaries matter.
-        let first_end = if self.batch.summation.along_tree { piece.start + 1 } else { piece.end };
-        self.segment_ends.clear();
-        for end in first_end..=piece.end {
-            self.segment_ends.push(self.batch.rows(ShardRange::new(piece.start, end)).len());
-        }
+        self.find_segment_ends(piece);
         let input = view_rows(&self.inputs[index], &rows, layer.inputs());
         let grad_output = view_rows(&self.grad_output, &rows, layer.outputs());
         layer.dense().gradient(input, grad_output, &self.segment_ends, gradient, &mut self.threads);
     }
 
-    /// Writes a piece's packed gradient to `sum`. A shard's images are added in their order, and the shards
-    /// along the tree.
-    fn convolution_gradient(
+    /// The gradient is a dense layer's only sum over rows, so only there do the shards' boundaries matter.
+    fn find_segment_ends(&mut self, piece: ShardRange) {
+        let first_end = if self.batch.summation.along_tree { piece.start + 1 } else { piece.end };
+        self.segment_ends.clear();
+        for end in first_end..=piece.end {
+            self.segment_ends.push(self.batch.rows(ShardRange::new(piece.start, end)).len());
+        }
+    }
+
+    /// Carries the gradient back through a dense layer, and then updates that layer as `PackedLayer::learn` does.
+    pub(crate) fn backward_and_learn(
         &mut self,
         index: usize,
-        layer: Convolution,
-        piece: ShardRange,
-        sum: &mut [f32],
-        subtotals: &mut [AVec<f32>],
-    ) {
-        if self.batch.summation.along_tree && piece.len() > 1 {
-            let (left, right) = piece.halves();
-            let (right_sum, deeper) = subtotals.split_first_mut().expect("each level has a subtotal");
-            let right_sum = &mut right_sum[..sum.len()];
-            self.convolution_gradient(index, layer, left, sum, deeper);
-            self.convolution_gradient(index, layer, right, right_sum, deeper);
-            add(sum, right_sum);
-            return;
-        }
-        let rows = self.batch.rows(piece);
-        let input = view_rows(&self.inputs[index], &rows, layer.image.values());
-        let grad_output = view_rows(&self.grad_output, &rows, layer.output().values());
-        let pool_indices = view_rows(&self.pool_indices[index], &rows, layer.output().values());
-        layer.gradient(input, grad_output, pool_indices, sum, &mut self.threads);
+        packed: &mut PackedLayer,
+        panels: &mut [f32],
+        step: OptimizerStep,
+        scale: f32,
+    ) -> bool {
+        let layer = self.network.layers[index];
+        let rows = self.loaded_rows();
+        self.compute_grad_input(index, LayerWeights::Packed(packed));
+        self.find_segment_ends(self.batch.shards);
+        let operands = GradientOperands {
+            input: view_rows(&self.inputs[index], &rows, layer.inputs()),
+            grad_output: view_rows(&self.grad_output, &rows, layer.outputs()),
+            segment_ends: &self.segment_ends,
+        };
+        let is_finite = packed.learn(operands, panels, step, scale, &mut self.threads);
+        std::mem::swap(&mut self.grad_output, &mut self.grad_input);
+        is_finite
     }
 
     /// Carries the gradient from a layer's output to the previous layer's output. The first layer has nothing
     /// to do.
     pub fn backward_layer(&mut self, index: usize, parameters: ParameterBlocks) {
+        self.backward_with(index, LayerWeights::Blocks(parameters));
+    }
+
+    pub(crate) fn backward_with(&mut self, index: usize, weights: LayerWeights) {
+        self.compute_grad_input(index, weights);
+        std::mem::swap(&mut self.grad_output, &mut self.grad_input);
+    }
+
+    fn compute_grad_input(&mut self, index: usize, weights: LayerWeights) {
         let Some(previous) = index.checked_sub(1) else { return };
         let layer = self.network.layers[index];
         let rows = self.loaded_rows();
@@ -227,8 +296,8 @@ impl CpuWorkspace {
         let grad_output = view_rows(&self.grad_output, &rows, layer.outputs());
         let mut grad_input = view_rows_mut(&mut self.grad_input, &rows, layer.inputs());
         let threads = &mut self.threads;
-        match layer.convolution() {
-            Some(convolution) => {
+        match (weights, layer.convolution()) {
+            (LayerWeights::Blocks(parameters), Some(convolution)) => {
                 let pool_indices = view_rows(&self.pool_indices[index], &rows, layer.outputs());
                 convolution.backward(
                     parameters,
@@ -239,12 +308,18 @@ impl CpuWorkspace {
                     threads,
                 );
             }
-            None => layer.dense().backward(parameters, grad_output, input, grad_input.view_mut(), threads),
+            (LayerWeights::Blocks(parameters), None) => {
+                layer.dense().backward(parameters, grad_output, input, grad_input.view_mut(), threads)
+            }
+            (LayerWeights::Packed(packed), _) => {
+                packed.backward(grad_output, input, grad_input.view_mut(), threads)
+            }
         }
         if let Some(Dropout { scale, .. }) = dropout {
-            grad_input.map_inplace(|gradient| *gradient *= scale);
+            let part_rows = threads.items_per_thread(rows.len(), DROPOUT_COST * grad_input.len());
+            let parts = grad_input.axis_chunks_iter_mut(Axis(0), part_rows);
+            threads.run_parts(parts, |mut part, _| part.map_inplace(|gradient| *gradient *= scale));
         }
-        std::mem::swap(&mut self.grad_output, &mut self.grad_input);
     }
 
     fn loaded_rows(&self) -> Range<usize> {

@@ -1,13 +1,11 @@
 //! The slice that a parameter server holds, of either kind of run.
 
 use shoal_buffers::{
-    BufferPool, Frame, FromParamServerFrame, FromWorkerFrame, ToParamServerFrame, ToWorkerFrame,
+    BufferPool, Frame, FromParamServerFrame, FromWorkerFrame, SharedValues, ToParamServerFrame, ToWorkerFrame,
 };
 use shoal_protocol::{FromParamServer, RequestId, WorkerId};
 
-use crate::{
-    NonFiniteUpdate, SliceConfig, parameters::SharedValues, pass_slice::PassSlice, weight_slice::WeightSlice,
-};
+use crate::{NonFiniteUpdate, SliceConfig, pass_slice::PassSlice, weight_slice::WeightSlice};
 
 pub enum SliceOutput {
     ToWorker(WorkerId, ToWorkerFrame),

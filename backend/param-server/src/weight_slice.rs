@@ -3,7 +3,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use shoal_buffers::{Frame, FromWorkerFrame, ToParamServerFrame};
+use shoal_buffers::{Frame, FromWorkerFrame, SharedValues, ToParamServerFrame};
 use shoal_protocol::{Block, FromParamServer, RoundId, ServerStats, ToParamServer, ToWorker, WorkerId};
 
 use crate::{
@@ -81,6 +81,11 @@ impl WeightSlice {
     pub fn handle_worker_frame(&mut self, worker: WorkerId, frame: FromWorkerFrame) {
         self.reducer.handle_frame(worker, frame);
         self.forward_reducer_events();
+    }
+
+    /// Returns each block's weights, followed by its part of the optimizer's vectors. No value is copied.
+    pub fn state(&self) -> Vec<Vec<SharedValues>> {
+        self.parameters.blocks().map(|(_, state)| state.vectors()).collect()
     }
 
     fn report(&mut self, message: FromParamServer) {

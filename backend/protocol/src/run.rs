@@ -134,7 +134,7 @@ impl Run {
 /// A value that was chosen for a key that the spec omitted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Choice {
-    /// A key of the spec, such as `workers.count`.
+    /// A key of the spec, such as `workers.count`, or `step` for how the run takes its steps.
     pub key: String,
     pub value: serde_json::Value,
     /// Why this value was chosen.

@@ -124,3 +124,18 @@ pub struct WorkerStats {
     /// The bytes of weights that were received, or in a script's run those of sums, peers' gradients and state.
     pub bytes_received: u64,
 }
+
+impl std::ops::Add for WorkerStats {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            samples_processed: self.samples_processed + other.samples_processed,
+            gradient_computations: self.gradient_computations + other.gradient_computations,
+            compute_time_ms: self.compute_time_ms + other.compute_time_ms,
+            communication_rounds: self.communication_rounds + other.communication_rounds,
+            bytes_sent: self.bytes_sent + other.bytes_sent,
+            bytes_received: self.bytes_received + other.bytes_received,
+        }
+    }
+}

@@ -77,7 +77,7 @@ async fn compute_on_thread(
     thread.join().unwrap_or_else(|panic| Err(Error::Panicked(panic_message(&*panic).to_owned())))
 }
 
-fn panic_message(panic: &(dyn Any + Send)) -> &str {
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default()
 }

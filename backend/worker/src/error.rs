@@ -36,6 +36,8 @@ pub enum Error {
     RunReplaced,
     #[error("the worker panicked: {0}")]
     Panicked(String),
+    #[error("step {0} is not finite")]
+    NonFiniteStep(shoal_protocol::Step),
 }
 
 /// Something that the server sent and a worker cannot use.

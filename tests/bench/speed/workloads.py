@@ -110,5 +110,5 @@ UNTUNED = [
     Workload(f"{data.name.lower()}-{batch}", (300, 77), batch, data=data)
     for data in (Data.FASHION, Data.TABLE)
     for batch in (50, 1000)
-]
+] + [Workload("cnn-100", (77,), 100, conv=(24, 40))]
 WORKLOADS = {workload.name: workload for workload in (MLP, WIDE, CNN, RESNET, GPT, LARGE, *UNTUNED)}

@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 use shoal_coordinator::Schedule;
 use shoal_dataset::UnknownClasses;
-use shoal_model::{CpuWorkspace, Optimizer};
-use shoal_protocol::{DataPlacement, Invalid, Spec};
+use shoal_model::{CpuWorkspace, FusedWorkspace, Optimizer};
+use shoal_protocol::{DataPlacement, Invalid, Spec, THREAD_PROVIDER};
 
 use super::tuning::Tuning;
 use crate::{models::Model, resources::Demand};
@@ -56,11 +56,20 @@ impl RunPlan {
             // This covers the weights, the optimizer's state and the gradients. A script's activations are not known.
             Model::Script(_) | Model::Awaited => 8 * vector_bytes,
         };
+        let may_fuse =
+            spec.allows_fused_steps() && spec.workers.provider == THREAD_PROVIDER && local_workers > 0;
+        let fused_bytes = match &self.model {
+            Model::Builtin { network, .. } if may_fuse => {
+                let threads = local_workers.saturating_mul(spec.workers.threads);
+                FusedWorkspace::added_bytes(network, &spec.optimizer, self.largest_batch as usize, threads)
+            }
+            _ => 0,
+        };
         Demand {
             threads: u64::from(local_workers) * u64::from(spec.workers.threads),
             bytes: worker_bytes
                 .saturating_mul(local_workers.into())
-                .saturating_add(vectors * vector_bytes + data_bytes),
+                .saturating_add(vectors * vector_bytes + data_bytes + fused_bytes),
         }
     }
 

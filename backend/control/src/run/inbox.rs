@@ -6,7 +6,7 @@ use std::{
 };
 
 use crossbeam_utils::sync::{Parker, Unparker};
-use shoal_buffers::{Buffer, Frame, FromParamServerFrame, FromWorkerFrame};
+use shoal_buffers::{Buffer, Frame, FromParamServerFrame, FromWorkerFrame, FusedReport};
 use shoal_protocol::{
     Admission, Block, CheckpointInfo, Device, FromParamServer, FromReplica, FromWorker, ParamServer,
     ParamServerHello, ParamServerWelcome, Role, ServerId, Step, Timeline, TransferMessage, Worker,
@@ -31,6 +31,7 @@ pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub enum Input {
     WorkerFrame(WorkerId, FromWorkerFrame),
     ServerFrame(ServerId, FromParamServerFrame),
+    Fused(FusedReport),
     /// The `StateStore`'s part of a transfer.
     StoreFrame(Frame<FromReplica, Buffer>),
     /// The store has received this state whole. The frame that tells the engine so follows.
@@ -137,7 +138,9 @@ impl Input {
                         | FromParamServer::Summed { .. }
                 )
             }
-            Self::Heartbeat { .. } | Self::Query(_) => true,
+            Self::Heartbeat { .. }
+            | Self::Query(_)
+            | Self::Fused(FusedReport::Steps { failure: None, .. }) => true,
             _ => false,
         }
     }

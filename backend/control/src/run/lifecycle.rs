@@ -83,7 +83,7 @@ pub struct Lifecycle {
     low_disk: Option<ByteSize>,
     history_backlog: Option<HistoryBacklog>,
     replay: Option<ReplayProgress>,
-    /// When a stop first had to wait for a script's step.
+    /// When a stop first had to wait for a step that has begun.
     stop_wait_start: Option<Instant>,
     /// How long a replay may go without a step before requests stop waiting for it.
     replay_timeout: Duration,
@@ -213,7 +213,7 @@ impl Lifecycle {
         self.replay.as_ref().is_some_and(|replay| now - replay.since >= self.replay_timeout)
     }
 
-    /// Returns how long a stop has been waiting for a script's step.
+    /// Returns how long a stop has been waiting for a step that has begun.
     pub fn track_stop_wait(&mut self, now: Instant) -> Duration {
         now - *self.stop_wait_start.get_or_insert(now)
     }

@@ -1,9 +1,10 @@
 //! The engine of one of Shoal's own models, whose parameter servers own the weights and the optimizer.
 //!
 //! It keeps a saved copy of the model, so that the run can go back to it when a parameter server is lost. This file has
-//! its state. `step.rs` takes a round from its tasks to its commit, and `recovery.rs` saves and restores. `Engine`
-//! explains the methods that both kinds of engine have.
+//! its state. `step.rs` takes a round from its tasks to its commit, `fused.rs` has the steps that need no server,
+//! and `recovery.rs` saves and restores. `Engine` explains the methods that both kinds of engine have.
 
+mod fused;
 mod recovery;
 mod rounds;
 mod saves;
@@ -12,6 +13,7 @@ mod validation;
 
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
+use fused::FusedState;
 use rounds::OpenRounds;
 use saves::Saves;
 use shoal_coordinator::{Activity, Coordinator, CoordinatorConfig};
@@ -35,8 +37,9 @@ pub struct BuiltinEngine {
     rounds: OpenRounds,
     validator: Validator,
     saves: Saves,
+    fused: FusedState,
     replay: Replay,
-    /// The position of the weights that the servers hold.
+    /// The position of the latest weights, which the servers or the fused trainer hold.
     position: TrainingPosition,
     /// Whether the servers hold a forecast that differs from those weights.
     has_forecast: bool,
@@ -71,6 +74,7 @@ impl BuiltinEngine {
             rounds: OpenRounds::default(),
             validator: Validator::new(totals, has_class_weights),
             saves: Saves::new(checkpoint),
+            fused: FusedState::default(),
             replay: Replay::new(position.step, history),
             position,
             has_forecast: false,
@@ -142,7 +146,9 @@ impl BuiltinEngine {
     }
 
     pub(crate) fn describe_blocks(&mut self) -> RequestId {
-        self.servers.describe_blocks(self.position.step, &mut self.outputs)
+        // No sum is under way between fused steps, and the server's version is not the run's.
+        let asks_servers = !self.coordinator.is_server_behind();
+        self.servers.describe_blocks(self.position.step, asks_servers, &mut self.outputs)
     }
 
     pub(crate) fn add_worker(&mut self, worker: WorkerId) {

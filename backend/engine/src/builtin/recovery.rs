@@ -22,17 +22,29 @@ impl BuiltinEngine {
     /// Starts bringing `saved` up to the current position, without holding up a step. `EngineStatus::is_saving` says
     /// when that is over.
     pub(crate) fn save(&mut self) -> RequestId {
-        if self.saves.newest_position() != self.position && self.servers.are_loaded() {
-            let header = Checkpoint {
-                position: self.position,
-                unfinished: self.coordinator.unfinished_batches(),
-                latest: self.validator.latest().cloned(),
-                ..Checkpoint::default()
-            };
-            let request = self.saves.begin(header, self.validator.best().cloned());
-            self.servers.broadcast(ToParamServer::Save(request), &mut self.outputs);
+        // A burst cannot be abandoned, so a save waits for its end and includes its steps.
+        let is_in_burst = self.coordinator.is_in_burst();
+        let is_behind = is_in_burst || self.saves.newest_position() != self.position;
+        if is_behind && self.servers.are_loaded() && self.fused.waiting_save.is_none() {
+            let request = self.saves.begin(self.checkpoint_header(), self.validator.best().cloned());
+            if is_in_burst || self.coordinator.is_server_behind() {
+                self.fused.waiting_save = Some(request);
+                self.fetch_state();
+            } else {
+                self.servers.broadcast(ToParamServer::Save(request), &mut self.outputs);
+            }
         }
         self.saves.last_request()
+    }
+
+    /// Returns the checkpoint of the present position, without its vectors.
+    pub(super) fn checkpoint_header(&self) -> Checkpoint {
+        Checkpoint {
+            position: self.position,
+            unfinished: self.coordinator.unfinished_batches(),
+            latest: self.validator.latest().cloned(),
+            ..Checkpoint::default()
+        }
     }
 
     /// When the last slot is filled, every server is loaded with the saved state.
@@ -53,11 +65,16 @@ impl BuiltinEngine {
     pub(crate) fn handle_server_lost(&mut self, slot: usize, now: Instant) {
         self.servers.vacate(slot);
         if self.servers.are_loaded() {
-            self.unload_servers();
-            self.config.incarnation = self.config.incarnation.next();
-            self.restore_saved_state(now);
+            self.go_back_to_saved_state(now);
         }
         self.report_server_count(now);
+    }
+
+    /// No step follows until the servers are loaded again.
+    pub(super) fn go_back_to_saved_state(&mut self, now: Instant) {
+        self.unload_servers();
+        self.config.incarnation = self.config.incarnation.next();
+        self.restore_saved_state(now);
     }
 
     pub(crate) fn mark_irreproducible(&mut self) {
@@ -101,7 +118,7 @@ impl BuiltinEngine {
         self.servers.unload(self.position.step, &mut self.outputs);
     }
 
-    fn load_servers_if_ready(&mut self, now: Instant) {
+    pub(super) fn load_servers_if_ready(&mut self, now: Instant) {
         if self.saves.has_weights() && self.servers.serving() == self.servers.slots() {
             self.servers.load(self.saves.latest(), self.config.incarnation, &mut self.outputs);
             for worker in self.tasks.workers() {

@@ -70,6 +70,13 @@ impl Saves {
         request
     }
 
+    /// Changes the position of a save for which no block has arrived.
+    pub fn replace_header(&mut self, request: RequestId, header: Checkpoint) {
+        if let Some(save) = self.pending.iter_mut().find(|save| save.request == request) {
+            save.header = header;
+        }
+    }
+
     pub fn cancel_pending(&mut self) {
         self.pending.clear();
     }

@@ -96,6 +96,7 @@ impl BuiltinEngine {
             }
             Action::Assign(worker, task) => self.assign(worker, task, now),
             Action::Commit(commit) => self.commit(commit, now),
+            Action::FetchWeights => self.fetch_state(),
             Action::Snapshot(snapshot) => {
                 // During a replay the coordinator's step is behind the history's, which must never seem to go back.
                 let step = self.replay.last_step();
@@ -167,12 +168,15 @@ impl BuiltinEngine {
             return self.diverge(Divergence::Update(step));
         }
         match plan.pass {
-            Pass::Train { .. } => self.finish_step(commit, results.loss, now),
+            Pass::Train { .. } => {
+                self.release_trainer();
+                self.finish_step(commit, results.loss, now);
+            }
             Pass::Validate => self.finish_validation_batch(commit, results, now),
         }
     }
 
-    fn finish_step(&mut self, commit: Commit, loss_sum: LossSum, now: Instant) {
+    pub(super) fn finish_step(&mut self, commit: Commit, loss_sum: LossSum, now: Instant) {
         let Commit { plan, staleness, forecast_steps, world_size, position, .. } = commit;
         let step = position.step;
         let loss = loss_sum.loss / loss_sum.divisor();

@@ -178,6 +178,7 @@ impl ReplicaEngine {
                     }
                 }
             }
+            Action::FetchWeights => unreachable!("a script's steps are never fused"),
             Action::Snapshot(snapshot) => {
                 // During a replay the coordinator's step is behind the history's, which must never seem to go back.
                 let step = self.progress.status().last_recorded_step;

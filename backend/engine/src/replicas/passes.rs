@@ -58,7 +58,7 @@ impl Passes {
     }
 
     pub fn describe_blocks(&mut self, step: Step, outputs: &mut Outputs) -> RequestId {
-        self.servers.describe_blocks(step, outputs)
+        self.servers.describe_blocks(step, true, outputs)
     }
 
     pub fn report_server_count(&self, coordinator: &mut Coordinator, now: Instant) {

@@ -249,6 +249,23 @@ impl ToyJob {
         })
     }
 
+    /// Returns the weights of `step`, and the loss summed over its batch.
+    pub fn take_step(
+        &self,
+        plan: &RoundPlan,
+        step: Step,
+        old_weights: &[f32],
+        optimizer: &mut Optimizer,
+    ) -> ([f32; PARAMETERS], f64) {
+        let PieceSum { loss, gradient } = self.sum(plan, plan.summation.root(), old_weights);
+        let norm = || gradient.chunks(1).map(squared_norm).sum::<f64>().sqrt() / f64::from(plan.rows);
+        let scale = self.config.optimizer.clip_factor(norm) as f32 / plan.rows as f32;
+        let mut weights = gradient;
+        let update = ParameterUpdate { values: &mut weights, addend: None, scale, old_weights };
+        assert!(optimizer.apply(step, OPTIMIZER.lr(), update));
+        (weights, loss)
+    }
+
     /// Runs the plain loop, and returns the state after each step from 0. It goes on past the job's end, so that the last
     /// epoch is whole.
     pub fn reference_run(&self) -> Vec<ReferenceStep> {
@@ -261,13 +278,7 @@ impl ToyJob {
             (0..).flat_map(|epoch| self.rounds(Pass::Train { epoch }, rows).map(move |plan| (epoch, plan)));
         for (step, (epoch, plan)) in (1..=last_step + rows).zip(plans) {
             let old_weights = states[states.len() - 1].weights;
-            let PieceSum { loss, gradient } = self.sum(&plan, all_shards, &old_weights);
-            let norm = || gradient.chunks(1).map(squared_norm).sum::<f64>().sqrt() / f64::from(plan.rows);
-            let scale = self.config.optimizer.clip_factor(norm) as f32 / plan.rows as f32;
-            let mut weights = gradient;
-            let update =
-                ParameterUpdate { values: &mut weights, addend: None, scale, old_weights: &old_weights };
-            assert!(optimizer.apply(Step(step), OPTIMIZER.lr(), update));
+            let (weights, loss) = self.take_step(&plan, Step(step), &old_weights, &mut optimizer);
 
             let ends_epoch = plan.offset + u64::from(plan.rows) == rows;
             let validates = validation_rows > 0 && (ends_epoch || step == last_step);

@@ -9,7 +9,7 @@ use super::Convolution;
 use crate::{
     ParameterBlocks, blocks,
     threads::split_scratch,
-    tile::{self, Accumulators, MAX_TILE_COLUMNS, TILE_ROWS, Tile, load, split_range, store, width},
+    tile::{self, Accumulators, MAX_TILE_COLUMNS, Panel, TILE_ROWS, Tile, load, split_range, store, width},
 };
 
 /// This many pooling windows are computed together, since their pixels fill exactly two tiles.
@@ -103,7 +103,7 @@ impl Tile for ImageTile<'_> {
                         &mut sums,
                         row_len,
                         |r, k| patch_rows[r][k],
-                        &panel[y * row_len * width::<S>()..],
+                        Panel { values: panel, width: width::<S>() }.rows_from(y * row_len),
                     );
                 }
                 *done = sums;

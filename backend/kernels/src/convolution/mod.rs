@@ -7,9 +7,11 @@
 //! Parameters are (9 × channels + 1, units), with the rows in the order (y, x, channel) and then the bias.
 
 mod backward;
+mod few_channels;
 mod forward;
 
 use backward::{InputGradient, ParameterGradient};
+use few_channels::FewChannels;
 use forward::Forward;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
@@ -147,19 +149,14 @@ impl Convolution {
         packed: &mut [f32],
         threads: &mut KernelThreads,
     ) {
-        let check = ShapeCheck("convolution gradient");
-        let [input_shape, output_shape] = self.batch_shapes(input.nrows());
-        let input = check.slice("input", input, &input_shape);
-        let grad_output = check.slice("grad_output", grad_output, &output_shape);
-        let pool_indices = check.slice("pool_indices", pool_indices, &output_shape);
-        check.shape("packed", &[packed.len()], &[self.packed_len()]);
-
+        let (input, grad_output, pool_indices) =
+            self.check_gradient(input, grad_output, pool_indices, packed);
         let units = threads.items_per_thread(self.units, grad_output.len() * self.packed_unit_len());
         threads.run_parts(
             packed.chunks_mut(units * self.packed_unit_len()).enumerate(),
             |(index, packed), scratch| {
                 let first_unit = index * units;
-                dispatch(ParameterGradient {
+                self.run_gradient(ParameterGradient {
                     layer: self,
                     first_unit,
                     input,
@@ -170,6 +167,53 @@ impl Convolution {
                 });
             },
         );
+    }
+
+    /// Does what `gradient` does, inside a part of `KernelThreads::run_parts`.
+    pub fn gradient_on_one_thread(
+        self,
+        input: ArrayView2<f32>,
+        grad_output: ArrayView2<f32>,
+        pool_indices: ArrayView2<u8>,
+        packed: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let (input, grad_output, pool_indices) =
+            self.check_gradient(input, grad_output, pool_indices, packed);
+        self.run_gradient(ParameterGradient {
+            layer: self,
+            first_unit: 0,
+            input,
+            grad_output,
+            pool_indices,
+            packed,
+            scratch,
+        });
+    }
+
+    fn check_gradient<'a, 'b, 'c>(
+        self,
+        input: ArrayView2<'a, f32>,
+        grad_output: ArrayView2<'b, f32>,
+        pool_indices: ArrayView2<'c, u8>,
+        packed: &[f32],
+    ) -> (&'a [f32], &'b [f32], &'c [u8]) {
+        let check = ShapeCheck("convolution gradient");
+        let [input_shape, output_shape] = self.batch_shapes(input.nrows());
+        check.shape("packed", &[packed.len()], &[self.packed_len()]);
+        (
+            check.slice("input", input, &input_shape),
+            check.slice("grad_output", grad_output, &output_shape),
+            check.slice("pool_indices", pool_indices, &output_shape),
+        )
+    }
+
+    fn run_gradient(self, gradient: ParameterGradient) {
+        if self.image.channels <= few_channels::MAX_CHANNELS {
+            dispatch(FewChannels(gradient))
+        } else {
+            dispatch(gradient)
+        }
     }
 
     /// Copies a packed gradient into `gradient`, in the parameters' order.

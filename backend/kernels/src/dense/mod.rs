@@ -1,13 +1,18 @@
 //! A dense layer's three matrix products: its output, its input's gradient and its parameters' gradient.
 //!
-//! Parameters are (fan_in + 1, units), where the last row is the bias.
+//! Parameters are (fan_in + 1, units), where the last row is the bias. `Dense` takes them in blocks, as they cross the
+//! network, and `packed/` keeps them for the fused step. `tiles.rs` has the arithmetic of both.
 
 mod gradient;
+mod packed;
 mod product;
+mod tiles;
 
 use gradient::ParameterGradient;
 use ndarray::{ArrayView2, ArrayViewMut2};
-use product::{Direction, Product};
+pub use packed::{GradientOperands, PackedLayer};
+use product::Product;
+use tiles::Epilogue;
 
 use crate::{
     GradientBlocks, KernelThreads, ParameterBlocks,
@@ -22,6 +27,10 @@ use crate::{
 /// cache.
 const CACHE_BLOCK_VALUES: usize = 64 * 1024;
 
+/// The rows of the gradient whose columns of the input are gathered at one time. They are whole tiles, and whole cache
+/// lines of the input.
+const STRIP_BLOCK: usize = 8 * TILE_ROWS;
+
 /// The dimensions of a dense layer, which PyTorch calls `nn.Linear(fan_in, units)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dense {
@@ -34,8 +43,8 @@ impl Dense {
     pub fn scratch_len(rows: usize) -> usize {
         scratch_len([
             CACHE_BLOCK_VALUES.max(rows * MAX_TILE_COLUMNS),
-            rows * TILE_ROWS,
-            gradient::STACK_VALUES,
+            rows * tiles::STRIP_BLOCK_VALUES,
+            tiles::STACK_VALUES,
         ])
     }
 
@@ -64,8 +73,8 @@ impl Dense {
         let part_rows = self.rows_per_thread(rows, threads);
         let parts = input.chunks(part_rows * self.fan_in).zip(output.chunks_mut(part_rows * self.units));
         threads.run_parts(parts, |(left, output), scratch| {
-            let direction = Direction::Forward { relu };
-            dispatch(Product { layer: self, parameters, direction, left, output, scratch });
+            let epilogue = if relu { Epilogue::Relu } else { Epilogue::None };
+            dispatch(Product { layer: self, parameters, is_forward: true, epilogue, left, output, scratch });
         });
     }
 
@@ -91,8 +100,9 @@ impl Dense {
             input.chunks(part_rows * self.fan_in).zip(grad_input.chunks_mut(part_rows * self.fan_in));
         let parts = grad_output.chunks(part_rows * self.units).zip(inputs);
         threads.run_parts(parts, |(left, (input, output)), scratch| {
-            let direction = Direction::Backward { input };
-            dispatch(Product { layer: self, parameters, direction, left, output, scratch });
+            let input = ArrayView2::from_shape((input.len() / self.fan_in, self.fan_in), input);
+            let epilogue = Epilogue::Mask(input.expect("the shapes were checked"));
+            dispatch(Product { layer: self, parameters, is_forward: false, epilogue, left, output, scratch });
         });
     }
 

@@ -48,6 +48,37 @@ fn check_dense(rng: &mut Rng, layer: Dense, rows: usize, thread_count: usize, fu
     assert!(output == reference.forward(&parameters, &input, relu), "forward, {case}");
     assert!(grad_input == reference.backward(&parameters, &grad_output, &input), "backward, {case}");
     assert!(sums == reference.gradient(&input, &grad_output, &ends), "gradient, {case}");
+
+    let mut packed = PackedLayer::new(layer, 1);
+    packed.write(0, &blocks);
+    let mut packed_output = vec![f32::NAN; output.len()];
+    let mut packed_grad_input = vec![f32::NAN; input.len()];
+    packed.forward(input_view, relu, matrix_mut(&mut packed_output, layer.units), poisoned(threads));
+    let grad_input_view = matrix_mut(&mut packed_grad_input, layer.fan_in);
+    packed.backward(grad_output_view, input_view, grad_input_view, poisoned(threads));
+    assert!(packed_output == output, "packed forward, {case}");
+    assert!(packed_grad_input == grad_input, "packed backward, {case}");
+    if rows == 0 {
+        return;
+    }
+    // After one step of this optimizer, the velocity is the gradient.
+    let step =
+        SgdStep { lr: 0.5, momentum: 1.0, one_minus_dampening: 1.0, weight_decay: 0.0, nesterov: false };
+    let step = OptimizerStep::Sgd(step);
+    let operands = GradientOperands { input: input_view, grad_output: grad_output_view, segment_ends: &ends };
+    let panels = &mut Values::zeros(PackedLayer::panels_len(layer, rows));
+    panels.fill(f32::NAN);
+    let read = |packed: &PackedLayer, matrix| {
+        let mut values = vec![f32::NAN; parameters.len()];
+        packed.read(matrix, &mut blocks_mut(&mut values));
+        values
+    };
+    assert!(packed.learn(operands, panels, step, 1.0, poisoned(threads)));
+    assert!(read(&packed, 1) == sums, "packed gradient, {case}");
+    let learnt: Vec<f32> = parameters.iter().zip(&sums).map(|(weight, sum)| weight - 0.5 * sum).collect();
+    assert!(read(&packed, 0) == learnt, "packed update, {case}");
+    assert!(packed.apply(&sums, step, -1.0, poisoned(threads)));
+    assert!(read(&packed, 1).iter().all(|velocity| *velocity == 0.0), "stored gradient, {case}");
 }
 
 #[test]
@@ -157,4 +188,18 @@ fn threads_do_not_change_a_convolutions_bits() {
     let results = |thread_count| check_convolution(&mut Rng::with_seed(6), layer, 7, thread_count);
     let single_threaded = results(1);
     assert!(results(2) == single_threaded && results(5) == single_threaded);
+}
+
+#[test]
+fn a_team_computes_each_part_once_and_passes_a_panic_on() {
+    let threads = &mut spawn_threads(1, 5);
+    let mut counts = vec![0; 40];
+    for parts in (0..2_000).map(|job| job % 41) {
+        threads.run_parts(counts[..parts].iter_mut(), |count, _| *count += 1);
+    }
+    let expected = |part| (0..2_000).filter(|job| job % 41 > part).count();
+    assert_eq!(counts, (0..40).map(expected).collect::<Vec<_>>());
+
+    let job = std::panic::AssertUnwindSafe(|| threads.run_parts(0..9, |part, _| assert_ne!(part, 7)));
+    assert!(std::panic::catch_unwind(job).is_err());
 }

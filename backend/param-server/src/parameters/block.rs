@@ -1,16 +1,13 @@
 //! What a server keeps of one block: the weights, their forecast, and the optimizer's state.
 
-use std::{iter, mem, ops::Deref, sync::Arc};
+use std::{iter, mem, sync::Arc};
 
-use shoal_buffers::{Buffer, BufferPool};
+use shoal_buffers::{Buffer, BufferPool, SharedValues};
 use shoal_kernels::{ParameterUpdate, extrapolate};
 use shoal_model::Optimizer;
 use shoal_protocol::{Step, UpdateRule};
 
 use crate::reducer::LazySum;
-
-/// A block of weights or of optimizer state. It does not change while it is shared.
-pub type SharedValues = Arc<dyn Deref<Target = [f32]> + Send + Sync>;
 
 pub struct BlockState {
     /// The buffer is replaced and never written to, so that a slow worker cannot read a half-made update.

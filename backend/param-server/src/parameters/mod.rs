@@ -5,7 +5,6 @@ mod block;
 use std::{ops::Range, sync::Arc};
 
 use block::BlockState;
-pub use block::SharedValues;
 use shoal_buffers::Buffer;
 use shoal_protocol::Step;
 

@@ -66,7 +66,8 @@ impl Reducer {
     /// Drops every open round. From now on the reducer sums these blocks, for the rounds of this incarnation.
     pub fn reset(&mut self, incarnation: Incarnation, blocks: Range<usize>) {
         self.blocks = blocks;
-        self.last_opened = RoundId { incarnation, round: 0 };
+        // Within an incarnation, an answer to a round that has been opened must not seem to be early.
+        self.last_opened = self.last_opened.max(RoundId { incarnation, round: 0 });
         self.rounds.clear();
     }
 

@@ -177,6 +177,13 @@ impl Spec {
         self.parallel.optimization.load_balancing || (is_hybrid && self.load_balancing_conflict().is_none())
     }
 
+    /// Whether a built-in model's thread workers can take fused steps.
+    pub fn allows_fused_steps(&self) -> bool {
+        self.sync == crate::SyncSpec::Sync
+            && self.param_servers.count == 0
+            && self.compression.codec == crate::Codec::None
+    }
+
     /// Returns the setting that rules out load balancing, if there is one.
     fn load_balancing_conflict(&self) -> Option<&'static str> {
         if self.scaling != ScalingSpec::Fixed {

@@ -14,9 +14,7 @@ pub struct CpuSource {
 impl GradientSource for CpuSource {
     fn compute(&mut self, task: Task, exchange: &mut dyn TensorExchange) -> Result<TaskResult, ComputeError> {
         let workspace = &mut self.workspace;
-        let (table, mut rows) = self.data.start_batch(task, &mut workspace.batch);
-        workspace.load(|features, targets| table.gather(&mut rows, features, targets));
-        table.check_intact().map_err(|error| ComputeError::Fatal(error.into()))?;
+        self.data.load_batch(task, workspace).map_err(ComputeError::Fatal)?;
 
         for layer in 0..workspace.layers() {
             workspace.forward_layer(layer, &exchange.weights(layer)?);

@@ -14,7 +14,8 @@ pub struct GpuSource {
 impl GradientSource for GpuSource {
     fn compute(&mut self, task: Task, exchange: &mut dyn TensorExchange) -> Result<TaskResult, ComputeError> {
         let workspace = &mut self.workspace;
-        let (table, rows) = self.data.start_batch(task, &mut workspace.batch);
+        let (table, row) = self.data.start_batch(task, &mut workspace.batch);
+        let rows = (0..task.rows()).map(row);
         // In the GPU's copy of the data, the validation rows follow the training rows.
         let cache_offset = if task.plan.pass == Pass::Validate { self.data.training.rows() } else { 0 };
         workspace.load(table, cache_offset, rows);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use shoal_dataset::{EncodedTable, RowOrder, StoredTable, splitmix64};
-use shoal_model::{BatchState, DropoutPosition, ModelCard, split_for_validation};
+use shoal_model::{BatchState, CpuWorkspace, DropoutPosition, ModelCard, split_for_validation};
 use shoal_protocol::{DataPlacement, Pass, RoundPlan, Spec, Task};
 
 use super::files::DataFiles;
@@ -42,12 +42,24 @@ impl RunData {
         })
     }
 
-    /// Sets `batch` up for a task. Returns the table that the task reads, and the indices of its rows there.
+    /// Starts the workspace's batch on a task, and loads its rows.
+    pub fn load_batch(&self, task: Task, workspace: &mut CpuWorkspace) -> Result<(), Error> {
+        let (table, row) = self.start_batch(task, &mut workspace.batch);
+        workspace.load_in_parts(|part, features, targets| {
+            let rows: Vec<u64> = part.map(&row).collect();
+            table.prefetch(&rows);
+            table.gather(&mut rows.into_iter(), features, targets);
+        });
+        Ok(table.check_intact()?)
+    }
+
+    /// Sets `batch` up for a task. Returns the table that the task reads, and a function that gives the index there
+    /// of each of the task's rows.
     pub fn start_batch(
         &self,
         task: Task,
         batch: &mut BatchState,
-    ) -> (&EncodedTable, impl Iterator<Item = u64> + Clone + use<>) {
+    ) -> (&EncodedTable, impl Fn(usize) -> u64 + Clone + use<>) {
         let RoundPlan { pass, offset, rows, summation, .. } = task.plan;
         let (table, shuffle) = match pass {
             Pass::Train { epoch } => {
@@ -60,8 +72,8 @@ impl RunData {
                 (self.validation.as_ref().expect("only a run with validation data validates"), None)
             }
         };
-        let positions =
-            batch.start(summation, rows as usize, task.shards).map(move |index| offset + index as u64);
-        (table, positions.map(move |position| shuffle.map_or(position, |shuffle| shuffle.row(position))))
+        let first = offset + batch.start(summation, rows as usize, task.shards).start as u64;
+        let position = move |row: usize| first + row as u64;
+        (table, move |row| shuffle.map_or(position(row), |shuffle| shuffle.row(position(row))))
     }
 }

@@ -2,12 +2,13 @@
 
 from types import ModuleType
 
-from bench.speed.sections import balance, command, gpu, idle, join, large, peers, priority, scaling, shapes
+from bench.speed.sections import balance, busy, command, gpu, idle, join, large, peers, priority, scaling, shapes
 
 SECTIONS: dict[str, ModuleType] = {
     "peers": peers,
     "scaling": scaling,
     "shapes": shapes,
+    "busy": busy,
     "command": command,
     "priority": priority,
     "balance": balance,

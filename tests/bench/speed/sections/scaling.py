@@ -19,9 +19,8 @@ def run(context: Context) -> None:
             contenders = {
                 DEFAULT: partial(meter.speed, workload, workers(context.cores)),
                 UNSHARDED: partial(meter.speed, workload, workers(context.cores) | {"shards": context.cores}),
+                ONE_CORE: partial(confined.speed, workload, workers(1)),
             }
-            if workload is not MLP:
-                contenders[ONE_CORE] = partial(confined.speed, workload, workers(1))
             results = context.alternate(contenders)
             tables.speeds(workload, results)
             rows += [tables.ratio(f"`{workload.name}`", results, DEFAULT, name) for name in results if name != DEFAULT]

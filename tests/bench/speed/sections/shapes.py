@@ -1,4 +1,4 @@
-"""Shapes that no kernel was tuned for: hidden layers of 300 and 77, on Fashion-MNIST and on a table of 14 columns."""
+"""Shapes that no kernel was tuned for: MLPs on Fashion-MNIST and on a table of 14 columns, and a CNN."""
 
 from functools import partial
 

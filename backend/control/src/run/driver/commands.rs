@@ -34,7 +34,7 @@ impl Driver {
             Command::Pause => lifecycle.set_paused(true),
             Command::Resume(until) => {
                 let view = run.recorder.run();
-                let current = run.engine.status().last_recorded_step;
+                let current = run.engine.last_certain_step();
                 let pause_at = next_pause(until, current, view.pause_at_step, view.spec.pause_at_step)?;
                 run.recorder.run_mut().pause_at_step = pause_at;
                 lifecycle.set_paused(false);

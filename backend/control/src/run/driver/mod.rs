@@ -139,6 +139,8 @@ impl Driver {
             if let Some(outcome) = self.take_outcome() {
                 return outcome;
             }
+            self.run.engine.start_burst(self.run.now);
+            self.drain_outputs();
             let deadline = self.next_deadline();
             let input = inbox.receive(deadline);
             self.advance_clock();
@@ -238,6 +240,7 @@ impl Driver {
         match input {
             Input::WorkerFrame(worker, frame) => supervisor.handle_worker_frame(run, worker, frame),
             Input::ServerFrame(server, frame) => supervisor.handle_server_frame(run, server, frame),
+            Input::Fused(report) => run.engine.handle_fused_report(report, run.now),
             Input::StoreFrame(frame) => {
                 if let Engine::Replicas(engine) = &mut run.engine {
                     engine.handle_store_frame(frame, run.now);
@@ -292,6 +295,7 @@ impl Driver {
         match output {
             EngineOutput::ToWorker(worker, frame) => supervisor.send_to_worker(run, worker, frame),
             EngineOutput::ToParamServer { slot, frame } => supervisor.send_to_server(slot, frame),
+            EngineOutput::ToFusedTrainer(order) => supervisor.send_to_fused_trainer(run, order),
             EngineOutput::Step(report) => run.recorder.record_step(report, run.plan.model.parameters()),
             EngineOutput::Validation(validation) => run.recorder.record_event(Event::Validation(validation)),
             EngineOutput::Snapshot(snapshot) => supervisor.handle_snapshot(run, snapshot),
@@ -301,6 +305,8 @@ impl Driver {
             }
             EngineOutput::FirstResult(worker) => supervisor.handle_first_result(worker),
             EngineOutput::Answered(worker, task) => run.recorder.record_task(worker, task),
+            EngineOutput::FusedShare(worker, share) => supervisor.handle_fused_share(run, worker, share),
+            EngineOutput::Choice(choice) => run.recorder.record_choice(choice),
             EngineOutput::MalformedResult(worker) => {
                 let reason = "it sent an unusable answer: its pieces do not match its shards";
                 supervisor.lose_worker(run, worker, Departure::Failed(reason.to_owned()));
@@ -337,7 +343,6 @@ impl Driver {
             ReplicaOutput::Transfer(worker, transfer) => supervisor.set_transfer(run, worker, transfer),
             ReplicaOutput::Expelled(worker, reason) => supervisor.expel_worker(run, worker, reason),
             ReplicaOutput::LengthChanged(length) => run.set_length(length),
-            ReplicaOutput::Topology(choice) => run.recorder.record_choice(choice),
             ReplicaOutput::Warning { message, is_irreproducible } => {
                 run.recorder.run_mut().reproducible &= !is_irreproducible;
                 run.recorder.warn(truncated(message));

@@ -57,7 +57,9 @@ impl Driver {
                 0
             };
             let transfer_time = Duration::from_secs_f64(bytes as f64 / SLOW_LINK_BYTES_PER_SECOND);
-            self.lifecycle.begin_ending(outcome, last_save, self.run.now + LAST_SAVE_TIMEOUT + transfer_time);
+            let timeout =
+                LAST_SAVE_TIMEOUT + transfer_time + self.run.engine.wait_for_trainer().unwrap_or_default();
+            self.lifecycle.begin_ending(outcome, last_save, self.run.now + timeout);
         }
     }
 
@@ -68,6 +70,8 @@ impl Driver {
         if !has_last_save {
             let cause = if self.run.spec().is_external() {
                 "no worker handed its state over"
+            } else if self.run.engine.wait_for_trainer().is_some() {
+                "its last step did not end"
             } else {
                 "a parameter server did not hand its slice back"
             };
@@ -89,7 +93,8 @@ impl Driver {
         let can_stop = if self.run.engine.status().is_replaying {
             self.is_replay_stuck() || !self.supervisor.expects_servers()
         } else {
-            self.save_now()
+            // The trainer is sure to hand its state over, so the run need not be paused until then.
+            self.save_now() || self.run.engine.wait_for_trainer().is_some()
         };
         let is_step_overdue = self.run.engine.must_finish_step()
             && self.lifecycle.track_stop_wait(self.run.now) >= self.run.context.settings.timeouts.lag;

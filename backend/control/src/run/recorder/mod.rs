@@ -284,7 +284,7 @@ impl Recorder {
         // If every member is overdue, none of them is to blame.
         let overdue =
             at_work.iter().map(|worker| worker.id).find(|id| engine.is_overdue(*id) && !engine.is_stalled());
-        self.tasks.timeline(&self.run, &at_work, overdue, engine.peer_status())
+        self.tasks.timeline(&self.run, &at_work, overdue, engine)
     }
 
     /// Copies the engine's position and validations to the view. During a replay the view keeps showing the history's end,

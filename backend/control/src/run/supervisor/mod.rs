@@ -9,6 +9,7 @@
 //! This file has what is the same for both roles. `worker_events.rs` and `server_events.rs` have the rest.
 
 mod departure;
+mod fused;
 mod launcher;
 mod param_servers;
 mod resources;
@@ -44,6 +45,7 @@ pub struct Supervisor {
     launcher: Launcher,
     workers: Workers,
     servers: ParamServers,
+    fused_trainer: fused::FusedTrainerLink,
     resources: Resources,
     /// Whether a place may have become vacant, or a launch possible, since vacancies were last filled.
     is_vacancy_check_due: bool,
@@ -96,6 +98,7 @@ impl Supervisor {
             workers: Workers::new(last_worker),
             servers,
             resources: Resources::new(run.context.resources.clone()),
+            fused_trainer: fused::FusedTrainerLink::default(),
             is_vacancy_check_due: true,
         }
     }

@@ -1,7 +1,8 @@
 //! A worker's life in a run: it is added, connects, sends frames, and leaves.
 
-use shoal_buffers::{FromWorkerFrame, ToWorkerFrame};
+use shoal_buffers::{FromWorkerFrame, FusedOrder, ToWorkerFrame};
 use shoal_coordinator::{EvictionReason, MembershipError};
+use shoal_engine::AnsweredTask;
 use shoal_protocol::{
     Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, Role, StateTransfer,
     StatsSample, Step, ToReplica, ToWorker, Worker, WorkerHello, WorkerId, WorkerState, WorkerWelcome,
@@ -164,6 +165,7 @@ impl Supervisor {
         run.recorder.record_event(Event::Worker(worker));
         if transport == Transport::Thread {
             receiver = receiver.helping(&run.helpers);
+            self.fused_trainer.add_worker(run, &welcome);
         }
         let sender = run.handle.inbox().worker_sender(id, run.spec().is_external(), welcome.memory.is_some());
         let link = Link { sender, receiver };
@@ -256,6 +258,20 @@ impl Supervisor {
         }
         if let Some(link) = self.workers.link(id) {
             link.send(frame);
+        }
+    }
+
+    pub fn send_to_fused_trainer(&mut self, run: &mut LiveRun, order: FusedOrder) {
+        if let FusedOrder::Steps { workers, .. } = &order {
+            workers.iter().for_each(|id| self.check_arithmetic(run, *id));
+        }
+        self.fused_trainer.send(order);
+    }
+
+    pub fn handle_fused_share(&mut self, run: &mut LiveRun, id: WorkerId, share: AnsweredTask) {
+        if self.workers.get(id).is_some() {
+            self.workers.add_fused_share(id, &share);
+            run.recorder.record_task(id, share);
         }
     }
 

@@ -10,6 +10,7 @@ use std::{
 
 use shoal_buffers::ToWorkerFrame;
 use shoal_coordinator::EvictionReason;
+use shoal_engine::AnsweredTask;
 use shoal_protocol::{
     Device, GroupSnapshot, ShardRange, StateTransfer, TaskAnswer, Time, ToWorker, Worker, WorkerHello,
     WorkerId, WorkerState, WorkerStats,
@@ -56,6 +57,8 @@ struct PresentWorker {
     drain_reason: Option<DrainReason>,
     /// This is kept until the worker first computes for the run.
     fingerprint: Option<Fingerprint>,
+    /// The totals of its shares in fused steps, which its own answers do not count.
+    fused_stats: WorkerStats,
 }
 
 struct ExitingWorker {
@@ -139,6 +142,7 @@ impl Workers {
             ended_at: None,
         };
         let worker = PresentWorker {
+            fused_stats: WorkerStats::default(),
             view: view.clone(),
             link: None,
             log: WorkerLog::default(),
@@ -209,9 +213,24 @@ impl Workers {
     }
 
     pub fn handle_answer(&mut self, id: WorkerId, answer: &TaskAnswer) {
-        if let Some(PresentWorker { view, .. }) = self.present.get_mut(&id) {
-            view.stats = answer.stats;
+        if let Some(PresentWorker { view, fused_stats, .. }) = self.present.get_mut(&id) {
+            view.stats = answer.stats + *fused_stats;
             view.parameter_version = Some(answer.task.plan.version);
+        }
+    }
+
+    pub fn add_fused_share(&mut self, id: WorkerId, AnsweredTask { task, busy, .. }: &AnsweredTask) {
+        if let Some(PresentWorker { view, fused_stats, .. }) = self.present.get_mut(&id) {
+            let share = WorkerStats {
+                samples_processed: task.rows() as u64,
+                gradient_computations: 1,
+                compute_time_ms: busy.as_secs_f64() * 1e3,
+                communication_rounds: 1,
+                ..WorkerStats::default()
+            };
+            *fused_stats = *fused_stats + share;
+            view.stats = view.stats + share;
+            view.parameter_version = Some(task.plan.version);
         }
     }
 

@@ -28,7 +28,7 @@ use shoal_param_server::BlockCodec;
 use shoal_protocol::{Choice, Cut, LinkRates, MissingLink, PeerHello, PeerLinks, Topology, WorkerId};
 
 use super::Outputs;
-use crate::{EngineOutput, PeerStatus, ReplicaOutput};
+use crate::{EngineOutput, PeerStatus};
 
 /// On one machine, the server sums a gradient with fewer blocks than this sooner than peers exchange their messages.
 const SMALL_GRADIENT_BLOCKS: usize = 64;
@@ -244,7 +244,7 @@ impl TopologyPlanner {
         let choice = chooser.choice();
         if self.announced.as_ref() != Some(&choice) {
             self.announced = Some(choice.clone());
-            outputs.push_back(EngineOutput::Replicas(ReplicaOutput::Topology(choice)));
+            outputs.push_back(EngineOutput::Choice(choice));
         }
         chooser
             .uses_peers()

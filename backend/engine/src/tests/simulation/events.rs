@@ -13,6 +13,8 @@ pub enum SimEvent {
     /// A new parameter server starts in this slot, unless `shoal serve` has restarted since this incarnation.
     ServerReplaced(usize, Incarnation),
     WorkerThaws(WorkerId),
+    /// The fused trainer's oldest report arrives.
+    TrainerReports,
     HoldEnds,
     Fault,
 }

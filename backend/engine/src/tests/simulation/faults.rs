@@ -24,10 +24,11 @@ enum Fault {
     Restart,
     ServerCrash,
     ServerDrain,
+    TrainerPanic,
 }
 
 /// Each fault, with its relative frequency.
-const FAULTS: [(Fault, usize); 12] = [
+const FAULTS: [(Fault, usize); 13] = [
     (Fault::Join, 4),
     (Fault::Drain, 1),
     (Fault::Crash, 2),
@@ -40,6 +41,7 @@ const FAULTS: [(Fault, usize); 12] = [
     (Fault::Restart, 1),
     (Fault::ServerCrash, 1),
     (Fault::ServerDrain, 1),
+    (Fault::TrainerPanic, 1),
 ];
 
 impl World {
@@ -87,6 +89,7 @@ impl World {
                     target.last_save = Some(self.engine.drain_server(target.slot, self.now));
                 }
             }
+            (Fault::TrainerPanic, _) => self.lose_trainer(),
             (Fault::Restart, _) => self.restart(),
         }
         self.invariants.restart_stall_timer(self.now);
@@ -127,6 +130,7 @@ impl World {
         self.engine = self.job.start_engine(start, self.now);
         self.workers.clear();
         self.servers.clear();
+        self.trainer = Default::default();
         self.start_servers();
         (0..self.rng.u32(..4)).for_each(|_| self.start_worker());
     }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use shoal_buffers::FusedOrder;
 use shoal_coordinator::{Activity, CoordinatorConfig, EvictionReason, WaitReason};
 use shoal_protocol::*;
 
@@ -22,6 +23,8 @@ pub struct Invariants {
     pub group_version: GroupVersion,
     members: Vec<WorkerId>,
     pub hold: Option<Step>,
+    /// The last step of the latest burst. Its steps were allowed when it was ordered, and cannot be called back.
+    burst_end: Step,
     /// The latest round, and when it opened.
     round: Option<(RoundId, Instant)>,
     longest_round: Duration,
@@ -43,6 +46,7 @@ impl Invariants {
             group_version: GroupVersion(0),
             members: Vec::new(),
             hold: None,
+            burst_end: Step(0),
             round: None,
             longest_round: MILLISECOND,
             last_answer_time: Duration::ZERO,
@@ -78,8 +82,20 @@ impl Invariants {
             EngineOutput::ToWorker(worker, frame) => {
                 if let ToWorker::Task { task, .. } = frame.message {
                     assert!(self.members.contains(worker), "only members get shards");
+                    self.burst_end = Step(0);
                     self.note_round(task.plan.round_id, now);
                 }
+            }
+            EngineOutput::ToFusedTrainer(FusedOrder::Steps { plans, workers }) => {
+                self.burst_end = plans[plans.len() - 1].version.next();
+                assert!(
+                    workers.iter().all(|worker| self.members.contains(worker)),
+                    "only members get shares"
+                );
+                if self.burst_end > self.last_step() {
+                    self.check_allowed(self.burst_end, self.members.len() as u32);
+                }
+                self.note_round(plans[0].round_id, now);
             }
             EngineOutput::Evicted(worker, reason) => {
                 assert!(!matches!(reason, EvictionReason::NeverConnected(_)), "worker {worker} did connect");
@@ -90,6 +106,9 @@ impl Invariants {
             EngineOutput::Diverged(divergence) => panic!("the run failed: {divergence}"),
             EngineOutput::Released(_)
             | EngineOutput::ToParamServer { .. }
+            | EngineOutput::ToFusedTrainer(_)
+            | EngineOutput::FusedShare(..)
+            | EngineOutput::Choice(_)
             | EngineOutput::FirstResult(_)
             | EngineOutput::Blocks(..)
             | EngineOutput::Saved { .. } => {}
@@ -124,11 +143,17 @@ impl Invariants {
         self.batches.push(batch.expect("every row counts once"));
 
         assert!(report.staleness <= max_staleness.unwrap_or(0), "no gradient is older than the mode allows");
-        assert!(self.hold.is_none_or(|hold| report.step <= hold), "no step is taken past a hold");
-        assert!(report.world_size >= self.config.min_workers.max(1), "no step has fewer than workers.min");
+        if report.step > self.burst_end {
+            self.check_allowed(report.step, report.world_size);
+        }
         if max_staleness.is_some() {
             self.longest_round = self.longest_round.max(self.last_answer_time);
         }
+    }
+
+    fn check_allowed(&self, step: Step, world_size: u32) {
+        assert!(self.hold.is_none_or(|hold| step <= hold), "no step is taken past a hold");
+        assert!(world_size >= self.config.min_workers.max(1), "no step has fewer than workers.min");
     }
 
     fn check_snapshot(&mut self, snapshot: &GroupSnapshot) {

@@ -8,6 +8,7 @@ mod events;
 mod faults;
 mod invariants;
 mod network;
+mod trainer;
 mod worker;
 mod world;
 

@@ -7,13 +7,14 @@ use std::{
 
 use fastrand::Rng;
 use shoal_coordinator::Activity;
-use shoal_protocol::{ServerId, Step, WorkerId};
+use shoal_protocol::{ServerId, Step, SyncSpec, WorkerId};
 use shoal_store::Checkpoint;
 
 use super::{
     events::{SimEvent, WorkerResult},
     invariants::Invariants,
     network::SimServer,
+    trainer::SimTrainer,
     worker::SimWorker,
 };
 use crate::{
@@ -34,6 +35,9 @@ pub struct World {
     last_worker: WorkerId,
     pub servers: BTreeMap<ServerId, SimServer>,
     pub last_server: ServerId,
+    pub trainer: SimTrainer,
+    /// Whether most workers are threads, whose steps the trainer can take.
+    has_threads: bool,
     /// Every sound result so far, for the network to deliver again.
     pub past_results: Vec<WorkerResult>,
     /// The checkpoints on the simulated disk, oldest first.
@@ -58,6 +62,8 @@ impl World {
             last_worker: WorkerId(0),
             servers: BTreeMap::new(),
             last_server: ServerId(0),
+            trainer: SimTrainer::default(),
+            has_threads: job.remote_servers == 0 && job.config.schedule.sync == SyncSpec::Sync && rng.bool(),
             past_results: Vec::new(),
             checkpoints: vec![ToyJob::first_checkpoint()],
             invariants: Invariants::new(job.reference_run(), job.config, now),
@@ -91,6 +97,8 @@ impl World {
                 Some((_, event)) => self.handle_event(event),
                 None => self.handle_timeout(),
             }
+            self.deliver_outputs();
+            self.engine.start_burst(self.now);
             self.deliver_outputs();
             assert!(
                 self.now - start < Duration::from_secs(3600),
@@ -129,6 +137,9 @@ impl World {
         let worker = self.last_worker.next();
         if self.engine.register_worker(worker).is_ok() {
             self.engine.handle_worker_connected(worker, true).unwrap();
+            if self.has_threads && self.rng.u8(..5) > 0 {
+                self.engine.allow_fused_steps(worker);
+            }
             self.workers.insert(worker, SimWorker::default());
             self.schedule_within(5 * MILLISECOND, SimEvent::WorkerReady(worker));
             self.last_worker = worker;
@@ -170,6 +181,7 @@ impl World {
                 }
             }
             SimEvent::WorkerThaws(worker) => self.thaw(worker),
+            SimEvent::TrainerReports => self.deliver_trainer_report(),
             SimEvent::HoldEnds => self.set_hold(None),
             SimEvent::Fault => self.inject_fault(),
         }
@@ -187,6 +199,7 @@ impl World {
             match output {
                 EngineOutput::ToWorker(worker, frame) => self.send_to_worker(worker, frame),
                 EngineOutput::ToParamServer { slot, frame } => self.send_to_server(slot, frame),
+                EngineOutput::ToFusedTrainer(order) => self.send_to_trainer(order),
                 EngineOutput::Released(worker) | EngineOutput::Evicted(worker, _) => {
                     // What a frozen worker had not sent still arrives, too late.
                     self.thaw(worker);

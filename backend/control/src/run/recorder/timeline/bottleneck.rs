@@ -31,6 +31,8 @@ pub struct Circumstances<'a> {
     pub has_load_balancing: bool,
     /// Whether more threads compute on the server's machine than it has cores.
     pub is_oversubscribed: bool,
+    /// Whether the workers take fused steps, in which no thread has a share of its own to be slow with.
+    pub is_fused: bool,
     pub transfer_remedy: &'a str,
     pub peers: &'a PeerStatus,
 }
@@ -73,7 +75,7 @@ pub fn diagnose(mut workers: Vec<MedianTask>, circumstances: &Circumstances) -> 
         });
     }
     match others.get(others.len() / 2) {
-        Some(typical) if total > SLOW_RATIO * typical.total() + NOISE_MS => {
+        Some(typical) if !circumstances.is_fused && total > SLOW_RATIO * typical.total() + NOISE_MS => {
             Some(blame_worker(slowest, typical, circumstances))
         }
         _ => Some(blame_group(slowest, circumstances)),
@@ -155,6 +157,7 @@ mod tests {
                 pace,
                 has_load_balancing: false,
                 is_oversubscribed: false,
+                is_fused: false,
                 transfer_remedy: "",
                 peers: &PeerStatus::default(),
             };

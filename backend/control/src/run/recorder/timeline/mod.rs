@@ -10,7 +10,7 @@ use std::{
 };
 
 use bottleneck::{Circumstances, MedianTask, diagnose, transfer_remedy};
-use shoal_engine::{AnsweredTask, PeerStatus};
+use shoal_engine::{AnsweredTask, Engine, PeerStatus};
 use shoal_protocol::{Bottleneck, BottleneckKind, Pass, Run, TaskTiming, Timeline, Worker, WorkerId};
 
 const TASKS_PER_WORKER: usize = 30;
@@ -42,8 +42,9 @@ impl TaskHistory {
         run: &Run,
         at_work: &[&Worker],
         overdue: Option<WorkerId>,
-        peers: PeerStatus,
+        engine: &Engine,
     ) -> Timeline {
+        let peers = engine.peer_status();
         let spans =
             self.tasks.values().filter_map(|tasks| Some((tasks.front()?.sent, tasks.back()?.received)));
         let Some((start, end)) = spans.max_by_key(|(_, end)| *end) else { return Timeline::default() };
@@ -58,7 +59,7 @@ impl TaskHistory {
                     "Worker {worker} has stopped answering in time, so the others do its share; remove it."
                 ),
             }),
-            None => self.bottleneck(run, at_work, &peers),
+            None => self.bottleneck(run, at_work, &peers, engine.fuses_steps()),
         };
         Timeline {
             span_ms: milliseconds(end - start),
@@ -68,7 +69,13 @@ impl TaskHistory {
         }
     }
 
-    fn bottleneck(&self, run: &Run, at_work: &[&Worker], peers: &PeerStatus) -> Option<Bottleneck> {
+    fn bottleneck(
+        &self,
+        run: &Run,
+        at_work: &[&Worker],
+        peers: &PeerStatus,
+        is_fused: bool,
+    ) -> Option<Bottleneck> {
         let host = Some(shoal_hardware::host_name());
         let local_threads: u32 =
             at_work.iter().filter(|worker| worker.host == host).filter_map(|worker| worker.threads).sum();
@@ -76,6 +83,7 @@ impl TaskHistory {
             pace: run.max_steps_per_second,
             has_load_balancing: run.spec.parallel.optimization.load_balancing,
             is_oversubscribed: local_threads > shoal_hardware::cores(),
+            is_fused,
             transfer_remedy: transfer_remedy(&run.spec),
             peers,
         };
