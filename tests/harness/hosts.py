@@ -19,6 +19,10 @@ def _run(line: str) -> str:
     return subprocess.check_output(line.split(), text=True)
 
 
+def _limit(megabits: float) -> str:
+    return f"root tbf rate {megabits}mbit burst 128kb latency 50ms"
+
+
 def _enter(namespace: IO[str]) -> None:
     assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
@@ -39,9 +43,16 @@ class Host:
 
     def throttle(self, megabits: float) -> None:
         """Limits the host's link in each direction."""
-        limit = f"root tbf rate {megabits}mbit burst 128kb latency 50ms"
-        _run(f"tc qdisc replace dev {self._port} {limit}")
-        _run(f"tc -n {self._namespace} qdisc replace dev eth0 {limit}")
+        _run(f"tc qdisc replace dev {self._port} {_limit(megabits)}")
+        _run(f"tc -n {self._namespace} qdisc replace dev eth0 {_limit(megabits)}")
+
+    def throttle_towards_hosts(self, megabits: float) -> None:
+        """Limits what the host sends to other hosts. What it sends to `SWITCH_ADDRESS` takes a second link."""
+        _run(f"ip link add name {self._port}b type veth peer name eth1 netns {self._namespace}")
+        _run(f"ip link set {self._port}b master switch up")
+        _run(f"ip -n {self._namespace} link set eth1 up")
+        _run(f"ip -n {self._namespace} route add {SWITCH_ADDRESS}/32 dev eth1 src {self.address}")
+        _run(f"tc -n {self._namespace} qdisc replace dev eth0 {_limit(megabits)}")
 
     def traffic(self) -> tuple[int, int]:
         """Returns the bytes that the host has sent so far, and those that it has received, with their headers."""

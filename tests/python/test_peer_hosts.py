@@ -175,7 +175,9 @@ def test_a_slow_link_gets_no_slice_and_is_named(switch, server):
 
 
 def test_auto_moves_to_a_server_whose_link_is_much_faster(switch, start_server):
-    hosts = [switch.add_host(MEGABITS / 4) for _ in range(4)]
+    hosts = [switch.add_host() for _ in range(4)]
+    for host in hosts:
+        host.throttle_towards_hosts(MEGABITS / 4)
     run, scripts = start_group(start_server(host=SWITCH_ADDRESS), hosts, {"steps": 14})
     assert topology_of(run)[0] == "peers"
     assert_calm_hash(run, scripts, steps=14)

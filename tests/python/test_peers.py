@@ -231,3 +231,13 @@ def test_a_sum_in_shared_memory_outlasts_the_links_of_the_worker_that_has_yet_to
     (tmp_path / "go").touch()
     late.send_signal(signal.SIGCONT)
     assert_plain_hash(run, [late])
+
+
+@pytest.mark.pytorch
+def test_the_timeline_says_why_no_worker_can_reach_another(server):
+    first, second = ({"SHOAL_LISTEN": free_address(), "SHOAL_ADVERTISE": free_address()} for _ in range(2))
+    run, scripts = paused_pair(server, first, second)
+    assert topology_of(run) == ("server", "no worker can reach another")
+    reasons = [links["unreachable"][0]["reason"] for links in run.call("GET", "timeline")["peers"]]
+    assert len(reasons) == 2 and all("Connection refused" in reason for reason in reasons)
+    assert_plain_hash(run, scripts)

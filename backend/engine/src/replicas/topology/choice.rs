@@ -122,6 +122,11 @@ impl Chooser {
         self.uses_peers
     }
 
+    /// Whether the server sums only because links between the members are missing.
+    pub fn lacks_links(&self) -> bool {
+        self.situation.members > 1 && matches!(self.reason, Reason::NoLinks | Reason::MostlyRelayed { .. })
+    }
+
     /// Whether the choice is still to be compared with the server, whose link may be slow.
     pub fn needs_server_time(&self) -> bool {
         self.uses_peers && matches!(self.stage, Stage::First)

@@ -255,7 +255,8 @@ impl TopologyPlanner {
     pub fn status(&self) -> PeerStatus {
         let Some((chooser, layout)) = &self.chooser else { return PeerStatus::default() };
         let Situation { relayed_hosts, has_links, is_beside_server, .. } = chooser.situation();
-        if !chooser.uses_peers() && (is_beside_server || (has_links && relayed_hosts == 0)) {
+        let has_relays = has_links && relayed_hosts > 0 && !is_beside_server;
+        if !chooser.uses_peers() && !chooser.lacks_links() && !has_relays {
             return PeerStatus::default();
         }
         let cut = self.rates.cut(layout);

@@ -8,6 +8,8 @@ use super::peers::blame_links;
 /// A worker is slower than the others if its tasks take this many times as long, plus `NOISE_MS`.
 const SLOW_RATIO: f64 = 1.6;
 const NOISE_MS: f64 = 0.5;
+/// In fused steps, a thread lacks work if the first computes for this many times as long.
+const IDLE_RATIO: f64 = 3.0;
 
 /// The medians of one worker's training tasks, in milliseconds.
 #[derive(Clone, Copy)]
@@ -77,6 +79,16 @@ pub fn diagnose(mut workers: Vec<MedianTask>, circumstances: &Circumstances) -> 
     match others.get(others.len() / 2) {
         Some(typical) if !circumstances.is_fused && total > SLOW_RATIO * typical.total() + NOISE_MS => {
             Some(blame_worker(slowest, typical, circumstances))
+        }
+        Some(typical)
+            if circumstances.is_fused
+                && !circumstances.is_oversubscribed
+                && total > IDLE_RATIO * typical.total() =>
+        {
+            let sentence = format!(
+                "Arithmetic is the limit, at {total:.2} ms a step, and the layers are too small to keep every thread busy; use a larger `batch_size`."
+            );
+            Some(Bottleneck { kind: BottleneckKind::Compute, worker_id: None, sentence })
         }
         _ => Some(blame_group(slowest, circumstances)),
     }
@@ -163,6 +175,24 @@ mod tests {
             };
             let found = diagnose((1..).zip(timings).map(median).collect(), &circumstances).unwrap();
             assert_eq!((found.kind, found.worker_id), (kind, worker.map(WorkerId)), "{}", found.sentence);
+        }
+    }
+
+    #[test]
+    fn no_thread_of_fused_steps_is_blamed_and_more_are_advised_only_if_all_are_busy() {
+        for (second, advice) in [(0.0, "too small"), (20.0, "more workers")] {
+            let median =
+                |(id, compute)| MedianTask { worker: WorkerId(id), compute, transfer: 0.0, period: 40.0 };
+            let circumstances = Circumstances {
+                pace: None,
+                has_load_balancing: false,
+                is_oversubscribed: false,
+                is_fused: true,
+                transfer_remedy: "",
+                peers: &PeerStatus::default(),
+            };
+            let found = diagnose([(1, 40.0), (2, second)].map(median).into(), &circumstances).unwrap();
+            assert!(found.worker_id.is_none() && found.sentence.contains(advice), "{}", found.sentence);
         }
     }
 }
