@@ -19,8 +19,8 @@ test("every key of the spec has a field, and every field a key", () => {
     });
     return [...own, ...variants.flatMap((variant) => keysOf(variant, prefix))];
   }
-  // The data set has a card of its own.
-  const keys = keysOf(schemas.Spec ?? {}, "").filter((key) => key !== "dataset");
+  // The data set has a card of its own. Only a script's run has a choice of topology, and the form makes none of those.
+  const keys = keysOf(schemas.Spec ?? {}, "").filter((key) => key !== "dataset" && key !== "topology");
   expect(new Set(SPEC_FIELDS.map(({ key }) => key))).toEqual(new Set([...keys, "validation", "early_stopping"]));
 });
 
