@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.data import npy, stripes
 from harness.standard import ROWS, SHORT_EPOCHS, final_outcome
 
 ADAM = {"type": "adam", "lr": 0.001}
@@ -16,6 +17,7 @@ CASES = {
         "optimizer": {"type": "adamw", "lr": 0.001, "clip_norm": 0.05},
         "shards": 5,
     },
+    "cnn": {"model": {"type": "cnn", "conv": [21, 35], "hidden": [77], "dropout": 0.1}, "optimizer": ADAM},
 }
 
 
@@ -26,6 +28,11 @@ def step_choice(run):
 @pytest.mark.parametrize("case", CASES)
 def test_the_model_is_the_same_on_either_path_on_any_threads_and_across_changes(server, case):
     spec = CASES[case] | {"epochs": 4}
+    if case == "cnn":
+        spec |= {
+            "dataset": server.upload(*map(npy, stripes(ROWS))),
+            "validation": {"dataset": server.upload(*map(npy, stripes(50)))},
+        }
     sharded = server.train(2, "process", **spec)
     expected = final_outcome(sharded)
     assert step_choice(sharded) is None
