@@ -294,8 +294,8 @@ def test_the_manuals_sbatch_script_trains_and_resumes_when_it_is_requeued(engine
     until(lambda: (now := view()).get("step", 0) > 50 and now["world_size"] == 4, "training on four workers")
     slurm.call("scontrol", "requeue", job)
     until(lambda: slurm.call("squeue", "--noheader", "--format=%T", "--job", job) == "PENDING", "the requeue")
-    # Slurm would hold a requeued job for two minutes.
-    slurm.call("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # Slurm would hold a requeued job for two minutes. It may refuse a start in the very second of the requeue.
+    slurm.call("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     until_none_live(slurm)
     assert int(re.search(r"Resuming at step (\d+)", (tmp_path / f"slurm-{job}.out").read_text())[1]) > 50
 
