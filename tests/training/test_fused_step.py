@@ -25,6 +25,18 @@ def step_choice(run):
     return next((choice["value"] for choice in run.view()["choices"] if choice["key"] == "step"), None)
 
 
+def change_path_ten_times(run, thread_workers):
+    for _ in range(5):
+        run.advance(4)
+        assert step_choice(run) == "fused"
+        process = run.call("POST", "workers", {"provider": "process"})["id"]
+        run.until_world_size(thread_workers + 1)
+        run.advance(3)
+        assert step_choice(run) == "sharded"
+        run.call("DELETE", f"workers/{process}")
+        run.until_world_size(thread_workers)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_model_is_the_same_on_either_path_on_any_threads_and_across_changes(server, case):
     spec = CASES[case] | {"epochs": 4}
@@ -40,18 +52,9 @@ def test_the_model_is_the_same_on_either_path_on_any_threads_and_across_changes(
         run = server.train(**spec, workers={"count": count, "threads": threads})
         assert final_outcome(run) == expected, (count, threads)
         assert step_choice(run) == "fused"
-
-    run = server.train(2, pause_at_step=1, **spec)
-    for _ in range(5):
-        run.advance(4)
-        assert step_choice(run) == "fused"
-        process = run.call("POST", "workers", {"provider": "process"})["id"]
-        run.until_world_size(3)
-        run.advance(3)
-        assert step_choice(run) == "sharded"
-        run.call("DELETE", f"workers/{process}")
-        run.until_world_size(2)
-    assert final_outcome(run) == expected
+        run = server.train(**spec, workers={"count": count, "threads": threads}, pause_at_step=1)
+        change_path_ten_times(run, count)
+        assert final_outcome(run) == expected, (count, threads)
 
 
 def test_thread_workers_keep_their_shares_and_statistics(server):
