@@ -22,9 +22,8 @@ pub struct Burst {
 
 #[derive(Debug, Default)]
 pub(crate) struct Bursts {
-    /// The steps of the burst under way that are not committed yet.
-    plans: VecDeque<RoundPlan>,
-    pub is_under_way: bool,
+    /// While a burst is under way, its steps that are not committed yet.
+    plans: Option<VecDeque<RoundPlan>>,
     /// Whether the parameter server lacks the weights of the latest step.
     pub is_server_behind: bool,
     is_forbidden: bool,
@@ -58,12 +57,12 @@ impl Coordinator {
     }
 
     pub fn is_in_burst(&self) -> bool {
-        self.bursts.is_under_way
+        self.bursts.plans.is_some()
     }
 
     /// Returns the step that the run will have reached at the end of the burst under way.
     pub fn burst_end(&self) -> Option<Step> {
-        self.bursts.plans.back().filter(|_| self.bursts.is_under_way).map(|plan| plan.version.next())
+        Some(self.bursts.plans.as_ref()?.back()?.version.next())
     }
 
     pub fn is_server_behind(&self) -> bool {
@@ -74,7 +73,7 @@ impl Coordinator {
     /// input has been done, so that whatever needs a step boundary has had this one.
     pub fn open_burst(&mut self, max_steps: usize, now: Instant) -> Option<Burst> {
         let is_due = self.fuses_steps()
-            && !self.bursts.is_under_way
+            && !self.is_in_burst()
             && self.shared_round.is_none()
             && !self.position.validation_due
             && self.activity() == Activity::Running;
@@ -98,8 +97,7 @@ impl Coordinator {
                 break;
             }
         }
-        self.bursts.plans = plans.iter().copied().collect();
-        self.bursts.is_under_way = true;
+        self.bursts.plans = Some(plans.iter().copied().collect());
         let shares = shard_ranges(&self.group.shard_counts(|_| true))
             .filter(|(_, shards)| !shards.is_empty())
             .collect();
@@ -108,7 +106,8 @@ impl Coordinator {
 
     /// Call this for each step that the trainer has taken of the burst, with the time that it took.
     pub fn commit_fused_step(&mut self, time: Duration) -> Commit {
-        let plan = self.bursts.plans.pop_front().expect("the trainer takes only the steps that were planned");
+        let plan = self.bursts.plans.as_mut().and_then(VecDeque::pop_front);
+        let plan = plan.expect("the trainer takes only the steps that were planned");
         self.bursts.is_server_behind = true;
         self.step_times.record_step(time);
         let commit = self.advance_position(plan, 0.0);
@@ -120,7 +119,7 @@ impl Coordinator {
     /// no round opens until that has arrived, since loading it closes the server's rounds.
     pub fn end_burst(&mut self, is_on_its_way: bool, now: Instant) {
         self.bursts.is_server_behind |= is_on_its_way;
-        self.bursts.is_under_way = false;
+        self.bursts.plans = None;
         self.advance(now);
     }
 

@@ -236,7 +236,7 @@ impl Coordinator {
         let is_over = !self.config.follows_script && self.config.schedule.is_over(self.position);
         if self.is_halted || (is_over && !validation_due) {
             Activity::Finished
-        } else if self.bursts.is_under_way {
+        } else if self.is_in_burst() {
             Activity::Running
         } else if is_held && (!validation_due || have < need) {
             // A validation that is due still runs during a hold, if there are workers for it.
@@ -283,7 +283,7 @@ impl Coordinator {
             self.apply_pending_joins();
             self.reassign_shards(now);
         }
-        if self.shared_round.is_some() || self.bursts.is_under_way || self.activity() == Activity::Finished {
+        if self.shared_round.is_some() || self.is_in_burst() || self.activity() == Activity::Finished {
             return;
         }
 

@@ -214,12 +214,10 @@ impl Engine {
         self.status().last_recorded_step.max(self.coordinator().burst_end().unwrap_or_default())
     }
 
-    /// Orders the next fused steps, if any are due. Call it after each input, once the hold has been set and any save
-    /// has been started, since neither can interrupt those steps.
-    pub fn start_burst(&mut self, now: Instant) {
-        if let Self::Builtin(engine) = self {
-            engine.start_burst(now);
-        }
+    /// Orders the next fused steps, and returns whether any were due. Call it after each input, once the hold has been set
+    /// and any save has been started, since neither can interrupt those steps.
+    pub fn start_burst(&mut self, now: Instant) -> bool {
+        if let Self::Builtin(engine) = self { engine.start_burst(now) } else { false }
     }
 
     pub fn handle_fused_report(&mut self, report: FusedReport, now: Instant) {

@@ -1,8 +1,8 @@
 //! The fused step: a whole training step in one process, on parameters that stay packed beside the optimizer's state.
 //!
 //! It does the same arithmetic in the same order as workers and a parameter server do together, so a reproducible
-//! run gets the same bits. A dense layer is updated as soon as the backward pass has gone through it, and its gradient is never written.
-//! Clipping needs the whole gradient's norm first, so with clipping the gradient is written after all.
+//! run gets the same bits. A dense layer is updated as soon as the backward pass has gone through it, and its gradient
+//! is never written. Clipping needs the whole gradient's norm first, so with clipping the gradient is written after all.
 
 use shoal_kernels::{
     BLOCK_VALUES, GradientBlocks, KernelThreads, PackedLayer, ParameterBlocks, Values, squared_norm,

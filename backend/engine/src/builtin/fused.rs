@@ -35,15 +35,15 @@ pub struct FusedState {
 }
 
 impl BuiltinEngine {
-    /// Orders the next fused steps, if any are due.
-    pub(crate) fn start_burst(&mut self, now: Instant) {
+    /// Orders the next fused steps, and returns whether any were due.
+    pub(crate) fn start_burst(&mut self, now: Instant) -> bool {
         let by_time = self.fused.step_time.map_or(1, |time| BURST_TIME.div_duration_f64(time) as usize);
         // A burst ends with the replay, because the pace applies only after that.
         let to_replay =
             self.replay.last_step().0.checked_sub(self.position.step.0).filter(|steps| *steps > 0);
         let max_steps =
             by_time.min(to_replay.map_or(MAX_BURST_STEPS, |steps| MAX_BURST_STEPS.min(steps as usize)));
-        let Some(Burst { plans, shares }) = self.coordinator.open_burst(max_steps, now) else { return };
+        let Some(Burst { plans, shares }) = self.coordinator.open_burst(max_steps, now) else { return false };
         if !self.fused.is_loaded {
             self.fused.is_loaded = true;
             self.order(FusedOrder::Load(self.servers.embedded_state()));
@@ -53,6 +53,7 @@ impl BuiltinEngine {
         }
         self.order(FusedOrder::Steps { plans, workers: shares.iter().map(|(worker, _)| *worker).collect() });
         self.fused.shares = shares;
+        true
     }
 
     pub(crate) fn handle_fused_report(&mut self, report: FusedReport, now: Instant) {

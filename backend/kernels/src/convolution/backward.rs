@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use pulp::{Simd, WithSimd};
 
-use super::Convolution;
+use super::{Convolution, few_channels};
 use crate::{
     BLOCK_VALUES, ParameterBlocks,
     threads::split_scratch,
@@ -129,6 +129,13 @@ impl WithSimd for ParameterGradient<'_> {
             input.chunks_exact(layer.image.values()).zip(gradients_and_indices)
         {
             layer.pad(image, padded);
+            if layer.image.channels <= few_channels::MAX_CHANNELS {
+                let grad_output = &grad_output[first_unit..];
+                let pool_indices = &pool_indices[first_unit..];
+                few_channels::Windows { layer, padded, patch_starts, grad_output, pool_indices }
+                    .add_gradient(simd, packed);
+                continue;
+            }
             for (unit, packed_unit) in (first_unit..).zip(packed.chunks_exact_mut(layer.packed_unit_len())) {
                 let mut count = 0;
                 for (window, patch_starts) in patch_starts.iter().enumerate() {

@@ -4,83 +4,53 @@
 //! terms. Here a vector holds units, and each lane selects the input at its own unit's pixel. Each sum has the same
 //! terms in the same order as there, and further terms that are zero.
 
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
-use super::{Convolution, backward::ParameterGradient};
-use crate::{
-    threads::split_scratch,
-    tile::{MAX_LANES, load, split_range},
-};
+use super::Convolution;
+use crate::tile::{MAX_LANES, load, split_range};
 
-/// Up to this many input channels, this kernel is the faster.
+/// Up to this many input channels, a row of a patch is shorter than the widest vector.
 pub const MAX_CHANNELS: usize = 3;
 
-pub struct FewChannels<'a>(pub ParameterGradient<'a>);
+/// The pooling windows of one image. `grad_output` and `pool_indices` start at the first unit that is summed.
+#[derive(Clone, Copy)]
+pub struct Windows<'a> {
+    pub layer: Convolution,
+    pub padded: &'a [f32],
+    pub patch_starts: &'a [[u32; 4]],
+    pub grad_output: &'a [f32],
+    pub pool_indices: &'a [u8],
+}
 
-impl WithSimd for FewChannels<'_> {
-    type Output = ();
-
+impl Windows<'_> {
+    /// Adds this image's gradient to `packed`, (units, packed_unit_len).
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let ParameterGradient { layer, first_unit, input, grad_output, pool_indices, packed, scratch } =
-            self.0;
-        let [padded, patch_starts, _] = split_scratch(scratch, ParameterGradient::scratch_parts(layer));
-        let patch_starts = layer.patch_starts(patch_starts);
+    pub fn add_gradient<S: Simd>(self, simd: S, packed: &mut [f32]) {
+        let layer = self.layer;
         let channels = layer.image.channels;
         let unit_len = layer.packed_unit_len();
-        let outputs = layer.output().values();
-        let own_units = first_unit..first_unit + packed.len() / unit_len;
-        padded.fill(0.0);
-        packed.fill(0.0);
-
-        let gradients_and_indices = grad_output.chunks_exact(outputs).zip(pool_indices.chunks_exact(outputs));
-        for (image, (grad_output, pool_indices)) in
-            input.chunks_exact(layer.image.values()).zip(gradients_and_indices)
-        {
-            layer.pad(image, padded);
-            for units in split_range(own_units.clone(), S::F32_LANES) {
-                let packed = &mut packed[(units.start - first_unit) * unit_len..][..units.len() * unit_len];
-                let grad_output = &grad_output[units.start..];
-                let pool_indices = &pool_indices[units.start..];
-                for channel in 0..channels {
-                    let windows = Windows {
-                        layer,
-                        padded: &padded[channel..],
-                        patch_starts,
-                        grad_output,
-                        pool_indices,
-                    };
-                    let (taps, bias) = windows.sum(simd, units.len());
-                    let mut add = |index: usize, sums: S::f32s| {
-                        let lanes: &[f32] = bytemuck::cast_slice(std::slice::from_ref(&sums));
-                        packed
-                            .chunks_exact_mut(unit_len)
-                            .zip(lanes)
-                            .for_each(|(unit, sum)| unit[index] += sum);
-                    };
-                    for tap in 0..9 {
-                        add(tap / 3 * layer.patch_row_len() + tap % 3 * channels + channel, taps[tap]);
-                    }
-                    if channel == 0 {
-                        add(3 * layer.patch_row_len(), bias);
-                    }
+        for units in split_range(0..packed.len() / unit_len, S::F32_LANES) {
+            let packed = &mut packed[units.start * unit_len..units.end * unit_len];
+            let mut add = |index: usize, sums: S::f32s| {
+                let lanes: &[f32] = bytemuck::cast_slice(std::slice::from_ref(&sums));
+                packed.chunks_exact_mut(unit_len).zip(lanes).for_each(|(unit, sum)| unit[index] += sum);
+            };
+            let grad_output = &self.grad_output[units.start..];
+            let pool_indices = &self.pool_indices[units.start..];
+            for channel in 0..channels {
+                let windows = Self { padded: &self.padded[channel..], grad_output, pool_indices, ..self };
+                let (taps, bias) = windows.sum(simd, units.len());
+                for tap in 0..9 {
+                    add(tap / 3 * layer.patch_row_len() + tap % 3 * channels + channel, taps[tap]);
+                }
+                if channel == 0 {
+                    add(3 * layer.patch_row_len(), bias);
                 }
             }
         }
     }
-}
 
-/// The pooling windows of one image, from one channel of the input and one unit on.
-struct Windows<'a> {
-    layer: Convolution,
-    padded: &'a [f32],
-    patch_starts: &'a [[u32; 4]],
-    grad_output: &'a [f32],
-    pool_indices: &'a [u8],
-}
-
-impl Windows<'_> {
-    /// Returns the gradients of this channel's 3×3 weights and of the bias, for `units` units in the lanes.
+    /// Returns the gradients of the first channel's 3×3 weights and of the bias, for `units` units in the lanes.
     #[inline(always)]
     fn sum<S: Simd>(self, simd: S, units: usize) -> ([S::f32s; 9], S::f32s) {
         let Self { layer, padded, patch_starts, grad_output, pool_indices } = self;

@@ -11,7 +11,6 @@ mod few_channels;
 mod forward;
 
 use backward::{InputGradient, ParameterGradient};
-use few_channels::FewChannels;
 use forward::Forward;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
@@ -156,7 +155,7 @@ impl Convolution {
             packed.chunks_mut(units * self.packed_unit_len()).enumerate(),
             |(index, packed), scratch| {
                 let first_unit = index * units;
-                self.run_gradient(ParameterGradient {
+                dispatch(ParameterGradient {
                     layer: self,
                     first_unit,
                     input,
@@ -180,7 +179,7 @@ impl Convolution {
     ) {
         let (input, grad_output, pool_indices) =
             self.check_gradient(input, grad_output, pool_indices, packed);
-        self.run_gradient(ParameterGradient {
+        dispatch(ParameterGradient {
             layer: self,
             first_unit: 0,
             input,
@@ -206,14 +205,6 @@ impl Convolution {
             check.slice("grad_output", grad_output, &output_shape),
             check.slice("pool_indices", pool_indices, &output_shape),
         )
-    }
-
-    fn run_gradient(self, gradient: ParameterGradient) {
-        if self.image.channels <= few_channels::MAX_CHANNELS {
-            dispatch(FewChannels(gradient))
-        } else {
-            dispatch(gradient)
-        }
     }
 
     /// Copies a packed gradient into `gradient`, in the parameters' order.

@@ -139,8 +139,9 @@ impl Driver {
             if let Some(outcome) = self.take_outcome() {
                 return outcome;
             }
-            self.run.engine.start_burst(self.run.now);
-            self.drain_outputs();
+            if self.run.engine.start_burst(self.run.now) {
+                self.drain_outputs();
+            }
             let deadline = self.next_deadline();
             let input = inbox.receive(deadline);
             self.advance_clock();
