@@ -6,6 +6,7 @@ import pytest
 
 from harness.hosts import new_switch
 from harness.standard import StandardServer, final_outcome
+from harness.vulkan import VulkanDrivers
 
 ALL_ONLY_MARKERS = ("large", "pytorch", "root", "ecosystem", "cluster")
 FILES_THAT_IMPORT_PYTORCH = ("test_fit.py", "test_join.py", "test_join_refusals.py", "test_state_encoding.py")
@@ -54,6 +55,15 @@ def switch():
     """A switch for test hosts, on which the test itself then runs. Ask for it before any server."""
     with new_switch() as switch:
         yield switch
+
+
+@pytest.fixture
+def drivers(tmp_path, monkeypatch):
+    """The Vulkan drivers of the servers and workers that start later. There are none until the test installs some."""
+    drivers = VulkanDrivers(tmp_path / "drivers")
+    for name, value in drivers.environment.items():
+        monkeypatch.setenv(name, value)
+    return drivers
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_a_worker_that_cannot_join_says_why(server):
 def test_a_joiner_with_another_protocol_is_refused_with_both_versions(server):
     run = server.train(1, "manual")
     detail = server.http.get(f"{run.path}/link", params={"protocol": 999, "whatever": "it sends"}).json()["detail"]
-    assert "speaks protocol 999" in detail and "server protocol 9" in detail
+    assert "speaks protocol 999" in detail and "server protocol 10" in detail
     assert run.workers() == []
 
 

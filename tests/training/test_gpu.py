@@ -1,10 +1,8 @@
 """GPU workers, on Mesa's software Vulkan driver."""
 
-import json
 import os
 import re
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -14,25 +12,6 @@ from harness.waiting import until
 
 GPU = {"provider": "process", "device": "gpu"}
 FOUR_EPOCHS = {"epochs": 4}
-
-
-@pytest.fixture
-def drivers(tmp_path, monkeypatch):
-    """A function that gives the servers and workers that start later this many software adapters, and no other."""
-
-    def install(count):
-        manifest = json.loads(next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")).read_text())
-        library = next(Path("/usr/lib").glob("*/libvulkan_lvp.so"))
-        files = [tmp_path / f"driver-{index}.json" for index in range(count)]
-        for file in files:
-            # Each adapter needs a copy of the library, because the loader opens each file only once.
-            file.with_suffix(".so").write_bytes(library.read_bytes())
-            manifest["ICD"]["library_path"] = str(file.with_suffix(".so"))
-            file.write_text(json.dumps(manifest))
-        for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
-            monkeypatch.setenv(name, ":".join(map(str, files or [tmp_path / "none.json"])))
-
-    return install
 
 
 def logs(run, worker):
@@ -122,7 +101,7 @@ def test_the_memory_limit_and_the_transfers_decide_what_the_gpu_holds_and_not_th
 
 
 def test_several_gpus_get_a_worker_each_unless_one_is_preferred(drivers, start_server):
-    drivers(2)
+    drivers.install({}, {})
     server = start_server()
     gpus = server.call("GET", "/hardware")["gpus"]
     assert [(gpu["index"], gpu["software"], gpu["kind"]) for gpu in gpus] == [
@@ -166,7 +145,7 @@ def test_enabled_lets_the_adaptive_strategy_choose_a_gpu(server):
 
 
 def test_a_machine_with_no_driver_trains_on_its_cpu_and_says_why(drivers, start_server, short_baseline):
-    drivers(0)
+    drivers.install()
     server = start_server()
     assert server.call("GET", "/hardware")["gpus"] == []
     assert "no GPU with a Vulkan or Metal driver" in refusal(server, workers=GPU)
@@ -185,3 +164,38 @@ def test_a_gpu_worker_that_never_computes_leaves_the_run_reproducible(server, sh
     run.until_world_size(2)
     run.call("DELETE", f"workers/{worker}", force=True)
     assert final_outcome(run) == short_baseline
+
+
+def test_only_the_cards_that_cuda_visible_devices_grants_are_used(drivers, start_server, monkeypatch):
+    # Vulkan lists these in another order than their buses', by which CUDA numbers them.
+    drivers.install({"nvidia_bus": 0x3B}, {"nvidia_bus": 0x1A}, {"nvidia_bus": 0x2C}, {})
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1")
+    server = start_server()
+    assert [gpu["driver"].split()[-1] for gpu in server.call("GET", "/hardware")["gpus"]] == ["bus-3b", "bus-2c"]
+    run = server.train(workers={}, parallel={"strategy": "gpu_primary"}, pause_at_step=1)
+    assert not run.until_state("paused")["warnings"] and len(run.workers()) == 2
+    assert drivers.buses_in_use() == {0x3B, 0x2C}
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-1a1a1a1a-1a1a")
+    server.start_worker(run, "--device", "gpu")
+    run.until_world_size(3)
+    assert drivers.buses_in_use() == {0x3B, 0x2C, 0x1A}
+    for granted in ("", "3", "GPU-ffffffff"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", granted)
+        printed = server.start_worker(run, "--device", "gpu").communicate()[0]
+        assert f'CUDA_VISIBLE_DEVICES is "{granted}", which names none' in printed
+
+
+def test_a_run_on_a_software_driver_names_the_remedy_unless_it_has_chosen_that_driver(drivers, start_server):
+    drivers.install({})
+    server = start_server()
+    run = server.train(workers={}, parallel={"strategy": "gpu_primary"}, pause_at_step=1)
+    assert "NVIDIA_DRIVER_CAPABILITIES" in run.view()["warnings"][0]
+    assert len(run.until_state("paused")["warnings"]) == 1
+
+    run = server.train(workers={"provider": "manual"}, pause_at_step=1)
+    server.start_worker(run, "--device", "gpu")
+    assert "only a software driver" in run.until_state("paused")["warnings"][0]
+
+    run = server.train(workers=GPU, parallel={"gpu": {"preferred_device": "llvmpipe"}}, pause_at_step=1)
+    assert not run.until_state("paused")["warnings"]

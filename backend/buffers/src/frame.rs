@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_protocol::{FromParamServer, FromWorker, PeerMessage, ToParamServer, ToWorker};
+use shoal_protocol::{FromParamServer, FromWorker, PeerMessage, ToParamServer, ToTrainer, ToWorker};
 
 use crate::pool::Buffer;
 
@@ -18,6 +18,8 @@ pub struct Frame<Message, Tensor> {
 /// Weights are shared and never change, so a slow worker cannot read a half-made update.
 pub type ToWorkerFrame = Frame<ToWorker, Arc<Buffer>>;
 pub type FromWorkerFrame = Frame<FromWorker, Buffer>;
+/// An order to a worker that takes fused steps.
+pub type ToTrainerFrame = Frame<ToTrainer, Arc<Buffer>>;
 /// An order from the engine to a parameter server.
 pub type ToParamServerFrame = Frame<ToParamServer, Buffer>;
 /// A report from a parameter server to the engine.

@@ -1,4 +1,4 @@
-//! What a run and its fused trainer tell each other. Both are in one process, so these never cross a socket.
+//! What a run and its fused trainer tell each other. A GPU worker gets them as the messages of `ToTrainer`.
 //!
 //! The trainer carries out orders in turn, and answers each `Steps` and each `Fetch` with one report.
 

@@ -17,7 +17,10 @@ pub mod shared_memory;
 pub mod tensor_bytes;
 
 pub use codec::{Compressor, compressed_words, decompress, expand_bf16};
-pub use frame::{Frame, FromParamServerFrame, FromWorkerFrame, PeerFrame, ToParamServerFrame, ToWorkerFrame};
+pub use frame::{
+    Frame, FromParamServerFrame, FromWorkerFrame, PeerFrame, ToParamServerFrame, ToTrainerFrame,
+    ToWorkerFrame,
+};
 pub use fused::{FusedOrder, FusedReport, FusedStep};
 pub use helpers::{Helper, HelperPool, spin_then_receive};
 pub use peer_memory::PeerMemory;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use shoal_protocol::{Adapter, Device, Preference, WorkersSpec};
+use shoal_protocol::{Device, Preference, WorkersSpec};
 use shoal_worker::{DataCache, DataSource, WorkerProcess, Workload, compute::DeviceOptions};
 
 use crate::{joining, signals::StopSignals};
@@ -43,7 +43,7 @@ pub async fn run(args: WorkerArgs) -> anyhow::Result<()> {
     if device == Device::Gpu {
         ensure!(args.threads.is_none(), "--threads is for --device cpu");
         // This is checked before joining, so that a machine without a usable GPU never disturbs the run.
-        Adapter::usable(shoal_gpu::adapters(), gpu.as_ref()).map_err(shoal_gpu::Error::Unavailable)?;
+        shoal_gpu::usable_adapters(gpu.as_ref()).map_err(shoal_gpu::Error::Unavailable)?;
     } else {
         ensure!(gpu.is_none(), "--gpu needs --device gpu");
     }
@@ -55,10 +55,7 @@ pub async fn run(args: WorkerArgs) -> anyhow::Result<()> {
             DataSource::Download(DataCache::open(folder, args.cache_limit)?)
         }
     };
-    // Vulkan ignores this variable, but clusters use it to tell a job which GPU it has.
-    let assigned_gpu =
-        std::env::var("CUDA_VISIBLE_DEVICES").ok().and_then(|list| list.split(',').next()?.parse().ok());
-    let options = DeviceOptions { threads: args.threads, gpu, gpu_index: assigned_gpu.unwrap_or(0) };
+    let options = DeviceOptions { threads: args.threads, gpu };
     let worker = WorkerProcess { device, workload: Workload::Builtin(data, options) };
     let session = args.joining.session(&mut signals).await?;
     joining::run_until_exit(&args.joining, &session, &worker, signals).await

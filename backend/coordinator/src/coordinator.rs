@@ -156,6 +156,7 @@ impl Coordinator {
     pub fn handle_timeout(&mut self, now: Instant) {
         if now >= self.next_health_check {
             self.next_health_check = now + self.config.timers.heartbeat;
+            self.check_trainer_health();
             self.check_worker_health();
         }
         self.first_step_wait.take_if(|wait| wait.until <= now);
@@ -288,6 +289,9 @@ impl Coordinator {
         }
 
         // No shared round is open, so this is a step boundary.
+        if self.must_fetch_before_departures() {
+            return self.actions.push_back(Action::FetchWeights);
+        }
         self.apply_pending_departures();
         self.apply_pending_joins();
         if self.activity() != Activity::Running {
@@ -295,7 +299,7 @@ impl Coordinator {
             return;
         }
         self.first_step_wait = None;
-        if !self.position.validation_due && self.fuses_steps() {
+        if self.next_trainer().is_some() {
             // The caller opens the next burst.
         } else if self.bursts.is_server_behind {
             self.actions.push_back(Action::FetchWeights);

@@ -11,7 +11,7 @@
 //!
 //! Start with `action.rs` (the outputs) and `coordinator.rs` (the state, and `advance`, which the inputs end in). Then
 //! read `rounds.rs` (a round from its plan to its commit) and `membership.rs` (joins, departures and evictions).
-//! `bursts.rs` plans the fused steps that take the place of shared rounds while every member is a thread.
+//! `bursts.rs` plans the fused steps that take the place of shared rounds while one trainer can take them.
 
 mod action;
 mod async_batches;
@@ -34,7 +34,7 @@ mod worker_map;
 mod worker_record;
 
 pub use action::{Action, Activity, Commit, EvictionReason, MembershipError, WaitReason};
-pub use bursts::Burst;
+pub use bursts::{Burst, Trainer};
 pub use coordinator::{Coordinator, CoordinatorConfig};
 pub use group::Group;
 pub use placement::Placement;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use shoal_protocol::{Pass, RoundId, ShardRange, Task};
 
-use crate::{EvictionReason, Timers, speed::Speed};
+use crate::{EvictionReason, Timers, Trainer, speed::Speed};
 
 /// Where a worker is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +37,8 @@ pub(crate) struct WorkerRecord {
     pub without_progress_for: Duration,
     /// Whether the caller keeps this member from getting shards, as it does a replica that has yet to rehearse one.
     pub is_excused: bool,
-    /// Whether the fused trainer can stand for this worker.
-    pub allows_fused_steps: bool,
+    /// The trainer that can take this worker's steps, if any.
+    pub trainer: Option<Trainer>,
     pub speed: Speed,
     outstanding: Vec<OutstandingTask>,
 }
@@ -64,7 +64,7 @@ impl WorkerRecord {
             late_for: None,
             without_progress_for: Duration::ZERO,
             is_excused: false,
-            allows_fused_steps: false,
+            trainer: None,
             speed: Speed::default(),
             outstanding: Vec::new(),
         }

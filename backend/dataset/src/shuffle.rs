@@ -4,12 +4,12 @@
 const ROUNDS: usize = 6;
 
 /// A permutation of `0..rows`. It is a Feistel network over the next power of four, which is applied again
-/// until the result is in range (cycle walking).
+/// until the result is in range (cycle walking). `shoal_gpu` computes the same from these fields.
 #[derive(Clone, Copy)]
 pub struct RowOrder {
-    rows: u64,
-    half_bits: u32,
-    keys: [u64; ROUNDS],
+    pub rows: u64,
+    pub half_bits: u32,
+    pub keys: [u64; ROUNDS],
 }
 
 /// Hashes a number with SplitMix64's output function.

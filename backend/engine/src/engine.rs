@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use shoal_buffers::{FromParamServerFrame, FromWorkerFrame, FusedReport};
-use shoal_coordinator::{Activity, Coordinator, MembershipError};
+use shoal_coordinator::{Activity, Coordinator, MembershipError, Trainer};
 use shoal_protocol::{
     Cause, Incarnation, ParamServerAddress, RequestId, ServerStats, Step, TrainingPosition, Validation,
     WorkerId,
@@ -144,7 +144,7 @@ impl Engine {
     /// Takes a replica's message, or any worker's `Push` or `Answer` for the embedded server.
     pub fn handle_worker_frame(&mut self, worker: WorkerId, frame: FromWorkerFrame, now: Instant) {
         match self {
-            Self::Builtin(engine) => engine.handle_worker_frame(worker, frame),
+            Self::Builtin(engine) => engine.handle_worker_frame(worker, frame, now),
             Self::Replicas(engine) => engine.handle_worker_frame(worker, frame, now),
         }
     }
@@ -193,14 +193,14 @@ impl Engine {
 
 /// The fused trainer.
 impl Engine {
-    /// Call this for a connected worker whose threads the trainer can stand for. Steps are fused while that holds for
-    /// every member.
-    pub fn allow_fused_steps(&mut self, worker: WorkerId) {
-        self.coordinator_mut().allow_fused_steps(worker);
+    /// Call this for a connected worker that this trainer can stand for. Steps are fused while one can for every member.
+    pub fn allow_fused_steps(&mut self, worker: WorkerId, trainer: Trainer) {
+        self.coordinator_mut().allow_fused_steps(worker, trainer);
     }
 
-    pub fn fuses_steps(&self) -> bool {
-        self.coordinator().fuses_steps()
+    /// Returns the trainer that can stand for every member, if there is one.
+    pub fn trainer(&self) -> Option<Trainer> {
+        self.coordinator().trainer()
     }
 
     /// If a save waits for the trainer, returns how long that may take.
@@ -214,7 +214,7 @@ impl Engine {
         self.status().last_recorded_step.max(self.coordinator().burst_end().unwrap_or_default())
     }
 
-    /// Orders the next fused steps, and returns whether any were due. Call it after each input, once the hold has been set
+    /// Orders the next fused steps, and returns whether there may be outputs. Call it after each input, once the hold has been set
     /// and any save has been started, since neither can interrupt those steps.
     pub fn start_burst(&mut self, now: Instant) -> bool {
         if let Self::Builtin(engine) = self { engine.start_burst(now) } else { false }
@@ -281,8 +281,11 @@ impl Engine {
     }
 
     /// Starts bringing the saved state up to the current position. `EngineStatus::is_saving` says when that is over.
-    pub fn save(&mut self) -> RequestId {
-        either!(self, engine => engine.save())
+    pub fn save(&mut self, now: Instant) -> RequestId {
+        match self {
+            Self::Builtin(engine) => engine.save(now),
+            Self::Replicas(engine) => engine.save(),
+        }
     }
 
     /// From now on, going back to the saved state rewinds the run in place of a replay.

@@ -56,6 +56,10 @@ impl Servers {
         }
     }
 
+    pub fn config(&self) -> &SliceConfig {
+        &self.config
+    }
+
     pub fn slots(&self) -> usize {
         self.slots.len()
     }

@@ -1,7 +1,6 @@
 //! An open GPU: its buffers, its queue of commands, and the first error that it met.
 
 use std::{
-    collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, OnceLock},
     time::Duration,
@@ -11,30 +10,21 @@ use bytemuck::Pod;
 use bytesize::ByteSize;
 use shoal_protocol::Adapter;
 use wgpu::{
-    BindGroup, BindGroupDescriptor, BindGroupEntry, Buffer, BufferDescriptor, BufferSize, BufferUsages,
-    CommandEncoder, DeviceDescriptor, ErrorFilter, Features, MemoryHints, PollType, SubmissionIndex,
+    Buffer, BufferDescriptor, BufferSize, BufferUsages, DeviceDescriptor, ErrorFilter, Features, MemoryHints,
+    PollType, SubmissionIndex,
 };
 
 use crate::{
     Error, adapters,
-    shaders::{Pipelines, Shader, ShaderParams},
+    commands::{Bindings, Commands},
+    shaders::{Product, Shader, ShaderParams, Tile},
 };
 
 /// A GPU that finishes nothing for this long counts as lost.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(600);
-/// Every GPU allows this many workgroups along each axis of a dispatch.
-const MAX_WORKGROUPS_PER_AXIS: u32 = 65_535;
 
-/// The buffers of one dispatch, by their names in `params.wgsl`.
-#[derive(Default)]
-pub(crate) struct Bindings<'a> {
-    pub a: Option<&'a Buffer>,
-    pub b: Option<&'a Buffer>,
-    pub c: Option<&'a Buffer>,
-    pub aux_in: Option<&'a Buffer>,
-    pub out: Option<&'a Buffer>,
-    pub aux_out: Option<&'a Buffer>,
-}
+pub(crate) const STORAGE: BufferUsages =
+    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 /// An open GPU. Commands are queued until `submit`, and their errors appear at the next `wait`.
 pub struct Gpu {
@@ -43,16 +33,14 @@ pub struct Gpu {
     queue: wgpu::Queue,
     /// The first error that wgpu reported. After it, the GPU is not used again.
     first_error: Arc<OnceLock<Error>>,
-    pipelines: Pipelines,
-    /// A bind group for each set of buffers that has been dispatched.
-    bind_groups: HashMap<[Buffer; 6], BindGroup>,
-    /// A small buffer for each binding, which is bound when a shader does not use that binding.
-    placeholders: [Buffer; 6],
-    /// The commands that are queued and not yet submitted.
-    commands: Option<CommandEncoder>,
+    pub(crate) commands: Commands,
+    /// The tile of every product, in place of the one that suits its size.
+    pub(crate) tile: Option<Tile>,
+    /// The most values that a shader's buffer may hold.
+    pub(crate) max_buffer_values: usize,
 }
 
-fn create_buffer(device: &wgpu::Device, values: usize, usage: BufferUsages) -> Buffer {
+pub(crate) fn create_buffer(device: &wgpu::Device, values: usize, usage: BufferUsages) -> Buffer {
     let size = 4 * values.max(1) as u64;
     device.create_buffer(&BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
 }
@@ -84,16 +72,11 @@ impl Gpu {
                 Error::Lost(if message.is_empty() { format!("{reason:?}") } else { message })
             });
         });
-        Ok(Self {
-            adapter,
-            pipelines: Pipelines::new(&device),
-            bind_groups: HashMap::new(),
-            placeholders: std::array::from_fn(|_| create_buffer(&device, 1, BufferUsages::STORAGE)),
-            commands: None,
-            device,
-            queue,
-            first_error,
-        })
+        let limits = device.limits();
+        let max_bytes = limits.max_buffer_size.min(limits.max_storage_buffer_binding_size);
+        let max_buffer_values = (max_bytes / 4).min(1 << 30) as usize;
+        let commands = Commands::new(&device);
+        Ok(Self { adapter, device, queue, first_error, commands, tile: None, max_buffer_values })
     }
 
     /// Fails if wgpu has reported an error.
@@ -101,16 +84,9 @@ impl Gpu {
         self.first_error.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Returns the most values that a shader's buffer may hold.
-    pub(crate) fn max_buffer_values(&self) -> usize {
-        let limits = self.device.limits();
-        (limits.max_buffer_size.min(limits.max_storage_buffer_binding_size) / 4).min(1 << 30) as usize
-    }
-
     /// Allocates a buffer that shaders can use.
     pub(crate) fn storage_buffer(&self, values: usize) -> Result<Buffer, Error> {
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        self.allocate(values, self.max_buffer_values(), usage)
+        self.allocate(values, self.max_buffer_values, STORAGE)
     }
 
     /// Allocates a buffer that the host can read.
@@ -152,52 +128,21 @@ impl Gpu {
         }
     }
 
-    fn commands(&mut self) -> &mut CommandEncoder {
-        self.commands.get_or_insert_with(|| self.device.create_command_encoder(&Default::default()))
-    }
-
-    /// Queues a copy of the first `values` values of one buffer to the index `first` of another.
-    pub(crate) fn copy(&mut self, from: &Buffer, to: &Buffer, first: usize, values: usize) {
-        self.commands().copy_buffer_to_buffer(from, 0, to, 4 * first as u64, 4 * values as u64);
-    }
-
-    /// Queues one shader.
-    pub(crate) fn dispatch(
+    /// Queues a matrix product.
+    pub(crate) fn multiply(
         &mut self,
-        shader: Shader,
+        product: Product,
         params: ShaderParams,
-        Bindings { a, b, c, aux_in, out, aux_out }: Bindings,
+        inputs: Bindings,
+        outputs: Bindings,
     ) {
-        let groups = shader.workgroups(&params);
-        let given = [a, b, c, aux_in, out, aux_out];
-        if groups == 0 {
-            return;
-        }
-        let buffers =
-            std::array::from_fn(|binding| given[binding].unwrap_or(&self.placeholders[binding]).clone());
-        let group = self.bind_groups.entry(buffers).or_insert_with_key(|buffers| {
-            let entry =
-                |(binding, buffer)| BindGroupEntry { binding, resource: Buffer::as_entire_binding(buffer) };
-            let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
-            let layout = &self.pipelines.bindings;
-            self.device.create_bind_group(&BindGroupDescriptor { label: None, layout, entries: &entries })
-        });
-        let group = group.clone();
-        let pipeline = self.pipelines.get(&self.device, shader);
-        let mut pass = self.commands().begin_compute_pass(&Default::default());
-        pass.set_pipeline(&pipeline);
-        pass.set_bind_group(0, &group, &[]);
-        pass.set_immediates(0, bytemuck::bytes_of(&params));
-        pass.dispatch_workgroups(
-            groups.min(MAX_WORKGROUPS_PER_AXIS),
-            groups.div_ceil(MAX_WORKGROUPS_PER_AXIS),
-            1,
-        );
+        let tile = self.tile.unwrap_or_else(|| Tile::suited_to(&params));
+        self.commands.dispatch(Shader::Product(product, tile), params, inputs, outputs);
     }
 
     /// Starts the queued commands, and does not wait for them.
     pub(crate) fn submit(&mut self) -> Option<SubmissionIndex> {
-        self.queue.submit(self.commands.take().map(CommandEncoder::finish))
+        self.queue.submit([self.commands.finish()])
     }
 
     /// Waits for a submission, and reports any error so far.

@@ -1,4 +1,4 @@
-//! Connects to the GPU drivers without asking for a display.
+//! Connects to the GPU drivers without asking for a display, and asks Vulkan what wgpu does not report.
 
 use wgpu::{Instance, InstanceFlags};
 
@@ -43,4 +43,32 @@ pub fn create() -> Option<Instance> {
         flags: InstanceFlags::empty(),
         ..wgpu::InstanceDescriptor::new_without_display_handle()
     }))
+}
+
+/// Returns the UUID by which CUDA knows this card too.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "wgpu does not report a device's UUID")]
+pub fn uuid(adapter: &wgpu::Adapter) -> Option<u128> {
+    use ash::vk;
+
+    // SAFETY: The handle is only read, while the adapter is alive.
+    let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    let instance = adapter.shared_instance();
+    if instance.instance_api_version() < vk::API_VERSION_1_1 {
+        return None;
+    }
+    let mut ids = vk::PhysicalDeviceIDProperties::default();
+    let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
+    // SAFETY: The device belongs to this instance, which has the function since Vulkan 1.1.
+    unsafe {
+        instance
+            .raw_instance()
+            .get_physical_device_properties2(adapter.raw_physical_device(), &mut properties)
+    };
+    Some(u128::from_be_bytes(ids.device_uuid))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn uuid(_: &wgpu::Adapter) -> Option<u128> {
+    None
 }

@@ -4,7 +4,7 @@
 use shoal_model::{Layer, Network};
 use shoal_protocol::Summation;
 
-use crate::kernels::{MAX_SHARDS_AT_ONCE, chunk_rows};
+use crate::gradient::{MAX_SHARDS_AT_ONCE, chunks_in_shard};
 
 /// The numbers of values in one layer's `LayerBuffers`.
 pub struct LayerSizes {
@@ -18,10 +18,12 @@ pub struct BufferSizes {
     pub layers: Vec<LayerSizes>,
     /// The size of each of the two buffers of activations' gradients.
     pub activation_gradient: usize,
+    /// The size of a buffer that holds any one layer's gradient.
+    pub largest_layer: usize,
     /// This and the next two describe the fields of `GradientBuffers` that have their names.
     pub shards_at_once: usize,
     pub chunks: usize,
-    pub totals: usize,
+    pub halves: usize,
     /// The size of one readback, which holds one layer's gradient for each piece of a task.
     pub transfer: usize,
 }
@@ -34,7 +36,7 @@ impl BufferSizes {
             |of: &dyn Fn(&Layer) -> usize| network.layers.iter().map(of).fold(0, usize::max);
         let shards = if summation.along_tree { summation.shards as usize } else { 1 };
         let values_per_shard =
-            max_over_layers(&|layer| layer.range().len() * rows.div_ceil(shards).div_ceil(chunk_rows(layer)));
+            max_over_layers(&|layer| layer.range().len() * chunks_in_shard(layer, rows.div_ceil(shards)));
         let shards_at_once =
             (max_buffer_values / values_per_shard.max(1)).clamp(1, MAX_SHARDS_AT_ONCE.min(shards));
         let largest_layer = max_over_layers(&|layer| layer.range().len());
@@ -47,9 +49,10 @@ impl BufferSizes {
         Self {
             layers: network.layers.iter().map(layer_sizes).collect(),
             activation_gradient: rows * network.widest_output(),
+            largest_layer,
             shards_at_once,
             chunks: shards_at_once * values_per_shard,
-            totals: (1 + depth - shards_at_once.ilog2() as usize) * largest_layer,
+            halves: if shards > shards_at_once { depth - shards_at_once.ilog2() as usize } else { 0 },
             // A range's pieces grow and then shrink, with at most one for each level of the tree each way.
             transfer: (2 * depth).saturating_sub(2).max(1) * largest_layer,
         }
@@ -59,7 +62,7 @@ impl BufferSizes {
     pub fn bytes(&self, rows: usize, transfers: usize) -> u64 {
         let layers: usize =
             self.layers.iter().map(|layer| layer.parameters + layer.input + layer.pool_indices).sum();
-        let gradients = 2 * self.activation_gradient + self.chunks + self.totals + transfers * self.transfer;
-        4 * (layers + gradients + 8 * rows) as u64
+        let sums = self.chunks + (1 + 2 * self.halves) * self.largest_layer + transfers * self.transfer;
+        4 * (layers + 2 * self.activation_gradient + sums + 10 * rows) as u64
     }
 }

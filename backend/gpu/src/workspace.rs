@@ -1,63 +1,45 @@
-//! The forward and backward passes on a GPU. Weights go to it, and gradients and scores come back. The data
-//! goes once if it fits, and otherwise a batch at a time.
+//! A worker's tasks on a GPU. Weights go to it, and gradients and scores come back. The data goes once if it fits, and
+//! otherwise a batch at a time.
 //!
-//! A step calls, in this order: `batch.start`, `load`, `forward_layer` for each layer, and
+//! A task calls, in this order: `batch.start`, `load`, `write_weights` and `forward_layer` for each layer, and
 //! `loss_and_backward`.
 
 use std::ops::Range;
 
 use bytesize::ByteSize;
-use ndarray::{ArrayViewMut1, ArrayViewMut2, aview_mut1};
-use shoal_dataset::EncodedTable;
-use shoal_kernels::{Dropout, RowScore};
-use shoal_model::{BatchState, FingerprintProbe, Network, ParameterBlocks};
+use shoal_kernels::RowScore;
+use shoal_model::{BatchState, Network, ParameterBlocks};
 use shoal_protocol::{GpuSpec, Summation};
 use wgpu::Buffer;
 
 use crate::{
-    Error, Gpu,
-    kernels::{GradientBuffers, LayerBuffers, RowMetadata},
+    Error, Gpu, RowSource,
+    gradient::GradientTarget,
+    network::NetworkBuffers,
     readback::Readback,
+    rows::{self, BatchRows, DataCache, RowBuffers},
     sizes::BufferSizes,
 };
-
-/// A data set is uploaded in parts of about this many values.
-const UPLOAD_VALUES: usize = 1 << 20;
 
 /// A network's buffers on one GPU, for one task at a time.
 pub struct GpuWorkspace {
     pub gpu: Gpu,
     pub batch: BatchState,
-    /// The GPU memory that it holds.
+    /// The GPU memory that it and its trainer hold.
     pub bytes: u64,
     /// The GPU memory that the spec allows.
     limit: u64,
-    network: Network,
-    layers: Vec<LayerBuffers>,
-    /// The gradient at the current layer's output: (rows, the layer's outputs). Between the forward pass and
-    /// the loss, it holds the network's output.
-    grad_output: Buffer,
-    /// The gradient at the current layer's input: (rows, the layer's inputs). The two swap after each layer.
-    grad_input: Buffer,
-    gradient_buffers: GradientBuffers,
-    /// A `RowMetadata` for each loaded row: (rows, 4).
-    row_metadata: Buffer,
-    /// A `RowScore` for each loaded row: (rows, 3).
-    scores: Buffer,
+    pub(crate) buffers: NetworkBuffers,
+    rows: RowBuffers,
+    /// One piece's gradient of one layer.
+    gradient: Buffer,
     score_readback: Readback,
     /// The transfers of gradients to the host, which the layers use in turn: (pieces, the layer's
     /// parameters).
-    readbacks: Vec<Readback>,
-    /// The encoded data sets, if they fit on the GPU: (all rows, features).
-    cached_data: Option<Buffer>,
+    pub(crate) readbacks: Vec<Readback>,
+    pub(crate) cache: Option<DataCache>,
     /// The host's copy of a batch, if the data is not cached: (rows, features).
     features: Vec<f32>,
-}
-
-/// Resizes `buffer` to this shape, and views it so.
-fn resized_view(buffer: &mut Vec<f32>, rows: usize, width: usize) -> ArrayViewMut2<'_, f32> {
-    buffer.resize(rows * width, 0.0);
-    ArrayViewMut2::from_shape((rows, width), buffer).expect("the buffer has that shape")
 }
 
 impl GpuWorkspace {
@@ -69,144 +51,97 @@ impl GpuWorkspace {
         rows: usize,
         spec: &GpuSpec,
     ) -> Result<Self, Error> {
-        let sizes = BufferSizes::new(&network, summation, rows, gpu.max_buffer_values());
+        let sizes = BufferSizes::new(&network, summation, rows, gpu.max_buffer_values);
         let in_flight = network.layers.len().min(spec.transfers_in_flight as usize);
         let bytes = sizes.bytes(rows, in_flight);
         let limit = spec.memory_limit_bytes.unwrap_or(u64::MAX);
-        if bytes > limit {
-            return Err(Error::OverLimit { needed: ByteSize(bytes), limit: ByteSize(limit) });
-        }
-        let layers = network.layers.iter().zip(&sizes.layers).map(|(&layer, sizes)| {
-            let pool_indices = layer.image.map(|_| gpu.storage_buffer(sizes.pool_indices)).transpose()?;
-            Ok(LayerBuffers {
-                layer,
-                parameters: gpu.storage_buffer(sizes.parameters)?,
-                input: gpu.storage_buffer(sizes.input)?,
-                pool_indices,
-            })
-        });
+        check_limit(bytes, limit)?;
         Ok(Self {
             batch: BatchState::new(summation, rows),
             bytes,
             limit,
-            layers: layers.collect::<Result<_, Error>>()?,
-            grad_output: gpu.storage_buffer(sizes.activation_gradient)?,
-            grad_input: gpu.storage_buffer(sizes.activation_gradient)?,
-            gradient_buffers: GradientBuffers {
-                chunks: gpu.storage_buffer(sizes.chunks)?,
-                totals: gpu.storage_buffer(sizes.totals)?,
-                shards_at_once: sizes.shards_at_once,
-            },
-            row_metadata: gpu.storage_buffer(4 * rows)?,
-            scores: gpu.storage_buffer(3 * rows)?,
+            buffers: NetworkBuffers::new(&gpu, network, &sizes)?,
+            rows: RowBuffers::new(&gpu, rows)?,
+            gradient: gpu.storage_buffer(sizes.largest_layer)?,
             score_readback: Readback::new(&gpu, 3 * rows)?,
             readbacks: (0..in_flight)
                 .map(|_| Readback::new(&gpu, sizes.transfer))
                 .collect::<Result<_, _>>()?,
-            cached_data: None,
+            cache: None,
             features: Vec::new(),
-            network,
             gpu,
         })
     }
 
-    /// Uploads these data sets, one after another, so that batches are gathered on the GPU. If they do not
-    /// fit, it does nothing.
-    pub fn cache_data(&mut self, sets: &[&EncodedTable]) -> Result<(), Error> {
-        let width = self.network.features();
-        let values = sets.iter().map(|set| set.rows() as usize).sum::<usize>().saturating_mul(width);
-        let bytes = self.bytes.saturating_add((values as u64).saturating_mul(4));
-        if bytes > self.limit {
-            return Ok(());
+    /// Frees the buffers, and returns the GPU with its compiled shaders.
+    pub fn into_gpu(mut self) -> Gpu {
+        self.gpu.commands.forget_buffers();
+        self.gpu
+    }
+
+    /// Fails if the spec does not allow this many bytes more.
+    pub(crate) fn check_room(&self, bytes: u64) -> Result<(), Error> {
+        check_limit(self.bytes.saturating_add(bytes), self.limit)
+    }
+
+    /// Uploads these data sets, of which the training set must be the first, so that batches are gathered on the GPU. If
+    /// they do not fit, it does nothing.
+    pub fn cache_data(&mut self, sets: &[&dyn RowSource]) -> Result<(), Error> {
+        let width = self.buffers.network.features();
+        let bytes = DataCache::bytes(sets, width);
+        if self.check_room(bytes).is_ok()
+            && let Some(cache) = DataCache::allocate(&self.gpu, sets, width)
+        {
+            cache.upload(&mut self.gpu, sets)?;
+            self.cache = Some(cache);
+            self.bytes += bytes;
         }
-        let Ok(cached_data) = self.gpu.storage_buffer(values) else { return Ok(()) };
-        let upload_rows = UPLOAD_VALUES.div_ceil(width);
-        let mut uploaded = 0;
-        let mut features = Vec::new();
-        let mut targets = vec![0.0; upload_rows];
-        for set in sets {
-            for first in (0..set.rows()).step_by(upload_rows) {
-                let end = set.rows().min(first + upload_rows as u64);
-                let rows = (end - first) as usize;
-                set.gather(
-                    &mut (first..end),
-                    resized_view(&mut features, rows, width),
-                    aview_mut1(&mut targets[..rows]),
-                );
-                self.gpu.write(&cached_data, uploaded, &[&features]);
-                uploaded += features.len();
-                let submission = self.gpu.submit();
-                self.gpu.wait(submission)?;
-            }
-        }
-        self.cached_data = Some(cached_data);
-        self.bytes = bytes;
         Ok(())
     }
 
     pub fn has_cached_data(&self) -> bool {
-        self.cached_data.is_some()
+        self.cache.is_some()
     }
 
     pub fn layers(&self) -> usize {
-        self.layers.len()
+        self.buffers.layers.len()
     }
 
     /// Loads these rows of `set` as the started batch. `cache_offset` is the number of rows that came before
     /// `set` in `cache_data`.
-    pub fn load(&mut self, set: &EncodedTable, cache_offset: u64, rows: impl Iterator<Item = u64> + Clone) {
-        let Some(cached_data) = self.cached_data.clone() else {
-            return self.load_with(|features, targets| set.gather(&mut { rows }, features, targets));
+    pub fn load(&mut self, set: &dyn RowSource, cache_offset: u64, rows: impl Iterator<Item = u64> + Clone) {
+        let Some(cache) = &self.cache else {
+            self.upload_features(set, rows);
+            return loaded_rows(&self.rows, &self.batch).upload_metadata(&self.gpu, &self.batch, 0..);
         };
         self.batch.targets.iter_mut().zip(rows.clone()).for_each(|(target, row)| *target = set.target(row));
-        self.upload_metadata(rows.map(|row| (cache_offset + row) as u32));
-        self.gpu.gather(&cached_data, &self.row_metadata, self.batch.targets.len(), &self.layers[0]);
+        let loaded = loaded_rows(&self.rows, &self.batch);
+        loaded.upload_metadata(&self.gpu, &self.batch, rows.map(|row| (cache_offset + row) as u32));
+        cache.gather(&mut self.gpu, loaded, &self.buffers.layers[0].input);
     }
 
-    /// Calls `fill` to write the features, (rows, features), and the targets, (rows), of the started batch,
-    /// and uploads them.
-    pub(crate) fn load_with(&mut self, fill: impl FnOnce(ArrayViewMut2<f32>, ArrayViewMut1<f32>)) {
-        let features = resized_view(&mut self.features, self.batch.targets.len(), self.network.features());
-        fill(features, aview_mut1(&mut self.batch.targets));
-        self.gpu.write(&self.layers[0].input, 0, &[&self.features]);
-        self.upload_metadata(0..);
+    /// Encodes the started batch on the host, sets its targets, and uploads its features.
+    pub(crate) fn upload_features(&mut self, set: &dyn RowSource, rows: impl Iterator<Item = u64>) {
+        let width = self.buffers.network.features();
+        rows::encode(set, rows, width, &mut self.features, &mut self.batch.targets);
+        self.gpu.write(&self.buffers.layers[0].input, 0, &[&self.features]);
     }
 
-    /// Uploads each loaded row's metadata. `sources` gives each row's index in the cached data.
-    fn upload_metadata(&self, sources: impl Iterator<Item = u32>) {
-        let batch = &self.batch;
-        let metadata_of = |(row, (seed, source))| RowMetadata {
-            source,
-            seed,
-            target: batch.targets[row],
-            weight: batch.class_weight(row).unwrap_or(1.0),
-        };
-        let row_metadata: Vec<_> = batch.dropout_seeds().zip(sources).enumerate().map(metadata_of).collect();
-        self.gpu.write(&self.row_metadata, 0, &[&row_metadata]);
-    }
-
-    fn dropout_after(&self, index: usize) -> Option<Dropout> {
-        if self.batch.training.is_some() { self.network.dropout_after(index) } else { None }
-    }
-
-    /// Starts one layer and its dropout. It does not wait, so the next layer's weights are uploaded while
-    /// this one is computed.
-    pub fn forward_layer(&mut self, index: usize, parameters: ParameterBlocks) {
-        let buffers = &self.layers[index];
-        let next = self.layers.get(index + 1);
-        let rows = self.batch.targets.len();
+    pub fn write_weights(&mut self, index: usize, parameters: ParameterBlocks) {
+        let buffers = &self.buffers.layers[index];
         let values: usize = parameters.iter().map(|block| block.len()).sum();
         let shape = [buffers.layer.fan_in + 1, buffers.layer.units];
         assert!(
             values == shape[0] * shape[1],
             "GPU forward: `parameters` has {values} values, and needs {shape:?}"
         );
-        let output = next.map_or(&self.grad_output, |next| &next.input);
         self.gpu.write(&buffers.parameters, 0, parameters);
-        self.gpu.forward(buffers, rows, next.is_some(), output);
-        if let Some(dropout) = self.dropout_after(index) {
-            self.gpu.dropout(dropout, &self.row_metadata, [rows, buffers.layer.units], output);
-        }
+    }
+
+    /// Starts one layer and its dropout. It does not wait, so the next layer's weights are uploaded while
+    /// this one is computed.
+    pub fn forward_layer(&mut self, index: usize) {
+        self.buffers.forward(&mut self.gpu, index, &self.batch, loaded_rows(&self.rows, &self.batch));
         self.gpu.submit();
     }
 
@@ -215,22 +150,15 @@ impl GpuWorkspace {
     /// `deliver` is given each layer's index and gradient, (pieces, the layer's parameters), from the last
     /// layer to the first, while the GPU computes the earlier layers.
     pub fn loss_and_backward(&mut self, deliver: impl FnMut(usize, &[f32])) -> Result<(), Error> {
-        let rows = self.batch.targets.len();
-        self.gpu.compute_loss(
-            &self.row_metadata,
-            [rows, self.network.classes],
-            &self.grad_output,
-            &self.scores,
-        );
-        self.gpu.copy(&self.scores, &self.score_readback.buffer, 0, 3 * rows);
-        self.score_readback.start(&mut self.gpu, 3 * rows);
+        let rows = loaded_rows(&self.rows, &self.batch);
+        self.buffers.compute_loss(&mut self.gpu, rows);
+        self.gpu.commands.copy(&self.rows.scores, &self.score_readback.buffer, 0, 3 * rows.count);
+        self.score_readback.start(&mut self.gpu, 3 * rows.count);
         if self.batch.training.is_some() {
             self.backward(deliver)?;
         }
-        self.score_readback.finish(&self.gpu, |values| {
-            for (score, &[loss, prediction, log_odds]) in
-                self.batch.scores.iter_mut().zip(values.as_chunks().0)
-            {
+        self.score_readback.finish(&self.gpu, |values: &[[f32; 3]]| {
+            for (score, &[loss, prediction, log_odds]) in self.batch.scores.iter_mut().zip(values) {
                 *score = RowScore { loss, prediction, log_odds };
             }
         })
@@ -256,41 +184,36 @@ impl GpuWorkspace {
     /// Starts computing and reading back a layer's gradient, and carries the backward pass to the previous
     /// layer.
     fn start_backward_layer(&mut self, index: usize) {
-        let buffers = &self.layers[index];
         let slot = index % self.readbacks.len();
         let readback = &mut self.readbacks[slot];
-        let values = buffers.layer.range().len();
+        let values = self.buffers.layers[index].layer.range().len();
         let mut filled = 0;
         for piece in self.batch.pieces() {
-            self.gpu.gradient(buffers, &self.grad_output, &self.batch, piece, &self.gradient_buffers, 0);
-            self.gpu.copy(&self.gradient_buffers.totals, &readback.buffer, filled, values);
+            self.buffers.gradient(
+                &mut self.gpu,
+                index,
+                &self.batch,
+                piece,
+                GradientTarget::Store(&self.gradient),
+            );
+            self.gpu.commands.copy(&self.gradient, &readback.buffer, filled, values);
             filled += values;
         }
         readback.start(&mut self.gpu, filled);
-        if let Some(previous) = index.checked_sub(1) {
-            let scale = self.dropout_after(previous).map_or(1.0, |dropout| dropout.scale);
-            self.gpu.backward(buffers, self.batch.targets.len(), &self.grad_output, scale, &self.grad_input);
+        if index > 0 {
+            self.buffers.backward(&mut self.gpu, index, &self.batch);
             self.gpu.submit();
-            std::mem::swap(&mut self.grad_output, &mut self.grad_input);
         }
     }
 }
 
-/// Returns the checksum of the probe's gradient as this GPU and its driver compute it, and hands the GPU
-/// back.
-pub fn fingerprint(gpu: Gpu) -> Result<(u32, Gpu), Error> {
-    let FingerprintProbe { network, weights } = FingerprintProbe::default();
-    let summation = FingerprintProbe::SUMMATION;
-    let mut workspace =
-        GpuWorkspace::new(gpu, network.clone(), summation, FingerprintProbe::ROWS, &GpuSpec::default())?;
-    workspace.batch.training = Some(shoal_model::DropoutPosition { dropout_key: 0, epoch_offset: 0 });
-    workspace.batch.start(summation, FingerprintProbe::ROWS, summation.root());
-    workspace.load_with(FingerprintProbe::fill);
-    for (index, layer) in network.layers.iter().enumerate() {
-        workspace.forward_layer(index, &[&weights[layer.range()]]);
+fn loaded_rows<'a>(buffers: &'a RowBuffers, batch: &BatchState) -> BatchRows<'a> {
+    BatchRows { buffers, first: 0, count: batch.targets.len() }
+}
+
+fn check_limit(needed: u64, limit: u64) -> Result<(), Error> {
+    if needed > limit {
+        return Err(Error::OverLimit { needed: ByteSize(needed), limit: ByteSize(limit) });
     }
-    let mut gradient = weights;
-    workspace
-        .loss_and_backward(|index, values| gradient[network.layers[index].range()].copy_from_slice(values))?;
-    Ok((FingerprintProbe::checksum(&gradient), workspace.gpu))
+    Ok(())
 }

@@ -28,7 +28,7 @@ pub use fingerprint::{FingerprintProbe, fingerprint};
 pub use fused::{FusedWorkspace, NonFiniteStep, PackedState};
 pub use holdout::{TableSubset, split_for_validation};
 pub use network::{Layer, ModelDimensions, Network};
-pub use optimizer::Optimizer;
+pub use optimizer::{Optimizer, optimizer_step};
 pub use predictor::{Prediction, Predictor, PredictorError};
 pub use safetensors_file::{TensorEntry, WeightsFileError, open_safetensors, write_safetensors_file};
 pub use shoal_kernels::{GradientBlocks, ParameterBlocks, ParameterUpdate, squared_norm};

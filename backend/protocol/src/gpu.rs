@@ -42,6 +42,15 @@ pub enum Preference {
 pub enum NoUsableAdapter {
     #[error("this machine has no GPU with a Vulkan or Metal driver")]
     NoGpu,
+    #[error(
+        "CUDA_VISIBLE_DEVICES is {0:?}, which names none of the GPUs that have a Vulkan or Metal driver here"
+    )]
+    NoneGranted(String),
+    #[error(
+        "CUDA_VISIBLE_DEVICES is {0:?}, and only CUDA knows its numbers for GPUs of several models; name them by UUID, \
+         or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+    )]
+    UnknownOrder(String),
     #[error("no GPU is {}; this machine has {}", serde_json::json!(preference), available.join("; "))]
     NoMatch { preference: Option<Preference>, available: Vec<String> },
 }

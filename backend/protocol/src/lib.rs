@@ -12,6 +12,7 @@
 mod block;
 mod dataset;
 mod event;
+mod fused;
 mod gpu;
 mod ids;
 mod invalid;
@@ -33,6 +34,7 @@ mod worker;
 pub use block::*;
 pub use dataset::*;
 pub use event::*;
+pub use fused::*;
 pub use gpu::*;
 pub use ids::*;
 pub use invalid::*;

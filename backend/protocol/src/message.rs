@@ -13,12 +13,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockLayout, Device, FromReplica, Incarnation, PeerOrder, PeerReport, ServerId, ShardRange, Spec, Step,
-    Summation, ToReplica, WorkerId, WorkerStats,
+    BlockLayout, Device, FromReplica, FromTrainer, Incarnation, PeerOrder, PeerReport, ServerId, ShardRange,
+    Spec, Step, Summation, ToReplica, ToTrainer, WorkerId, WorkerStats,
 };
 
 /// The version that both ends of a link must agree on. Raise it with any change to a message or to the framing.
-pub const PROTOCOL_VERSION: u32 = 9;
+pub const PROTOCOL_VERSION: u32 = 10;
 
 /// What a worker says about itself when it joins. It is the query string of the upgrade request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -257,8 +257,18 @@ pub enum ToWorker {
     Expelled {
         reason: String,
     },
+    Fused(ToTrainer),
     Replica(ToReplica),
     Peers(PeerOrder),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WorkerGpu {
+    pub name: String,
+    /// Whether it is a driver that computes on the CPU.
+    pub is_software: bool,
+    /// Whether it can hold the model's whole state, while the worker is the run's only one.
+    pub takes_fused_steps: bool,
 }
 
 /// A message from a worker, to its run or to a parameter server.
@@ -274,7 +284,7 @@ pub enum FromWorker {
         warm_up: Duration,
         threads: u32,
         /// The GPU that the worker computes on, if any.
-        adapter: Option<String>,
+        gpu: Option<WorkerGpu>,
     },
     /// Carries one block of the gradient. The frame has one tensor for each piece of `shards`.
     Push {
@@ -290,6 +300,7 @@ pub enum FromWorker {
     Log(String),
     /// The worker cannot continue, for this reason.
     Failed(String),
+    Fused(FromTrainer),
     Replica(FromReplica),
     Peers(PeerReport),
 }

@@ -13,7 +13,9 @@ use pyo3::{
     types::PyBytes,
 };
 use serde_json::json;
-use shoal_protocol::{Device, FromReplica, FromWorker, RoundId, ShardRange, ToReplica, TransferId};
+use shoal_protocol::{
+    Device, FromReplica, FromWorker, RoundId, ShardRange, ToReplica, TransferId, WorkerGpu,
+};
 use shoal_wire::{
     dial::Endpoint,
     peer::AddressOptions,
@@ -185,7 +187,8 @@ impl Link {
         adapter: Option<String>,
     ) -> PyResult<()> {
         let warm_up = Duration::ZERO;
-        self.connection()?.send(FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter });
+        let gpu = adapter.map(|name| WorkerGpu { name, ..WorkerGpu::default() });
+        self.connection()?.send(FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, gpu });
         Ok(())
     }
 

@@ -45,6 +45,8 @@ pub enum Error {
 pub enum ProtocolViolation {
     #[error("a block of weights has the wrong size")]
     BlockSize,
+    #[error("an order for fused steps does not fit the state that this worker holds")]
+    FusedOrder,
     #[error("the model's description is unreadable")]
     UnreadableCard,
     #[error("the model does not fit its data")]

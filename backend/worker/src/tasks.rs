@@ -1,13 +1,14 @@
 //! A worker's end of its link, as a queue that the computing thread pulls tasks from.
 //!
-//! The caller reports `ready`, and then repeats these calls until `next_task` returns `None`:
+//! The caller reports `ready`, and then repeats these calls until `next_work` returns `None`:
 //!
-//! 1. `next_task` blocks until there is a task.
+//! 1. `next_work` blocks until there is a task.
 //! 2. `weights` blocks until a layer's weights for that task have arrived, so a forward pass can start on the first
 //!    layer while the others are still on their way.
 //! 3. `push` sends a layer's gradient, as soon as the backward pass has finished that layer.
 //! 4. `answer` ends the task.
 //!
+//! `next_work` also yields the orders for a GPU's fused steps, in turn with the tasks, and `report` answers those.
 //! `finish` then says why there are no more tasks.
 
 use std::{
@@ -16,11 +17,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_buffers::{Buffer, BufferPool, Compressor, Frame};
+use shoal_buffers::{Buffer, BufferPool, Compressor, Frame, ToTrainerFrame};
 use shoal_model::GradientBlocks;
 use shoal_protocol::{
-    BlockLayout, Codec, FromWorker, Incarnation, LossSum, Pass, RoundId, RowOutcome, Task, TaskAnswer,
-    ToWorker, WorkerStats,
+    BlockLayout, Codec, FromTrainer, FromWorker, Incarnation, LossSum, Pass, RoundId, RowOutcome, Task,
+    TaskAnswer, ToWorker, WorkerGpu, WorkerStats,
 };
 use shoal_wire::{WorkerLink, session::LinkEnd};
 
@@ -32,7 +33,7 @@ pub struct WarmUp {
     pub arithmetic: String,
     pub duration: Duration,
     pub threads: u32,
-    pub adapter: Option<String>,
+    pub gpu: Option<WorkerGpu>,
 }
 
 #[derive(Default)]
@@ -50,10 +51,15 @@ pub struct TaskResult {
 #[derive(Debug)]
 pub struct TaskCancelled;
 
-/// A task, with the round id under which its weights are sent.
-struct QueuedTask {
-    task: Task,
-    weights_id: RoundId,
+pub enum Work {
+    Task(Task),
+    Fused(ToTrainerFrame),
+}
+
+enum QueuedWork {
+    /// A task, with the round id under which its weights are sent.
+    Task(Task, RoundId),
+    Fused(ToTrainerFrame),
 }
 
 struct CurrentTask {
@@ -99,7 +105,7 @@ pub struct TaskQueue {
     layout: BlockLayout,
     pool: BufferPool,
     compressor: Compressor,
-    queued: VecDeque<QueuedTask>,
+    queued: VecDeque<QueuedWork>,
     current: Option<CurrentTask>,
     /// The tasks of any earlier incarnation are cancelled.
     incarnation: Incarnation,
@@ -131,22 +137,35 @@ impl TaskQueue {
     }
 
     /// Asks to join the group at the next step boundary.
-    pub fn ready(&self, WarmUp { fingerprint, arithmetic, duration, threads, adapter }: WarmUp) {
+    pub fn ready(&self, WarmUp { fingerprint, arithmetic, duration, threads, gpu }: WarmUp) {
         self.log(format!("warmed up on one batch in {duration:.1?}"));
-        self.send(FromWorker::Ready { fingerprint, arithmetic, warm_up: duration, threads, adapter });
+        self.send(FromWorker::Ready { fingerprint, arithmetic, warm_up: duration, threads, gpu });
     }
 
-    /// Blocks until there is a task. Returns `None` once the link has ended.
-    pub fn next_task(&mut self) -> Option<Task> {
+    /// Blocks until there is a task or an order. Returns `None` once the link has ended.
+    pub fn next_work(&mut self) -> Option<Work> {
         while self.end.is_none() {
-            if let Some(QueuedTask { task, weights_id }) = self.queued.pop_front() {
-                self.weights.select(weights_id);
-                self.current = Some(CurrentTask { task, started: Instant::now(), waited: Duration::ZERO });
-                return Some(task);
+            match self.queued.pop_front() {
+                Some(QueuedWork::Task(task, weights_id)) => {
+                    self.weights.select(weights_id);
+                    self.current =
+                        Some(CurrentTask { task, started: Instant::now(), waited: Duration::ZERO });
+                    return Some(Work::Task(task));
+                }
+                Some(QueuedWork::Fused(order)) => return Some(Work::Fused(order)),
+                None => self.receive_frame(),
             }
-            self.receive_frame();
         }
         None
+    }
+
+    /// The tensors of a report must come from `pool`.
+    pub fn report(&self, Frame { message, tensors }: Frame<FromTrainer, Buffer>) {
+        self.link.sender.send(Frame { message: FromWorker::Fused(message), tensors });
+    }
+
+    pub fn pool(&self) -> &BufferPool {
+        &self.pool
     }
 
     /// Blocks until a layer's weights for the current task have arrived, and returns their blocks.
@@ -155,7 +174,7 @@ impl TaskQueue {
         while !self.weights.has_first(blocks.end) {
             let since = Instant::now();
             self.receive_frame();
-            let current = self.current.as_mut().expect("`next_task` has returned a task");
+            let current = self.current.as_mut().expect("`next_work` has returned a task");
             current.waited += since.elapsed();
             if self.end.is_some() || self.incarnation > current.task.plan.round_id.incarnation {
                 return Err(TaskCancelled);
@@ -167,7 +186,7 @@ impl TaskQueue {
     /// Sends a layer's gradient for the current task. `fill` is called with the index of each piece of the task's
     /// shards, and must overwrite that piece's blocks.
     pub fn push(&mut self, layer: usize, fill: &mut dyn FnMut(usize, GradientBlocks)) {
-        let Task { plan, shards } = self.current.as_ref().expect("`next_task` has returned a task").task;
+        let Task { plan, shards } = self.current.as_ref().expect("`next_work` has returned a task").task;
         let mut blocks: Vec<(usize, Vec<Buffer>)> =
             self.layout.blocks_of(layer).map(|block| (block, Vec::new())).collect();
         for piece in 0..plan.summation.pieces(shards).count() {
@@ -189,7 +208,7 @@ impl TaskQueue {
     /// Ends the current task. In training, every layer must have been pushed.
     pub fn answer(&mut self, TaskResult { losses, outcomes, rows, passes }: TaskResult) {
         let CurrentTask { task, started, waited } =
-            self.current.take().expect("`next_task` has returned a task");
+            self.current.take().expect("`next_work` has returned a task");
         let busy = started.elapsed().saturating_sub(waited);
         if task.plan.pass != Pass::Validate {
             self.stats.samples_processed += rows;
@@ -207,7 +226,7 @@ impl TaskQueue {
         }));
     }
 
-    /// Returns why `next_task` returned `None`, and closes the link.
+    /// Returns why `next_work` returned `None`, and closes the link.
     pub fn finish(self) -> Result<LinkEnd, Error> {
         self.end.unwrap_or(Ok(LinkEnd::Disconnected))
     }
@@ -223,9 +242,8 @@ impl TaskQueue {
             return;
         };
         match message {
-            ToWorker::Task { task, weights } => {
-                self.queued.push_back(QueuedTask { task, weights_id: weights })
-            }
+            ToWorker::Task { task, weights } => self.queued.push_back(QueuedWork::Task(task, weights)),
+            ToWorker::Fused(message) => self.queued.push_back(QueuedWork::Fused(Frame { message, tensors })),
             ToWorker::Weights { round_id, block } => match tensors.pop() {
                 Some(weights)
                     if block < self.layout.blocks() && weights.len() == self.layout.values(block).len() =>
@@ -298,7 +316,7 @@ mod tests {
         let (run, mut tasks) = connect();
         run.send_task(round(0));
         run.send_weight(round(0), 0, 1.0);
-        tasks.next_task().unwrap();
+        tasks.next_work().unwrap();
         assert_eq!(tasks.weights(0).unwrap(), [[1.0]]);
 
         for layer in [1, 0] {
@@ -325,9 +343,9 @@ mod tests {
         run.send_task(round(1));
         run.send_weight(round(1), 0, 3.0);
 
-        tasks.next_task().unwrap();
+        tasks.next_work().unwrap();
         assert!(tasks.weights(1).is_err());
-        assert_eq!(tasks.next_task().unwrap().plan.round_id, round(1));
+        assert!(matches!(tasks.next_work(), Some(Work::Task(task)) if task.plan.round_id == round(1)));
         assert_eq!(tasks.weights(0).unwrap(), [[3.0]]);
         assert_eq!(tasks.weights(1).unwrap(), [[4.0]]);
     }
@@ -337,12 +355,12 @@ mod tests {
         let (run, mut tasks) = connect();
         let goodbye = Goodbye { reason: "done".into(), run_has_ended: true };
         run.link.sender.send(ToWorker::Goodbye(goodbye.clone()).into());
-        assert!(tasks.next_task().is_none());
+        assert!(tasks.next_work().is_none());
         assert_eq!(tasks.finish().unwrap(), LinkEnd::Dismissed(goodbye));
 
         let (run, mut tasks) = connect();
         drop(run);
-        assert!(tasks.next_task().is_none());
+        assert!(tasks.next_work().is_none());
         assert_eq!(tasks.finish().unwrap(), LinkEnd::Disconnected);
     }
 }

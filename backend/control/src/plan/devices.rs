@@ -39,7 +39,14 @@ pub fn check_gpu_allowed(gpu: &GpuSpec, flops: u64) -> Result<(), NoGpu> {
 
 /// Returns the adapters of the server's machine that the spec may use.
 pub fn usable_adapters(gpu: &GpuSpec) -> Result<Vec<&'static Adapter>, NoUsableAdapter> {
-    Adapter::usable(shoal_gpu::adapters(), gpu.preferred_device.as_ref())
+    shoal_gpu::usable_adapters(gpu.preferred_device.as_ref())
+}
+
+/// Returns the warning for a run that computes on a software driver, unless its spec has chosen the adapter.
+pub fn software_warning(gpu: &GpuSpec) -> Option<String> {
+    let warning = "a GPU worker has found only a software driver, which is far slower than a CPU worker; install the \
+                   card's Vulkan driver or, in an NVIDIA container, add `graphics` to NVIDIA_DRIVER_CAPABILITIES";
+    gpu.preferred_device.is_none().then(|| warning.to_owned())
 }
 
 /// Fills in `workers.device`. `find_adapters` returns the usable adapters, or `None` if the workers run on other machines.
@@ -76,11 +83,14 @@ pub fn choose<'a>(
                 Strategy::Adaptive => "parallel.gpu.enabled allows it, and a step is large enough",
                 _ => "the strategy asks for it",
             };
+            let mut warning = None;
             if strategy != Strategy::HybridCpuGpu {
                 workers.device = Device::Gpu;
+                warning =
+                    software_warning(gpu).filter(|_| adapters.first().is_some_and(|best| best.software));
             }
             let gpus = adapters.len().max(1) as u32;
-            Ok(DeviceChoice { gpus, choice: choice(workers.device, reason.to_owned()), warning: None })
+            Ok(DeviceChoice { gpus, choice: choice(workers.device, reason.to_owned()), warning })
         }
         Ok(adapters) => {
             let gigaflops = flops as f64 / 1e9;

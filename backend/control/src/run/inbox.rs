@@ -125,6 +125,7 @@ impl Input {
         match self {
             Self::WorkerFrame(_, frame) => match &frame.message {
                 FromWorker::Replica(message) => is_routine_for_replica(message),
+                FromWorker::Fused(_) => true,
                 other => {
                     matches!(other, FromWorker::Push { .. } | FromWorker::Answer(_) | FromWorker::Peers(_))
                 }

@@ -9,6 +9,7 @@ mod recovery;
 mod rounds;
 mod saves;
 mod step;
+mod trainer_link;
 mod validation;
 
 use std::{collections::VecDeque, sync::Arc, time::Instant};
@@ -16,7 +17,7 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 use fused::FusedState;
 use rounds::OpenRounds;
 use saves::Saves;
-use shoal_coordinator::{Activity, Coordinator, CoordinatorConfig};
+use shoal_coordinator::{Activity, Coordinator, CoordinatorConfig, Trainer};
 use shoal_model::ValidationAccumulator;
 use shoal_protocol::{
     Cause, Incarnation, RequestId, ServerStats, ToParamServer, TrainingPosition, Validation, WorkerId,
@@ -157,8 +158,8 @@ impl BuiltinEngine {
     }
 
     pub(crate) fn handle_worker_lost(&mut self, worker: WorkerId, cause: Cause, now: Instant) {
-        self.forget_worker(worker);
         self.coordinator.handle_departure(worker, cause, now);
+        self.forget_worker(worker, now);
     }
 
     pub(crate) fn restart_step_timer(&mut self, start: Instant) {
@@ -169,8 +170,9 @@ impl BuiltinEngine {
         self.coordinator.halt();
     }
 
-    fn forget_worker(&mut self, worker: WorkerId) {
+    fn forget_worker(&mut self, worker: WorkerId, now: Instant) {
         self.tasks.remove_worker(worker);
         self.servers.broadcast(ToParamServer::Forget(worker), &mut self.outputs);
+        self.handle_trainer_lost(Trainer::Worker(worker), now);
     }
 }

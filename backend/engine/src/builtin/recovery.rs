@@ -1,4 +1,4 @@
-//! Saving the model's state, and going back to the saved state when a parameter server is lost.
+//! Saving the model's state, and going back to the saved state when a parameter server or a fused trainer is lost.
 //!
 //! After going back, a reproducible run *replays*: it repeats the steps since the saved state without reporting them,
 //! and checks that each gives the loss that it gave before. Any other run is *rewound*: those steps no longer count.
@@ -21,7 +21,7 @@ impl BuiltinEngine {
 
     /// Starts bringing `saved` up to the current position, without holding up a step. `EngineStatus::is_saving` says
     /// when that is over.
-    pub(crate) fn save(&mut self) -> RequestId {
+    pub(crate) fn save(&mut self, now: Instant) -> RequestId {
         // A burst cannot be abandoned, so a save waits for its end and includes its steps.
         let is_in_burst = self.coordinator.is_in_burst();
         let is_behind = is_in_burst || self.saves.newest_position() != self.position;
@@ -29,7 +29,7 @@ impl BuiltinEngine {
             let request = self.saves.begin(self.checkpoint_header(), self.validator.best().cloned());
             if is_in_burst || self.coordinator.is_server_behind() {
                 self.fused.waiting_save = Some(request);
-                self.fetch_state();
+                self.fetch_state(now);
             } else {
                 self.servers.broadcast(ToParamServer::Save(request), &mut self.outputs);
             }
@@ -58,7 +58,7 @@ impl BuiltinEngine {
     pub(crate) fn drain_server(&mut self, slot: usize, now: Instant) -> RequestId {
         self.servers.mark_leaving(slot);
         self.report_server_count(now);
-        self.save()
+        self.save(now)
     }
 
     /// Goes back to the saved state. Training goes on when the slot is filled again.

@@ -13,8 +13,8 @@ use shoal_buffers::{Frame, FromParamServerFrame, FromWorkerFrame};
 use shoal_coordinator::{Action, Commit};
 use shoal_param_server::{NonFiniteUpdate, SavedBlock, SliceOutput};
 use shoal_protocol::{
-    FromParamServer, GroupSnapshot, LossSum, Metrics, Pass, StepReport, SyncSpec, Task, TaskAnswer,
-    ToParamServer, ToWorker, WorkerId,
+    FromParamServer, FromWorker, GroupSnapshot, LossSum, Metrics, Pass, StepReport, SyncSpec, Task,
+    TaskAnswer, ToParamServer, ToWorker, WorkerId,
 };
 use shoal_store::Chunk;
 
@@ -22,7 +22,10 @@ use super::{BuiltinEngine, rounds::RoundResults};
 use crate::{Divergence, EngineOutput, RewindReason, servers::EMBEDDED_SLOT, tasks::WeightsVersion};
 
 impl BuiltinEngine {
-    pub(crate) fn handle_worker_frame(&mut self, worker: WorkerId, frame: FromWorkerFrame) {
+    pub(crate) fn handle_worker_frame(&mut self, worker: WorkerId, frame: FromWorkerFrame, now: Instant) {
+        if let FromWorker::Fused(message) = frame.message {
+            return self.handle_trainer_frame(worker, Frame { message, tensors: frame.tensors }, now);
+        }
         match self.servers.embedded() {
             Some(server) => server.handle_worker_frame(worker, frame),
             None => self.outputs.push_back(EngineOutput::MalformedResult(worker)),
@@ -96,7 +99,7 @@ impl BuiltinEngine {
             }
             Action::Assign(worker, task) => self.assign(worker, task, now),
             Action::Commit(commit) => self.commit(commit, now),
-            Action::FetchWeights => self.fetch_state(),
+            Action::FetchWeights => self.fetch_state(now),
             Action::Snapshot(snapshot) => {
                 // During a replay the coordinator's step is behind the history's, which must never seem to go back.
                 let step = self.replay.last_step();
@@ -104,11 +107,11 @@ impl BuiltinEngine {
             }
             Action::Released(worker) => {
                 self.outputs.push_back(EngineOutput::Released(worker));
-                self.forget_worker(worker);
+                self.forget_worker(worker, now);
             }
             Action::Evicted(worker, reason) => {
                 self.outputs.push_back(EngineOutput::Evicted(worker, reason));
-                self.forget_worker(worker);
+                self.forget_worker(worker, now);
             }
             Action::Diverged(plan, shards) => self.diverge(match plan.pass {
                 Pass::Train { .. } => Divergence::Gradient { step: plan.version.next(), shards },
@@ -169,7 +172,7 @@ impl BuiltinEngine {
         }
         match plan.pass {
             Pass::Train { .. } => {
-                self.release_trainer();
+                self.release_trainer(now);
                 self.finish_step(commit, results.loss, now);
             }
             Pass::Validate => self.finish_validation_batch(commit, results, now),
@@ -217,7 +220,7 @@ impl BuiltinEngine {
         self.coordinator.handle_validation(finished.plateau, now);
         if finished.is_best {
             // The best weights are kept in the saved state, so it must catch these before the next step.
-            self.save();
+            self.save(now);
         }
         if self.replay.record_validation(self.position.step) {
             self.outputs.push_back(EngineOutput::Validation(finished.validation));

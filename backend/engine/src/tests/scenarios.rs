@@ -103,7 +103,7 @@ impl Scenario {
     }
 
     fn save(&mut self) {
-        let request = self.engine.save();
+        let request = self.engine.save(self.now);
         self.poll();
         assert!(!self.engine.status().is_saving(request));
     }

@@ -6,12 +6,14 @@ use shoal_kernels::{
 };
 use shoal_model::{BatchState, Layer, ModelDimensions, Network};
 use shoal_protocol::{ModelSpec, ShardRange, Summation};
-use wgpu::Buffer;
 
 use super::*;
 use crate::{
-    kernels::{GradientBuffers, LayerBuffers, RowMetadata, chunk_rows},
-    readback::Readback,
+    gradient::{GradientBuffers, GradientOperands, GradientTarget, chunks_in_shard},
+    layer::{self, LayerBuffers},
+    rows::{BatchRows, RowBuffers, RowMetadata},
+    shaders::Tile,
+    sizes::BufferSizes,
 };
 
 fn matrix<T>(values: &[T], columns: usize) -> ArrayView2<'_, T> {
@@ -151,24 +153,6 @@ impl Kernels for Cpu {
 }
 
 impl Gpu {
-    fn upload<T: bytemuck::Pod>(&self, values: &[T]) -> Buffer {
-        let buffer = self.storage_buffer(size_of_val(values) / 4).unwrap();
-        self.write(&buffer, 0, &[values]);
-        buffer
-    }
-
-    /// Returns a buffer of NaNs, so that a value that a shader fails to write is noticed.
-    fn poisoned(&self, count: usize) -> Buffer {
-        self.upload(&vec![f32::NAN; count])
-    }
-
-    fn read(&mut self, buffer: &Buffer, count: usize) -> Vec<f32> {
-        let mut readback = Readback::new(self, count).unwrap();
-        self.copy(buffer, &readback.buffer, 0, count);
-        readback.start(self, count);
-        readback.finish(self, <[f32]>::to_vec).unwrap()
-    }
-
     fn layer_buffers(&self, case: &LayerCase, pool_indices: &[u8]) -> LayerBuffers {
         let pool_indices: Vec<u32> = pool_indices.iter().map(|pool_index| (*pool_index).into()).collect();
         let parameters = self.upload(&case.parameters);
@@ -176,12 +160,11 @@ impl Gpu {
         LayerBuffers { layer: case.layer, parameters, input, pool_indices: Some(self.upload(&pool_indices)) }
     }
 
-    fn upload_metadata(&self, rows: impl Iterator<Item = (f32, u32)>) -> Buffer {
-        self.upload(
-            &rows
-                .map(|(target, seed)| RowMetadata { source: 0, target, weight: 1.0, seed })
-                .collect::<Vec<_>>(),
-        )
+    /// Takes each row's target and seed.
+    fn row_buffers(&self, rows: impl Iterator<Item = (f32, u32)>) -> RowBuffers {
+        let rows: Vec<_> =
+            rows.map(|(label, seed)| RowMetadata { source: 0, label, weight: 1.0, seed }).collect();
+        RowBuffers { metadata: self.upload(&rows), scores: self.poisoned(3 * rows.len()) }
     }
 }
 
@@ -190,41 +173,65 @@ impl Kernels for Gpu {
         let count = case.rows() * case.layer.outputs();
         let buffers = self.layer_buffers(case, &vec![9; count]);
         let output = self.poisoned(count);
-        Gpu::forward(self, &buffers, case.rows(), case.relu, &output);
-        let pool_indices = self.read(&buffers.pool_indices.unwrap(), count);
-        (
-            self.read(&output, count),
-            pool_indices.iter().map(|pool_index| pool_index.to_bits() as u8).collect(),
-        )
+        let rows =
+            BatchRows { buffers: &self.row_buffers([(0.0, 0)].into_iter()), first: 0, count: case.rows() };
+        buffers.forward(self, rows, case.relu, None, &output);
+        let pool_indices = self.read::<u32>(&buffers.pool_indices.unwrap(), count);
+        (self.read(&output, count), pool_indices.iter().map(|pool_index| *pool_index as u8).collect())
     }
 
     fn gradients(&mut self, case: &LayerCase, grad_output: &[f32], pool_indices: &[u8]) -> [Vec<f32>; 2] {
-        let buffers = self.layer_buffers(case, pool_indices);
-        let grad_output = self.upload(grad_output);
+        let layer = &self.layer_buffers(case, pool_indices);
+        let grad_output = &self.upload(grad_output);
         let grad_input = self.poisoned(case.input.len());
         let count = case.parameters.len();
-        let chunks = self.poisoned(8 * count * case.rows().div_ceil(chunk_rows(&case.layer)));
-        let sums =
-            GradientBuffers { chunks, totals: self.poisoned(6 * count), shards_at_once: 1 + count % 8 };
-        self.gradient(&buffers, &grad_output, &case.batch, case.batch.shards, &sums, 0);
-        self.backward(&buffers, case.rows(), &grad_output, 1.0, &grad_input);
-        [self.read(&sums.totals, count), self.read(&grad_input, case.input.len())]
+        let sizes = BufferSizes {
+            layers: Vec::new(),
+            activation_gradient: 0,
+            largest_layer: count,
+            shards_at_once: 1 + count % 8,
+            chunks: 8 * count * chunks_in_shard(&case.layer, case.rows()),
+            halves: 5,
+            transfer: 0,
+        };
+        let gradient = self.poisoned(count);
+        let operands = GradientOperands { layer, grad_output, batch: &case.batch };
+        let sums = GradientBuffers::new(self, &sizes).unwrap();
+        sums.sum(self, operands, case.batch.shards, GradientTarget::Store(&gradient));
+        layer.backward(self, case.rows(), grad_output, 1.0, &grad_input);
+        [self.read(&gradient, count), self.read(&grad_input, case.input.len())]
     }
 
+    /// The GPU drops units as it stores a layer's output, so this multiplies `values` by the identity.
     fn dropout(&mut self, dropout: Dropout, seeds: &[u32], values: &[f32]) -> Vec<f32> {
-        let row_metadata = self.upload_metadata(seeds.iter().map(|seed| (0.0, *seed)));
-        let buffer = self.upload(values);
-        Gpu::dropout(self, dropout, &row_metadata, [seeds.len(), values.len() / seeds.len()], &buffer);
-        self.read(&buffer, values.len())
+        let width = values.len() / seeds.len();
+        let dimensions = ModelDimensions { features: width, shape: None, classes: 2 };
+        let layer = Network::new(&ModelSpec::mlp(&[width as u32]), dimensions).unwrap().layers[0];
+        let identity: Vec<f32> =
+            (0..layer.range().len()).map(|at| f32::from(at / width == at % width)).collect();
+        let buffers = LayerBuffers {
+            layer,
+            parameters: self.upload(&identity),
+            input: self.upload(values),
+            pool_indices: None,
+        };
+        let rows = &self.row_buffers(seeds.iter().map(|seed| (0.0, *seed)));
+        let output = self.poisoned(values.len());
+        buffers.forward(
+            self,
+            BatchRows { buffers: rows, first: 0, count: seeds.len() },
+            false,
+            Some(dropout),
+            &output,
+        );
+        self.read(&output, values.len())
     }
 
     fn compute_loss(&mut self, classes: usize, targets: &[f32], outputs: &[f32]) -> [Vec<f32>; 2] {
-        let row_metadata = self.upload_metadata(targets.iter().map(|target| (*target, 0)));
-        let rows = targets.len();
+        let buffers = &self.row_buffers(targets.iter().map(|target| (*target, 0)));
         let gradients = self.upload(outputs);
-        let scores = self.poisoned(3 * rows);
-        Gpu::compute_loss(self, &row_metadata, [rows, classes], &gradients, &scores);
-        [self.read(&gradients, outputs.len()), self.read(&scores, 3 * rows)]
+        layer::compute_loss(self, BatchRows { buffers, first: 0, count: targets.len() }, classes, &gradients);
+        [self.read(&gradients, outputs.len()), self.read(&buffers.scores, 3 * targets.len())]
     }
 }
 
@@ -320,12 +327,9 @@ fn check_every_kernel(kernels: &mut dyn Kernels) {
     check_layer(kernels, rng, dense(3001, 2), 3, 1);
     check_dropout_and_loss(kernels, rng, 70, 0);
     let dropout = Dropout::new(0.5, 0);
-    let units = values(rng, 65_600 * 64);
-    assert_close(
-        &kernels.dropout(dropout, &[1], &units),
-        reference::dropout(dropout, 1, &units),
-        "many groups",
-    );
+    let seeds: Vec<u32> = (0..65_600 * 32).collect();
+    let expected = seeds.iter().flat_map(|seed| reference::dropout(dropout, *seed, &[1.0]));
+    assert_close(&kernels.dropout(dropout, &seeds, &vec![1.0; seeds.len()]), expected, "many groups");
 }
 
 #[test]
@@ -336,4 +340,11 @@ fn every_kernel_on_the_cpu_agrees_with_the_reference() {
 #[test]
 fn every_kernel_on_the_gpu_agrees_with_the_reference() {
     check_every_kernel(&mut open());
+}
+
+#[test]
+fn every_kernel_with_large_tiles_agrees_with_the_reference() {
+    let mut gpu = open();
+    gpu.tile = Some(Tile::Large);
+    check_every_kernel(&mut gpu);
 }

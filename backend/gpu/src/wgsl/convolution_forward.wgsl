@@ -1,31 +1,30 @@
-// A convolution's forward pass: the input's patches times the parameters. Each four rows of the product are
-// one pooling window.
-//
-// `a` is the input, (rows, height, width, channels), and `b` the parameters, (9 × channels + 1, units). `out`
-// is the pooled output and `aux_out` the index of each window's largest pixel, both (rows, windows, units).
-// In a tie the first pixel is taken.
+// A convolution's forward pass: the input's patches times the parameters. Each four rows of the product are one pooling
+// window. `output` is the pooled result, (rows, windows, units).
 
+// (9 × channels + 1, units)
+@group(0) @binding(1) var<storage> parameters: array<f32>;
+// The position of each window's largest pixel, or in a tie of the first: (rows, windows, units).
+@group(0) @binding(5) var<storage, read_write> pool_indices: array<u32>;
+
+const IS_GRADIENT = false;
 const LEFT_ALONG_TERMS = true;
 const RIGHT_ALONG_TERMS = false;
 
-fn left(row: u32, term: u32) -> f32 {
-    return patch_value(row, term);
+fn left(row: u32, term: u32) -> vec4<f32> {
+    return patch_values(min(row, params.m - 1) / 4, vec4(0u, 1u, 2u, 3u), vec4(term));
 }
 
-fn right(term: u32, column: u32) -> f32 {
-    return b[term * params.n + column];
+fn right(term: u32, column: u32) -> vec4<f32> {
+    let at = term * params.n + four_from(column, params.n);
+    return vec4(parameters[at.x], parameters[at.y], parameters[at.z], parameters[at.w]);
 }
 
-fn initial(column: u32) -> f32 {
-    return b[params.k * params.n + column];
-}
-
-fn finish(chunk: u32, row: u32, column: u32, values: vec4<f32>) {
-    var best = 0u;
-    for (var pixel = 1u; pixel < 4; pixel++) {
-        best = select(best, pixel, values[pixel] > values[best]);
-    }
+fn finish(chunk: u32, row: u32, column: u32, sums: Bits) {
+    let values = relu(bitcast<Bits>(bitcast<vec4<f32>>(sums) + parameters[params.k * params.n + column]));
+    // After the ReLU the bits are in the order of the values, and a NaN is above them all.
+    let largest = max(max(values.x, values.y), max(values.z, values.w));
+    let positions = select(vec4(3u), vec4(0u, 1u, 2u, 3u), values == Bits(largest));
     let at = row / 4 * params.n + column;
-    out[at] = relu(values[best]);
-    aux_out[at] = best;
+    output[at] = largest;
+    pool_indices[at] = min(min(positions.x, positions.y), positions.z);
 }

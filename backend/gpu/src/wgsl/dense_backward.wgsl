@@ -1,23 +1,16 @@
 // A dense layer's backward pass: the gradient at the output times the transposed weights.
-//
-// `a` is that gradient, (rows, units), and `b` the parameters, (fan_in + 1, units). `c` is the input and
-// `out` its gradient, both (rows, fan_in).
 
-const LEFT_ALONG_TERMS = true;
-const RIGHT_ALONG_TERMS = true;
+// (rows, units)
+@group(0) @binding(0) var<storage> grad_output: array<f32>;
+// (fan_in + 1, units)
+@group(0) @binding(1) var<storage> parameters: array<f32>;
 
-fn left(row: u32, term: u32) -> f32 {
-    return a[row * params.k + term];
+fn left(row: u32, term: u32) -> vec4<f32> {
+    let at = four_from(row, params.m) * params.k + term;
+    return vec4(grad_output[at.x], grad_output[at.y], grad_output[at.z], grad_output[at.w]);
 }
 
-fn right(term: u32, column: u32) -> f32 {
-    return b[column * params.k + term];
-}
-
-fn initial(column: u32) -> f32 {
-    return 0.0;
-}
-
-fn finish(chunk: u32, row: u32, column: u32, values: vec4<f32>) {
-    store_masked(row, column, values);
+fn right(term: u32, column: u32) -> vec4<f32> {
+    let at = four_from(column, params.n) * params.k + term;
+    return vec4(parameters[at.x], parameters[at.y], parameters[at.z], parameters[at.w]);
 }

@@ -1,27 +1,27 @@
-// A dense layer's parameter gradient: the transposed input, with a row of ones for the bias, times the
-// gradient at the output.
-//
-// `a` is the input, (rows, fan_in), and `b` that gradient, (rows, units). `out` is
-// (shards, chunks, fan_in + 1, units).
+// A dense layer's parameter gradient: the transposed input, with a row of ones for the bias, times the gradient at the
+// output. With chunks, `output` is (shards, chunks, fan_in + 1, units).
 
+// (rows, fan_in)
+@group(0) @binding(0) var<storage> input: array<f32>;
+// (rows, units)
+@group(0) @binding(1) var<storage> grad_output: array<f32>;
+
+const IS_GRADIENT = true;
 const LEFT_ALONG_TERMS = false;
 const RIGHT_ALONG_TERMS = false;
 
-fn left(row: u32, term: u32) -> f32 {
-    if row == params.m - 1 {
-        return 1.0;
-    }
-    return a[term * (params.m - 1) + row];
+fn left(row: u32, term: u32) -> vec4<f32> {
+    let fan_in = params.m - 1;
+    let at = term * fan_in + four_from(row, fan_in);
+    let values = vec4(input[at.x], input[at.y], input[at.z], input[at.w]);
+    return select(values, vec4(1.0), four_from(row, params.m) == vec4(fan_in));
 }
 
-fn right(term: u32, column: u32) -> f32 {
-    return b[term * params.n + column];
+fn right(term: u32, column: u32) -> vec4<f32> {
+    let at = term * params.n + four_from(column, params.n);
+    return vec4(grad_output[at.x], grad_output[at.y], grad_output[at.z], grad_output[at.w]);
 }
 
-fn initial(column: u32) -> f32 {
-    return 0.0;
-}
-
-fn finish(chunk: u32, row: u32, column: u32, values: vec4<f32>) {
-    store(chunk, row, column, values);
+fn finish(chunk: u32, row: u32, column: u32, sums: Bits) {
+    deliver((chunk * params.m + four_from(row, params.m)) * params.n + column, sums);
 }

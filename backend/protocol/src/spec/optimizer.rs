@@ -71,6 +71,9 @@ impl Default for UpdateRule {
 }
 
 impl OptimizerSpec {
+    /// Clipping adds this to the gradient's norm, as PyTorch does.
+    pub const NORM_EPSILON: f64 = 1e-6;
+
     /// Returns the base learning rate, before any schedule or scaling.
     pub fn lr(&self) -> f64 {
         match self.rule {
@@ -82,7 +85,7 @@ impl OptimizerSpec {
     /// Returns the factor that keeps a gradient within `clip_norm`, as PyTorch's `clip_grad_norm_` computes it.
     /// `norm` gives the mean gradient's norm, and is called only if the run clips.
     pub fn clip_factor(&self, norm: impl FnOnce() -> f64) -> f64 {
-        self.clip_norm.map_or(1.0, |max_norm| (max_norm / (norm() + 1e-6)).min(1.0))
+        self.clip_norm.map_or(1.0, |max_norm| (max_norm / (norm() + Self::NORM_EPSILON)).min(1.0))
     }
 
     pub fn check(&self) -> Result<(), Invalid> {

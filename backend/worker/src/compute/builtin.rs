@@ -3,14 +3,13 @@
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use shoal_gpu::{Gpu, GpuWorkspace};
-use shoal_model::{CpuWorkspace, ModelCard, Network};
-use shoal_protocol::{Adapter, Device, Preference, Task, WorkerWelcome};
+use shoal_model::{CpuWorkspace, ModelCard};
+use shoal_protocol::{Device, Preference, Task, WorkerGpu, WorkerWelcome};
 
 use super::{
     cpu::CpuSource,
     gpu::GpuSource,
-    source::{ComputeError, GradientSource, InMemoryExchange, warm_up_plan},
+    source::{ComputeError, GradientSource, InMemoryExchange, LoadedModel, warm_up_plan},
     worker_loop::compute_tasks,
 };
 use crate::{DataFiles, Error, ProtocolViolation, TaskQueue, WarmUp, WorkerMain, data::RunData};
@@ -20,23 +19,12 @@ use crate::{DataFiles, Error, ProtocolViolation, TaskQueue, WarmUp, WorkerMain, 
 pub struct DeviceOptions {
     pub threads: Option<u32>,
     pub gpu: Option<Preference>,
-    /// Which of the usable GPUs to take, if the server has not said.
-    pub gpu_index: u32,
-}
-
-/// A model and its data, before they are put on a device.
-struct LoadedModel {
-    network: Network,
-    class_weights: Vec<f32>,
-    data: RunData,
-    /// The number of rows in the largest batch, whether of training or of validation.
-    max_rows: usize,
 }
 
 struct OpenDevice {
     source: Box<dyn GradientSource>,
     fingerprint: u32,
-    adapter: Option<String>,
+    gpu: Option<WorkerGpu>,
 }
 
 pub fn builtin_worker(files: DataFiles, options: DeviceOptions) -> WorkerMain {
@@ -71,16 +59,16 @@ fn prepare(
     }
 
     let model = LoadedModel { network, class_weights: card.class_weights, data, max_rows };
-    let OpenDevice { mut source, fingerprint, adapter } = match welcome.device {
+    let OpenDevice { mut source, fingerprint, gpu } = match welcome.device {
         Device::Cpu => open_cpu(model, welcome, threads)?,
         Device::Gpu => open_gpu(model, welcome, options, tasks)?,
     };
     tasks.ready(WarmUp {
         duration: warm_up(&mut *source, welcome, training_rows as u32)?,
         fingerprint,
-        arithmetic: adapter.clone().unwrap_or_else(|| "its CPU".to_owned()),
+        arithmetic: gpu.as_ref().map_or("its CPU", |gpu| &gpu.name).to_owned(),
         threads,
-        adapter,
+        gpu,
     });
     Ok(source)
 }
@@ -90,7 +78,7 @@ fn open_cpu(model: LoadedModel, welcome: &WorkerWelcome, threads: u32) -> Result
     workspace.threads.spawn(threads as usize).map_err(|error| Error::Threads(threads, error.into()))?;
     workspace.batch.class_weights = model.class_weights;
     let source = Box::new(CpuSource { data: model.data, workspace });
-    Ok(OpenDevice { source, fingerprint: shoal_model::fingerprint(), adapter: None })
+    Ok(OpenDevice { source, fingerprint: shoal_model::fingerprint(), gpu: None })
 }
 
 fn open_gpu(
@@ -99,25 +87,11 @@ fn open_gpu(
     options: &DeviceOptions,
     tasks: &TaskQueue,
 ) -> Result<OpenDevice, Error> {
-    let LoadedModel { network, class_weights, data, max_rows } = model;
-    let gpu_spec = &welcome.spec.parallel.gpu;
-    let preference = options.gpu.as_ref().or(gpu_spec.preferred_device.as_ref());
-    let usable = Adapter::usable(shoal_gpu::adapters(), preference).map_err(shoal_gpu::Error::Unavailable)?;
-    let adapter = usable[welcome.gpu_index.unwrap_or(options.gpu_index) as usize % usable.len()];
-
-    let (fingerprint, gpu) = shoal_gpu::fingerprint(Gpu::open(adapter)?)?;
-    let mut workspace = GpuWorkspace::new(gpu, network, welcome.spec.summation(), max_rows, gpu_spec)?;
-    let tables: Vec<_> = [&data.training].into_iter().chain(&data.validation).collect();
-    workspace.cache_data(&tables)?;
-    workspace.batch.class_weights = class_weights;
-    let data_note =
-        if workspace.has_cached_data() { "with the data" } else { "and each batch is sent to it" };
-    tasks.log(format!("holds {} on {adapter}, {data_note}", ByteSize(workspace.bytes)));
-    Ok(OpenDevice {
-        source: Box::new(GpuSource { data, workspace }),
-        fingerprint,
-        adapter: Some(adapter.to_string()),
-    })
+    let preference = options.gpu.as_ref().or(welcome.spec.parallel.gpu.preferred_device.as_ref());
+    let usable = shoal_gpu::usable_adapters(preference).map_err(shoal_gpu::Error::Unavailable)?;
+    let adapter = usable[welcome.gpu_index.unwrap_or(0) as usize % usable.len()];
+    let source = GpuSource::open(adapter, model, welcome, tasks)?;
+    Ok(OpenDevice { fingerprint: source.fingerprint, gpu: Some(source.describe()), source: Box::new(source) })
 }
 
 /// Computes one whole batch with zero weights, so that the first real task finds every buffer and shader in place.

@@ -1,13 +1,28 @@
 //! What the worker's loop needs of a model, and what it offers one.
 
-use shoal_model::{BatchState, GradientBlocks};
+use shoal_buffers::ToTrainerFrame;
+use shoal_model::{BatchState, GradientBlocks, Network};
 use shoal_protocol::{BLOCK_VALUES, BlockLayout, Pass, RoundId, RoundPlan, Step, Summation, Task};
 
-use crate::{Error, TaskCancelled, TaskQueue, TaskResult};
+use crate::{Error, ProtocolViolation, TaskCancelled, TaskQueue, TaskResult, data::RunData};
 
 pub trait GradientSource {
     /// Computes a task. In training, it pushes each layer's gradient as soon as that is finished.
     fn compute(&mut self, task: Task, exchange: &mut dyn TensorExchange) -> Result<TaskResult, ComputeError>;
+
+    /// Only a source that has offered to take fused steps gets such orders.
+    fn follow_order(&mut self, _order: ToTrainerFrame, _tasks: &TaskQueue) -> Result<(), Error> {
+        Err(ProtocolViolation::FusedOrder.into())
+    }
+}
+
+/// A model and its data, before they are put on a device.
+pub struct LoadedModel {
+    pub network: Network,
+    pub class_weights: Vec<f32>,
+    pub data: RunData,
+    /// The number of rows in the largest batch, whether of training or of validation.
+    pub max_rows: usize,
 }
 
 /// Where a source reads its weights and writes its gradient. `TaskQueue` explains the two methods.

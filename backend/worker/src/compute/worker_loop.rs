@@ -7,7 +7,7 @@ use super::{
     local_steps::LocalSteps,
     source::{ComputeError, GradientSource},
 };
-use crate::{Error, TaskQueue};
+use crate::{Error, TaskQueue, tasks::Work};
 
 /// Computes tasks until the link ends. The caller has reported `TaskQueue::ready` before.
 pub fn compute_tasks(
@@ -18,11 +18,14 @@ pub fn compute_tasks(
     if let SyncSpec::Local { .. } = welcome.spec.sync {
         source = Box::new(LocalSteps::new(source, &welcome.spec, &welcome.layout));
     }
-    while let Some(task) = tasks.next_task() {
-        match source.compute(task, &mut tasks) {
-            Ok(result) => tasks.answer(result),
-            Err(ComputeError::Cancelled) => {}
-            Err(ComputeError::Fatal(error)) => return Err(error),
+    while let Some(work) = tasks.next_work() {
+        match work {
+            Work::Task(task) => match source.compute(task, &mut tasks) {
+                Ok(result) => tasks.answer(result),
+                Err(ComputeError::Cancelled) => {}
+                Err(ComputeError::Fatal(error)) => return Err(error),
+            },
+            Work::Fused(order) => source.follow_order(order, &tasks)?,
         }
     }
     tasks.finish()

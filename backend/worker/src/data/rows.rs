@@ -53,6 +53,12 @@ impl RunData {
         Ok(table.check_intact()?)
     }
 
+    /// Returns an epoch's order, and what decides the dropout of the batch at this offset in it.
+    pub fn training_position(&self, epoch: u32, epoch_offset: u64) -> (RowOrder, DropoutPosition) {
+        let dropout_key = splitmix64(splitmix64(!self.seed) ^ u64::from(epoch));
+        (RowOrder::new(self.training.rows(), self.seed, epoch), DropoutPosition { dropout_key, epoch_offset })
+    }
+
     /// Sets `batch` up for a task. Returns the table that the task reads, and a function that gives the index there
     /// of each of the task's rows.
     pub fn start_batch(
@@ -63,9 +69,9 @@ impl RunData {
         let RoundPlan { pass, offset, rows, summation, .. } = task.plan;
         let (table, shuffle) = match pass {
             Pass::Train { epoch } => {
-                let dropout_key = splitmix64(splitmix64(!self.seed) ^ u64::from(epoch));
-                batch.training = Some(DropoutPosition { dropout_key, epoch_offset: offset });
-                (&self.training, Some(RowOrder::new(self.training.rows(), self.seed, epoch)))
+                let (order, position) = self.training_position(epoch, offset);
+                batch.training = Some(position);
+                (&self.training, Some(order))
             }
             Pass::Validate => {
                 batch.training = None;

@@ -134,7 +134,7 @@ impl ReplicaInbox {
                 ToWorker::Goodbye(goodbye) => return Ok(LinkEnd::Dismissed(goodbye)),
                 ToWorker::Expelled { reason } => return Err(Error::Expelled(reason)),
                 // These are for the workers of Shoal's own models.
-                ToWorker::Task { .. } | ToWorker::Weights { .. } => {}
+                ToWorker::Task { .. } | ToWorker::Fused(_) | ToWorker::Weights { .. } => {}
             }
         }
         Ok(LinkEnd::Disconnected)

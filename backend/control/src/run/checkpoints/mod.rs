@@ -66,7 +66,7 @@ impl Checkpointer {
             self.answer_without_writing(run, is_replay_stuck);
         }
         if self.next_due(run, is_disk_low).is_some_and(|due| due <= run.now) {
-            self.schedule.begin_saving(run.engine.save(), run.engine.status().step, run.now);
+            self.schedule.begin_saving(run.engine.save(run.now), run.engine.status().step, run.now);
         }
         // A script's best weights could not be had again from a replica, so they are written as soon as they are saved.
         let best_step = run.state_store().and_then(|store| Some(store.saved().header.best.as_ref()?.step));

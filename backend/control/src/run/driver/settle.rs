@@ -50,7 +50,7 @@ impl Driver {
     pub(super) fn begin_ending(&mut self, outcome: Outcome) {
         if !self.lifecycle.is_ending() {
             self.run.engine.halt();
-            let last_save = self.run.engine.save();
+            let last_save = self.run.engine.save(self.run.now);
             let bytes = if self.run.spec().is_external() {
                 SCRIPT_BYTES_PER_PARAMETER * self.run.plan.model.parameters()
             } else {
@@ -190,7 +190,7 @@ impl Driver {
         let is_replay_stuck = self.is_replay_stuck();
         let run = &mut self.run;
         if self.downloads.needs_save(run.engine.status()) {
-            let save = run.engine.save();
+            let save = run.engine.save(run.now);
             self.downloads.wait_for(save);
         }
         self.downloads.answer(run.engine.status(), is_replay_stuck, || run.model_state());
@@ -199,7 +199,7 @@ impl Driver {
 
     /// Starts a save if the saved state is behind. Returns whether it is up to date.
     fn save_now(&mut self) -> bool {
-        let save = self.run.engine.save();
+        let save = self.run.engine.save(self.run.now);
         !self.run.engine.status().is_saving(save)
     }
 

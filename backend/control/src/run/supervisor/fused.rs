@@ -1,6 +1,7 @@
 //! Starts a run's fused trainer when its first thread worker connects.
 
 use shoal_buffers::FusedOrder;
+use shoal_coordinator::Trainer;
 use shoal_protocol::{Device, WorkerWelcome};
 use shoal_worker::{
     DataFiles,
@@ -44,7 +45,7 @@ impl FusedTrainerLink {
         if !welcome.cpus.is_empty() {
             self.send(FusedOrder::Place(welcome.worker, welcome.cpus.clone()));
         }
-        run.engine.allow_fused_steps(welcome.worker);
+        run.engine.allow_fused_steps(welcome.worker, Trainer::Threads);
     }
 
     pub fn send(&self, order: FusedOrder) {

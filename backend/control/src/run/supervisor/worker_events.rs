@@ -1,11 +1,12 @@
 //! A worker's life in a run: it is added, connects, sends frames, and leaves.
 
 use shoal_buffers::{FromWorkerFrame, FusedOrder, ToWorkerFrame};
-use shoal_coordinator::{EvictionReason, MembershipError};
+use shoal_coordinator::{EvictionReason, MembershipError, Trainer};
 use shoal_engine::AnsweredTask;
 use shoal_protocol::{
     Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, Role, StateTransfer,
-    StatsSample, Step, ToReplica, ToWorker, Worker, WorkerHello, WorkerId, WorkerState, WorkerWelcome,
+    StatsSample, Step, ToReplica, ToTrainer, ToWorker, Worker, WorkerGpu, WorkerHello, WorkerId, WorkerState,
+    WorkerWelcome,
 };
 use shoal_store::JournalRecord;
 use shoal_wire::{Link, WorkerLink};
@@ -251,8 +252,10 @@ impl Supervisor {
 
     pub fn send_to_worker(&mut self, run: &mut LiveRun, id: WorkerId, frame: ToWorkerFrame) {
         // With remote servers a worker's results never pass through here, so its task is the last chance to check.
-        if matches!(frame.message, ToWorker::Task { .. } | ToWorker::Replica(ToReplica::Task { .. }))
-            && run.spec().param_servers.count > 0
+        let is_task =
+            matches!(frame.message, ToWorker::Task { .. } | ToWorker::Replica(ToReplica::Task { .. }));
+        if (is_task && run.spec().param_servers.count > 0)
+            || matches!(frame.message, ToWorker::Fused(ToTrainer::Steps(_)))
         {
             self.check_arithmetic(run, id);
         }
@@ -288,12 +291,17 @@ impl Supervisor {
                 }
                 run.engine.handle_worker_frame(id, frame, run.now);
             }
-            FromWorker::Replica(_) | FromWorker::Peers(_) => {
+            FromWorker::Fused(_) | FromWorker::Replica(_) | FromWorker::Peers(_) => {
                 run.engine.handle_worker_frame(id, frame, run.now)
             }
-            FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, adapter } => {
-                let fingerprint = Fingerprint { checksum: fingerprint, description: truncated(arithmetic) };
-                self.workers.handle_ready(id, threads, adapter, fingerprint);
+            FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, gpu } => {
+                let WorkerGpu { is_software, takes_fused_steps, .. } = gpu.clone().unwrap_or_default();
+                if takes_fused_steps && run.spec().allows_fused_steps() && !run.spec().is_external() {
+                    run.engine.allow_fused_steps(id, Trainer::Worker(id));
+                }
+                let fingerprint =
+                    Fingerprint { checksum: fingerprint, description: truncated(arithmetic), is_software };
+                self.workers.handle_ready(id, threads, gpu.map(|gpu| gpu.name), fingerprint);
                 run.engine.handle_worker_ready(id, warm_up, run.now);
             }
             FromWorker::Drain => self.drain_worker(run, id, DrainReason::Signal),
@@ -305,19 +313,28 @@ impl Supervisor {
     /// Call this before a worker's result can count. The first worker sets the run's arithmetic, and the run is no longer
     /// reproducible if a later one differs. If the first leaves before any step, the next takes its place.
     fn check_arithmetic(&mut self, run: &mut LiveRun, id: WorkerId) {
-        let Some(Fingerprint { checksum, description }) = self.workers.take_fingerprint(id) else { return };
-        let expected = run.recorder.intent().fingerprint;
-        if expected == Some(checksum) {
+        let Some(Fingerprint { checksum, description, is_software }) = self.workers.take_fingerprint(id)
+        else {
             return;
+        };
+        let expected = run.recorder.intent().fingerprint;
+        if expected != Some(checksum) {
+            let is_first =
+                self.workers.ready_count() == 1 && run.engine.status().last_recorded_step == Step(0);
+            if expected.is_none() || is_first {
+                run.recorder.intent_mut().fingerprint = Some(checksum);
+                run.recorder.store_view_and_intent();
+            } else {
+                run.recorder.mark_irreproducible(&format!(
+                    "the arithmetic of worker {id} differs from the first worker's, as it computes on {description}"
+                ));
+            }
         }
-        let is_first = self.workers.ready_count() == 1 && run.engine.status().last_recorded_step == Step(0);
-        if expected.is_none() || is_first {
-            run.recorder.intent_mut().fingerprint = Some(checksum);
-            run.recorder.store_view_and_intent();
-        } else {
-            run.recorder.mark_irreproducible(&format!(
-                "the arithmetic of worker {id} differs from the first worker's, as it computes on {description}"
-            ));
+        if is_software
+            && let Some(warning) = devices::software_warning(&run.spec().parallel.gpu)
+            && !run.recorder.run().warnings.contains(&warning)
+        {
+            run.recorder.warn(warning);
         }
     }
 

@@ -25,6 +25,8 @@ const MAX_LOG_LINES: usize = 200;
 pub struct Fingerprint {
     pub checksum: u32,
     pub description: String,
+    /// Whether it computes on a software GPU driver.
+    pub is_software: bool,
 }
 
 pub struct DepartedWorker {

@@ -39,7 +39,7 @@ impl World {
                 self.invariants.has_drifted = true;
             }
             7 => self.restart_server(),
-            8 => drop(self.engine.save()),
+            8 => drop(self.engine.save(self.now)),
             9 => {
                 self.engine.set_hold(Some(self.engine.position().step), self.now);
                 self.schedule_within(delay, SimEvent::HoldEnds);

@@ -13,8 +13,10 @@ pub enum SimEvent {
     /// A new parameter server starts in this slot, unless `shoal serve` has restarted since this incarnation.
     ServerReplaced(usize, Incarnation),
     WorkerThaws(WorkerId),
-    /// The fused trainer's oldest report arrives.
+    /// The oldest report of the threads' trainer arrives.
     TrainerReports,
+    /// The oldest frame from a worker's GPU arrives.
+    GpuReports(WorkerId),
     HoldEnds,
     Fault,
 }

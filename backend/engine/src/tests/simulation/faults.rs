@@ -79,7 +79,7 @@ impl World {
                 self.events.schedule(end, SimEvent::HoldEnds);
             }
             (Fault::Checkpoint, _) => {
-                self.engine.save();
+                self.engine.save(self.now);
                 self.deliver_outputs();
                 self.checkpoints.push(Checkpoint::clone(self.engine.saved()));
             }

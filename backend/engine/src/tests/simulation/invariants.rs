@@ -79,23 +79,24 @@ impl Invariants {
                 self.truncate_history(*step);
             }
             EngineOutput::Replicas(_) => panic!("a built-in model has no replicas"),
-            EngineOutput::ToWorker(worker, frame) => {
-                if let ToWorker::Task { task, .. } = frame.message {
+            EngineOutput::ToWorker(worker, frame) => match &frame.message {
+                ToWorker::Task { task, .. } => {
                     assert!(self.members.contains(worker), "only members get shards");
                     self.burst_end = Step(0);
                     self.note_round(task.plan.round_id, now);
                 }
-            }
+                ToWorker::Fused(ToTrainer::Steps(plans)) => {
+                    assert_eq!(self.members, [*worker], "only a lone GPU takes fused steps");
+                    self.note_burst(plans, now);
+                }
+                _ => {}
+            },
             EngineOutput::ToFusedTrainer(FusedOrder::Steps { plans, workers }) => {
-                self.burst_end = plans[plans.len() - 1].version.next();
                 assert!(
                     workers.iter().all(|worker| self.members.contains(worker)),
                     "only members get shares"
                 );
-                if self.burst_end > self.last_step() {
-                    self.check_allowed(self.burst_end, self.members.len() as u32);
-                }
-                self.note_round(plans[0].round_id, now);
+                self.note_burst(plans, now);
             }
             EngineOutput::Evicted(worker, reason) => {
                 assert!(!matches!(reason, EvictionReason::NeverConnected(_)), "worker {worker} did connect");
@@ -113,6 +114,14 @@ impl Invariants {
             | EngineOutput::Blocks(..)
             | EngineOutput::Saved { .. } => {}
         }
+    }
+
+    fn note_burst(&mut self, plans: &[RoundPlan], now: Instant) {
+        self.burst_end = plans[plans.len() - 1].version.next();
+        if self.burst_end > self.last_step() {
+            self.check_allowed(self.burst_end, self.members.len() as u32);
+        }
+        self.note_round(plans[0].round_id, now);
     }
 
     fn note_round(&mut self, round_id: RoundId, now: Instant) {
@@ -213,6 +222,11 @@ impl Invariants {
         let allowed = ABOUT_A_STEP + (late_deadline + ABOUT_A_STEP) * self.stragglers.len() as u32;
         let stall = self.able_since.map_or(Duration::ZERO, |since| now - since);
         assert!(stall <= allowed, "a stall of {stall:?}, with the stragglers {:?}", self.stragglers);
+    }
+
+    /// No one can take over from a worker that has the only copy of the state.
+    pub fn excuse_stall(&mut self) {
+        self.able_since = None;
     }
 
     pub fn restart_stall_timer(&mut self, now: Instant) {

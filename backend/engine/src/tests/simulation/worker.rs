@@ -8,7 +8,7 @@ use std::{
 use shoal_buffers::{Frame, ToWorkerFrame};
 use shoal_protocol::{RoundId, ServerId, Task, ToWorker};
 
-use super::events::SimEvent;
+use super::{events::SimEvent, trainer::SimGpu};
 use crate::tests::toy_job::PARAMETERS;
 
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct SimWorker {
     /// While the worker is frozen, this collects what it would have sent.
     pub frozen: Option<Vec<SimEvent>>,
     pub sends_nan: bool,
+    pub gpu: SimGpu,
 }
 
 impl SimWorker {
@@ -35,6 +36,7 @@ impl SimWorker {
                 self.tasks.clear();
                 self.servers = servers.iter().map(|server| server.id).collect();
             }
+            ToWorker::Fused(_) => unreachable!("`World::send_to_gpu` takes these"),
             ToWorker::Goodbye(_) | ToWorker::Expelled { .. } | ToWorker::Replica(_) | ToWorker::Peers(_) => {}
         }
     }

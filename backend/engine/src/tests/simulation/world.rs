@@ -6,8 +6,9 @@ use std::{
 };
 
 use fastrand::Rng;
-use shoal_coordinator::Activity;
-use shoal_protocol::{ServerId, Step, SyncSpec, WorkerId};
+use shoal_buffers::Frame;
+use shoal_coordinator::{Activity, Trainer};
+use shoal_protocol::{ServerId, Step, SyncSpec, ToWorker, WorkerId};
 use shoal_store::Checkpoint;
 
 use super::{
@@ -36,8 +37,8 @@ pub struct World {
     pub servers: BTreeMap<ServerId, SimServer>,
     pub last_server: ServerId,
     pub trainer: SimTrainer,
-    /// Whether most workers are threads, whose steps the trainer can take.
-    has_threads: bool,
+    /// Whether the job allows fused steps, and the share of workers that are then threads. Most others have a GPU.
+    thread_share: Option<f32>,
     /// Every sound result so far, for the network to deliver again.
     pub past_results: Vec<WorkerResult>,
     /// The checkpoints on the simulated disk, oldest first.
@@ -63,7 +64,9 @@ impl World {
             servers: BTreeMap::new(),
             last_server: ServerId(0),
             trainer: SimTrainer::default(),
-            has_threads: job.remote_servers == 0 && job.config.schedule.sync == SyncSpec::Sync && rng.bool(),
+            thread_share: (job.remote_servers == 0 && job.config.schedule.sync == SyncSpec::Sync)
+                .then(|| [None, Some(0.8), Some(0.4), Some(0.0)][rng.usize(..4)])
+                .flatten(),
             past_results: Vec::new(),
             checkpoints: vec![ToyJob::first_checkpoint()],
             invariants: Invariants::new(job.reference_run(), job.config, now),
@@ -114,7 +117,7 @@ impl World {
         if self.engine.activity() != Activity::Finished {
             return false;
         }
-        let last_save = self.engine.save();
+        let last_save = self.engine.save(self.now);
         self.deliver_outputs();
         !self.engine.status().is_saving(last_save)
     }
@@ -137,8 +140,14 @@ impl World {
         let worker = self.last_worker.next();
         if self.engine.register_worker(worker).is_ok() {
             self.engine.handle_worker_connected(worker, true).unwrap();
-            if self.has_threads && self.rng.u8(..5) > 0 {
-                self.engine.allow_fused_steps(worker);
+            match self.thread_share {
+                Some(share) if self.rng.f32() < share => {
+                    self.engine.allow_fused_steps(worker, Trainer::Threads)
+                }
+                Some(_) if self.rng.u8(..5) > 0 => {
+                    self.engine.allow_fused_steps(worker, Trainer::Worker(worker))
+                }
+                _ => {}
             }
             self.workers.insert(worker, SimWorker::default());
             self.schedule_within(5 * MILLISECOND, SimEvent::WorkerReady(worker));
@@ -162,8 +171,9 @@ impl World {
     }
 
     fn handle_event(&mut self, event: SimEvent) {
-        if let SimEvent::WorkerReady(worker) | SimEvent::ResultArrives(WorkerResult { from: worker, .. }) =
-            event
+        if let SimEvent::WorkerReady(worker)
+        | SimEvent::GpuReports(worker)
+        | SimEvent::ResultArrives(WorkerResult { from: worker, .. }) = event
             && let Some(unsent) = self.workers.get_mut(&worker).and_then(|worker| worker.frozen.as_mut())
         {
             return unsent.push(event);
@@ -182,6 +192,7 @@ impl World {
             }
             SimEvent::WorkerThaws(worker) => self.thaw(worker),
             SimEvent::TrainerReports => self.deliver_trainer_report(),
+            SimEvent::GpuReports(worker) => self.deliver_gpu_report(worker),
             SimEvent::HoldEnds => self.set_hold(None),
             SimEvent::Fault => self.inject_fault(),
         }
@@ -194,12 +205,19 @@ impl World {
 
     /// Does what the engine asks, as a run's thread would, and then checks the invariants.
     pub fn deliver_outputs(&mut self) {
+        let mut incarnation = self.engine.incarnation();
         while let Some(output) = self.engine.poll_output(self.now) {
             self.invariants.observe(&output, self.now);
             match output {
+                EngineOutput::ToWorker(worker, Frame { message: ToWorker::Fused(message), tensors }) => {
+                    self.send_to_gpu(worker, Frame { message, tensors })
+                }
                 EngineOutput::ToWorker(worker, frame) => self.send_to_worker(worker, frame),
                 EngineOutput::ToParamServer { slot, frame } => self.send_to_server(slot, frame),
                 EngineOutput::ToFusedTrainer(order) => self.send_to_trainer(order),
+                EngineOutput::Released(worker) if self.engine.incarnation() != incarnation => {
+                    panic!("worker {worker} was drained, and that cost a replay")
+                }
                 EngineOutput::Released(worker) | EngineOutput::Evicted(worker, _) => {
                     // What a frozen worker had not sent still arrives, too late.
                     self.thaw(worker);
@@ -207,6 +225,7 @@ impl World {
                 }
                 _ => {}
             }
+            incarnation = self.engine.incarnation();
         }
         let status = self.engine.status();
         let is_drained = |server: &SimServer| server.last_save.is_some_and(|save| !status.is_saving(save));
@@ -223,5 +242,8 @@ impl World {
         let slow: Vec<WorkerId> =
             self.workers.iter().filter(|(_, worker)| is_slow(worker)).map(|(id, _)| *id).collect();
         self.invariants.check_state(&self.engine, &slow, self.now);
+        if self.workers.values().any(|worker| worker.frozen.is_some() && worker.gpu.owes_report()) {
+            self.invariants.excuse_stall();
+        }
     }
 }

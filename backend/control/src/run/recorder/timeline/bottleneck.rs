@@ -1,5 +1,6 @@
 //! Works out from the members' typical tasks what limits a run's speed, and says what to change.
 
+use shoal_coordinator::Trainer;
 use shoal_engine::PeerStatus;
 use shoal_protocol::{Bottleneck, BottleneckKind, Codec, Spec, WorkerId};
 
@@ -33,8 +34,8 @@ pub struct Circumstances<'a> {
     pub has_load_balancing: bool,
     /// Whether more threads compute on the server's machine than it has cores.
     pub is_oversubscribed: bool,
-    /// Whether the workers take fused steps, in which no thread has a share of its own to be slow with.
-    pub is_fused: bool,
+    /// Who takes the steps if they are fused. No thread then has a share of its own to be slow with.
+    pub trainer: Option<Trainer>,
     pub transfer_remedy: &'a str,
     pub peers: &'a PeerStatus,
 }
@@ -61,6 +62,12 @@ pub fn diagnose(mut workers: Vec<MedianTask>, circumstances: &Circumstances) -> 
         );
         return Some(Bottleneck { kind: BottleneckKind::Pace, worker_id: None, sentence });
     }
+    if let Some(Trainer::Worker(_)) = circumstances.trainer {
+        let sentence = format!(
+            "The GPU is the limit, at {total:.2} ms a step; with a second worker, the weights would leave it at each step."
+        );
+        return Some(Bottleneck { kind: BottleneckKind::Compute, worker_id: None, sentence });
+    }
     if circumstances.peers.is_in_use {
         // Every task between peers ends with the pass, so only the time to compute sets a worker apart.
         workers.sort_by(|a, b| a.compute.total_cmp(&b.compute));
@@ -77,11 +84,13 @@ pub fn diagnose(mut workers: Vec<MedianTask>, circumstances: &Circumstances) -> 
         });
     }
     match others.get(others.len() / 2) {
-        Some(typical) if !circumstances.is_fused && total > SLOW_RATIO * typical.total() + NOISE_MS => {
+        Some(typical)
+            if circumstances.trainer.is_none() && total > SLOW_RATIO * typical.total() + NOISE_MS =>
+        {
             Some(blame_worker(slowest, typical, circumstances))
         }
         Some(typical)
-            if circumstances.is_fused
+            if circumstances.trainer.is_some()
                 && !circumstances.is_oversubscribed
                 && total > IDLE_RATIO * typical.total() =>
         {
@@ -169,7 +178,7 @@ mod tests {
                 pace,
                 has_load_balancing: false,
                 is_oversubscribed: false,
-                is_fused: false,
+                trainer: None,
                 transfer_remedy: "",
                 peers: &PeerStatus::default(),
             };
@@ -187,7 +196,7 @@ mod tests {
                 pace: None,
                 has_load_balancing: false,
                 is_oversubscribed: false,
-                is_fused: true,
+                trainer: Some(Trainer::Threads),
                 transfer_remedy: "",
                 peers: &PeerStatus::default(),
             };

@@ -10,6 +10,7 @@ use std::{
 };
 
 use bottleneck::{Circumstances, MedianTask, diagnose, transfer_remedy};
+use shoal_coordinator::Trainer;
 use shoal_engine::{AnsweredTask, Engine, PeerStatus};
 use shoal_protocol::{Bottleneck, BottleneckKind, Pass, Run, TaskTiming, Timeline, Worker, WorkerId};
 
@@ -59,7 +60,7 @@ impl TaskHistory {
                     "Worker {worker} has stopped answering in time, so the others do its share; remove it."
                 ),
             }),
-            None => self.bottleneck(run, at_work, &peers, engine.fuses_steps()),
+            None => self.bottleneck(run, at_work, &peers, engine.trainer()),
         };
         Timeline {
             span_ms: milliseconds(end - start),
@@ -74,7 +75,7 @@ impl TaskHistory {
         run: &Run,
         at_work: &[&Worker],
         peers: &PeerStatus,
-        is_fused: bool,
+        trainer: Option<Trainer>,
     ) -> Option<Bottleneck> {
         let host = Some(shoal_hardware::host_name());
         let local_threads: u32 =
@@ -83,7 +84,7 @@ impl TaskHistory {
             pace: run.max_steps_per_second,
             has_load_balancing: run.spec.parallel.optimization.load_balancing,
             is_oversubscribed: local_threads > shoal_hardware::cores(),
-            is_fused,
+            trainer,
             transfer_remedy: transfer_remedy(&run.spec),
             peers,
         };
