@@ -14,9 +14,10 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("shards", type=int)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     workload = WORKLOADS[options.workload]
-    model, optimizer, features, labels = prepare(options.threads, workload)
+    model, optimizer, features, labels = prepare(options.threads, workload, options.device)
     data = TensorDataset(features, labels)
     with shoal.join(state={"model": model, "optimizer": optimizer}, threads=options.threads) as run:
         for step in run.steps(data, batch_size=workload.batch, shards=options.shards, epochs=1000):

@@ -31,20 +31,23 @@ def build_model(workload: Workload = MLP) -> nn.Sequential:
 
 
 def prepare(
-    threads: int, workload: Workload = MLP
+    threads: int, workload: Workload = MLP, device: str = "cpu", is_captured: bool = False
 ) -> tuple[nn.Sequential, torch.optim.Optimizer, torch.Tensor, torch.Tensor]:
+    """Returns the model, its optimizer and the data, all on `device`. Set `is_captured` for a CUDA graph."""
     # This must be set before any thread is started, since each thread inherits it.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
-    model = build_model(workload)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.manual_seed(0)
+    model = build_model(workload).to(device)
     features, labels = workload.data.arrays()
     adam = torch.optim.AdamW if workload in (GPT, LARGE) else torch.optim.Adam
     optimizer = (
         torch.optim.SGD(model.parameters(), lr=workload.lr, momentum=workload.momentum, fused=True)
         if workload.momentum
-        else adam(model.parameters(), lr=workload.lr, fused=True)
+        else adam(model.parameters(), lr=workload.lr, fused=True, capturable=is_captured)
     )
-    return model, optimizer, torch.from_numpy(features), torch.from_numpy(labels)
+    return model, optimizer, torch.from_numpy(features).to(device), torch.from_numpy(labels).to(device)
 
 
 def mean_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from harness.run import Json
 from harness.server import Server
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
+FASHION = Path(os.environ.get("SHOAL_FASHION", "/usr/share/datasets/fashion-mnist"))
 FEATURES = 12
 CLASSES = 3
 CENTRES = np.random.default_rng(99).normal(size=(CLASSES, FEATURES))

@@ -60,7 +60,8 @@ class SpeedMeter:
         """Returns samples a second, from the stored steps' times. The server is asked nothing while they are taken."""
         run.until(lambda view: view["step"] > 0 and not run.workers("pending"), "every worker, and a step")
         time.sleep(warm_up)
-        first = run.view()["step"] + 1
+        # The steps of a burst are stored at one time, and a view's step is the last of a burst.
+        first = run.view()["step"]
         time.sleep(self.seconds)
         last = run.until_step(first + MIN_STEPS)["step"]
         # A pause keeps the run from adding to its history faster than that is read.

@@ -4,11 +4,10 @@ import argparse
 from collections.abc import Callable
 
 import torch
-from torch import nn
 
 from bench.speed.peers.process import serve_requests
 from bench.speed.workloads import WORKLOADS
-from bench.torch_peer import build_model
+from bench.torch_peer import mean_loss, prepare
 
 
 def captured(step: Callable[[], None]) -> Callable[[], None]:
@@ -29,33 +28,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--graphs", action="store_true")
-    parser.add_argument("--update", action="store_true", help="run the optimizer too")
+    parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
     workload = WORKLOADS[options.workload]
 
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    model = build_model(workload).cuda()
-    features, labels = (torch.from_numpy(array).cuda() for array in workload.data.arrays())
-    optimizer = (
-        torch.optim.SGD(model.parameters(), lr=workload.lr, momentum=workload.momentum, fused=True)
-        if workload.momentum
-        else torch.optim.Adam(model.parameters(), lr=workload.lr, fused=True, capturable=options.graphs)
-    )
+    model, optimizer, features, labels = prepare(1, workload, options.device, options.graphs)
 
     def eager() -> None:
-        rows = torch.randint(len(features), (workload.batch,), device="cuda")
+        rows = torch.randint(len(features), (workload.batch,), device=options.device)
         optimizer.zero_grad()
-        torch.autograd.backward(nn.functional.cross_entropy(model(features[rows]), labels[rows]))
-        if options.update:
-            optimizer.step()
+        torch.autograd.backward(mean_loss(model(features[rows]), labels[rows]))
+        optimizer.step()
 
     step = captured(eager) if options.graphs else eager
 
     def train(steps: int) -> int:
         for _ in range(steps):
             step()
-        torch.cuda.synchronize()
+        torch.get_device_module(options.device).synchronize()
         return steps * workload.batch
 
     serve_requests(train)

@@ -1,67 +1,58 @@
 """One GPU worker against PyTorch on the same GPU, in f32 without TF32. It runs only when it is named."""
 
 import shutil
-import time
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
-from statistics import median
 
 from bench.speed import tables
 from bench.speed.context import Context
-from bench.speed.meter import MIN_STEPS, WARM_UP_SECONDS, SpeedMeter
+from bench.speed.meter import SpeedMeter
 from bench.speed.peers.process import start_peer
-from bench.speed.workloads import CNN, MLP, WIDE, Workload
+from bench.speed.workloads import CNN, GPT, MLP, RESNET, WIDE, Workload
+from harness import scripts
 
-ON_GPU = {"workers": {"count": 1, "provider": "thread", "device": "gpu"}}
-PASSES = "Shoal, forward and backward"
-STEP = "Shoal, whole step"
-PEERS = {
-    "PyTorch, forward and backward": [],
-    "CUDA graphs, forward and backward": ["--graphs"],
-    "PyTorch, whole step": ["--update"],
-    "CUDA graphs, whole step": ["--update", "--graphs"],
-}
+ON_GPU = {"workers": {"count": 1, "device": "gpu"}}
+SHOAL = "Shoal"
+JOIN = "`shoal.join`"
+EAGER = "PyTorch"
+GRAPHS = "PyTorch, CUDA graphs"
 
 
-def pass_speed(meter: SpeedMeter, workload: Workload, changes: dict[str, int] | None = None) -> float:
-    """Returns samples a second of the worker's busy time, which includes transfers that arithmetic does not hide."""
-    with meter.training(workload, ON_GPU | (changes or {})) as run:
-        totals = []
-        for seconds in (WARM_UP_SECONDS, meter.seconds):
-            run.until_step(run.view()["step"] + MIN_STEPS)
-            time.sleep(seconds)
-            totals.append(run.workers()[0]["stats"])
-        rows, milliseconds = (totals[1][key] - totals[0][key] for key in ("samples_processed", "compute_time_ms"))
-        return float(1000 * rows / milliseconds)
+def torch_device() -> str:
+    """Without an NVIDIA card PyTorch computes on the CPU, which only shows that the benchmark works."""
+    return "cuda" if shutil.which("nvidia-smi") else "cpu"
+
+
+def script_speed(meter: SpeedMeter, workload: Workload) -> float:
+    run = scripts.create_external_run(meter.server)
+    scripts.start_script(run, "-m", "bench.join_script", workload.name, "1", "--device", torch_device())
+    with meter.deleted_afterwards(run):
+        return meter.steady_speed(run)
 
 
 def run(context: Context) -> None:
     ratios = []
-    shares = []
-    peers = PEERS if context.options.peers and shutil.which("nvidia-smi") else {}
+    device = torch_device()
     with context.serve() as meter:
         for gpu in meter.server.call("GET", "/hardware")["gpus"]:
             print(f"GPU {gpu['index']}: {gpu['name']}, {gpu['kind']}, {gpu['driver']}.")
-        print("" if peers else "PyTorch is left out.\n")
-        for workload in context.selected(MLP, WIDE, CNN):
-            contenders = {
-                PASSES: partial(pass_speed, meter, workload),
-                STEP: partial(meter.speed, workload, ON_GPU),
-                # With one row there is next to no arithmetic, and the same weights and gradients to move.
-                "one row": partial(pass_speed, meter, replace(workload, batch=1), {"shards": 1}),
-            }
+        print(f"PyTorch's device is {device}.\n", flush=True)
+        for workload in context.selected(MLP, WIDE, CNN, RESNET, GPT):
+            if workload in (RESNET, GPT):
+                name, speed, peers = JOIN, partial(script_speed, meter, workload), [EAGER]
+            else:
+                name, speed = SHOAL, partial(meter.speed, workload, ON_GPU)
+                peers = [EAGER, GRAPHS] if device == "cuda" else [EAGER]
+            peers = peers if context.options.peers else []
+            contenders = {name: speed}
             with ExitStack() as stack:
-                for name, flags in peers.items():
-                    peer = start_peer("with_cuda", [[workload.name, *flags]], context.options.cpus, workload.batch)
-                    contenders[name] = partial(stack.enter_context(peer).speed, context.options.seconds)
+                for peer_name in peers:
+                    arguments = [workload.name, "--device", device, *(["--graphs"] if peer_name == GRAPHS else [])]
+                    peer = stack.enter_context(
+                        start_peer("with_cuda", [arguments], context.options.cpus, workload.batch)
+                    )
+                    contenders[peer_name] = partial(peer.speed, context.options.seconds)
                 results = context.alternate(contenders)
-            transfer = 1 / median(results.pop("one row"))
-            step = workload.batch / median(results[STEP])
-            server = max(0.0, 1 - median(results[STEP]) / median(results[PASSES]))
-            shares.append([f"`{workload.name}`", f"{1000 * step:.2f}", f"{transfer / step:.0%}", f"{server:.0%}"])
             tables.speeds(workload, results)
-            label = f"`{workload.name}`"
-            ratios += [tables.ratio(label, results, STEP if "whole" in name else PASSES, name) for name in peers]
+            ratios += [tables.ratio(f"`{workload.name}`", results, name, peer_name) for peer_name in peers]
     tables.ratios(ratios)
-    tables.table(["", "a step, ms", "transfers and launches", "the optimizer and the server"], shares)
