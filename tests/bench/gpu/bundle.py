@@ -15,6 +15,7 @@ from harness.server import ROOT
 
 MAX_BYTES = 55_000_000
 SOURCES = ("backend/python/shoal", "backend/python/examples", "tests/harness", "tests/bench")
+HARNESS_PACKAGES = ["msgpack", "psutil"]
 COMMAND = '#!/bin/sh\nexec python3 -m shoal "$@"\n'
 
 
@@ -26,11 +27,11 @@ def build_kernel_tests() -> Path:
 
 def install_packages(folder: Path, python: str) -> None:
     """Installs what the Python package and the harness import, in the versions that the tests use."""
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"] + HARNESS_PACKAGES
     platforms = [f"--platform=manylinux{version}_x86_64" for version in ("_2_28", "2014")]
     target = ["--target", str(folder), "--python-version", python, *platforms, "--only-binary=:all:", "--no-compile"]
     pinned = ["--constraint", str(ROOT / "tests/requirements.txt")]
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *target, *pinned, *needed, "psutil"], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *target, *pinned, *needed], check=True)
     for tests in list(folder.glob("numpy/**/tests")):
         shutil.rmtree(tests, ignore_errors=True)
 
