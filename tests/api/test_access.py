@@ -17,7 +17,7 @@ def test_the_read_only_token_can_read_and_do_nothing_else(server):
     found = route_statuses(server, token, run)
     forbidden = {
         route for route in found if route[0] != "get" or route[1].endswith(("/file", "/validation-file", "/link"))
-    }
+    } | {("get", "/tokens"), ("get", "/audit")}
     assert {route for route, status in found.items() if status in (401, 403)} == forbidden
     assert server.http.get("/session", headers=headers).json() == {
         "access": "read",

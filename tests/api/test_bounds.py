@@ -105,7 +105,7 @@ def test_runs_that_wait_for_memory_hold_no_model(server, memory_limit):
     with memory_limit(450, '[limits]\nmemory = "600MiB"'):
         spec = server.data | FIVE_MILLION_PARAMETERS | {"workers": {"count": 1, "provider": "thread"}}
         answers = [server.http.post("/runs", json=spec) for _ in range(sized(41, 410))]
-        assert all(answer.status_code == 201 or "limits.live_runs" in answer.text for answer in answers)
+        assert [answer.text for answer in answers if answer.is_error and "limits.live_runs" not in answer.text] == []
         first, waiting = (f"/runs/{answer.json()['id']}" for answer in (answers[0], answers[40]))
         assert server.call("POST", f"{waiting}/checkpoints")["step"] == 0
         model = server.http.get(f"{first}/model.safetensors").content
@@ -117,8 +117,9 @@ def test_runs_that_wait_for_memory_hold_no_model(server, memory_limit):
 
 
 def test_runs_wait_for_memory_within_the_limit_of_the_process_by_default(server, memory_limit):
+    slow = {"pause_at_step": None, "max_steps_per_second": 0.01}
     with memory_limit(700):
-        runs = [server.train(1, **FIVE_MILLION_PARAMETERS | {"pause_at_step": 1}) for _ in range(6)]
+        runs = [server.train(1, **FIVE_MILLION_PARAMETERS | slow) for _ in range(6)]
         runs[0].until_step(1)
         assert "limits.memory" in runs[-1].until(lambda view: "memory" in view["reason"], "its reason")["reason"]
 
@@ -133,7 +134,9 @@ def test_a_run_that_waits_for_memory_after_a_restart_goes_on_from_its_checkpoint
     server.config = '[limits]\nmemory = "50MiB"'
     server.restart()
     first.until_world_size(1)
-    second.call("POST", "resume")
+    first.call("PUT", "pace", {"max_steps_per_second": 0.01})
+    for run in (first, second):
+        run.call("POST", "resume")
     assert "limits.memory" in second.until_state("waiting")["reason"] and second.model() == model
     assert [run.finish()["weights_sha256"] for run in (first, second)] == [expected] * 2
 

@@ -108,7 +108,7 @@ def test_unknown_ids_and_bad_parameters_are_refused_by_name(server):
         ("POST", "/runs/nothing/pause", None, 404, "run nothing"),
         ("GET", "/datasets/nothing", None, 404, "data set nothing"),
         ("GET", "/nothing", None, 404, "route"),
-        ("PATCH", run.path, None, 405, "method"),
+        ("PUT", run.path, None, 405, "method"),
         ("DELETE", f"{run.path}/workers/99", None, 404, "worker 99"),
         ("GET", f"{run.path}/workers/99/stats", None, 404, "worker 99"),
         ("GET", f"{run.path}?wait=-1", None, 422, "wait"),
@@ -186,7 +186,7 @@ def test_every_route_refuses_a_missing_token_and_a_foreign_origin(server):
     description = server.call("GET", "/openapi.json")["paths"]
     routes = [(method, path) for path, methods in description.items() for method in methods]
     routes += [("get", f"/runs/{{id}}/{link}") for link in ("link", "heartbeat", "server-link", "server-heartbeat")]
-    routes += [("get", "/openapi.json")]
+    routes += [("get", "/openapi.json"), ("get", "/lend")]
     attempts = [({}, 401), ({"Authorization": "Bearer guess"}, 401), ({"Authorization": "Bearer"}, 401)]
     attempts += [
         (server.headers | {"Origin": origin}, 403) for origin in ("http://example.test", "null", f"{server.url}0")
@@ -194,7 +194,7 @@ def test_every_route_refuses_a_missing_token_and_a_foreign_origin(server):
     with httpx.Client(trust_env=False) as client:
         for headers, status in attempts:
             for method, path in routes:
-                url = f"{server.url}/api/v1{path.format(id=run.id, worker=1, server=0, share='s')}"
+                url = f"{server.url}/api/v1{path.format(id=run.id, worker=1, server=0, share='s', name='n')}"
                 assert client.request(method, url, headers=headers).status_code == status, (method, path, headers)
             for path in ("/stream", f"{run.path}/stream"):
                 with (

@@ -13,11 +13,13 @@ from pathlib import Path
 import httpx
 import pytest
 
+from harness import scripts
 from harness.config import providers_config
 from harness.data import blobs_csv
 from harness.engines import Ray, Slurm, Spark, isolated
 from harness.server import ROOT, TOKEN, binary
 from harness.standard import SPEC, final_outcome
+from harness.team import until_shares
 from harness.waiting import until
 
 pytestmark = pytest.mark.cluster
@@ -228,6 +230,32 @@ def test_a_restarted_server_leaves_no_job_from_before_the_restart(engines, start
     run.until_world_size(2)
     until(lambda: list(engine.live_jobs().values()) == [f"worker-3 of {run.id}"], f"the end of {idle_job}", 0.2)
     assert final_outcome(run) == baseline
+    until_none_live(engine)
+
+
+@pytest.mark.pytorch
+def test_scripts_share_rays_slots_and_an_urgent_one_takes_its_share_and_gives_it_back(engines, start_server):
+    engine = engines("ray")
+    command = [sys.executable, str(scripts.LOOP), "{}"]
+    server = start_server(providers_config(pool=engine.table | {"command": command, "slots": 4}))
+    calm = scripts.create_external_run(server)
+    scripts.start_script(calm, scripts.LOOP, "{}")
+
+    def train(run_id, **changes):
+        workers = {"count": 4, "provider": "pool"}
+        return scripts.create_external_run(server, id=run_id, workers=workers, max_steps_per_second=0.2, **changes)
+
+    first = train("first")
+    until_shares(server, first=4)
+    second = train("second")
+    until_shares(server, first=2, second=2)
+    urgent = train("urgent", priority=1)
+    until_shares(server, urgent=2, first=1, second=1)
+    expected = calm.finish()["weights_sha256"]
+    assert urgent.finish()["weights_sha256"] == expected
+    until_shares(server, first=2, second=2)
+    assert not first.workers("failed") and not second.workers("failed")
+    assert [run.finish()["weights_sha256"] for run in (first, second)] == [expected] * 2
     until_none_live(engine)
 
 

@@ -14,6 +14,7 @@ from harness import scripts
 from harness.data import blobs, blobs_csv
 from harness.run import Json, Run
 from harness.server import Server
+from harness.team import bearer, create_token
 
 LISTS = ("steps", "validations", "snapshots", "checkpoints", "workers", "events", "shares")
 # This file has what a release predicted from each folder's runs. It is separate, since the archives never change.
@@ -28,7 +29,8 @@ def describe_state(server: Server) -> Json:
         return {"view": run.view(), "weights": weights} | {route: run.items(route) for route in LISTS}
 
     runs = {run["id"]: describe_run(Run(server, run["id"])) for run in server.items("/runs")}
-    return {"datasets": server.items("/datasets"), "runs": runs}
+    team = {"tokens": server.call("GET", "/tokens")["items"], "audit": server.items("/audit")}
+    return {"datasets": server.items("/datasets"), "runs": runs} | team
 
 
 def predictions(server: Server) -> Json:
@@ -56,6 +58,10 @@ def create_runs(server: Server, with_script: bool) -> None:
         "paused"
     )
     server.call("POST", "/runs/ended/shares", {"expires": "2200-01-01T00:00:00Z"})
+    member = bearer(create_token(server, "member", expires="2200-01-01T00:00:00Z"))
+    server.http.post("/runs", json=spec | {"id": "owned", "priority": -1}, headers=member).raise_for_status()
+    Run(server, "owned").finish()
+    server.call("PATCH", "/runs/owned", {"name": "renamed", "tags": ["kept"]})
     if with_script:
         run = scripts.create_external_run(server, id="script", pause_at_step=35)
         scripts.start_script(run, scripts.SMALL, "{}")

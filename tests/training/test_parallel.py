@@ -103,10 +103,10 @@ def test_the_buffer_pool_keeps_no_more_than_its_size(server, baseline):
 @pytest.mark.parametrize(("limit", "key"), [("threads = 3", "limits.threads"), ('memory = "120MiB"', "limits.memory")])
 def test_past_the_servers_bounds_a_run_waits_its_turn_and_says_why(start_server, limit, key):
     server = start_server(f"[limits]\n{limit}")
-    spec = LARGE | {"epochs": 1}
-    first = server.train(2, pause_at_step=0, **spec)
+    spec = LARGE | {"epochs": 2}
+    first = server.train(2, min=2, max_steps_per_second=0.01, **spec)
     first.until_world_size(2)
-    second = server.train(2, **spec)
+    second = server.train(2, min=2, **spec)
     second.until(lambda view: view["state"] == "waiting" and key in view["reason"], "the reason")
     assert second.workers() == [] and key in refusal(server, {}, workers={"count": 8}, **spec)
     assert key in server.http.put(f"{first.path}/scale", json={"workers": 8}).json()["detail"]

@@ -38,8 +38,8 @@ def restricted_to(recorded, current):
 @every_version
 def test_a_stored_state_folder_opens_whole_and_its_runs_go_on(archive, tmp_path):
     recorded = unpack(archive, tmp_path)
-    for name, run in recorded["runs"].items():
-        if name != "ended":
+    for run in recorded["runs"].values():
+        if run["view"]["state"] != "completed":
             # Its workers left with its server.
             run["view"] = {key: run["view"][key] for key in ("spec", "step", "samples_seen", "validation")}
             run["workers"] = [{"id": worker["id"]} for worker in run["workers"]]

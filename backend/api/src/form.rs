@@ -29,6 +29,7 @@ use tokio::{fs::File, io::AsyncWriteExt, task::yield_now};
 use crate::{problem::Problem, request_body};
 
 const MAX_FILE_NAME_CHARS: usize = 1024;
+const MAX_KEY_BYTES: usize = 256;
 const MAX_OPTION_BYTES: usize = 1 << 20;
 /// The most bytes that the multipart parser may consume without yielding any. It buffers all of them while it looks for
 /// a boundary.
@@ -47,10 +48,11 @@ pub struct FileForm {
     pub keep: Vec<String>,
     /// A data set, if the file is to be read in the same way as that one was.
     pub like: Option<DatasetId>,
+    pub key: Option<String>,
 }
 
 impl FileForm {
-    /// Reads the form of a request. `extra_fields` says which of `labels`, `like` and `keep` it may have.
+    /// Reads the form of a request. `extra_fields` says which of `labels`, `like`, `key` and `keep` it may have.
     pub async fn receive(
         control: &Control,
         request: Request,
@@ -92,6 +94,7 @@ impl FileForm {
         let mut keep = Vec::new();
         let mut seen = Vec::new();
         let mut like = None;
+        let mut key = None;
         while let Some(field) = form.next_field().await.map_err(unreadable_form)? {
             unparsed.reset();
             let name = field.name().unwrap_or_default().to_owned();
@@ -104,6 +107,15 @@ impl FileForm {
                 "like" if extra_fields.contains(&"like") => {
                     let id = read_text_field(field, &name).await?.trim().parse();
                     like = Some(id.map_err(|_| Invalid::new(&name, "must be a data set's id"))?);
+                }
+                "key" if extra_fields.contains(&"key") => {
+                    let text = read_text_field(field, &name).await?;
+                    if text.len() > MAX_KEY_BYTES {
+                        return Err(
+                            Invalid::new(&name, format!("must have at most {MAX_KEY_BYTES} bytes")).into()
+                        );
+                    }
+                    key = Some(text);
                 }
                 "keep" if extra_fields.contains(&"keep") => {
                     keep = read_text_field(field, &name)
@@ -123,6 +135,7 @@ impl FileForm {
             options,
             keep,
             like,
+            key,
         })
     }
 }

@@ -2,8 +2,8 @@
 //! servers, Prometheus metrics, and the dashboard. Handlers only translate between HTTP and `shoal-control`, which
 //! makes every decision about a run.
 //!
-//! Start with [`router`] in this file, which stacks the middleware. Then read `auth.rs` (what each token may do),
-//! `routes/mod.rs` (the table of routes), `routes/runs.rs` (typical handlers) and `problem.rs` (how errors become
+//! Start with [`router`] in this file, which stacks the middleware. Then read `auth/` (the kinds of token),
+//! `routes/mod.rs` (the routes, and who may use each), `routes/runs.rs` (typical handlers) and `problem.rs` (how errors become
 //! responses). `routes/links.rs` is where workers connect, and `routes/streams.rs` sends events.
 
 mod addresses;
@@ -28,6 +28,7 @@ mod step_merger;
 use std::{sync::Arc, time::Duration};
 
 pub use addresses::PublicAddresses;
+use auth::{Allow, Auditing, Rule};
 use axum::{
     Json, Router,
     extract::DefaultBodyLimit,
@@ -67,11 +68,14 @@ pub fn router(control: Arc<Control>, addresses: PublicAddresses) -> Router {
     };
     let guards = (
         middleware::from_fn_with_state(app.clone(), backpressure::limit_requests),
-        middleware::from_fn_with_state(app.clone(), auth::authorize),
+        middleware::from_fn_with_state(app.clone(), auth::authenticate),
     );
-    let api = with_problem_fallbacks(api.route("/openapi.json", get(async move || Json(openapi))));
+    let for_readers = |allowed| Rule { allowed, action: String::new(), auditing: Auditing::Never };
+    let document = for_readers(&[Allow::Viewer, Allow::Share]).guard(get(async move || Json(openapi)));
+    let metrics = for_readers(&[Allow::Viewer]).guard(get(metrics::serve_metrics));
+    let api = with_problem_fallbacks(api.route("/openapi.json", document));
     let routes = Router::new()
-        .route("/metrics", get(metrics::serve_metrics).layer(guards.clone()))
+        .route("/metrics", metrics.layer(guards.clone()))
         .nest("/api/v1", api.layer(guards))
         .fallback_service(get(dashboard::serve_file));
     let routes = request_log::log_requests(with_common_layers(routes).with_state(app), &control.keys().token);

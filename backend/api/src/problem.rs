@@ -3,7 +3,7 @@
 use std::{fmt::Display, io};
 
 use axum::{
-    Json,
+    Extension, Json,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -29,7 +29,13 @@ pub struct Problem {
     /// The columns of an uploaded table, if choosing another `target` among them might help.
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
+    #[serde(skip)]
+    took_effect: Option<TookEffect>,
 }
+
+/// Marks an error response to a request that has changed something all the same.
+#[derive(Clone, Copy, Debug)]
+pub struct TookEffect;
 
 impl Problem {
     /// Makes a problem that names no field.
@@ -42,6 +48,7 @@ impl Problem {
             detail: detail.to_string(),
             field: None,
             columns: None,
+            took_effect: None,
         }
     }
 }
@@ -54,8 +61,8 @@ impl IntoResponse for Problem {
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "5")]),
             _ => None,
         };
-        (status, extra_header, [(header::CONTENT_TYPE, "application/problem+json")], Json(self))
-            .into_response()
+        let content_type = [(header::CONTENT_TYPE, "application/problem+json")];
+        (status, extra_header, content_type, self.took_effect.map(Extension), Json(self)).into_response()
     }
 }
 
@@ -67,6 +74,13 @@ impl From<Invalid> for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
+        let took_effect = matches!(error, Error::NotDurable(_)).then_some(TookEffect);
+        Self { took_effect, ..Self::of_control_error(error) }
+    }
+}
+
+impl Problem {
+    fn of_control_error(error: Error) -> Self {
         let status = match error {
             Error::Invalid(invalid) => return invalid.into(),
             Error::LowDisk { .. } => StatusCode::INSUFFICIENT_STORAGE,
@@ -90,7 +104,16 @@ impl From<Error> for Problem {
                 let columns = if columns.is_empty() { None } else { Some(columns) };
                 return Self { columns, ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, message) };
             }
-            Error::TooManyRuns(_) | Error::TooManyShares(_) => StatusCode::TOO_MANY_REQUESTS,
+            Error::PriorityForbidden => {
+                return Self {
+                    field: Some("priority".to_owned()),
+                    ..Self::new(StatusCode::FORBIDDEN, error)
+                };
+            }
+            Error::TooManyRuns(_)
+            | Error::TooManyShares(_)
+            | Error::TooManyTokens(_)
+            | Error::TooManyLentWorkers(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Closing
             | Error::TooManyExports(_)
             | Error::Checkpoint(_)

@@ -24,6 +24,10 @@ pub async fn append(control: &Control, file: &mut tokio::fs::File, chunk: &[u8])
     Ok(file.write_all(chunk).await?)
 }
 
+pub fn declared_length(request: &Request) -> Option<u64> {
+    request.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 /// Writes the body to `file`. A body of more than `max_bytes` is refused with the message `too_large`, as soon as its
 /// size is known.
 pub async fn receive(
@@ -34,9 +38,7 @@ pub async fn receive(
     too_large: &str,
 ) -> Result<(), Problem> {
     let too_large = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, too_large);
-    let declared =
-        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    if declared.is_some_and(|declared: u64| declared > max_bytes) {
+    if declared_length(&request).is_some_and(|declared| declared > max_bytes) {
         return Err(refuse(request, too_large()));
     }
     let mut chunks = request.into_body().into_data_stream();

@@ -42,7 +42,9 @@ impl HelperPool {
             let help = move || wakes.iter().for_each(|()| helper.help());
             thread::Builder::new().name("helper".to_owned()).spawn(help).ok().map(|_| waker)
         };
-        self.dedicated.lock().extend((0..count).filter_map(spawn));
+        let mut dedicated = self.dedicated.lock();
+        let missing = dedicated.len()..count;
+        dedicated.extend(missing.filter_map(spawn));
     }
 
     /// Returns how many helpers are registered, whether they are waiting or busy.

@@ -3,7 +3,15 @@
 use std::{
     fmt::Display,
     io::{self, StdoutLock, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
+
+static IS_OUTPUT_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether `print_result` has found that its reader is gone.
+pub fn is_output_closed() -> bool {
+    IS_OUTPUT_CLOSED.load(Ordering::Relaxed)
+}
 
 /// Writes a line to standard output. Unlike `println!`, it does not panic if that is closed.
 pub fn print_line(line: impl Display) {
@@ -17,9 +25,9 @@ pub fn print_note(line: impl Display) {
 
 /// Writes a command's result to standard output. It is not an error if the reader stops early, as `head` does.
 pub fn print_result(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    let mut output = ResultWriter { stdout: io::stdout().lock(), pipe_is_broken: false };
+    let mut output = ResultWriter(io::stdout().lock());
     match write(&mut output).and_then(|()| output.flush()) {
-        Err(error) if !output.pipe_is_broken => {
+        Err(error) if !is_output_closed() => {
             Err(anyhow::Error::new(error).context("cannot write the output"))
         }
         _ => Ok(()),
@@ -27,25 +35,18 @@ pub fn print_result(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> any
 }
 
 /// Records a broken pipe where it happens, since the CSV writer does not preserve an error's kind.
-struct ResultWriter {
-    stdout: StdoutLock<'static>,
-    pipe_is_broken: bool,
-}
+struct ResultWriter(StdoutLock<'static>);
 
-impl ResultWriter {
-    fn record_broken_pipe<T>(&mut self, outcome: io::Result<T>) -> io::Result<T> {
-        outcome.inspect_err(|error| self.pipe_is_broken |= error.kind() == io::ErrorKind::BrokenPipe)
-    }
+fn record_broken_pipe(error: &io::Error) {
+    IS_OUTPUT_CLOSED.fetch_or(error.kind() == io::ErrorKind::BrokenPipe, Ordering::Relaxed);
 }
 
 impl Write for ResultWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let outcome = self.stdout.write(bytes);
-        self.record_broken_pipe(outcome)
+        self.0.write(bytes).inspect_err(record_broken_pipe)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let outcome = self.stdout.flush();
-        self.record_broken_pipe(outcome)
+        self.0.flush().inspect_err(record_broken_pipe)
     }
 }

@@ -4,10 +4,9 @@
 use std::{fs, sync::Arc};
 
 use serde_json::json;
-use shoal_control::Paging;
-use shoal_control::{Control, Created, Upload};
+use shoal_control::{Actor, Control, Created, Paging, RunFilter, Upload};
 use shoal_ingest::{Purpose, Request, Source};
-use shoal_protocol::{DatasetId, Run, Spec};
+use shoal_protocol::{DatasetId, Run, Spec, TokenName};
 
 use crate::{
     console::{print_line, print_note},
@@ -43,22 +42,22 @@ async fn find_or_create_run(control: &Arc<Control>) -> anyhow::Result<Run> {
         "max_steps_per_second": 20,
     });
     let spec = Spec::parse(spec.to_string().as_bytes())?;
-    let runs = control.runs.list(Paging::ALL).await?.items;
+    let runs = control.runs.list(&RunFilter::default(), Paging::ALL).await?.items;
     if let Some(run) = runs.into_iter().rfind(|run| run.was_created_from(&spec) && !run.state.has_ended()) {
         return Ok(run);
     }
-    let (Created::New(run) | Created::Existing(run)) = control.runs.create(spec).await?;
+    let (Created::New(run) | Created::Existing(run)) = control.runs.create(spec, Actor::server()).await?;
     Ok(run)
 }
 
 /// Stores a built-in file as a data set, unless an earlier demo has, and returns its id.
 async fn add_dataset(control: &Arc<Control>, name: &str, contents: &[u8]) -> anyhow::Result<DatasetId> {
-    let existing = control.datasets.list(Paging::ALL).await?.items;
+    let existing = control.datasets.list(None, Paging::ALL).await?.items;
     let folder = control.disk().upload_folder()?;
     let file = Source { path: folder.path().join("file"), name: name.to_owned() };
     fs::write(&file.path, contents)?;
     let request = Request { file, labels: None, options: Default::default(), purpose: Purpose::Upload };
-    let new = control.datasets.add(Upload { request, folder }).finish().await?;
+    let new = control.datasets.add(Upload { request, folder }, TokenName::server(), None).finish().await?;
     let Some(same) =
         existing.into_iter().find(|dataset| dataset.description.sha256 == new.description.sha256)
     else {

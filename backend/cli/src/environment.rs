@@ -37,5 +37,5 @@ pub fn optional_token() -> anyhow::Result<Option<String>> {
 
 /// Returns `SHOAL_TOKEN` for a command that cannot work without it.
 pub fn required_token() -> anyhow::Result<String> {
-    optional_token()?.context("set SHOAL_TOKEN to the server's token")
+    optional_token()?.context("set SHOAL_TOKEN to the server's token, or to one that its admin has made")
 }

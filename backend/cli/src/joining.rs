@@ -18,6 +18,8 @@ use crate::{
     signals::{StopSignals, stdin_closed},
 };
 
+const DEFAULT_RECONNECT: Duration = Duration::from_secs(300);
+
 #[derive(clap::Args)]
 pub struct JoinArgs {
     /// The server's address, such as http://10.0.0.5:7420
@@ -29,8 +31,8 @@ pub struct JoinArgs {
         required_unless_present = "join_file"
     )]
     join: Option<Url>,
-    /// The run's id
-    #[arg(long, value_name = "ID", env = "SHOAL_RUN", required_unless_present = "join_file")]
+    /// The run's id. Without one, a worker is lent to the server, and works for one run after another
+    #[arg(long, value_name = "ID", env = "SHOAL_RUN")]
     run: Option<RunId>,
     /// Wait for the file that `shoal train --join-file` writes, in place of --join, --run and SHOAL_TOKEN
     #[arg(long, value_name = "FILE", conflicts_with_all = ["join", "run"])]
@@ -38,9 +40,10 @@ pub struct JoinArgs {
     /// PEM certificates to trust for https://, in place of the system's: an authority's, or the server's own
     #[arg(long, value_name = "FILE", env = "SHOAL_CA")]
     ca: Option<PathBuf>,
-    /// How long to keep trying to join again after losing the server, or to wait for --join-file
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
-    reconnect: Duration,
+    /// How long to keep trying to join again after losing the server, or to wait for --join-file [default: 5m, and
+    /// no limit for a lent worker]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    reconnect: Option<Duration>,
     /// The id under which the server launched this process. If it is given, the process exits when its standard input
     /// closes.
     #[arg(long, hide = true)]
@@ -56,28 +59,46 @@ impl JoinArgs {
         }
     }
 
+    /// Returns the server to be lent to and how long to try it again, if no run is named.
+    pub fn lending(&self) -> anyhow::Result<Option<(Endpoint, Duration)>> {
+        let (Some(url), None) = (&self.join, &self.run) else { return Ok(None) };
+        Ok(Some((self.endpoint(url.clone(), required_token()?)?, self.reconnect.unwrap_or(Duration::MAX))))
+    }
+
+    fn endpoint(&self, url: Url, token: String) -> anyhow::Result<Endpoint> {
+        ensure!(["http", "https"].contains(&url.scheme()), "--join must start with http:// or https://");
+        ensure!(self.ca.is_none() || url.scheme() == "https", "--ca needs an https:// address for --join");
+        Ok(Endpoint::new(url, token, self.ca.clone())?)
+    }
+
     async fn find_run(&self) -> anyhow::Result<Session> {
+        let reconnect_for = self.reconnect.unwrap_or(DEFAULT_RECONNECT);
         let (url, run, token) = match (&self.join_file, self.join.clone().zip(self.run.clone())) {
             (Some(path), _) => {
-                let JoinFile { url, run, ticket, .. } = JoinFile::wait_for(path, self.reconnect).await?;
+                let JoinFile { url, run, ticket, .. } = JoinFile::wait_for(path, reconnect_for).await?;
                 (url.parse()?, run, ticket)
             }
             (None, from_flags) => from_flags
                 .context("give --join and --run")
                 .and_then(|(url, run)| Ok((url, run, required_token()?)))?,
         };
-        ensure!(["http", "https"].contains(&url.scheme()), "--join must start with http:// or https://");
-        ensure!(self.ca.is_none() || url.scheme() == "https", "--ca needs an https:// address for --join");
         let mut session = Session {
-            server: Endpoint::new(url, token, self.ca.clone())?,
+            server: self.endpoint(url, token)?,
             run,
             launched_as: self.launched_as,
-            reconnect_for: self.reconnect,
+            reconnect_for,
             drain: CancellationToken::new(),
         };
         session.redeem_launch_ticket().await?;
         Ok(session)
     }
+}
+
+/// Cancels `drain` at the first signal, and returns at a Ctrl-C after that.
+pub async fn drain_then_interrupt(mut signals: StopSignals, drain: &CancellationToken) {
+    signals.any().await;
+    drain.cancel();
+    signals.interrupt().await;
 }
 
 /// Takes part in the run until the worker or parameter server is no longer wanted. A signal makes it drain, and Ctrl-C
@@ -86,16 +107,11 @@ pub async fn run_until_exit(
     args: &JoinArgs,
     session: &Session,
     participant: &impl Participant<Error: Into<anyhow::Error>>,
-    mut signals: StopSignals,
+    signals: StopSignals,
 ) -> anyhow::Result<()> {
-    let signalled = async {
-        signals.any().await;
-        session.drain.cancel();
-        signals.interrupt().await;
-    };
     tokio::select! {
         outcome = session.run(participant) => tracing::info!("leaving: {}", outcome.map_err(Into::into)?),
-        () = signalled => bail!("interrupted"),
+        () = drain_then_interrupt(signals, &session.drain) => bail!("interrupted"),
         () = stdin_closed(), if args.launched_as.is_some() => bail!("the server is gone"),
     }
     Ok(())

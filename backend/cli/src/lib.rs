@@ -1,12 +1,13 @@
 //! The `shoal` command: its flags, and the wiring that joins the other crates into a server, a worker or a one-off job.
 //!
 //! Start with `Command` in this file, which lists the subcommands. Each has a module of its own. Read `serve.rs` to see
-//! how a server is put together, `worker.rs` and `joining.rs` for how a process joins a run, and `train/mod.rs` for
-//! `shoal train`. The binary calls [`main`], and the Python package calls [`main_within`].
+//! how a server is put together, `worker.rs` and `joining.rs` for how a process joins a run, `train/mod.rs` for
+//! `shoal train`, and `client/` for the commands that steer a running server. The binary calls [`main`], and the Python package calls [`main_within`].
 
 // These macros panic when the reader has gone, so commands print through `console`.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod client;
 mod console;
 mod demo;
 mod environment;
@@ -30,6 +31,13 @@ use std::{ffi::OsString, process::ExitCode, time::Duration};
 use clap::{
     CommandFactory, Parser, Subcommand,
     error::{ContextKind, ContextValue},
+};
+use client::{
+    ServerArgs,
+    follow::{LogsArgs, WaitArgs},
+    runs::{RunArgs, RunsArgs},
+    steer::{PriorityArgs, ScaleArgs},
+    team::{AuditArgs, TokenCommand},
 };
 pub use logging::{DefaultLog, InvalidLogFilter, init_logging};
 
@@ -70,10 +78,39 @@ enum Command {
     /// Run a PyTorch script's workers on this machine, and replace those that die
     #[command(after_help = "Example: shoal launch --workers 4 train.py --lr 0.01")]
     Launch(launch::LaunchArgs),
-    /// Join a run as a worker, from any machine
+    /// Join a run as a worker from any machine, or lend the machine to a server's runs
     Worker(worker::WorkerArgs),
     /// Hold a slice of a run's parameters, on any machine
     ParamServer(param_server::ParamServerArgs),
+    /// List a server's runs
+    #[command(after_help = "Example: shoal runs --tag sweep --sort accuracy")]
+    Runs(RunsArgs),
+    /// Show a run and its workers
+    Status(RunArgs),
+    /// Print a run's progress until it ends
+    Watch(RunArgs),
+    /// Print the last lines that a run's workers have written
+    Logs(LogsArgs),
+    /// Set a run's number of workers
+    Scale(ScaleArgs),
+    /// Set a run's priority
+    Priority(PriorityArgs),
+    /// Pause a run, which lets other runs have its slots
+    Pause(RunArgs),
+    /// Resume a paused run, or a script's run that has failed
+    Resume(RunArgs),
+    /// End a run for good, and store its model
+    Stop(RunArgs),
+    /// Wait until runs have ended. The exit status is 1 if one has failed
+    #[command(after_help = "Example: shoal wait $(shoal train sales.csv --target churn --detach)")]
+    Wait(WaitArgs),
+    /// Show who has a server's slots, and who waits
+    Queue(ServerArgs),
+    /// Make, list and revoke a server's tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Show who has changed what on a server
+    Audit(AuditArgs),
     /// Print a shell's completions
     #[command(
         after_help = "Example: shoal completions bash > ~/.local/share/bash-completion/completions/shoal"
@@ -127,11 +164,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             DefaultLog::Service
         }
         Command::Train(_) => DefaultLog::Train,
-        Command::Inspect(_)
-        | Command::Predict(_)
-        | Command::Evaluate(_)
-        | Command::Launch(_)
-        | Command::Completions { .. } => DefaultLog::Warnings,
+        _ => DefaultLog::Warnings,
     })?;
     // These roles use the runtime only for their sockets, and compute on other threads.
     let mut builder = match command {
@@ -150,6 +183,19 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Launch(args) => launch::run(args),
             Command::Worker(args) => worker::run(args).await,
             Command::ParamServer(args) => param_server::run(args).await,
+            Command::Runs(args) => client::runs::list(args).await,
+            Command::Status(args) => client::runs::status(args).await,
+            Command::Queue(args) => client::runs::queue(args).await,
+            Command::Watch(args) => client::follow::watch(args).await,
+            Command::Logs(args) => client::follow::logs(args).await,
+            Command::Wait(args) => client::follow::wait(args).await,
+            Command::Scale(args) => client::steer::scale(args).await,
+            Command::Priority(args) => client::steer::set_priority(args).await,
+            Command::Pause(args) => client::steer::send(args, "pause").await,
+            Command::Resume(args) => client::steer::send(args, "resume").await,
+            Command::Stop(args) => client::steer::send(args, "stop").await,
+            Command::Token(command) => client::team::token(command).await,
+            Command::Audit(args) => client::team::audit(args).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut CommandLine::command(), "shoal", &mut script);

@@ -1,17 +1,18 @@
-//! `shoal worker`: joins a run as a worker on this machine.
+//! `shoal worker`: joins a run as a worker on this machine, or lends the machine to a server.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use shoal_protocol::{Device, Preference, WorkersSpec};
-use shoal_worker::{DataCache, DataSource, WorkerProcess, Workload, compute::DeviceOptions};
+use shoal_worker::{DataCache, DataSource, Lender, WorkerProcess, Workload, compute::DeviceOptions};
+use tokio_util::sync::CancellationToken;
 
 use crate::{joining, signals::StopSignals};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example: shoal worker --join http://10.0.0.5:7420 --run first\n\nSHOAL_TOKEN must hold the run's ticket or the server's token. SIGTERM, SIGHUP or Ctrl-C makes the worker finish its step and leave."
+    after_help = "Examples:\n  shoal worker --join http://10.0.0.5:7420 --run first\n  shoal worker --join http://10.0.0.5:7420\n\nSHOAL_TOKEN must hold a worker's or an admin's token, or with --run that run's ticket. SIGTERM, SIGHUP or Ctrl-C makes the worker finish its step and leave."
 )]
 pub struct WorkerArgs {
     #[command(flatten)]
@@ -57,6 +58,13 @@ pub async fn run(args: WorkerArgs) -> anyhow::Result<()> {
     };
     let options = DeviceOptions { threads: args.threads, gpu };
     let worker = WorkerProcess { device, workload: Workload::Builtin(data, options) };
+    if let Some((server, reconnect_for)) = args.joining.lending()? {
+        let lender = Lender { server, worker, reconnect_for, drain: CancellationToken::new() };
+        return tokio::select! {
+            outcome = lender.run() => Ok(outcome?),
+            () = joining::drain_then_interrupt(signals, &lender.drain) => bail!("interrupted"),
+        };
+    }
     let session = args.joining.session(&mut signals).await?;
     joining::run_until_exit(&args.joining, &session, &worker, signals).await
 }

@@ -2,12 +2,14 @@
 
 use std::{io, sync::Arc};
 
-use shoal_hardware::Hardware;
 use shoal_store::Store;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{DiskSpace, Error, Keys, Settings, resources::MachineResources};
+use crate::{
+    DiskSpace, Error, Keys, Settings,
+    resources::{MachineResources, Scheduler},
+};
 
 /// How many models may be downloaded from memory at one time, while the disk has no room for them.
 const MAX_EXPORTS_IN_MEMORY: usize = 2;
@@ -28,10 +30,15 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(store: Store, settings: Settings, keys: Keys) -> Result<Self, Error> {
+    pub fn new(
+        store: Store,
+        settings: Settings,
+        keys: Keys,
+        scheduler: Arc<Scheduler>,
+    ) -> Result<Self, Error> {
         Ok(Self {
             disk: DiskSpace::new(store.folder.clone(), &settings.limits)?,
-            resources: MachineResources::new(&settings.limits, &Hardware::detect()),
+            resources: MachineResources::new(scheduler),
             weights_lock: Arc::default(),
             exports_in_memory: Arc::new(Semaphore::new(MAX_EXPORTS_IN_MEMORY)),
             closing: CancellationToken::new(),

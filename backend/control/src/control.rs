@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use shoal_hardware::Hardware;
+use shoal_protocol::{LendWelcome, Queue, SHARED_PROVIDER};
 use shoal_store::{Retention, Store};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -10,8 +12,10 @@ use crate::{
     context::Context,
     models::UnstoredModels,
     registry::RunRegistry,
+    resources::{Resource, Scheduler},
     run::{ProviderRegistry, RunServices},
     runs::{Planner, RunStarter, recover_runs, write_missing_cards},
+    team::{Audit, LentWorkers, Tokens, describe_queue, start_webhooks},
 };
 
 /// How long a shutdown waits for the requests that are under way.
@@ -23,6 +27,9 @@ pub struct Control {
     pub models: Models,
     pub datasets: Datasets,
     pub shares: Shares,
+    pub tokens: Tokens,
+    pub audit: Audit,
+    pub lent: LentWorkers,
     /// The requests that are being answered.
     pub requests: TaskTracker,
     /// This is cancelled when a shutdown stops waiting for those requests.
@@ -38,9 +45,17 @@ impl Control {
         store: Store,
         settings: Settings,
         keys: Keys,
-        providers: Providers,
+        mut providers: Providers,
     ) -> Result<Arc<Self>, Error> {
-        let context = Arc::new(Context::new(store, settings, keys)?);
+        let slots = providers.iter().filter_map(|(name, provider)| {
+            Some((Resource::Provider(name.clone()), provider.slots()?.into()))
+        });
+        let scheduler = Arc::new(Scheduler::new(&settings.limits, &Hardware::detect(), slots.collect()));
+        let timers =
+            LendWelcome { heartbeat: settings.timeouts.heartbeat, eviction: settings.timeouts.eviction };
+        let lent = LentWorkers::new(scheduler.clone(), timers);
+        providers.insert(SHARED_PROVIDER.to_owned(), Arc::new(lent.clone()));
+        let context = Arc::new(Context::new(store, settings, keys, scheduler)?);
         let registry = RunRegistry::new(context.clone());
         let unstored = UnstoredModels::new(context.clone());
         let datasets = Datasets::new(context.clone(), registry.clone());
@@ -56,7 +71,9 @@ impl Control {
         let starter = RunStarter { services, registry: registry.clone() };
 
         write_missing_cards(&planner).await?;
+        start_webhooks(context.clone(), registry.clone()).await?;
         recover_runs(&planner, &starter).await?;
+        context.resources.scheduler.open();
         unstored.recover().await?;
         let history = &context.settings.history;
         let retention = Retention { samples: history.keep_statistics, age: history.keep_statistics_for };
@@ -66,6 +83,9 @@ impl Control {
             runs: Runs::new(planner, starter),
             history: History::new(context.store.clone(), registry.clone()),
             shares: Shares::new(context.store.clone(), registry.clone()),
+            tokens: Tokens::load(context.store.clone()).await?,
+            audit: Audit::new(context.store.clone()),
+            lent,
             models,
             datasets,
             requests: TaskTracker::new(),
@@ -86,6 +106,10 @@ impl Control {
 
     pub fn disk(&self) -> &DiskSpace {
         &self.context.disk
+    }
+
+    pub fn queue(&self) -> Queue {
+        describe_queue(&self.context.resources.scheduler, &self.registry, &self.lent)
     }
 
     /// Returns each provider with its name.

@@ -34,6 +34,12 @@ pub enum Error {
     LowDisk { free: Option<ByteSize>, reserve: ByteSize },
     #[error("the run has {0} shares, which is the limit; revoke one first")]
     TooManyShares(u32),
+    #[error("there are {0} tokens, which is the limit; revoke one first")]
+    TooManyTokens(usize),
+    #[error("{0} workers are lent, which is the limit")]
+    TooManyLentWorkers(usize),
+    #[error("priority: only an admin may raise it above 0")]
+    PriorityForbidden,
     #[error(
         "this needs {needed} of memory, and the server can spare {available}; try again when it has less to do"
     )]

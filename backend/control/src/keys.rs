@@ -6,6 +6,8 @@ use shoal_protocol::{Incarnation, LAUNCH_TICKET_PREFIX, Role, Run, RunId};
 use subtle::ConstantTimeEq;
 
 const RUN_TICKET_PREFIX: &str = "join.";
+/// No run's id has this character.
+const ISSUER_END: char = '+';
 
 pub struct Keys {
     pub token: String,
@@ -28,10 +30,22 @@ impl Keys {
         Self { read_token: format!("read.{}", derive(&token, "read")), token }
     }
 
-    /// Returns the token that may join this run, and no later one of the same id.
-    pub fn run_ticket(&self, run: &Run) -> String {
-        let secret = derive(&self.token, &format!("join {} {}", run.id, run.created_at));
-        format!("{RUN_TICKET_PREFIX}{}.{secret}", run.id)
+    /// Returns the token that may join this run, and no later one of the same id. If a named token with the id `issuer`
+    /// asks for it, the ticket says so, and is valid only while that token is.
+    pub fn run_ticket(&self, run: &Run, issuer: Option<&str>) -> String {
+        let issuer = issuer.map(|id| format!("{id}{ISSUER_END}")).unwrap_or_default();
+        let secret = derive(&self.token, &format!("join {issuer}{} {}", run.id, run.created_at));
+        format!("{RUN_TICKET_PREFIX}{}.{issuer}{secret}", run.id)
+    }
+
+    /// Returns what a run's workers present to its parameter servers. The API does not accept it, so a worker whose token
+    /// is revoked cannot join again with it.
+    pub(crate) fn group_key(&self, run: &Run) -> String {
+        derive(&self.token, &format!("group {} {}", run.id, run.created_at))
+    }
+
+    pub fn webhook_secret(&self) -> String {
+        derive(&self.token, "webhooks")
     }
 
     /// Returns the token that one launched job exchanges for the run's ticket.
@@ -40,8 +54,9 @@ impl Keys {
         format!("{LAUNCH_TICKET_PREFIX}{}", derive(&self.token, &purpose))
     }
 
-    /// Returns the run that a ticket claims to be for.
-    pub fn run_of(ticket: &str) -> Option<RunId> {
-        ticket.strip_prefix(RUN_TICKET_PREFIX)?.rsplit_once('.')?.0.parse().ok()
+    /// Returns the run that a ticket claims to be for, and the issuer that it claims to have.
+    pub fn parse_ticket(ticket: &str) -> Option<(RunId, Option<&str>)> {
+        let (run, secret) = ticket.strip_prefix(RUN_TICKET_PREFIX)?.rsplit_once('.')?;
+        Some((run.parse().ok()?, secret.split_once(ISSUER_END).map(|(issuer, _)| issuer)))
     }
 }

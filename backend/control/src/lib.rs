@@ -5,7 +5,7 @@
 //! runs. It plans a new run with `plan/`, and then gives it a thread, whose code is in `run/`. That thread drives the
 //! run's `shoal_engine::Engine`.
 //!
-//! The modules import each other in this order, each only those after it: `runs`, `datasets`, `registry`, `run`, `plan`,
+//! The modules import each other in this order, each only those after it: `runs`, `team`, `datasets`, `registry`, `run`, `plan`,
 //! `models`, `context`, `resources`.
 
 mod blob;
@@ -23,6 +23,7 @@ mod run;
 mod runs;
 mod settings;
 mod stored_events;
+mod team;
 
 pub use blob::Blob;
 pub use control::Control;
@@ -37,7 +38,9 @@ pub use run::{
 };
 pub use runs::{Created, History, Models, Runs, ShareGrant, Shares, is_share_token};
 pub use settings::Settings;
+pub use team::{Actor, Audit, LentWorkers, TokenGrant, Tokens};
 // Callers name these types in their queries, and need no dependency on the store for that.
 pub use shoal_store::{
-    Bucket, JournalPosition, LogQuery, Metric, Page, Paging, RunKey, SeriesName, SeriesQuery,
+    AuditFilter, Bucket, JournalPosition, LogQuery, Metric, Page, Paging, RunFilter, RunKey, SeriesName,
+    SeriesQuery,
 };

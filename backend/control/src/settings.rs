@@ -7,6 +7,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use shoal_coordinator::Timers;
 use shoal_protocol::Invalid;
 
+use crate::team::WebhookSettings;
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -14,6 +16,7 @@ pub struct Settings {
     pub checkpoints: CheckpointSettings,
     pub history: HistorySettings,
     pub limits: Limits,
+    pub webhooks: Vec<WebhookSettings>,
     /// The crate `shoal-providers` reads this section itself.
     pub providers: IgnoredAny,
 }
@@ -76,6 +79,9 @@ pub struct Timeouts {
     /// How long a connection may take to send a request's headers, or may be idle between two requests.
     #[serde(with = "humantime_serde")]
     pub headers: Duration,
+    /// A run that has been waiting for this long is stalled.
+    #[serde(with = "humantime_serde")]
+    pub stalled: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -103,7 +109,7 @@ pub struct Limits {
     pub subscribers: usize,
     /// How many clients may be connected. It is lowered to a fifth of the files that the process may open.
     pub connections: usize,
-    /// The threads and the memory of all runs together. `Budget::new` has the defaults.
+    /// The threads and the memory of all runs together. `Scheduler::new` has the defaults.
     pub threads: Option<u64>,
     pub memory: Option<ByteSize>,
 }
@@ -123,6 +129,7 @@ impl Default for Timeouts {
             ping: Duration::from_secs(20),
             ticket: Duration::from_secs(120),
             headers: Duration::from_secs(30),
+            stalled: Duration::from_secs(600),
             subscriber: Duration::from_secs(30),
         }
     }
@@ -174,6 +181,7 @@ impl Settings {
             ("timeouts.ping", timeouts.ping),
             ("timeouts.ticket", timeouts.ticket),
             ("timeouts.headers", timeouts.headers),
+            ("timeouts.stalled", timeouts.stalled),
             ("history.keep_statistics_for", history.keep_statistics_for),
             ("timeouts.subscriber", timeouts.subscriber),
             ("checkpoints.interval", checkpoints.interval),
@@ -201,6 +209,9 @@ impl Settings {
             ("limits.conversions", (1..=1024).contains(&limits.conversions), "must be from 1 to 1024"),
             ("limits.live_runs", limits.live_runs > 0, "must be 1 or more"),
         ];
+        for (index, webhook) in self.webhooks.iter().enumerate() {
+            webhook.checked_url(index)?;
+        }
         let broken = rules.into_iter().chain(others).find(|(_, holds, _)| !holds);
         broken.map_or(Ok(()), |(key, _, rule)| Err(Invalid::new(key, rule)))
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{DatasetId, DatasetSplit, DatasetTask, ReadingOptions, Time};
+use crate::{DatasetId, DatasetSplit, DatasetTask, ReadingOptions, Time, TokenName};
 
 /// An uploaded file that has been converted for training.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -12,6 +12,11 @@ pub struct Dataset {
     /// The name of the uploaded file.
     pub name: String,
     pub created_at: Time,
+    /// The token that made the data set.
+    pub owner: TokenName,
+    /// The text by which its owner can find it again, if the upload had one.
+    #[schema(required)]
+    pub key: Option<String>,
     #[serde(flatten)]
     pub description: Description,
 }

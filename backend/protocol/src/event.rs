@@ -122,6 +122,24 @@ pub enum Cause {
     Rebalance,
 }
 
+/// What one change of the group has cost.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct MembershipCost {
+    /// This and the next three are those of the change's snapshot.
+    pub version: GroupVersion,
+    pub step: Step,
+    pub cause: Cause,
+    #[schema(required)]
+    pub worker_id: Option<WorkerId>,
+    /// The median time of the steps before the change.
+    #[schema(required)]
+    pub typical_step_ms: Option<f64>,
+    /// How much longer the next step took, with any wait for workers and without any pause. Changes between the same two
+    /// steps share one cost. It is null without a step on each side.
+    #[schema(required)]
+    pub cost_ms: Option<f64>,
+}
+
 /// A worker's statistics at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StatsSample {

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::{OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, Validation};
+use crate::{Invalid, OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, TokenName, Validation};
 
 /// One training run: its spec, its state and its progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -13,7 +13,18 @@ pub struct Run {
     pub id: RunId,
     #[schema(required)]
     pub name: Option<String>,
+    pub tags: Vec<String>,
+    pub priority: i32,
+    /// Whether the name, the tags or the priority have been changed since the run was made. The spec shows that too.
+    pub edited: bool,
+    /// The token that made the run.
+    pub owner: TokenName,
+    /// The token that stopped the run, if it is known.
+    #[schema(required)]
+    pub stopped_by: Option<TokenName>,
     pub state: RunState,
+    /// Whether the run has given up starting workers, or has been waiting for `timeouts.stalled`.
+    pub stalled: bool,
     /// Why the run is waiting, paused, stopped or failed, is catching up after a restart, or completed early.
     #[schema(required)]
     pub reason: Option<String>,
@@ -74,11 +85,17 @@ pub struct Run {
 
 impl Run {
     /// Returns a run that has just been created, with no choices.
-    pub fn unstarted(id: RunId, spec: Spec, total_steps: Option<Step>) -> Self {
+    pub fn unstarted(id: RunId, spec: Spec, owner: TokenName, total_steps: Option<Step>) -> Self {
         Self {
             id,
             name: spec.name.clone(),
+            tags: spec.tags.clone(),
+            priority: spec.priority,
+            edited: false,
+            owner,
+            stopped_by: None,
             state: RunState::Waiting,
+            stalled: false,
             reason: Some("it is starting".to_owned()),
             warnings: Vec::new(),
             created_at: Time::now(),
@@ -105,6 +122,23 @@ impl Run {
         }
     }
 
+    /// Changes nothing if it fails.
+    pub fn apply(&mut self, RunEdit { name, tags, priority }: RunEdit) -> Result<(), Invalid> {
+        let spec = Spec {
+            name: name.unwrap_or_else(|| self.name.clone()),
+            tags: tags.unwrap_or_else(|| self.tags.clone()),
+            priority: priority.unwrap_or(self.priority),
+            ..self.spec.clone()
+        };
+        spec.check_labels()?;
+        self.edited |= spec != self.spec;
+        self.name.clone_from(&spec.name);
+        self.tags.clone_from(&spec.tags);
+        self.priority = spec.priority;
+        self.spec = spec;
+        Ok(())
+    }
+
     /// Whether this is a script's run to which no script has supplied a model yet. Its steps are counted when one does.
     pub fn awaits_model(&self) -> bool {
         self.spec.is_external() && self.total_steps.is_none()
@@ -127,8 +161,33 @@ impl Run {
                 placeholder.clone_from(value);
             }
         }
-        sent == serde_json::json!(self.spec)
+        let own = serde_json::json!(self.spec);
+        for key in ["name", "tags", "priority"].into_iter().filter(|_| self.edited) {
+            sent[key] = own[key].clone();
+        }
+        sent == own
     }
+}
+
+/// Changes to a run. A key that is left out stays as it is.
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunEdit {
+    /// Null removes the name.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<String>)]
+    pub name: Option<Option<String>>,
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Vec<String>, required = false)]
+    pub tags: Option<Vec<String>>,
+    /// Only an admin may raise it above 0.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = i32, required = false)]
+    pub priority: Option<i32>,
+}
+
+fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }
 
 /// A value that was chosen for a key that the spec omitted.

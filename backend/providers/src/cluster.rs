@@ -107,6 +107,10 @@ impl<Backend: ClusterBackend> Provider for ClusterProvider<Backend> {
         false
     }
 
+    fn slots(&self) -> Option<u32> {
+        self.0.config.slots
+    }
+
     fn has_command(&self) -> bool {
         self.0.config.command.is_some()
     }

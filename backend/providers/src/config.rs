@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
-use shoal_protocol::{EMBEDDED_PROVIDER, Invalid, MANUAL_PROVIDER, THREAD_PROVIDER, check_range};
+use shoal_protocol::{
+    EMBEDDED_PROVIDER, Invalid, MANUAL_PROVIDER, SHARED_PROVIDER, THREAD_PROVIDER, check_range,
+};
 
 /// The name of the built-in provider that starts child processes.
 pub const PROCESS: &str = "process";
@@ -33,6 +35,7 @@ pub enum ProviderKind {
 pub struct ProviderConfig {
     #[serde(rename = "type")]
     pub kind: ProviderKind,
+    pub slots: Option<u32>,
     pub command: Option<Vec<String>>,
     pub param_server_command: Option<Vec<String>>,
     pub program: Option<String>,
@@ -129,6 +132,9 @@ impl ProviderConfig {
                 check_range(key, count, 1..=1024)?;
             }
         }
+        if let Some(slots) = self.slots {
+            check_range("slots", slots, 1..=1_000_000)?;
+        }
         if let Some(memory) = self.memory {
             check_range("memory", memory, ByteSize::mib(1)..=ByteSize::pib(1))?;
         }
@@ -143,7 +149,9 @@ impl ProvidersConfig {
     /// Checks the name and the table of each provider.
     pub fn check(&self) -> Result<(), Invalid> {
         self.providers.iter().try_for_each(|(name, config)| {
-            if [THREAD_PROVIDER, PROCESS, MANUAL_PROVIDER, EMBEDDED_PROVIDER, ""].contains(&name.as_str()) {
+            if [THREAD_PROVIDER, PROCESS, MANUAL_PROVIDER, EMBEDDED_PROVIDER, SHARED_PROVIDER, ""]
+                .contains(&name.as_str())
+            {
                 return Err(Invalid::new(&format!("providers.{name}"), "that name is taken"));
             }
             config.check().map_err(|invalid| qualify_field(name, invalid))

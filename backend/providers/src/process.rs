@@ -64,6 +64,10 @@ impl Provider for ProcessProvider {
         self.config.is_none()
     }
 
+    fn slots(&self) -> Option<u32> {
+        self.config.as_ref()?.slots
+    }
+
     fn has_command(&self) -> bool {
         self.config.is_some()
     }

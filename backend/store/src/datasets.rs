@@ -3,7 +3,7 @@
 //! While a data set's files are being put in place or removed, its id is in `unlisted_datasets`. That is how the
 //! next startup tells the remains of a crash from files that it must not touch.
 
-use shoal_protocol::{Dataset, DatasetId};
+use shoal_protocol::{Dataset, DatasetId, TokenName};
 use sqlx::{QueryBuilder, query, query_scalar, types::Json};
 
 use crate::{Error, Page, Paging, StateDir, database::Database, files};
@@ -43,11 +43,18 @@ impl DatasetTable<'_> {
         Ok(select.fetch_optional(&self.database.readers).await?.map(|Json(dataset)| dataset))
     }
 
-    /// Returns a page of the data sets.
-    pub async fn list(self, paging: Paging) -> Result<Page<Dataset>, Error> {
-        self.database
-            .read_undamaged_bodies(QueryBuilder::new("SELECT key, body FROM datasets WHERE true"), paging)
-            .await
+    /// Returns a page of the data sets, or of those that have this owner and this key.
+    pub async fn list(
+        self,
+        keyed: Option<(&TokenName, &str)>,
+        paging: Paging,
+    ) -> Result<Page<Dataset>, Error> {
+        let mut select = QueryBuilder::new("SELECT key, body FROM datasets WHERE true");
+        if let Some((owner, key)) = keyed {
+            select.push(" AND iif(json_valid(body), body ->> 'owner' = ").push_bind(owner.to_string());
+            select.push(" AND body ->> 'key' = ").push_bind(key.to_owned()).push(", 0)");
+        }
+        self.database.read_undamaged_bodies(select, paging).await
     }
 
     /// Hides a data set. Follow it with `remove`.

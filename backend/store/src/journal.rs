@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use shoal_protocol::{Incarnation, LogEntry, Run, Step, WorkerId};
+use shoal_protocol::{AuditEntry, Incarnation, LogEntry, Run, Step, WorkerId};
 use tokio::sync::{Notify, watch};
 
 use crate::{RunIntent, RunKey};
@@ -29,6 +29,7 @@ pub enum JournalRecord {
     Incarnation(Incarnation),
     /// Deletes the steps up to this one, a multiple of `COMPACTION_STEPS`, and keeps only their buckets.
     Compact(Step),
+    Audit(Box<AuditEntry>),
 }
 
 /// A position in the journal: the number of records that came before it.
@@ -93,6 +94,10 @@ impl Journal {
     /// Queues one record.
     pub fn record(&self, run: RunKey, record: JournalRecord) {
         self.record_all(run, [record]);
+    }
+
+    pub fn record_audit(&self, entry: AuditEntry) {
+        self.record(RunKey::NONE, JournalRecord::Audit(Box::new(entry)));
     }
 
     /// Queues records that are written in one transaction.

@@ -34,6 +34,7 @@ mod shares;
 mod state_dir;
 mod store;
 mod stored_run;
+mod team;
 mod writer;
 
 pub use buckets::COMPACTION_STEPS;
@@ -51,9 +52,10 @@ pub use journal::{Journal, JournalPosition, JournalRecord, WriteFailure, WriteFa
 pub use page::{Page, Paging};
 pub use retention::Retention;
 pub use run_folder::RunFolder;
-pub use runs::RunTable;
+pub use runs::{RunFilter, RunTable};
 pub use series::{Bucket, Metric, SeriesName, SeriesQuery, SeriesReader};
 pub use shares::{ShareTable, SharedRun};
 pub use state_dir::StateDir;
 pub use store::Store;
 pub use stored_run::{PoolSize, RunIntent, RunKey, StoredFile, StoredRun, TrainingAmount};
+pub use team::{AuditFilter, AuditTable, TokenTable};

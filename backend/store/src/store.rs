@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    DatasetTable, Error, History, Journal, Retention, RunTable, SeriesReader, ShareTable, StateDir,
-    database::Database, database_files, inventory, retention, writer::JournalWriter,
+    AuditTable, DatasetTable, Error, History, Journal, Retention, RunTable, SeriesReader, ShareTable,
+    StateDir, TokenTable, database::Database, database_files, inventory, retention, writer::JournalWriter,
 };
 
 /// Everything that a server keeps on disk. Clones share the same folder, database and journal.
@@ -50,6 +50,14 @@ impl Store {
     /// Returns the stored share links.
     pub fn shares(&self) -> ShareTable<'_> {
         ShareTable { database: &self.database, folder: &self.folder }
+    }
+
+    pub fn tokens(&self) -> TokenTable<'_> {
+        TokenTable { database: &self.database, folder: &self.folder }
+    }
+
+    pub fn audit(&self) -> AuditTable<'_> {
+        AuditTable { database: &self.database }
     }
 
     /// Returns the runs' logs of events.

@@ -7,6 +7,11 @@ use shoal_protocol::{BlockLayout, Device, Incarnation, Run, Step, Timeline};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunKey(pub(crate) i64);
 
+impl RunKey {
+    /// No run has this key. The journal's records that are about no run have it.
+    pub const NONE: Self = Self(0);
+}
+
 /// What a restart must restore that the run's public view does not hold. It is stored as JSON in `runs.intent`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunIntent {

@@ -16,6 +16,7 @@ use crate::{
     Error, Journal, JournalRecord, RunKey, StateDir, WriteFailure, WriteFailureCause, buckets,
     database::Database,
     events::{StepRow, insert_event},
+    team,
 };
 
 /// How long records accumulate before they are written, unless someone is waiting for them.
@@ -114,7 +115,9 @@ impl JournalWriter {
                     entry.event,
                     Event::State(_) | Event::Warning(_) | Event::Worker(_) | Event::ParamServer(_)
                 ),
-                JournalRecord::ViewAndIntent(..) | JournalRecord::WorkerLog(..) => true,
+                JournalRecord::ViewAndIntent(..) | JournalRecord::WorkerLog(..) | JournalRecord::Audit(_) => {
+                    true
+                }
                 JournalRecord::DropCheckpoint(_)
                 | JournalRecord::Incarnation(_)
                 | JournalRecord::Compact(_) => false,
@@ -170,6 +173,7 @@ async fn apply(database: &mut SqliteConnection, run: RunKey, record: &JournalRec
         JournalRecord::WorkerLog(worker, lines) => {
             query("UPDATE workers SET log = ? WHERE id = ? AND run = ?").bind(Json(lines)).bind(worker.0)
         }
+        JournalRecord::Audit(entry) => return team::insert_audit_entry(database, entry).await,
         JournalRecord::Incarnation(incarnation) => {
             query("UPDATE runs SET incarnation = ? WHERE key = ?").bind(incarnation.0)
         }

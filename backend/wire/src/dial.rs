@@ -9,7 +9,6 @@ use std::{
 
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use shoal_protocol::RunId;
 use tokio::time::timeout;
 use url::{Host, Url};
 
@@ -76,7 +75,7 @@ impl Endpoint {
     ) -> Result<Self, tls::Error> {
         // Errors show the address, and a user may have put the token in it.
         url.set_username("").and(url.set_password(None)).ok();
-        let tls = if url.scheme() == "https" { tls::client(ca.as_deref())? } else { tls::trusting_nobody() };
+        let tls = tls::client_for(&url, ca.as_deref())?;
         let client = client.no_proxy().pool_max_idle_per_host(0).tls_backend_preconfigured(tls);
         Ok(Self {
             url,
@@ -152,9 +151,9 @@ impl Endpoint {
         Err(Error::Refused { status: status.as_u16(), detail })
     }
 
-    /// Opens one of a run's routes as a raw socket.
-    pub async fn upgrade(&self, run: &RunId, route: &str, query: &impl Serialize) -> Result<Socket, Error> {
-        let request = self.get(&format!("runs/{run}/{route}")).query(query);
+    /// Opens a route as a raw socket.
+    pub async fn upgrade(&self, path: &str, query: &impl Serialize) -> Result<Socket, Error> {
+        let request = self.get(path).query(query);
         let request = request.header(header::CONNECTION, "upgrade").header(header::UPGRADE, UPGRADE);
         self.send(request).await?.upgrade().await.map_err(|error| self.unreachable(&error))
     }
@@ -162,11 +161,10 @@ impl Endpoint {
     /// Opens a link, and reads the welcome that comes first on it.
     pub async fn join<Welcome: DeserializeOwned>(
         &self,
-        run: &RunId,
-        route: &str,
+        path: &str,
         hello: &impl Serialize,
     ) -> Result<(Welcome, Socket), Error> {
-        let mut socket = self.upgrade(run, route, hello).await?;
+        let mut socket = self.upgrade(path, hello).await?;
         let welcome = timeout(TIMEOUT, read_message(&mut socket)).await.map_err(io::Error::from).flatten();
         Ok((welcome.map_err(|error| self.unreachable(&error))?, socket))
     }

@@ -9,6 +9,7 @@
 pub mod accept;
 pub mod dial;
 mod framing;
+pub mod lending;
 mod link;
 pub mod peer;
 pub mod session;

@@ -110,6 +110,43 @@ pub struct Heartbeats {
     pub traffic: Traffic,
 }
 
+/// Decides whether, and when, a process that has lost the server tries to join again.
+pub struct Rejoining {
+    reconnect_for: Duration,
+    /// This stays `None` until a first connection has ended, since a first attempt that fails is not repeated.
+    lost_at: Option<Instant>,
+}
+
+impl Rejoining {
+    pub fn new(reconnect_for: Duration) -> Self {
+        Self { reconnect_for, lost_at: None }
+    }
+
+    pub fn record_loss(&mut self) {
+        self.lost_at = Some(Instant::now());
+    }
+
+    /// Sleeps until the next attempt is due, or returns an error if there should be none.
+    pub async fn wait(&self, error: Error) -> Result<(), Error> {
+        // The run may still count this process's previous connection, and be full until that is evicted.
+        let is_permanent =
+            matches!(error, Error::Refused { status, .. } if status < 500 && status != CONFLICT);
+        let Some(lost_at) = self.lost_at.filter(|_| !is_permanent) else { return Err(error) };
+        let since_loss = lost_at.elapsed();
+        if since_loss >= self.reconnect_for {
+            return Err(Error::GaveUp(self.reconnect_for, error.into()));
+        }
+        if since_loss < *RETRY_DELAY.start() {
+            match self.reconnect_for {
+                Duration::MAX => tracing::warn!("{error}; trying to join again"),
+                limit => tracing::warn!("{error}; trying to join again for up to {limit:?}"),
+            }
+        }
+        sleep((since_loss / 4).clamp(*RETRY_DELAY.start(), *RETRY_DELAY.end())).await;
+        Ok(())
+    }
+}
+
 impl Session {
     /// If the token is a launch's one-time ticket, exchanges it for this process's id and the run's ticket.
     pub async fn redeem_launch_ticket(&mut self) -> Result<(), Error> {
@@ -117,7 +154,7 @@ impl Session {
             return Ok(());
         }
         let server = &self.server;
-        let path = format!("runs/{}/admission", self.run);
+        let path = self.path("admission");
         let started = Instant::now();
         let response = (|| server.send(server.request(Method::POST, &path)))
             .retry(ConstantBuilder::new().with_delay(*RETRY_DELAY.start()).without_max_times())
@@ -146,18 +183,18 @@ impl Session {
 
     async fn join_repeatedly<P: Participant>(&self, participant: &P) -> Result<ExitReason, P::Error> {
         let hello = participant.hello(self);
-        // This stays `None` until a first connection has ended, since a first attempt that fails is not repeated.
-        let mut lost_at: Option<Instant> = None;
+        let path = self.path(P::LINK_ROUTE);
+        let mut rejoining = Rejoining::new(self.reconnect_for);
         loop {
-            let joining = self.server.join(&self.run, P::LINK_ROUTE, &hello);
+            let joining = self.server.join(&path, &hello);
             let error = match self.drain.run_until_cancelled(joining).await {
                 None => return Ok(ExitReason::Stopped),
                 Some(Err(error)) => error,
                 Some(Ok((welcome, socket))) => {
                     let outcome = participant.serve(self, welcome, socket).await;
                     // A connection that failed, as in a download, does not restart the time allowed for rejoining.
-                    if outcome.is_ok() || lost_at.is_none() {
-                        lost_at = Some(Instant::now());
+                    if outcome.is_ok() || rejoining.lost_at.is_none() {
+                        rejoining.record_loss();
                     }
                     match outcome {
                         Ok(LinkEnd::Dismissed(goodbye)) => return Ok(ExitReason::Dismissed(goodbye)),
@@ -172,29 +209,15 @@ impl Session {
             if let Error::Refused { status: GONE, detail } = error {
                 return Ok(ExitReason::Dismissed(Goodbye { reason: detail, run_has_ended: true }));
             }
-            self.wait_to_rejoin(error, lost_at).await?;
+            if self.launched_as.is_some() {
+                return Err(error.into());
+            }
+            self.drain.run_until_cancelled(rejoining.wait(error)).await.transpose()?;
         }
     }
 
-    /// Sleeps until the next attempt to join is due, or returns an error if there should be none.
-    async fn wait_to_rejoin(&self, error: Error, lost_at: Option<Instant>) -> Result<(), Error> {
-        // The run may still count this process's previous connection, and be full until that is evicted.
-        let is_permanent =
-            matches!(error, Error::Refused { status, .. } if status < 500 && status != CONFLICT);
-        let Some(lost_at) = lost_at else { return Err(error) };
-        if is_permanent || self.launched_as.is_some() {
-            return Err(error);
-        }
-        let since_loss = lost_at.elapsed();
-        if since_loss >= self.reconnect_for {
-            return Err(Error::GaveUp(self.reconnect_for, error.into()));
-        }
-        if since_loss < *RETRY_DELAY.start() {
-            tracing::warn!("{error}; trying to join again for up to {:?}", self.reconnect_for);
-        }
-        let delay = (since_loss / 4).clamp(*RETRY_DELAY.start(), *RETRY_DELAY.end());
-        self.drain.run_until_cancelled(sleep(delay)).await;
-        Ok(())
+    fn path(&self, route: &str) -> String {
+        format!("runs/{}/{route}", self.run)
     }
 
     /// Awaits `work` while `forwarding` connects its link to the socket, and sends heartbeats meanwhile.
@@ -253,7 +276,7 @@ impl Session {
             let echo = async {
                 let mut open = match socket.take() {
                     Some(open) => open,
-                    None => self.server.upgrade(&self.run, route, &hello).await.ok()?,
+                    None => self.server.upgrade(&self.path(route), &hello).await.ok()?,
                 };
                 open.write_u8(heartbeat).await.and(open.flush().await).ok()?;
                 open.read_u8().await.ok().map(|_| open)

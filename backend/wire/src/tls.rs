@@ -106,6 +106,11 @@ pub fn client(ca: Option<&Path>) -> Result<ClientConfig, Error> {
         .with_no_client_auth())
 }
 
+/// Returns the settings of a client of this URL. Without TLS it loads no certificates.
+pub fn client_for(url: &url::Url, ca: Option<&Path>) -> Result<ClientConfig, Error> {
+    if url.scheme() == "https" { client(ca) } else { Ok(trusting_nobody()) }
+}
+
 /// Whether a client's request failed because the server's certificate was refused.
 pub fn is_untrusted_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
     if let Some(error) = error.downcast_ref::<rustls::Error>() {

@@ -74,7 +74,8 @@ impl ServerDialer {
         let server = self.run_server.param_server(&url, self.ticket.clone()).map_err(unreachable)?;
         let hello = SliceHello { server: id, worker: self.worker };
         let started = Instant::now();
-        let dialling = (|| server.upgrade(&self.run, "slice", &hello))
+        let path = format!("runs/{}/slice", self.run);
+        let dialling = (|| server.upgrade(&path, &hello))
             .retry(DIAL_BACKOFF)
             .when(|_| started.elapsed() <= self.dial_timeout);
         let socket = dialling.await.map_err(unreachable)?;

@@ -1,42 +1,72 @@
 //! Routes that report what a token may do, and that hand out tokens with fewer rights.
 
-use axum::{Extension, Json, extract::State, http::HeaderMap};
+use axum::{Json, extract::State, http::HeaderMap};
 use serde::Serialize;
-use shoal_control::ShareGrant;
-use shoal_protocol::{RunId, Time};
+use shoal_protocol::{RunId, Time, TokenName, TokenRole};
 use utoipa::ToSchema;
 
-use crate::{addresses::JoinUrl, auth::Access, extract::Path, problem::JsonResult, state::AppState};
+use crate::{
+    addresses::JoinUrl,
+    auth::{Caller, Credential},
+    extract::Path,
+    problem::JsonResult,
+    state::AppState,
+};
+
+/// What a token may do.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Full,
+    /// The token reads everything, makes runs and data sets, and changes its own.
+    Member,
+    Read,
+    /// The token reads one run.
+    Share,
+}
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Session)]
 pub struct TokenInfo {
     access: Access,
-    /// A token that reads every run and data set, for Prometheus. It is null unless the access is full.
+    /// The `owner` of what this token makes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<TokenName>,
+    /// A token that reads every run and data set, for Prometheus. Only the server's own token is shown it.
     #[schema(required)]
     read_token: Option<String>,
+    /// The key that signs the webhooks that have no `secret` of their own. Only the server's own token is shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    webhook_secret: Option<String>,
     #[schema(required)]
     public_url: Option<String>,
     /// The one run that the token reads, if it is a share's.
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<RunId>,
-    /// When the token expires, if it is a share's.
+    /// When the token expires, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     expires: Option<Time>,
 }
 
 /// Show what this token may do
 #[utoipa::path(get, path = "/session", responses((status = 200, body = TokenInfo)))]
-pub async fn session(
-    State(app): State<AppState>,
-    Extension(access): Extension<Access>,
-    share: Option<Extension<ShareGrant>>,
-) -> Json<TokenInfo> {
-    let read_token = (access == Access::Full).then(|| app.control.keys().read_token.clone());
-    let (run, expires) = share.map(|Extension(share)| (share.run, share.expires)).unzip();
+pub async fn session(State(app): State<AppState>, caller: Caller) -> Json<TokenInfo> {
+    // What is derived from the server's token would outlive a named token that had been shown it.
+    let keys = matches!(caller.credential(), Credential::Server).then(|| app.control.keys());
+    let (run, expires) = match caller.credential() {
+        Credential::Share(share) => (Some(share.run.clone()), Some(share.expires)),
+        _ => (None, caller.named_token().and_then(|grant| grant.token.expires)),
+    };
     Json(TokenInfo {
-        access,
-        read_token,
+        access: match caller.role() {
+            Some(TokenRole::Admin) => Access::Full,
+            Some(TokenRole::Member) => Access::Member,
+            _ if run.is_some() => Access::Share,
+            _ => Access::Read,
+        },
+        name: caller.name(),
+        read_token: keys.map(|keys| keys.read_token.clone()),
+        webhook_secret: keys.map(|keys| keys.webhook_secret()),
         public_url: app.addresses.public_base().map(str::to_owned),
         run,
         expires,
@@ -47,7 +77,7 @@ pub async fn session(
 #[schema(as = Ticket)]
 pub struct JoinInstructions {
     /// A value for SHOAL_TOKEN that lets a worker or a parameter server join this run until it ends, and allows nothing
-    /// else.
+    /// else. It ends sooner if the named token that asked for it does.
     ticket: String,
     /// The address of the server to join.
     url: String,
@@ -65,10 +95,11 @@ pub struct JoinInstructions {
 pub async fn ticket(
     State(app): State<AppState>,
     Path(id): Path<RunId>,
+    caller: Caller,
     headers: HeaderMap,
 ) -> JsonResult<JoinInstructions> {
     let run = app.control.runs.live(&id).await?.view();
-    let ticket = app.control.keys().run_ticket(&run);
+    let ticket = app.control.keys().run_ticket(&run, caller.named_token().map(|grant| grant.id.as_str()));
     let (url, missing) = match app.addresses.join_url(&headers) {
         JoinUrl::Reachable(url) => (url, None),
         JoinUrl::BoundToLoopback(url) => (

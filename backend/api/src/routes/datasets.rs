@@ -1,24 +1,26 @@
 //! Routes that upload, reread, list, download and delete data sets.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Request, State},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use shoal_control::Upload;
 use shoal_ingest::Purpose;
 use shoal_protocol::{
     Conversion, ConversionState, Dataset, DatasetId, Invalid, Preview, ReadingOptions, RunId,
 };
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::{
+    auth::{Caller, Concerns},
     download,
     extract::{JsonBody, Path, Query},
     form::FileForm,
-    list::{List, ListQuery},
+    list::{List, ListQuery, Order},
     problem::{JsonResult, Problem},
     state::{AppState, ControlState},
 };
@@ -37,6 +39,8 @@ struct UploadForm {
     /// The id of a training data set. The file is then read in the same way as that one, to serve as its validation
     /// data.
     like: Option<String>,
+    /// Any text, such as a hash of the file and its options, by which `GET /datasets` finds the data set again.
+    key: Option<String>,
     /// Each reading option is a text field. Separate the items of a list with commas.
     #[serde(flatten)]
     options: ReadingOptions,
@@ -49,10 +53,14 @@ struct UploadForm {
 #[utoipa::path(post, path = "/datasets", operation_id = "upload_dataset",
     request_body(content = UploadForm, content_type = "multipart/form-data"),
     responses((status = 201, body = Dataset), (status = 202, body = Conversion)))]
-pub async fn upload(State(app): State<AppState>, request: Request) -> Result<Response, Problem> {
+pub async fn upload(
+    State(app): State<AppState>,
+    caller: Caller,
+    request: Request,
+) -> Result<Response, Problem> {
     let headers = request.headers().clone();
-    let FileForm { folder, file, labels, options, like, .. } =
-        FileForm::receive(&app.control, request, &["labels", "like"]).await?;
+    let FileForm { folder, file, labels, options, like, key, .. } =
+        FileForm::receive(&app.control, request, &["labels", "like", "key"]).await?;
     let purpose = match like {
         Some(id) => Purpose::Validation(
             app.control.datasets.schema(&id).await.map_err(|error| Invalid::new("like", error))?,
@@ -60,27 +68,36 @@ pub async fn upload(State(app): State<AppState>, request: Request) -> Result<Res
         None => Purpose::of_upload(&options),
     };
     let request = shoal_ingest::Request { file, labels, options, purpose };
-    convert(&app, Upload { request, folder }, &headers).await
+    convert(&app, Upload { request, folder }, &caller, key, &headers).await
 }
 
 /// Converts an upload, and waits for the result unless the client prefers not to. If a waiting client disconnects, the
 /// conversion is aborted.
-async fn convert(app: &AppState, upload: Upload, headers: &HeaderMap) -> Result<Response, Problem> {
+async fn convert(
+    app: &AppState,
+    upload: Upload,
+    caller: &Caller,
+    key: Option<String>,
+    headers: &HeaderMap,
+) -> Result<Response, Problem> {
     let name = upload.request.file.name.clone();
     let mut preferences = headers.get_all("prefer").iter().filter_map(|list| list.to_str().ok());
-    let mut converting = app.control.datasets.add(upload);
+    let mut converting = app.control.datasets.add(upload, caller.actor()?.name, key);
     if !preferences
         .any(|list| list.split(',').any(|preference| preference.trim().eq_ignore_ascii_case(RESPOND_ASYNC)))
     {
-        return Ok((StatusCode::CREATED, Json(converting.finish().await?)).into_response());
+        let dataset = converting.finish().await?;
+        let concerns = Extension(Concerns::dataset(dataset.id.clone()));
+        return Ok((StatusCode::CREATED, concerns, Json(dataset)).into_response());
     }
     let id = converting.detach();
     let headers = [
         ("location", format!("{}/api/v1/datasets/{id}", app.addresses.path_prefix())),
         ("preference-applied", RESPOND_ASYNC.to_owned()),
     ];
+    let concerns = Extension(Concerns::dataset(id.clone()));
     let conversion = Conversion { id, name, state: ConversionState::Queued, progress: 0.0 };
-    Ok((StatusCode::ACCEPTED, headers, Json(conversion)).into_response())
+    Ok((StatusCode::ACCEPTED, headers, concerns, Json(conversion)).into_response())
 }
 
 /// Make a new data set from the same upload
@@ -91,13 +108,14 @@ async fn convert(app: &AppState, upload: Upload, headers: &HeaderMap) -> Result<
 pub async fn reread(
     State(app): State<AppState>,
     Path(id): Path<DatasetId>,
+    caller: Caller,
     headers: HeaderMap,
     JsonBody(changes): JsonBody<Map<String, Value>>,
 ) -> Result<Response, Problem> {
     let mut upload = app.control.datasets.original_upload(&id).await?;
     changes.iter().try_for_each(|(name, value)| upload.request.options.set_json(name, value))?;
     upload.request.purpose = Purpose::of_upload(&upload.request.options);
-    convert(&app, upload, &headers).await
+    convert(&app, upload, &caller, None, &headers).await
 }
 
 /// Show a data set's first rows, as they are written in its file
@@ -106,11 +124,31 @@ pub async fn preview(State(control): ControlState, Path(id): Path<DatasetId>) ->
     Ok(Json(control.datasets.preview(&id).await?))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DatasetsQuery {
+    /// The `next` of the previous page.
+    after: Option<u64>,
+    /// The most data sets to return: from 1 to 10,000, and 1,000 by default.
+    limit: Option<u32>,
+    #[param(inline)]
+    order: Option<Order>,
+    /// List only the data sets that this token has uploaded with this key.
+    key: Option<String>,
+}
+
 /// List data sets
-#[utoipa::path(get, path = "/datasets", operation_id = "list_datasets", params(ListQuery),
+#[utoipa::path(get, path = "/datasets", operation_id = "list_datasets", params(DatasetsQuery),
     responses((status = 200, body = List<Dataset>)))]
-pub async fn list(State(control): ControlState, Query(query): Query<ListQuery>) -> JsonResult<List<Dataset>> {
-    Ok(Json(control.datasets.list(query.paging()?).await?.into()))
+pub async fn list(
+    State(control): ControlState,
+    caller: Caller,
+    Query(DatasetsQuery { after, limit, order, key }): Query<DatasetsQuery>,
+) -> JsonResult<List<Dataset>> {
+    let paging = ListQuery { after, limit, order }.paging()?;
+    let owner = key.is_some().then(|| caller.actor()).transpose()?.map(|actor| actor.name);
+    Ok(Json(control.datasets.list(owner.as_ref().zip(key.as_deref()), paging).await?.into()))
 }
 
 /// Show a data set

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use shoal_control::Control;
 use shoal_control::{Bucket, LogQuery, Metric, Paging, SeriesName, SeriesQuery};
 use shoal_protocol::{
-    CheckpointInfo, Event, Invalid, LogEntry, RunId, Step, StepReport, Timeline, WorkerId, check_range,
+    CheckpointInfo, Event, Invalid, LogEntry, MembershipCost, RunId, Step, StepReport, Timeline, WorkerId,
+    check_range,
 };
 use utoipa::IntoParams;
 
@@ -45,6 +46,20 @@ pub async fn snapshots(
     Query(query): Query<ListQuery>,
 ) -> EntryList {
     list_entries(&control, &id, LogQuery::Snapshots, query).await
+}
+
+/// List what each change of a run's group has cost
+///
+/// A page has at most 100 changes.
+#[utoipa::path(get, path = "/runs/{id}/costs", params(ListQuery), responses((status = 200, body = List<MembershipCost>)))]
+pub async fn costs(
+    State(control): ControlState,
+    Path(id): Path<RunId>,
+    Query(query): Query<ListQuery>,
+) -> JsonResult<List<MembershipCost>> {
+    let paging = query.paging()?;
+    let paging = Paging { limit: paging.limit.min(100), ..paging };
+    Ok(Json(control.history.membership_costs(control.history.open(&id).await?, paging).await?.into()))
 }
 
 /// List a run's validations

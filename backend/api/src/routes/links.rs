@@ -2,21 +2,22 @@
 //! frames or heartbeats.
 
 use axum::{
-    Extension, Json,
+    Extension, Json, RequestExt,
     extract::{Request, State},
     http::StatusCode,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use shoal_control::{Connection, Control, Error, Transport};
 use shoal_protocol::{
-    Admission, HeartbeatHello, Incarnation, PROTOCOL_VERSION, Role, RunId, ServerId, WorkerHello, WorkerId,
+    Admission, HeartbeatHello, Incarnation, LendHello, PROTOCOL_VERSION, ParamServerHello, Role, RunId,
+    ServerId, WorkerHello, WorkerId,
 };
 use shoal_wire::{HEARTBEAT_WITH_PROGRESS, accept::PendingUpgrade};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
-    auth::LaunchTicket,
+    auth::{Caller, Concerns, Credential},
     extract::{Path, Query},
     problem::Problem,
     state::ControlState,
@@ -28,8 +29,19 @@ struct HelloVersion {
     protocol: u32,
 }
 
-fn take_upgrade(request: Request) -> Result<PendingUpgrade, Problem> {
-    PendingUpgrade::from_request(request).map_err(|error| Problem::new(StatusCode::UPGRADE_REQUIRED, error))
+/// The link closes when the caller's token ends.
+async fn take_upgrade(mut request: Request) -> Result<PendingUpgrade, Problem> {
+    let caller: Caller = request.extract_parts().await?;
+    let upgrade = PendingUpgrade::from_request(request)
+        .map_err(|error| Problem::new(StatusCode::UPGRADE_REQUIRED, error))?;
+    Ok(upgrade.until(async move {
+        caller.ended().await;
+    }))
+}
+
+/// Has the audit log record a process that was started by hand.
+fn audited_if(is_manual: bool, response: Response) -> Response {
+    (is_manual.then(|| Extension(Concerns::default())), response).into_response()
 }
 
 /// Checks the protocol version, and passes the hello in the request's query to `connect`.
@@ -47,7 +59,7 @@ async fn accept_hello<Hello: DeserializeOwned, Admitted>(
         ));
     }
     let Query(hello) = Query::from_uri(request.uri())?;
-    let upgrade = take_upgrade(request)?;
+    let upgrade = take_upgrade(request).await?;
     let admitted = connect(hello).await.map_err(|error| match error {
         // Unlike a 409, a 410 tells the joining process not to try again.
         Error::Ended(_) => Problem::new(StatusCode::GONE, error),
@@ -60,8 +72,10 @@ async fn accept_hello<Hello: DeserializeOwned, Admitted>(
 pub async fn admission(
     State(control): ControlState,
     Path(id): Path<RunId>,
-    Extension(LaunchTicket(ticket)): Extension<LaunchTicket>,
+    caller: Caller,
 ) -> Result<Json<Admission>, Problem> {
+    let ticket =
+        if let Credential::Launch(ticket) = caller.credential() { ticket.clone() } else { Vec::new() };
     match async { control.runs.live(&id).await?.redeem_launch_ticket(ticket).await }.await {
         Ok(Some(admission)) => Ok(Json(admission)),
         Err(error @ Error::JobNotStarted) => Err(error.into()),
@@ -79,11 +93,15 @@ pub async fn worker(
     request: Request,
 ) -> Result<Response, Problem> {
     let connect = async move |hello: WorkerHello| {
-        Ok((hello.pid, control.runs.live(&id).await?.connect_worker(hello, Transport::Socket).await?))
+        Ok((
+            hello.pid,
+            hello.worker.is_none(),
+            control.runs.live(&id).await?.connect_worker(hello, Transport::Socket).await?,
+        ))
     };
-    let (upgrade, (pid, Connection { welcome, link, buffers, traffic })) =
+    let (upgrade, (pid, is_manual, Connection { welcome, link, buffers, traffic })) =
         accept_hello(request, connect).await?;
-    Ok(upgrade.accept_worker(pid, welcome, link, buffers, traffic))
+    Ok(audited_if(is_manual, upgrade.accept_worker(pid, welcome, link, buffers, traffic)))
 }
 
 /// Connects a parameter server to its run.
@@ -92,9 +110,32 @@ pub async fn server(
     Path(id): Path<RunId>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let connect = async move |hello| control.runs.live(&id).await?.connect_server(hello).await;
-    let (upgrade, Connection { welcome, link, buffers, traffic }) = accept_hello(request, connect).await?;
-    Ok(upgrade.accept_param_server(welcome, link, buffers, traffic))
+    let connect = async move |hello: ParamServerHello| {
+        Ok((hello.server.is_none(), control.runs.live(&id).await?.connect_server(hello).await?))
+    };
+    let (upgrade, (is_manual, Connection { welcome, link, buffers, traffic })) =
+        accept_hello(request, connect).await?;
+    Ok(audited_if(is_manual, upgrade.accept_param_server(welcome, link, buffers, traffic)))
+}
+
+/// Lends a worker to the server, which then has it join one run after another.
+pub async fn lend(
+    State(control): ControlState,
+    caller: Caller,
+    request: Request,
+) -> Result<Response, Problem> {
+    let owner = caller.actor()?.name;
+    let lent = control.lent.clone();
+    let (upgrade, hello) =
+        accept_hello(request, async move |hello: LendHello| lent.check_room().map(|()| hello)).await?;
+    let serve = async move |socket| {
+        control
+            .closing()
+            .run_until_cancelled(control.lent.serve(hello, owner, socket))
+            .await
+            .unwrap_or(Ok(()))
+    };
+    Ok(audited_if(true, upgrade.accept(serve)))
 }
 
 pub async fn worker_heartbeat(
@@ -123,7 +164,7 @@ async fn echo_heartbeats(
     incarnation: Incarnation,
     request: Request,
 ) -> Result<Response, Problem> {
-    let upgrade = take_upgrade(request)?;
+    let upgrade = take_upgrade(request).await?;
     let heartbeats = control.runs.live(id).await?.connect_heartbeats(role, incarnation).await?;
     Ok(upgrade.accept(async move |mut socket| {
         let echo = async {

@@ -1,4 +1,4 @@
-//! The table of routes under `/api/v1`, from which the OpenAPI document is generated too.
+//! The table of routes under `/api/v1`, with who may use each, from which the OpenAPI document is generated too.
 //!
 //! The doc comments of handlers, parameters and schemas become the API reference that users read. A handler's name is
 //! its operation id, unless it states one.
@@ -14,13 +14,13 @@ mod runs;
 mod servers;
 mod shares;
 mod streams;
+mod table;
+mod team;
 mod workers;
 
-use axum::{
-    extract::DefaultBodyLimit,
-    routing::{get, post},
-};
+use axum::routing::{get, post};
 use shoal_control::Settings;
+use table::{RouteTable, operations};
 use utoipa::{
     OpenApi,
     openapi::{
@@ -31,7 +31,13 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{problem::Problem, state::AppState};
+use crate::{
+    auth::Allow::{self, Launch, Member, Owner, Script, Share, Ticket, Viewer, Worker, WorkerData},
+    problem::Problem,
+    state::AppState,
+};
+
+const ADMINS_ONLY: &[Allow] = &[];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -44,57 +50,102 @@ struct ApiDoc;
 
 pub fn all(settings: &Settings) -> OpenApiRouter<AppState> {
     let max_upload_bytes = usize::try_from(settings.limits.upload.as_u64()).unwrap_or(usize::MAX);
-    let mut router = OpenApiRouter::with_openapi(ApiDoc::openapi())
-        .routes(routes!(datasets::upload, datasets::list))
-        .routes(routes!(predictions::predict))
-        // A layer applies to the routes above it, so only those take large bodies.
-        .layer(DefaultBodyLimit::max(max_upload_bytes))
-        .routes(routes!(datasets::show, datasets::delete))
-        .routes(routes!(datasets::file))
-        .routes(routes!(datasets::validation_file))
-        .routes(routes!(datasets::preview))
-        .routes(routes!(datasets::reread))
-        .routes(routes!(runs::create, runs::list))
-        .routes(routes!(runs::show, runs::delete))
-        .routes(routes!(runs::pause))
-        .routes(routes!(runs::resume))
-        .routes(routes!(runs::stop))
-        .routes(routes!(runs::pace))
-        .routes(routes!(models::weights))
-        .routes(routes!(models::folder))
-        .routes(routes!(origins::supply, origins::download))
-        .routes(routes!(workers::providers))
-        .routes(routes!(workers::hardware))
-        .routes(routes!(workers::scale))
-        .routes(routes!(workers::add, workers::list))
-        .routes(routes!(workers::show, workers::remove))
-        .routes(routes!(workers::stats))
-        .routes(routes!(workers::logs))
-        .routes(routes!(servers::list))
-        .routes(routes!(servers::show, servers::remove))
-        .routes(routes!(servers::blocks))
-        .routes(routes!(history::steps))
-        .routes(routes!(history::snapshots))
-        .routes(routes!(history::validations))
-        .routes(routes!(history::checkpoints, history::checkpoint))
-        .routes(routes!(history::series))
-        .routes(routes!(history::export))
-        .routes(routes!(history::timeline))
-        .routes(routes!(access::session))
-        .routes(routes!(access::ticket))
-        .routes(routes!(shares::create, shares::list))
-        .routes(routes!(shares::revoke))
-        .routes(routes!(history::events))
-        .routes(routes!(streams::run_stream))
-        .routes(routes!(streams::state_stream))
-        // Only Shoal's own processes use these routes, so the OpenAPI document leaves them out.
-        .route("/runs/{id}/admission", post(links::admission))
-        .route("/runs/{id}/link", get(links::worker))
-        .route("/runs/{id}/heartbeat", get(links::worker_heartbeat))
-        .route("/runs/{id}/server-link", get(links::server))
-        .route("/runs/{id}/server-heartbeat", get(links::server_heartbeat));
+    let table = RouteTable::new(ApiDoc::openapi())
+        .upload(routes!(datasets::upload), &[Member])
+        .read(routes!(predictions::predict), &[Member])
+        .with_body_limit(max_upload_bytes);
+    let mut router = [dataset_routes, run_routes, group_routes, history_routes, access_routes, link_routes]
+        .into_iter()
+        .fold(table, |table, add| add(table))
+        .into_router();
     add_shared_definitions(router.get_openapi_mut());
     router
+}
+
+fn dataset_routes(table: RouteTable) -> RouteTable {
+    table
+        .read(routes!(datasets::list), &[Viewer])
+        .read(routes!(datasets::show), &[Viewer])
+        .change(routes!(datasets::delete), &[Owner])
+        .read(routes!(datasets::file), &[Member, WorkerData])
+        .read(routes!(datasets::validation_file), &[Member, WorkerData])
+        .read(routes!(datasets::preview), &[Viewer])
+        .upload(routes!(datasets::reread), &[Member])
+}
+
+fn run_routes(table: RouteTable) -> RouteTable {
+    table
+        .change(routes!(runs::create), &[Member])
+        .read(routes!(runs::list), &[Viewer])
+        .read(routes!(runs::show), &[Viewer, Share, Script])
+        .change(routes!(runs::edit), &[Owner])
+        .change(routes!(runs::delete), &[Owner])
+        .change(routes!(runs::pause), &[Owner])
+        .change(routes!(runs::resume), &[Owner])
+        .change(routes!(runs::stop), &[Owner])
+        .change(routes!(runs::pace), &[Owner])
+        .read(routes!(models::weights), &[Viewer, Share, Script])
+        .read(routes!(models::folder), &[Viewer, Share])
+        .upload(routes!(origins::supply), &[Owner, Script])
+        .read(routes!(origins::download), &[Viewer, Share, Script])
+}
+
+fn group_routes(table: RouteTable) -> RouteTable {
+    table
+        .read(routes!(workers::providers), &[Viewer])
+        .read(routes!(workers::hardware), &[Viewer])
+        .read(routes!(team::queue), &[Viewer])
+        .change(routes!(workers::scale), &[Owner])
+        .change(routes!(workers::add), &[Owner])
+        .read(routes!(workers::list), &[Viewer, Share])
+        .read(routes!(workers::show), &[Viewer, Share])
+        .change(routes!(workers::remove), &[Owner])
+        .read(routes!(workers::stats), &[Viewer, Share])
+        .read(routes!(workers::logs), &[Viewer, Share])
+        .read(routes!(servers::list), &[Viewer, Share])
+        .read(routes!(servers::show), &[Viewer, Share])
+        .change(routes!(servers::remove), &[Owner])
+        .read(routes!(servers::blocks), &[Viewer, Share])
+}
+
+fn history_routes(table: RouteTable) -> RouteTable {
+    table
+        .read(routes!(history::steps), &[Viewer, Share])
+        .read(routes!(history::snapshots), &[Viewer, Share])
+        .read(routes!(history::costs), &[Viewer, Share])
+        .read(routes!(history::validations), &[Viewer, Share])
+        .read(routes!(history::checkpoints), &[Viewer, Share])
+        .change(routes!(history::checkpoint), &[Owner])
+        .read(routes!(history::series), &[Viewer, Share])
+        .read(routes!(history::export), &[Viewer, Share])
+        .read(routes!(history::timeline), &[Viewer, Share])
+        .read(routes!(history::events), &[Viewer, Share])
+        .read(routes!(streams::run_stream), &[Viewer, Share])
+        .read(routes!(streams::state_stream), &[Viewer])
+}
+
+fn access_routes(table: RouteTable) -> RouteTable {
+    table
+        .read(routes!(access::session), &[Viewer, Share])
+        .change(routes!(access::ticket), &[Owner])
+        .change(routes!(shares::create), &[Owner])
+        .read(routes!(shares::list), &[Viewer])
+        .change(routes!(shares::revoke), &[Owner])
+        .change(routes!(team::create_token), ADMINS_ONLY)
+        .read(routes!(team::list_tokens), ADMINS_ONLY)
+        .change(routes!(team::revoke_token), ADMINS_ONLY)
+        .read(routes!(team::audit), ADMINS_ONLY)
+}
+
+fn link_routes(table: RouteTable) -> RouteTable {
+    let joiners = &[Owner, Worker, Ticket];
+    table
+        .internal("/lend", "lend", get(links::lend), &[Worker])
+        .internal("/runs/{id}/admission", "admission", post(links::admission), &[Launch])
+        .internal("/runs/{id}/link", "join", get(links::worker), joiners)
+        .internal("/runs/{id}/heartbeat", "heartbeat", get(links::worker_heartbeat), joiners)
+        .internal("/runs/{id}/server-link", "join_param_server", get(links::server), joiners)
+        .internal("/runs/{id}/server-heartbeat", "heartbeat", get(links::server_heartbeat), joiners)
 }
 
 /// Adds what every operation has in common: the bearer token, the types of path parameters, and the error response.
@@ -111,6 +162,7 @@ fn add_shared_definitions(openapi: &mut utoipa::openapi::OpenApi) {
                 "worker" => "WorkerId",
                 "server" => "ServerId",
                 "share" => "ShareId",
+                "name" => "TokenName",
                 _ if template.starts_with("/datasets") => "DatasetId",
                 _ => "RunId",
             });
@@ -121,9 +173,7 @@ fn add_shared_definitions(openapi: &mut utoipa::openapi::OpenApi) {
                 .schema(Some(schema))
                 .build()
         };
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
-        {
+        for operation in operations(path) {
             let declared = operation.parameters.get_or_insert_default();
             declared.retain(|declared| {
                 !matches!(declared, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. }))

@@ -186,5 +186,5 @@ fn json_to_form(control: &Control, json: File) -> Result<FileForm, Problem> {
     let keep = Blob::from_file(json)?.with_contents(|json| json_rows::write_lines(json, lines))??;
     let options =
         ReadingOptions { format: Some(Format::Jsonl), decimal: Some(".".to_owned()), ..Default::default() };
-    Ok(FileForm { like: None, folder, file, labels: None, options, keep })
+    Ok(FileForm { like: None, key: None, folder, file, labels: None, options, keep })
 }

@@ -1,14 +1,15 @@
 //! Routes that create, show, control and delete runs.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Extension, Json, extract::State, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Deserializer};
-use shoal_control::{Created, Until};
-use shoal_protocol::{Run, RunId, Spec, Step};
+use shoal_control::{Created, RunFilter, Until};
+use shoal_protocol::{Run, RunEdit, RunId, RunState, Spec, Step};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
+    auth::{Caller, Concerns},
     extract::{JsonBody, Path, Query, RawBody, seconds},
-    list::{List, ListQuery},
+    list::{List, ListQuery, Order},
     problem::{JsonResult, Problem},
     state::ControlState,
 };
@@ -18,18 +19,40 @@ use crate::{
     responses((status = 201, body = Run), (status = 200, body = Run, description = "The same spec and id were sent before")))]
 pub async fn create(
     State(control): ControlState,
+    caller: Caller,
     RawBody(spec): RawBody,
-) -> Result<(StatusCode, Json<Run>), Problem> {
-    Ok(match control.runs.create(Spec::parse(&spec)?).await? {
-        Created::New(run) => (StatusCode::CREATED, Json(run)),
-        Created::Existing(run) => (StatusCode::OK, Json(run)),
-    })
+) -> Result<impl IntoResponse, Problem> {
+    let (status, run) = match control.runs.create(Spec::parse(&spec)?, caller.actor()?).await? {
+        Created::New(run) => (StatusCode::CREATED, run),
+        Created::Existing(run) => (StatusCode::OK, run),
+    };
+    Ok((status, Extension(Concerns::run(run.id.clone())), Json(run)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RunsQuery {
+    /// The `next` of the previous page.
+    after: Option<u64>,
+    /// The most runs to return: from 1 to 10,000, and 1,000 by default.
+    limit: Option<u32>,
+    #[param(inline)]
+    order: Option<Order>,
+    /// List only the runs in this state.
+    state: Option<RunState>,
+    /// List only the runs that have exactly this tag.
+    tag: Option<String>,
+    /// List only the runs whose id, name or owner has this text in it.
+    search: Option<String>,
 }
 
 /// List runs
-#[utoipa::path(get, path = "/runs", operation_id = "list_runs", params(ListQuery), responses((status = 200, body = List<Run>)))]
-pub async fn list(State(control): ControlState, Query(query): Query<ListQuery>) -> JsonResult<List<Run>> {
-    Ok(Json(control.runs.list(query.paging()?).await?.into()))
+#[utoipa::path(get, path = "/runs", operation_id = "list_runs", params(RunsQuery), responses((status = 200, body = List<Run>)))]
+pub async fn list(State(control): ControlState, Query(query): Query<RunsQuery>) -> JsonResult<List<Run>> {
+    let RunsQuery { after, limit, order, state, tag, search } = query;
+    let paging = ListQuery { after, limit, order }.paging()?;
+    Ok(Json(control.runs.list(&RunFilter { state, tag, search }, paging).await?.into()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -48,6 +71,17 @@ pub async fn show(
     Query(query): Query<WaitQuery>,
 ) -> JsonResult<Run> {
     Ok(Json(control.runs.wait(&id, seconds("wait", query.wait)?).await?))
+}
+
+/// Change a run's name, tags or priority
+#[utoipa::path(patch, path = "/runs/{id}", operation_id = "edit_run", request_body = RunEdit, responses((status = 200, body = Run)))]
+pub async fn edit(
+    State(control): ControlState,
+    Path(id): Path<RunId>,
+    caller: Caller,
+    JsonBody(edit): JsonBody<RunEdit>,
+) -> JsonResult<Run> {
+    Ok(Json(control.runs.edit(&id, edit, &caller.actor()?).await?))
 }
 
 /// Delete a run, with its history, checkpoints and models
@@ -99,8 +133,8 @@ pub async fn resume(
 
 /// Stop a run permanently, and store its model
 #[utoipa::path(post, path = "/runs/{id}/stop", responses((status = 200, body = Run)))]
-pub async fn stop(State(control): ControlState, Path(id): Path<RunId>) -> JsonResult<Run> {
-    Ok(Json(control.runs.stop(&id).await?))
+pub async fn stop(State(control): ControlState, Path(id): Path<RunId>, caller: Caller) -> JsonResult<Run> {
+    Ok(Json(control.runs.stop(&id, caller.actor()?.name).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use axum::{
-    Extension,
     extract::{
         State, WebSocketUpgrade,
         ws::{CloseFrame, Message, Utf8Bytes, WebSocket, close_code, rejection::WebSocketUpgradeRejection},
@@ -14,7 +13,6 @@ use axum::{
 };
 use futures_util::{SinkExt, StreamExt, stream::SplitSink};
 use serde::{Deserialize, Serialize};
-use shoal_control::ShareGrant;
 use shoal_control::{Paging, RunKey};
 use shoal_protocol::{Invalid, LogEntry, RunId};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -22,7 +20,7 @@ use utoipa::IntoParams;
 
 use super::history::event_types;
 use crate::{
-    auth,
+    auth::{self, Caller},
     extract::{Path, Query, seconds},
     page_cache::{Continuation, encode, page_after},
     problem::Problem,
@@ -113,7 +111,7 @@ fn accept(
     upgrade: Upgrade,
     subscription: Subscription,
     after: u64,
-    share: Option<ShareGrant>,
+    caller: Caller,
 ) -> Result<Response, Problem> {
     let upgrade = upgrade
         .map_err(|rejection| Problem::new(rejection.status(), format!("this is a WebSocket: {rejection}")))?;
@@ -145,17 +143,11 @@ fn accept(
                 Subscription::States => follow_states(&mut subscriber, after).await,
             }
         };
-        let share_ended = async {
-            match &share {
-                Some(share) => control.shares.ended(share).await,
-                None => std::future::pending().await,
-            }
-        };
         let (code, reason) = tokio::select! {
             biased;
             () = &mut reading => return,
             () = control.closing().cancelled() => (close_code::AWAY, "the server is shutting down"),
-            () = share_ended => (close_code::POLICY, "the share has expired or was revoked"),
+            reason = caller.ended() => (close_code::POLICY, reason),
             outcome = sending => match outcome {
                 Ok(()) => (close_code::NORMAL, "the run has ended"),
                 Err(StreamError::Disconnected) => return,
@@ -274,7 +266,7 @@ pub async fn run_stream(
     State(app): State<AppState>,
     Path(id): Path<RunId>,
     Query(query): Query<RunStreamQuery>,
-    share: Option<Extension<ShareGrant>>,
+    caller: Caller,
     upgrade: Upgrade,
 ) -> Result<Response, Problem> {
     let types = event_types(query.types.as_deref())?;
@@ -284,7 +276,7 @@ pub async fn run_stream(
         Some(after) => after,
         None => app.control.history.last_seq(run).await?.0,
     };
-    accept(app, upgrade, Subscription::Run { run, types, every }, after, share.map(|Extension(share)| share))
+    accept(app, upgrade, Subscription::Run { run, types, every }, after, caller)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -303,6 +295,7 @@ pub struct StateStreamQuery {
 pub async fn state_stream(
     State(app): State<AppState>,
     Query(query): Query<StateStreamQuery>,
+    caller: Caller,
     upgrade: Upgrade,
 ) -> Result<Response, Problem> {
     let after = match parse_cursor(query.after.as_deref())? {
@@ -312,5 +305,5 @@ pub async fn state_stream(
             latest.items.first().map_or(0, |(cursor, _)| *cursor)
         }
     };
-    accept(app, upgrade, Subscription::States, after, None)
+    accept(app, upgrade, Subscription::States, after, caller)
 }

@@ -1,22 +1,37 @@
 //! The flags of `shoal train`, and the run's spec that they and `--spec` add up to.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, ensure};
 use serde_json::{Map, Value, json};
 use shoal_protocol::{MANUAL_PROVIDER, Spec, parse_json};
 use url::Url;
 
+use super::setting::Setting;
 use crate::reading::ReadingArgs;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example: shoal train sales.csv --target churn --out model")]
+#[command(
+    after_help = "Examples:
+  shoal train sales.csv --target churn --out model
+  for lr in 0.1 0.01; do shoal train sales.csv --target churn --detach --set optimizer.lr=$lr; done",
+    group = clap::ArgGroup::new("remote").args(["server", "detach"]).multiple(true)
+)]
 pub struct TrainArgs {
     /// A table, an array, or a folder or zip of images
     pub data: PathBuf,
     /// The model's folder. Until the run ends it also holds what is needed to resume
-    #[arg(long, value_name = "DIR")]
-    pub out: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "detach")]
+    out: Option<PathBuf>,
+    /// Start the run on --server or SHOAL_URL, print its id, and leave. The server keeps the model
+    #[arg(long, conflicts_with_all = ["out", "state_dir", "listen", "join_file"])]
+    pub detach: bool,
+    /// With --detach, print the whole run in place of its id
+    #[arg(long, requires = "detach", conflicts_with = "out")]
+    pub json: bool,
     /// Keep what is needed to resume under this folder, such as one on a local disk [default: in --out]
     #[arg(long, value_name = "DIR", conflicts_with = "server")]
     pub state_dir: Option<PathBuf>,
@@ -35,6 +50,9 @@ pub struct TrainArgs {
     /// A run's spec as JSON, without `dataset`. What it leaves out is chosen from the data
     #[arg(long, value_name = "FILE")]
     pub spec: Option<PathBuf>,
+    /// Set a key of the spec, as in `optimizer.lr=0.1` or `model.hidden=[64,32]`. A value that is not JSON is text
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<Setting>,
     /// How many workers to train on. It does not change the model
     #[arg(long, value_name = "N")]
     pub workers: Option<u32>,
@@ -45,7 +63,7 @@ pub struct TrainArgs {
     #[arg(long, value_name = "URL")]
     pub server: Option<Url>,
     /// PEM certificates to trust for an https:// --server
-    #[arg(long, value_name = "FILE", requires = "server")]
+    #[arg(long, value_name = "FILE", requires = "remote")]
     pub ca: Option<PathBuf>,
     /// The dashboard's address [default: 127.0.0.1:7420, or a free port]
     #[arg(long, value_name = "ADDRESS", conflicts_with = "server")]
@@ -65,6 +83,11 @@ fn set_in_section(spec: &mut Map<String, Value>, section: &str, key: &str, value
 }
 
 impl TrainArgs {
+    /// Returns `--out`, which every command has that is not detached.
+    pub fn out(&self) -> &Path {
+        self.out.as_deref().expect("the parser requires it")
+    }
+
     /// Returns the spec without the data sets and the number of workers. It is checked now, so that a mistake is found
     /// before the data is converted.
     pub fn partial_spec(&self) -> anyhow::Result<Map<String, Value>> {
@@ -74,6 +97,7 @@ impl TrainArgs {
         let mut spec: Map<String, Value> =
             self.spec.as_ref().map_or(Ok(Map::new()), read).with_context(error_context)?;
         ensure!(!spec.contains_key("dataset"), "{}: leave `dataset` out, since it is DATA", error_context());
+        self.set.iter().try_for_each(|setting| setting.apply(&mut spec))?;
         if let Some(seed) = self.seed {
             spec.insert("seed".to_owned(), seed.into());
         }
@@ -84,7 +108,7 @@ impl TrainArgs {
             spec.entry("validation").or_insert(json!({}));
         }
         let checked = Spec::parse(self.complete_spec(&spec, "data", "validation").to_string().as_bytes());
-        if self.spec.is_some() {
+        if self.spec.is_some() && self.set.is_empty() {
             checked.with_context(error_context)?
         } else {
             checked?

@@ -1,6 +1,7 @@
 //! The fingerprint by which `shoal train` recognises its own run, so that the same command resumes it.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
@@ -9,11 +10,13 @@ use std::{
 use anyhow::Context;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
-use shoal_protocol::{ReadingOptions, RunId};
+use shoal_ingest::Request;
+use shoal_protocol::{DatasetId, ReadingOptions, RunId};
 use walkdir::WalkDir;
 
 /// The keys of a spec that say where and how fast it trains, and do not change the model.
-pub const PLACEMENT_KEYS: [&str; 4] = ["workers", "parallel", "param_servers", "max_steps_per_second"];
+pub const PLACEMENT_KEYS: [&str; 5] =
+    ["workers", "parallel", "param_servers", "max_steps_per_second", "priority"];
 
 /// The number of reading options that are always hashed. Later ones are hashed only if they are set, so that adding an
 /// option changes no stored fingerprint.
@@ -58,6 +61,19 @@ impl RunIdentity {
     pub fn is_named(&self) -> bool {
         self.run != self.fingerprint
     }
+}
+
+/// Returns the key by which a server that has had the same upload finds its data set.
+pub fn upload_key(request: &Request, like: Option<&DatasetId>) -> anyhow::Result<String> {
+    let files = [Some(&request.file), request.labels.as_ref()];
+    // A later release may read the same file differently, and a file's name can decide its format.
+    let names = files.map(|file| file.map(|file| file.path.file_name().map(OsStr::to_string_lossy)));
+    let mut hash = Sha256::new();
+    hash.update(json!([env!("CARGO_PKG_VERSION"), request.options, like, names]).to_string());
+    for file in files.into_iter().flatten() {
+        hash_files(&file.path, &mut hash).with_context(|| format!("cannot read {}", file.name))?;
+    }
+    Ok(hex::encode(hash.finalize()))
 }
 
 /// Lists `root` if it is a file, or else the files under it in sorted order. Each comes with its path relative to

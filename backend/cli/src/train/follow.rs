@@ -5,34 +5,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use backon::{ConstantBuilder, Retryable};
-use indicatif::{HumanDuration, ProgressBar};
+use indicatif::HumanDuration;
 use shoal_protocol::{Run, RunId};
-use shoal_wire::dial::{Endpoint, Error};
+use shoal_wire::dial::Endpoint;
 
 use super::{
     progress_bar::{set_fraction, training_bar},
     report::status_line,
 };
-use crate::console::print_note;
+use crate::{
+    client::{poll_run, printable},
+    console::print_note,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The time between two lines of progress, where there is no terminal to draw a bar on.
 const STATUS_LINE_INTERVAL: Duration = Duration::from_secs(10);
-/// How long the server may be unreachable, as it is while it restarts.
-const MAX_OUTAGE: Duration = Duration::from_secs(300);
-/// Returns the run's state after one poll interval, or at its end if that is sooner. The bar shows any outage.
-async fn poll_run(endpoint: &Endpoint, id: &RunId, bar: &ProgressBar) -> anyhow::Result<Run> {
-    let started = Instant::now();
-    let request =
-        || endpoint.send(endpoint.get(&format!("runs/{id}")).query(&[("wait", POLL_INTERVAL.as_secs_f64())]));
-    let response = request
-        .retry(ConstantBuilder::new().with_delay(POLL_INTERVAL).without_max_times())
-        .when(|error| matches!(error, Error::Unreachable { .. }) && started.elapsed() < MAX_OUTAGE)
-        .notify(|error, _| bar.set_message(error.to_string()))
-        .await?;
-    Ok(response.json().await?)
-}
 
 /// Returns the run once it has ended.
 pub async fn follow_run(endpoint: &Endpoint, id: &RunId) -> anyhow::Result<Run> {
@@ -40,9 +28,9 @@ pub async fn follow_run(endpoint: &Endpoint, id: &RunId) -> anyhow::Result<Run> 
     let mut shown_warnings = HashSet::new();
     let mut last_printed = Instant::now();
     loop {
-        let run = poll_run(endpoint, id, &bar).await?;
+        let run = poll_run(endpoint, id, POLL_INTERVAL, |error| bar.set_message(error.to_string())).await?;
         for warning in run.warnings.iter().filter(|warning| shown_warnings.insert(warning.to_string())) {
-            bar.suspend(|| print_note(format_args!("warning: {warning}")));
+            bar.suspend(|| print_note(format_args!("warning: {}", printable(warning))));
         }
         if run.state.has_ended() {
             return Ok(run);

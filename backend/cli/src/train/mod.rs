@@ -9,22 +9,31 @@ mod follow;
 mod out_folder;
 mod progress_bar;
 mod report;
+mod setting;
 mod state;
+mod submission;
 mod training_server;
 mod upload;
 mod workflow;
 
-use anyhow::anyhow;
+use std::env;
+
+use anyhow::{Context, anyhow};
 pub use args::TrainArgs;
 use fingerprint::RunIdentity;
 use out_folder::OutFolder;
 use serde_json::{Map, Value};
 pub use state::holds_unfinished_run;
 use state::{MarkerOwner, StateFolder};
+use submission::Submission;
 use training_server::TrainingServer;
-use workflow::TrainWorkflow;
+use workflow::train_to_end;
 
-use crate::{console::print_line, join_file::JoinFile, signals::StopSignals};
+use crate::{
+    console::{print_line, print_note},
+    join_file::JoinFile,
+    signals::StopSignals,
+};
 
 pub async fn run(args: TrainArgs) -> anyhow::Result<()> {
     let spec = args.partial_spec()?;
@@ -39,7 +48,10 @@ pub async fn run(args: TrainArgs) -> anyhow::Result<()> {
         hashed_spec.insert("validation_sheet".to_owned(), sheet.as_str().into());
     }
     let identity = RunIdentity::of(files, &args.reading.options()?, &hashed_spec)?;
-    let out = OutFolder::new(&args.out, &identity)?;
+    if args.detach {
+        return submit_and_leave(&args, &spec, &identity).await;
+    }
+    let out = OutFolder::new(args.out(), &identity)?;
     // If there is state, an earlier command may have been killed while it wrote the model, and have left some of its
     // files.
     if !StateFolder::exists(&args, &identity) {
@@ -57,8 +69,29 @@ pub async fn run(args: TrainArgs) -> anyhow::Result<()> {
     outcome
 }
 
+async fn submit_and_leave(
+    args: &TrainArgs,
+    spec: &Map<String, Value>,
+    identity: &RunIdentity,
+) -> anyhow::Result<()> {
+    let url = match &args.server {
+        Some(url) => url.clone(),
+        None => env::var("SHOAL_URL")
+            .context("--detach needs a server that is running: give --server, or set SHOAL_URL")?
+            .parse()
+            .context("SHOAL_URL is not a URL")?,
+    };
+    let server = TrainingServer::remote(url, args.ca.clone().or(env::var_os("SHOAL_CA").map(Into::into)))?;
+    let run = Submission { args, spec, identity, server: &server, state: None, is_resumable: false }
+        .submit()
+        .await?;
+    print_note(format_args!("Watch it at {}", server.dashboard_link(&run.id)));
+    print_line(if args.json { serde_json::to_string(&run)? } else { run.id.to_string() });
+    Ok(())
+}
+
 fn print_finished(args: &TrainArgs) {
-    print_line(format_args!("{} already holds this run's model.", args.out.display()));
+    print_line(format_args!("{} already holds this run's model.", args.out().display()));
 }
 
 async fn train(
@@ -91,17 +124,17 @@ async fn train(
         None => "interrupted; the same command resumes the run",
     };
     let is_resumable = state.owner != MarkerOwner::ThisCommand;
-    let mut workflow =
-        TrainWorkflow { args, spec, identity, server: &server, out, state: &mut state, is_resumable };
+    let mut submission =
+        Submission { args, spec, identity, server: &server, state: Some(&mut state), is_resumable };
     let outcome = tokio::select! {
-        outcome = workflow.train() => outcome,
+        outcome = train_to_end(&mut submission, out) => outcome,
         () = signals.any() => Err(anyhow!(interrupted)),
     };
-    let closed = if workflow.is_resumable {
+    let closed = if submission.is_resumable {
         server.close().await
     } else {
         server.close_and_clear(&identity.run, state).await
     };
-    report::print_summary(&outcome?, &args.out);
+    report::print_summary(&outcome?, args.out());
     closed
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use shoal_protocol::{Criterion, Figures, Run, RunState, Validation};
 
-use crate::console::print_line;
+use crate::{client::printable, console::print_line};
 
 fn format_metrics(figures: &Figures) -> String {
     let Figures { accuracy, majority_accuracy, auc, rmse, r2, loss, .. } = *figures;
@@ -36,7 +36,7 @@ fn missed_class_hint(best: &Validation) -> Option<String> {
 pub fn status_line(run: &Run) -> String {
     let best = run.best_validation.as_ref().map(|best| format!(", best {}", format_metrics(&best.figures)));
     match (&run.reason, run.loss) {
-        (Some(reason), _) => reason.clone(),
+        (Some(reason), _) => printable(reason),
         (None, Some(loss)) => format!(
             "epoch {}, step {}{}",
             run.epoch + 1,

@@ -66,7 +66,7 @@ impl StateFolder {
     fn path_for(args: &TrainArgs, identity: &RunIdentity) -> PathBuf {
         match &args.state_dir {
             Some(parent) => parent.join(identity.fingerprint.as_str()),
-            None => args.out.join(FOLDER_IN_OUT),
+            None => args.out().join(FOLDER_IN_OUT),
         }
     }
 
@@ -78,9 +78,9 @@ impl StateFolder {
     /// Makes or finds the folder, and locks it. Refuses one that belongs to another run or another program.
     pub fn claim(args: &TrainArgs, identity: &RunIdentity) -> anyhow::Result<Self> {
         ensure!(
-            args.state_dir.is_none() || !holds_unfinished_run(&args.out),
+            args.state_dir.is_none() || !holds_unfinished_run(args.out()),
             "{} holds a run that has not ended; leave out --state-dir to resume it, or choose another --out",
-            args.out.display()
+            args.out().display()
         );
         let path = Self::path_for(args, identity);
         let created_parent = args.state_dir.clone().filter(|parent| !parent.exists());
@@ -103,7 +103,7 @@ impl StateFolder {
             Some(first_line) if first_line == identity.run.as_str() => folder.owner = MarkerOwner::SameId,
             Some(_) => bail!(
                 "{} holds a different run that has not ended, with other data, options or spec; choose another --out, or delete {} to give that run up",
-                args.out.display(),
+                args.out().display(),
                 folder.path.display()
             ),
         }

@@ -3,28 +3,33 @@
 
 use std::{fs::File, io::Write, os::unix::fs::symlink, path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 use indicatif::ProgressBar;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, multipart::Form};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use shoal_control::Paging;
-use shoal_control::Upload;
+use shoal_control::{Paging, RunFilter, Upload};
 use shoal_ingest::Request;
-use shoal_protocol::{Conversion, Dataset, DatasetId, MANUAL_PROVIDER, Run, RunId, RunState};
+use shoal_protocol::{Conversion, Dataset, DatasetId, MANUAL_PROVIDER, Run, RunId, RunState, TokenName};
 use shoal_wire::dial::{Endpoint, Error};
 use tokio::time::sleep;
 use url::Url;
 
-use super::{progress_bar, state::StateFolder, upload};
+use super::{fingerprint::upload_key, progress_bar, state::StateFolder, upload};
 use crate::{
-    environment::required_token,
+    client::{Page, connect, plain_error},
     join_file::JoinFile,
     listener::IfPortTaken,
     serve::{self, LocalServer},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct AddedDataset {
+    pub dataset: Dataset,
+    /// This is false if the server had it already.
+    pub is_new: bool,
+}
 
 pub struct TrainingServer {
     pub endpoint: Endpoint,
@@ -46,8 +51,7 @@ impl TrainingServer {
     }
 
     pub fn remote(url: Url, ca: Option<PathBuf>) -> anyhow::Result<Self> {
-        ensure!(["http", "https"].contains(&url.scheme()), "--server must start with http:// or https://");
-        Ok(Self { endpoint: Endpoint::without_read_timeout(url, required_token()?, ca)?, embedded: None })
+        Ok(Self { endpoint: connect(url, ca)?, embedded: None })
     }
 
     pub fn is_embedded(&self) -> bool {
@@ -72,8 +76,8 @@ impl TrainingServer {
     /// has any other run or data set, as it may after its dashboard was used, nothing is deleted.
     async fn clear_embedded(&self, id: &RunId, recorded: &[DatasetId]) -> anyhow::Result<bool> {
         let Some(LocalServer { control, .. }) = &self.embedded else { return Ok(false) };
-        let runs = control.runs.list(Paging::ALL).await?.items;
-        let datasets = control.datasets.list(Paging::ALL).await?.items;
+        let runs = control.runs.list(&RunFilter::default(), Paging::ALL).await?.items;
+        let datasets = control.datasets.list(None, Paging::ALL).await?.items;
         let expected: Vec<&DatasetId> =
             runs.iter().flat_map(|run| run.spec.datasets()).chain(recorded).collect();
         if runs.iter().any(|run| run.id != *id)
@@ -105,10 +109,7 @@ impl TrainingServer {
 
     /// Sends a request. If the server refuses it, the error is the server's message alone.
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        self.endpoint.send(request).await.map_err(|error| match error {
-            Error::Refused { detail, .. } => anyhow!(detail),
-            other => other.into(),
-        })
+        self.endpoint.send(request).await.map_err(plain_error)
     }
 
     pub async fn find_run(&self, id: &RunId) -> anyhow::Result<Option<Run>> {
@@ -130,12 +131,21 @@ impl TrainingServer {
         }
     }
 
-    pub async fn create_run(&self, spec: &Value) -> anyhow::Result<()> {
-        self.send(self.endpoint.request(Method::POST, "runs").json(spec)).await.map(drop)
+    pub async fn create_run(&self, spec: &Value) -> anyhow::Result<Run> {
+        Ok(self.send(self.endpoint.request(Method::POST, "runs").json(spec)).await?.json().await?)
     }
 
-    /// Sets the number of workers if it was given, and resumes the run if it is paused.
-    pub async fn resume_run(&self, run: &Run, workers: Option<u32>) -> anyhow::Result<()> {
+    /// Sets the number of workers and the priority if they were given, and resumes the run if it is paused.
+    pub async fn resume_run(
+        &self,
+        run: &Run,
+        workers: Option<u32>,
+        priority: Option<&Value>,
+    ) -> anyhow::Result<()> {
+        if let Some(priority) = priority.filter(|priority| **priority != run.priority) {
+            let edit = self.endpoint.request(Method::PATCH, &format!("runs/{}", run.id));
+            self.send(edit.json(&json!({"priority": priority}))).await?;
+        }
         let request =
             |method, route: &str| self.endpoint.request(method, &format!("runs/{}/{route}", run.id));
         if let Some(workers) = workers
@@ -180,11 +190,11 @@ impl TrainingServer {
         &self,
         request: Request,
         like: Option<&DatasetId>,
-        state: &mut StateFolder,
-    ) -> anyhow::Result<Dataset> {
+        state: Option<&mut StateFolder>,
+    ) -> anyhow::Result<AddedDataset> {
         let bar = progress_bar::reading_bar(&request.file.name);
         let Some(LocalServer { control, .. }) = &self.embedded else {
-            return self.upload(request, like, &bar).await;
+            return self.upload_once(request, like, &bar).await;
         };
         // Symbolic links take the place of uploaded files, which a run may read again for its validation rows.
         let folder = control.disk().upload_folder()?;
@@ -193,12 +203,12 @@ impl TrainingServer {
                 symlink(std::path::absolute(&source.path)?, folder.path().join(field_name))?;
             }
         }
-        let mut converting = control.datasets.add(Upload { request, folder });
+        let mut converting = control.datasets.add(Upload { request, folder }, TokenName::server(), None);
         let id = converting.id.clone();
-        state.record_dataset(&id)?;
+        state.map(|state| state.record_dataset(&id)).transpose()?;
         loop {
             tokio::select! {
-                dataset = converting.finish() => return Ok(dataset?),
+                dataset = converting.finish() => return Ok(AddedDataset { dataset: dataset?, is_new: true }),
                 () = sleep(POLL_INTERVAL) => {}
             }
             if let Ok(Some(conversion)) = control.datasets.conversion(&id) {
@@ -207,13 +217,32 @@ impl TrainingServer {
         }
     }
 
-    async fn upload(
+    async fn upload_once(
         &self,
         request: Request,
         like: Option<&DatasetId>,
         bar: &ProgressBar,
-    ) -> anyhow::Result<Dataset> {
-        let form = upload::form(request, like).await?;
+    ) -> anyhow::Result<AddedDataset> {
+        let key = upload_key(&request, like)?;
+        if let Some(dataset) = self.oldest_with_key(&key).await? {
+            return Ok(AddedDataset { dataset, is_new: false });
+        }
+        let own = self.upload(upload::form(request, like).await?.text("key", key.clone()), bar).await?;
+        // Of the commands that have uploaded the same at the same time, all take the first one's copy.
+        match self.oldest_with_key(&key).await?.filter(|oldest| oldest.id != own.id) {
+            Some(dataset) => {
+                self.delete_dataset(&own.id).await.map(|()| AddedDataset { dataset, is_new: false })
+            }
+            None => Ok(AddedDataset { dataset: own, is_new: true }),
+        }
+    }
+
+    async fn oldest_with_key(&self, key: &str) -> anyhow::Result<Option<Dataset>> {
+        let found = self.send(self.endpoint.get("datasets").query(&[("key", key), ("limit", "1")])).await?;
+        Ok(found.json::<Page<Dataset>>().await?.items.pop())
+    }
+
+    async fn upload(&self, form: Form, bar: &ProgressBar) -> anyhow::Result<Dataset> {
         let post =
             self.endpoint.request(Method::POST, "datasets").header("prefer", "respond-async").multipart(form);
         let id: DatasetId = self.send(post).await?.json::<Conversion>().await?.id;

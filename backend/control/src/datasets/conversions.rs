@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use shoal_ingest::Progress;
-use shoal_protocol::{Conversion, ConversionState, DatasetId};
+use shoal_protocol::{Conversion, ConversionState, DatasetId, TokenName};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +29,7 @@ struct QueueState {
 
 struct UnfinishedConversion {
     name: String,
+    owner: TokenName,
     state: ConversionState,
     progress: Arc<Progress>,
     aborted: CancellationToken,
@@ -46,9 +47,10 @@ impl ConversionQueue {
         Self { permits: Semaphore::new(max_concurrent), state: Mutex::default() }
     }
 
-    pub fn enqueue(&self, id: DatasetId, name: String) {
+    pub fn enqueue(&self, id: DatasetId, name: String, owner: TokenName) {
         let conversion = UnfinishedConversion {
             name,
+            owner,
             state: ConversionState::Queued,
             progress: Arc::default(),
             aborted: CancellationToken::new(),
@@ -81,7 +83,7 @@ impl ConversionQueue {
     /// Returns how far a conversion is, or why it failed.
     pub fn status(&self, id: &DatasetId) -> Option<Result<Conversion, UnreadableFile>> {
         let queue = self.state.lock();
-        if let Some(UnfinishedConversion { name, state, progress, aborted }) = queue.unfinished.get(id)
+        if let Some(UnfinishedConversion { name, state, progress, aborted, .. }) = queue.unfinished.get(id)
             && !aborted.is_cancelled()
         {
             return Some(Ok(Conversion {
@@ -92,6 +94,10 @@ impl ConversionQueue {
             }));
         }
         queue.failures.iter().find(|(failed, _)| failed == id).map(|(_, failure)| Err(failure.clone()))
+    }
+
+    pub fn owner(&self, id: &DatasetId) -> Option<TokenName> {
+        self.state.lock().unfinished.get(id).map(|conversion| conversion.owner.clone())
     }
 
     /// Returns false if there is no such unfinished conversion.

@@ -11,7 +11,7 @@ use conversions::ConversionQueue;
 pub use files::Upload;
 use files::{UploadRecord, convert_upload, link_originals, move_into_place};
 use shoal_ingest::TrainingSchema;
-use shoal_protocol::{Conversion, Dataset, DatasetId, Description, Invalid, Preview, Time};
+use shoal_protocol::{Conversion, Dataset, DatasetId, Description, Invalid, Preview, RunId, Time, TokenName};
 use shoal_store::{Page, Paging};
 use tokio::task::JoinHandle;
 
@@ -62,18 +62,25 @@ impl Datasets {
     }
 
     /// Queues a conversion. If it fails or is aborted, nothing of it stays.
-    pub fn add(&self, upload: Upload) -> PendingConversion {
+    pub fn add(&self, upload: Upload, owner: TokenName, key: Option<String>) -> PendingConversion {
         let id = DatasetId::random();
-        self.conversions.enqueue(id.clone(), upload.request.file.name.clone());
+        self.conversions.enqueue(id.clone(), upload.request.file.name.clone(), owner.clone());
         if self.context.closing.is_cancelled() {
             self.conversions.abort(&id);
         }
-        let task = self.context.tasks.spawn(self.clone().convert_unless_aborted(id.clone(), upload));
+        let task =
+            self.context.tasks.spawn(self.clone().convert_unless_aborted(id.clone(), upload, owner, key));
         PendingConversion { id, abort_on_drop: Some(self.conversions.clone()), task }
     }
 
-    async fn convert_unless_aborted(self, id: DatasetId, upload: Upload) -> Result<Dataset, Error> {
-        let outcome = self.convert(&id, upload).await;
+    async fn convert_unless_aborted(
+        self,
+        id: DatasetId,
+        upload: Upload,
+        owner: TokenName,
+        key: Option<String>,
+    ) -> Result<Dataset, Error> {
+        let outcome = self.convert(&id, upload, owner, key).await;
         let is_wanted = self.conversions.finish(&id, outcome.as_ref().err().map(UnreadableFile::from));
         if is_wanted {
             return outcome;
@@ -86,13 +93,19 @@ impl Datasets {
         outcome.and(Err(shoal_ingest::Error::Aborted.into()))
     }
 
-    async fn convert(&self, id: &DatasetId, upload: Upload) -> Result<Dataset, Error> {
+    async fn convert(
+        &self,
+        id: &DatasetId,
+        upload: Upload,
+        owner: TokenName,
+        key: Option<String>,
+    ) -> Result<Dataset, Error> {
         let (_permit, progress) =
             self.conversions.wait_for_turn(id).await.ok_or(shoal_ingest::Error::Aborted)?;
         let context = self.context.clone();
         let name = upload.request.file.name.clone();
         let (description, folder) = blocking(move || convert_upload(&context, upload, &progress)).await?;
-        let dataset = Dataset { id: id.clone(), name, created_at: Time::now(), description };
+        let dataset = Dataset { id: id.clone(), name, created_at: Time::now(), owner, key, description };
 
         let store = &self.context.store;
         store.datasets().reserve(id).await?;
@@ -122,8 +135,21 @@ impl Datasets {
         self.context.store.datasets().find(id).await?.ok_or_else(|| Error::not_found("data set", id))
     }
 
-    pub async fn list(&self, paging: Paging) -> Result<Page<Dataset>, Error> {
-        Ok(self.context.store.datasets().list(paging).await?)
+    /// Returns the owner of a data set, or of an upload that is being converted.
+    pub async fn owner(&self, id: &DatasetId) -> Result<TokenName, Error> {
+        match self.conversions.owner(id) {
+            Some(owner) => Ok(owner),
+            None => Ok(self.get(id).await?.owner),
+        }
+    }
+
+    /// Returns a page of the data sets, or of those that have this owner and this key.
+    pub async fn list(
+        &self,
+        keyed: Option<(&TokenName, &str)>,
+        paging: Paging,
+    ) -> Result<Page<Dataset>, Error> {
+        Ok(self.context.store.datasets().list(keyed, paging).await?)
     }
 
     /// Returns the description of a data set that a spec names in `field`.
@@ -190,13 +216,15 @@ impl Datasets {
         {
             return Err(error);
         }
-        let mut runs = self.registry.unended().into_iter();
-        if let Some(user) = runs.find(|run| run.view().spec.datasets().any(|used| used == id)) {
-            return Err(Error::Conflict(format!(
-                "the run {} is using this data set; stop it first",
-                user.id()
-            )));
+        if let Some(user) = self.user_of(id) {
+            return Err(Error::Conflict(format!("the run {user} is using this data set; stop it first")));
         }
         Ok(self.context.store.datasets().unlist(id).await?)
+    }
+
+    /// Returns a run that uses the data set and has not ended.
+    pub fn user_of(&self, id: &DatasetId) -> Option<RunId> {
+        let mut runs = self.registry.unended().into_iter().map(|run| run.view());
+        runs.find(|run| run.spec.datasets().any(|used| used == id)).map(|run| run.id)
     }
 }

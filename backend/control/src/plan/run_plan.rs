@@ -7,7 +7,7 @@ use shoal_model::{CpuWorkspace, FusedWorkspace, Optimizer};
 use shoal_protocol::{DataPlacement, Invalid, Spec, THREAD_PROVIDER};
 
 use super::tuning::Tuning;
-use crate::{models::Model, resources::Demand};
+use crate::models::Model;
 
 #[derive(Clone)]
 pub struct RunPlan {
@@ -34,9 +34,9 @@ impl RunPlan {
         network.flops().saturating_mul(self.largest_batch)
     }
 
-    /// Returns what the run needs with this many workers on the server's machine. Their buffers are all allocated before
-    /// the first step.
-    pub fn demand(&self, spec: &Spec, local_workers: u32) -> Demand {
+    /// Returns the memory that the run needs with this many workers on the server's machine. Their buffers are all allocated
+    /// before the first step.
+    pub fn demand_bytes(&self, spec: &Spec, local_workers: u32) -> u64 {
         let vector_bytes = 4 * self.model.parameters() as u64;
         let vectors = match self.model {
             // There are the old, new, forecast and best weights. The weights and the optimizer's state are also held
@@ -65,16 +65,13 @@ impl RunPlan {
             }
             _ => 0,
         };
-        Demand {
-            threads: u64::from(local_workers) * u64::from(spec.workers.threads),
-            bytes: worker_bytes
-                .saturating_mul(local_workers.into())
-                .saturating_add(vectors * vector_bytes + data_bytes + fused_bytes),
-        }
+        worker_bytes
+            .saturating_mul(local_workers.into())
+            .saturating_add(vectors * vector_bytes + data_bytes + fused_bytes)
     }
 
     /// Returns an error about `field` if this many workers would pass the run's own memory limit, or would not fit in the
-    /// memory that is free plus the `held_bytes` that the run has already.
+    /// memory that is free plus the `held_bytes` that runs hold, and could give up for it.
     pub fn check_memory(
         &self,
         field: &str,
@@ -82,7 +79,7 @@ impl RunPlan {
         local_workers: u32,
         held_bytes: u64,
     ) -> Result<(), Invalid> {
-        let needed = ByteSize(self.demand(spec, local_workers).bytes);
+        let needed = ByteSize(self.demand_bytes(spec, local_workers));
         let available = ByteSize(shoal_hardware::allocatable_memory().saturating_add(held_bytes));
         let limit = ByteSize(self.tuning.memory_limit);
         let bound = if needed > limit && limit < available {

@@ -2,8 +2,8 @@
 
 use bytesize::ByteSize;
 use shoal_protocol::{
-    Choice, Device, MANUAL_PROVIDER, OmittedWorkerKeys, ScalingSpec, Spec, Strategy, THREAD_PROVIDER,
-    WorkersSpec,
+    Choice, Device, MANUAL_PROVIDER, OmittedWorkerKeys, SHARED_PROVIDER, ScalingSpec, Spec, Strategy,
+    THREAD_PROVIDER, WorkersSpec,
 };
 
 use super::{external::first_topology, run_plan::RunPlan};
@@ -79,6 +79,8 @@ fn ideal_count(
         (reference_workers, "scaling.reference_workers, which makes the batch `batch_size`".to_owned())
     } else if workers.provider == MANUAL_PROVIDER {
         (1, "the fewest that the run can start with".to_owned())
+    } else if workers.provider == SHARED_PROVIDER {
+        (*shards, "one for each shard, as far as lent workers are free".to_owned())
     } else if workers.device == Device::Gpu {
         (gpus.min(*shards), "one for each GPU".to_owned())
     } else if gpus > 0 {
@@ -120,7 +122,7 @@ fn objection_to_worker_per_core(spec: &Spec, plan: &RunPlan, cores: u32) -> Opti
     let cache = ByteSize(plan.tuning.cache_bytes);
     if cores > spec.shards {
         Some("which is more than `shards`".to_owned())
-    } else if plan.demand(spec, cores).bytes > plan.tuning.memory_limit {
+    } else if plan.demand_bytes(spec, cores) > plan.tuning.memory_limit {
         Some("but a worker on each would pass the memory limit".to_owned())
     } else if copies > cache {
         Some(format!("but a worker on each would keep {copies} of copies, and the cache holds {cache}"))

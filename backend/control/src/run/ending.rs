@@ -49,7 +49,7 @@ pub fn end_run(
             run.recorder.warn(format!("{NOT_STORED_WARNING}: {error}"));
             // Stopping a run may be the user's way to free the disk, so its end does not wait for space.
             if !error.is_permanent() {
-                let lease = run.has_weights().then(|| supervisor.take_lease());
+                let lease = supervisor.take_lease().filter(|_| run.has_weights());
                 unstored.store_later(run.handle.key(), model, lease);
             }
         }

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use shoal_model::ModelCard;
 use shoal_protocol::{
     Admission, Block, CheckpointInfo, Device, Incarnation, ParamServer, ParamServerHello, ParamServerWelcome,
-    Role, Run, RunId, ServerId, Timeline, Which, Worker, WorkerHello, WorkerId, WorkerWelcome,
+    Role, Run, RunEdit, RunId, ServerId, Timeline, TokenName, Which, Worker, WorkerHello, WorkerId,
+    WorkerWelcome,
 };
 use shoal_store::{RunKey, WriteFailureCause};
 use shoal_wire::{ParamServerLink, WorkerLink};
@@ -87,6 +88,10 @@ impl RunHandle {
         self.0.published.counters()
     }
 
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.0.published.is_stalled()
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.0.published.has_ended()
     }
@@ -144,8 +149,12 @@ impl RunHandle {
         self.durable_command(Command::SupplyModel(model)).await.map(|_| self.view())
     }
 
-    pub(crate) async fn stop(&self) -> Result<(), Error> {
-        self.durable_command(Command::Stop).await.map(drop)
+    pub(crate) async fn edit(&self, edit: RunEdit) -> Result<Run, Error> {
+        self.durable_command(Command::Edit(edit)).await.map(|_| self.view())
+    }
+
+    pub(crate) async fn stop(&self, by: TokenName) -> Result<(), Error> {
+        self.durable_command(Command::Stop(by)).await.map(drop)
     }
 
     /// Returns once the checkpoint is written and the database lists it.

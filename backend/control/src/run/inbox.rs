@@ -9,8 +9,8 @@ use crossbeam_utils::sync::{Parker, Unparker};
 use shoal_buffers::{Buffer, Frame, FromParamServerFrame, FromWorkerFrame, FusedReport};
 use shoal_protocol::{
     Admission, Block, CheckpointInfo, Device, FromParamServer, FromReplica, FromWorker, ParamServer,
-    ParamServerHello, ParamServerWelcome, Role, ServerId, Step, Timeline, TransferMessage, Worker,
-    WorkerHello, WorkerId, WorkerWelcome,
+    ParamServerHello, ParamServerWelcome, Role, RunEdit, ServerId, Step, Timeline, TokenName,
+    TransferMessage, Worker, WorkerHello, WorkerId, WorkerWelcome,
 };
 use shoal_wire::{LinkSender, ParamServerLink, WorkerLink};
 use tempfile::NamedTempFile;
@@ -56,6 +56,8 @@ pub enum Input {
     Download(Reply<ModelState>),
     CheckpointWritten,
     CheckpointsPruned,
+    /// The scheduler has changed the run's grant, or slots that the run was granted have become free.
+    ShareChanged,
     /// The server has started to shut down.
     Shutdown,
 }
@@ -65,7 +67,8 @@ pub enum Command {
     Pause,
     Resume(Until),
     SetPace(Option<f64>),
-    Stop,
+    Stop(TokenName),
+    Edit(RunEdit),
     Scale(u32),
     /// The provider and the device default to the spec's.
     AddWorker {

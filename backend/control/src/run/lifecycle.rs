@@ -88,7 +88,14 @@ pub struct Lifecycle {
     /// How long a replay may go without a step before requests stop waiting for it.
     replay_timeout: Duration,
     lacks_servers_since: Option<Instant>,
+    waiting_since: Option<Instant>,
     may_attempt_completion: bool,
+}
+
+/// Returns for how long a condition has held.
+fn track(since: &mut Option<Instant>, holds: bool, now: Instant) -> Duration {
+    *since = holds.then(|| since.unwrap_or(now));
+    since.map_or(Duration::ZERO, |since| now - since)
 }
 
 impl Lifecycle {
@@ -102,6 +109,7 @@ impl Lifecycle {
             replay: None,
             replay_timeout,
             lacks_servers_since: None,
+            waiting_since: None,
             may_attempt_completion: true,
         }
     }
@@ -220,11 +228,12 @@ impl Lifecycle {
 
     /// Returns how long the run has been waiting for parameter servers without a break.
     pub fn track_server_wait(&mut self, is_waiting: bool, now: Instant) -> Duration {
-        if !is_waiting {
-            self.lacks_servers_since = None;
-            return Duration::ZERO;
-        }
-        now - *self.lacks_servers_since.get_or_insert(now)
+        track(&mut self.lacks_servers_since, is_waiting, now)
+    }
+
+    /// Returns how long the run has been waiting for anything without a break.
+    pub fn track_wait(&mut self, is_waiting: bool, now: Instant) -> Duration {
+        track(&mut self.waiting_since, is_waiting, now)
     }
 
     /// Returns true at most once between two calls to `allow_completion_attempt`, so that a model which cannot be stored

@@ -8,7 +8,7 @@ use shoal_engine::{BuiltinEngine, Engine, EngineConfig, ReplicaConfig, ReplicaEn
 use shoal_model::ValidationAccumulator;
 use shoal_param_server::SliceConfig;
 use shoal_protocol::{Invalid, OnLoss, Run, RunLength, Spec, Step, Summation, THREAD_PROVIDER};
-use shoal_store::RunFolder;
+use shoal_store::{JournalRecord, RunFolder};
 
 use super::{
     handle::RunHandle, inbox::SuppliedModel, recorder::Recorder, start::ScriptStart, state_store::StateStore,
@@ -18,6 +18,7 @@ use crate::{
     context::Context,
     models::{BuiltinState, Model, ModelState, StateContents, WeightsSource},
     plan::{RunPlan, external::merge_script_settings},
+    resources::Resource,
 };
 
 /// The embedded server's update is limited by the memory's bandwidth beyond this many cores.
@@ -121,6 +122,11 @@ impl LiveRun {
         matches!(self.weights, Weights::InEngine | Weights::InReplicas(_))
     }
 
+    /// Whether the server holds the weights of one of Shoal's own models.
+    pub fn has_weights_in_memory(&self) -> bool {
+        matches!(self.weights, Weights::InEngine)
+    }
+
     pub fn load_failure(&self) -> Option<&str> {
         if let Weights::NotLoaded { failure, .. } = &self.weights { failure.as_deref() } else { None }
     }
@@ -176,6 +182,17 @@ impl LiveRun {
         Ok(())
     }
 
+    /// Frees the weights. Unless the run is at its start, its newest checkpoint must have the engine's step.
+    pub fn unload_weights(&mut self) {
+        let checkpoint = Some(self.engine.status().step).filter(|step| *step > Step(0));
+        let Engine::Builtin(engine) = &mut self.engine else { return };
+        engine.unload_weights(self.now);
+        self.recorder.record(JournalRecord::Incarnation(self.engine.incarnation()));
+        let source = WeightsSource::new(self.spec(), self.folder.clone(), checkpoint);
+        self.weights = Weights::NotLoaded { source, failure: None };
+        self.buffers.shrink();
+    }
+
     /// Takes the model of a run that awaits one. The scripts that have connected stay.
     pub fn supply_model(
         &mut self,
@@ -185,8 +202,10 @@ impl LiveRun {
         let (spec, choices) =
             merge_script_settings(self.spec(), &self.recorder.intent().open_keys, &origin.manifest)?;
         let plan = RunPlan::external(&spec, Model::Script(origin.clone()), self.plan.tuning.clone());
-        plan.check_memory("model", &spec, local_workers, 0)?;
-        let fits = self.context.resources.budget.check_alone(plan.demand(&spec, local_workers));
+        let scheduler = &self.context.resources.scheduler;
+        plan.check_memory("model", &spec, local_workers, scheduler.held_bytes())?;
+        let fits =
+            scheduler.check_alone([(Resource::Memory, plan.demand_bytes(&spec, local_workers))].into());
         fits.map_err(|shortage| Invalid::new("model", shortage))?;
         self.folder.place(file, &self.folder.first_model())?;
 

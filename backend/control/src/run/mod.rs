@@ -15,6 +15,7 @@
 //! `live_run.rs` holds what those parts share, and `ending.rs` has the run's last steps.
 
 mod checkpoints;
+pub mod claims;
 mod departure_log;
 mod downloads;
 mod driver;
@@ -44,3 +45,4 @@ pub use live_run::has_model_already;
 pub use provider::{Launch, Provider, ProviderRegistry, Providers};
 pub use recorder::{Counters, Recorder};
 pub use start::{RunServices, RunStart};
+pub use supervisor::truncated;

@@ -26,6 +26,16 @@ pub trait Provider: Send + Sync {
         true
     }
 
+    /// Returns the most workers that all runs together get from it, if there is such a limit.
+    fn slots(&self) -> Option<u32> {
+        None
+    }
+
+    /// Whether users are offered it now.
+    fn is_listed(&self) -> bool {
+        true
+    }
+
     /// Whether it starts a program of the operator's, and not one of Shoal's own workers.
     fn has_command(&self) -> bool {
         false
@@ -55,7 +65,14 @@ impl ProviderRegistry {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &dyn Provider)> {
-        self.0.iter().map(|(name, provider)| (name.as_str(), provider.as_ref()))
+        self.0
+            .iter()
+            .map(|(name, provider)| (name.as_str(), provider.as_ref()))
+            .filter(|(_, each)| each.is_listed())
+    }
+
+    pub fn slots(&self, name: &str) -> Option<u32> {
+        self.get(name)?.slots()
     }
 
     pub fn is_local(&self, name: &str) -> bool {

@@ -27,6 +27,12 @@ pub struct Conditions<'a> {
     pub server_timeout: Duration,
 }
 
+impl Conditions<'_> {
+    pub fn has_reached_pause(&self) -> bool {
+        self.run.pause_at_step.is_some_and(|step| step <= self.last_recorded_step)
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Status {
     Show(RunState, Option<String>),
@@ -69,7 +75,8 @@ fn status_apart_from_replay(conditions: &Conditions) -> Status {
     if let Some(hold) = conditions.hold {
         return paused(hold.to_string());
     }
-    if *activity == Activity::Held {
+    // A run that has lost its share is held too.
+    if *activity == Activity::Held && (availability.shortage.is_none() || conditions.has_reached_pause()) {
         return paused(format!("it was asked to pause at step {}", conditions.last_recorded_step));
     }
     if let Some(shortage) = availability.shortage {
@@ -145,7 +152,12 @@ mod tests {
     use shoal_protocol::ServerId;
 
     use super::*;
-    use crate::{resources::Shortage, run::test_runs::new_run};
+    use crate::{
+        resources::{Resource, Shortage},
+        run::test_runs::new_run,
+    };
+
+    static SHORTAGE: Shortage = Shortage { resource: Resource::Threads, needed: 2, free: 1, limit: 4 };
 
     fn running(run: &Run) -> Conditions<'_> {
         let availability = Availability {
@@ -177,7 +189,7 @@ mod tests {
 
     #[test]
     fn each_more_important_condition_replaces_the_reason() {
-        let run = new_run();
+        let run = Run { pause_at_step: Some(Step(9)), ..new_run() };
         let mut conditions = running(&run);
         assert_eq!(status(&conditions), Status::Show(RunState::Running, None));
         type Change = fn(&mut Conditions);
@@ -194,7 +206,7 @@ mod tests {
                 "add a worker",
             ),
             (|it| it.load_failure = Some("busy"), RunState::Waiting, "cannot be loaded (busy)"),
-            (|it| it.availability.shortage = Some(Shortage::Queued), RunState::Waiting, "an earlier run"),
+            (|it| it.availability.shortage = Some(&SHORTAGE), RunState::Waiting, "limits.threads"),
             (|it| it.activity = Activity::Held, RunState::Paused, "pause at step 9"),
             (|it| it.hold = Some(HoldReason::Paused), RunState::Paused, "paused on request"),
         ];

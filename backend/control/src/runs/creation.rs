@@ -12,13 +12,16 @@ use super::{
     starter::RunStarter,
 };
 use crate::{
-    Error,
+    Actor, Error,
     context::{Context, blocking},
     plan::{
         devices::{self, DeviceChoice},
         strategy,
     },
-    run::RunStart,
+    run::{
+        RunStart,
+        claims::{check_can_fit, claim},
+    },
 };
 
 /// How many new runs may pass over their data at one time.
@@ -50,20 +53,22 @@ impl RunCreator {
         Self { context: planner.context.clone(), planner, starter, planning_permits }
     }
 
-    pub async fn create(&self, spec: Spec) -> Result<Created, Error> {
+    pub async fn create(&self, spec: Spec, actor: &Actor) -> Result<Created, Error> {
         let id = spec.id.clone().unwrap_or_else(RunId::random);
-        if let Some(run) = self.find_existing(&id, &spec).await? {
+        if let Some(run) = self.find_existing(&id, &spec, actor).await? {
             return Ok(Created::Existing(run));
         }
+        actor.check_priority(0, spec.priority)?;
         self.check_run_limit()?;
-        let checked = self.context.closing.run_until_cancelled(self.plan_and_check(id, spec.clone())).await;
+        let checked =
+            self.context.closing.run_until_cancelled(self.plan_and_check(id, spec.clone(), actor)).await;
         let CheckedRun { run, intent, plan } = checked.ok_or(Error::Closing)??;
         self.context.disk.check()?;
 
         let runs = self.context.store.runs();
         let stored = runs.reserve(run, intent).await?;
         let key = stored.key;
-        let created = self.publish_and_start(&spec, stored, plan).await;
+        let created = self.publish_and_start(&spec, stored, plan, actor).await;
         if !matches!(created, Ok(Created::New(_))) && runs.unlist(key).await.is_ok() {
             // The next start removes whatever this leaves.
             runs.remove(key).await.ok();
@@ -91,8 +96,12 @@ impl RunCreator {
     }
 
     /// Returns the run that this spec has already created. It is an error if another spec has taken the id.
-    async fn find_existing(&self, id: &RunId, spec: &Spec) -> Result<Option<Run>, Error> {
+    async fn find_existing(&self, id: &RunId, spec: &Spec, actor: &Actor) -> Result<Option<Run>, Error> {
         match self.starter.registry.find(id).await {
+            Ok((_, run)) if !actor.is_admin && run.owner != actor.name => Err(Error::Conflict(format!(
+                "id: the run {id} exists, and belongs to {}; choose another id",
+                run.owner
+            ))),
             Ok((_, run)) if run.was_created_from(spec) => Ok(Some(run)),
             Ok(_) => Err(Error::Conflict(format!("id: the run {id} exists, with a different spec"))),
             Err(Error::NotFound { .. }) => Ok(None),
@@ -107,7 +116,7 @@ impl RunCreator {
     }
 
     /// Fills in what the spec omits, and checks that the server can run it.
-    async fn plan_and_check(&self, id: RunId, mut spec: Spec) -> Result<CheckedRun, Error> {
+    async fn plan_and_check(&self, id: RunId, mut spec: Spec, actor: &Actor) -> Result<CheckedRun, Error> {
         let permit = self.planning_permits.acquire().await;
         let mut new_plan = self.planner.plan_new_run(&id, &mut spec).await?;
         drop(permit);
@@ -138,9 +147,14 @@ impl RunCreator {
             pools = initial_pools(&spec.workers, gpus);
         }
         let local_workers = if is_local { spec.workers.count } else { 0 };
-        plan.check_memory("model", &spec, local_workers, 0)?;
-        let fits = self.context.resources.budget.check_alone(plan.demand(&spec, local_workers));
-        fits.map_err(|shortage| Invalid::new("workers", shortage))?;
+        plan.check_memory("model", &spec, local_workers, self.context.resources.scheduler.held_bytes())?;
+        let total_steps = if spec.is_external() { None } else { plan.schedule.total_steps() };
+        let run = Run { choices, ..Run::unstarted(id, spec, actor.name.clone(), total_steps) };
+        let spec = &run.spec;
+        // The script that supplies an external model may be one of the minimum.
+        let claim = claim(&run, plan, providers, &pools, spec.is_external().into());
+        check_can_fit(&self.context.resources.scheduler, &claim)
+            .map_err(|shortage| Invalid::new("workers", shortage))?;
 
         let intent = RunIntent {
             pools,
@@ -149,13 +163,8 @@ impl RunCreator {
             validation_file: new_plan.validation_file(),
             ..RunIntent::default()
         };
-        let total_steps = if spec.is_external() { None } else { plan.schedule.total_steps() };
         new_plan.warnings.extend(warning);
-        Ok(CheckedRun {
-            run: Run { choices, ..Run::unstarted(id, spec, total_steps) },
-            intent,
-            plan: new_plan,
-        })
+        Ok(CheckedRun { run, intent, plan: new_plan })
     }
 
     /// `sent_spec` is the spec as it was sent, before anything was chosen for it.
@@ -164,6 +173,7 @@ impl RunCreator {
         sent_spec: &Spec,
         stored: StoredRun,
         mut plan: NewPlan,
+        actor: &Actor,
     ) -> Result<Created, Error> {
         let store = &self.context.store;
         let warnings = mem::take(&mut plan.warnings);
@@ -174,7 +184,7 @@ impl RunCreator {
 
         // Other requests may have been answered since the first checks.
         let _listing = self.starter.registry.lock_listing().await;
-        if let Some(run) = self.find_existing(&stored.run.id, sent_spec).await? {
+        if let Some(run) = self.find_existing(&stored.run.id, sent_spec, actor).await? {
             return Ok(Created::Existing(run));
         }
         self.check_run_limit()?;

@@ -1,6 +1,6 @@
 //! Reads what runs have recorded: their events, their series of metrics, and their workers' logs.
 
-use shoal_protocol::{LogEntry, RunId, Seq, WorkerId};
+use shoal_protocol::{LogEntry, MembershipCost, RunId, Seq, WorkerId};
 use shoal_store::{
     Bucket, JournalPosition, LogQuery, Page, Paging, RunKey, SeriesQuery, Store, WriteFailure,
 };
@@ -27,6 +27,10 @@ impl History {
     /// Returns the events of one kind that still count: none that was rewound or pruned.
     pub async fn list(&self, run: RunKey, query: LogQuery, paging: Paging) -> Result<Page<LogEntry>, Error> {
         Ok(self.store.history().list(run, query, paging).await?)
+    }
+
+    pub async fn membership_costs(&self, run: RunKey, paging: Paging) -> Result<Page<MembershipCost>, Error> {
+        super::costs::membership_costs(self.store.history(), run, paging).await
     }
 
     /// Returns every event of these types.

@@ -4,6 +4,7 @@
 //! `history.rs`, `models.rs` and `shares.rs` read what a run has made. A new run goes through `creation.rs`, and a stored
 //! one through `recovery.rs`. Both get its plan from `planning.rs`, and its thread from `starter.rs`.
 
+mod costs;
 mod creation;
 mod history;
 mod migration;

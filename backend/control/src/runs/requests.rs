@@ -2,8 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use shoal_protocol::{Block, ParamServer, Run, RunId, RunState, ServerId, Spec, Timeline, Worker, WorkerId};
-use shoal_store::{Page, Paging, RunIntent, RunKey};
+use shoal_protocol::{
+    Block, ParamServer, Run, RunEdit, RunId, RunState, ServerId, Spec, Timeline, TokenName, Worker, WorkerId,
+};
+use shoal_store::{JournalRecord, Page, Paging, RunFilter, RunIntent, RunKey, StoredRun};
 
 use super::{
     creation::{Created, RunCreator},
@@ -11,7 +13,7 @@ use super::{
     starter::RunStarter,
 };
 use crate::{
-    Blob, Counters, Error, RunHandle, Until,
+    Actor, Blob, Counters, Error, RunHandle, Until,
     context::{Context, uninterrupted},
     models::UnstoredModels,
     registry::{END_TIMEOUT, RunRegistry},
@@ -36,9 +38,10 @@ impl Runs {
         }
     }
 
-    pub async fn create(&self, spec: Spec) -> Result<Created, Error> {
+    pub async fn create(&self, spec: Spec, actor: Actor) -> Result<Created, Error> {
         let creator = self.creator.clone();
-        uninterrupted(self.context.tasks.track_future(async move { creator.create(spec).await })).await
+        uninterrupted(self.context.tasks.track_future(async move { creator.create(spec, &actor).await }))
+            .await
     }
 
     pub async fn get(&self, id: &RunId) -> Result<Run, Error> {
@@ -70,19 +73,48 @@ impl Runs {
     }
 
     /// Stops a run, and waits briefly for its model to be stored. A run that has ended already stays as it is.
-    pub async fn stop(&self, id: &RunId) -> Result<Run, Error> {
+    pub async fn stop(&self, id: &RunId, by: TokenName) -> Result<Run, Error> {
         self.context.store.folder.disk.release_ballast_if_full();
-        self.ask_if_live(id, async |run| run.stop().await).await?;
+        self.ask_if_live(id, async |run| run.stop(by).await).await?;
         self.wait(id, END_TIMEOUT).await
     }
 
-    pub async fn list(&self, paging: Paging) -> Result<Page<Run>, Error> {
-        let mut page = self.context.store.runs().list(paging).await?;
+    /// Changes a run's name, tags or priority, whether it is live or has ended.
+    pub async fn edit(&self, id: &RunId, edit: RunEdit, actor: &Actor) -> Result<Run, Error> {
+        if let Some(priority) = edit.priority {
+            actor.check_priority(self.get(id).await?.priority, priority)?;
+        }
+        if let Some(run) = self.ask_if_live(id, async |run| run.edit(edit.clone()).await).await? {
+            return Ok(run);
+        }
+        self.registry.wait_until_stored(id).await;
+        let _listing = self.registry.lock_listing().await;
+        if self.registry.handle(id).is_some() {
+            return Err(Error::Conflict(format!("the run {id} is ending or resuming; try again shortly")));
+        }
+        let store = &self.context.store;
+        let stored = store.runs().load(self.registry.find(id).await?.0).await?;
+        let StoredRun { key, mut run, intent, .. } = stored.ok_or_else(|| Error::not_found("run", id))?;
+        run.apply(edit)?;
+        store.journal.record(key, JournalRecord::ViewAndIntent(Box::new(run.clone()), intent));
+        if store.journal.catch_up().await {
+            Ok(run)
+        } else {
+            Err(Error::NotDurable(store.journal.write_failure()))
+        }
+    }
+
+    pub async fn list(&self, filter: &RunFilter, paging: Paging) -> Result<Page<Run>, Error> {
+        if filter.state.is_some() {
+            self.context.store.journal.catch_up().await;
+        }
+        let mut page = self.context.store.runs().list(filter, paging).await?;
         for run in &mut page.items {
             if let Some(handle) = self.registry.handle(&run.id) {
                 *run = handle.view();
             }
         }
+        page.items.retain(|run| filter.state.is_none_or(|state| run.state == state));
         Ok(page)
     }
 

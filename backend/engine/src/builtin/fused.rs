@@ -172,9 +172,7 @@ impl BuiltinEngine {
 
     /// Call this when the parameter server has taken a step, which leaves the trainer's state behind.
     pub(super) fn release_trainer(&mut self, now: Instant) {
-        if let Some(holder) = self.set_holder(None) {
-            self.order(holder, FusedOrder::Release, now);
-        }
+        self.take_state_from_trainer(now);
         if std::mem::take(&mut self.fused.is_choice_fused) {
             let reason = match &self.fused.failure {
                 Some(failure) => format!("the fused step has failed: {failure}"),
@@ -183,6 +181,12 @@ impl BuiltinEngine {
                     .to_owned(),
             };
             self.outputs.push_back(EngineOutput::Choice(Choice::new(STEP_CHOICE, "sharded", reason)));
+        }
+    }
+
+    pub(super) fn take_state_from_trainer(&mut self, now: Instant) {
+        if let Some(holder) = self.set_holder(None) {
+            self.order(holder, FusedOrder::Release, now);
         }
     }
 

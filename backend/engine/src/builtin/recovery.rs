@@ -19,6 +19,16 @@ impl BuiltinEngine {
         self.load_servers_if_ready(now);
     }
 
+    /// Frees the weights and the optimizer's state, until `supply_weights`. The saved state must be up to date.
+    pub fn unload_weights(&mut self, now: Instant) {
+        self.take_state_from_trainer(now);
+        self.saves.drop_weights();
+        if self.servers.embedded().is_some() {
+            self.servers.assign_slices(self.config.incarnation, self.position.step, &mut self.outputs);
+        }
+        self.go_back_to_saved_state(now);
+    }
+
     /// Starts bringing `saved` up to the current position, without holding up a step. `EngineStatus::is_saving` says
     /// when that is over.
     pub(crate) fn save(&mut self, now: Instant) -> RequestId {

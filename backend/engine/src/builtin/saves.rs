@@ -50,6 +50,19 @@ impl Saves {
         self.has_weights = true;
     }
 
+    pub fn drop_weights(&mut self) {
+        let Checkpoint { position, unfinished, latest, optimizer, best, .. } = &*self.latest;
+        self.latest = Arc::new(Checkpoint {
+            position: *position,
+            unfinished: unfinished.clone(),
+            latest: latest.clone(),
+            weights: ChunkedVector::default(),
+            optimizer: vec![ChunkedVector::default(); optimizer.len()],
+            best: best.as_ref().map(|(validation, _)| (validation.clone(), ChunkedVector::default())),
+        });
+        self.has_weights = false;
+    }
+
     /// Returns the position that `latest` will have once the pending saves are complete.
     pub fn newest_position(&self) -> TrainingPosition {
         self.pending.back().map_or(self.latest.position, |save| save.header.position)

@@ -44,6 +44,9 @@ pub struct Spec {
     pub name: Option<String>,
     #[serde(default)]
     pub tags: Vec<String>,
+    /// When runs want more workers than there are, a higher priority goes first. Only an admin may set it above 0.
+    #[serde(default)]
+    pub priority: i32,
     /// The data set to train on. It is required unless the model is `external`.
     pub dataset: Option<DatasetId>,
     /// The rows to validate on after each epoch and at the end.
@@ -203,6 +206,16 @@ impl Spec {
         self.scaling.batch(self.batch_size, self.shards)
     }
 
+    /// Checks the keys that `PATCH /runs/{id}` can change.
+    pub(crate) fn check_labels(&self) -> Result<(), Invalid> {
+        check_count("name", self.name.as_ref().map_or(0, |name| name.chars().count()), 200, "characters")?;
+        check_count("tags", self.tags.len(), 64, "tags")?;
+        for (index, tag) in self.tags.iter().enumerate() {
+            check_count(&format!("tags[{index}]"), tag.chars().count(), 200, "characters")?;
+        }
+        check_range("priority", self.priority, -1_000_000..=1_000_000)
+    }
+
     /// Checks every number's range, and that the sections can go together.
     pub fn check(&self) -> Result<(), Invalid> {
         if self.is_external() {
@@ -210,11 +223,7 @@ impl Spec {
         } else if self.dataset.is_none() {
             return Err(Invalid::new("dataset", "is required, unless the model is `external`"));
         }
-        check_count("name", self.name.as_ref().map_or(0, |name| name.chars().count()), 200, "characters")?;
-        check_count("tags", self.tags.len(), 64, "tags")?;
-        for (index, tag) in self.tags.iter().enumerate() {
-            check_count(&format!("tags[{index}]"), tag.chars().count(), 200, "characters")?;
-        }
+        self.check_labels()?;
         check_range("batch_size", self.batch_size, 1..=1 << 20)?;
         check_range("bins", self.bins, 0..=256)?;
         if self.bins > 0 && self.init.is_some() {

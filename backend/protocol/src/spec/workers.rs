@@ -19,7 +19,7 @@ pub struct WorkersSpec {
     /// The maximum number of workers.
     #[serde(default)]
     pub max: u32,
-    /// What starts the workers: `thread`, `process`, a name from the server's configuration, or `manual` if you
+    /// What starts the workers: `thread`, `process`, a name from the server's configuration, `shared` for lent workers, or `manual` if you
     /// start them.
     #[serde(default)]
     pub provider: String,

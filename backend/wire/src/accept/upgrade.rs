@@ -13,7 +13,7 @@ use shoal_buffers::BufferPool;
 use shoal_protocol::{ParamServerWelcome, WorkerWelcome};
 
 use crate::{
-    ParamServerLink, Traffic, UPGRADE, WorkerLink, forward, framing::write_message,
+    BoxFuture, ParamServerLink, Traffic, UPGRADE, WorkerLink, forward, framing::write_message,
     shared_link::forward_as_host,
 };
 
@@ -22,7 +22,11 @@ use crate::{
 pub struct NotAnUpgrade;
 
 /// A request for a link that has not been answered yet.
-pub struct PendingUpgrade(OnUpgrade);
+pub struct PendingUpgrade {
+    upgrade: OnUpgrade,
+    /// The link is closed when this resolves.
+    cut_off: BoxFuture<'static, ()>,
+}
 
 pub(super) fn asks_for_link(headers: &HeaderMap) -> bool {
     headers.get(header::UPGRADE).is_some_and(|protocol| protocol == UPGRADE)
@@ -33,7 +37,13 @@ impl PendingUpgrade {
         if !asks_for_link(request.headers()) {
             return Err(NotAnUpgrade);
         }
-        request.extensions_mut().remove::<OnUpgrade>().map(Self).ok_or(NotAnUpgrade)
+        let upgrade = request.extensions_mut().remove::<OnUpgrade>().ok_or(NotAnUpgrade)?;
+        Ok(Self { upgrade, cut_off: Box::pin(std::future::pending()) })
+    }
+
+    /// Makes the link close when `cut_off` resolves.
+    pub fn until(self, cut_off: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { cut_off: Box::pin(cut_off), ..self }
     }
 
     /// Works like `accept`, for a worker's link to its run. The worker is sent `welcome` first.
@@ -82,8 +92,12 @@ impl PendingUpgrade {
         Serving: Future<Output = io::Result<()>> + Send,
     {
         tokio::spawn(async move {
-            if let Ok(socket) = self.0.await
-                && let Err(error) = serve_link(TokioIo::new(socket)).await
+            let Ok(socket) = self.upgrade.await else { return };
+            let outcome = tokio::select! {
+                outcome = serve_link(TokioIo::new(socket)) => outcome,
+                () = self.cut_off => Ok(()),
+            };
+            if let Err(error) = outcome
                 && error.kind() == io::ErrorKind::InvalidData
             {
                 tracing::warn!("a link was closed: {error}");

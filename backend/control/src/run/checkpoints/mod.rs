@@ -53,6 +53,11 @@ impl Checkpointer {
         }
     }
 
+    /// Whether the run could go on from this step after a restart, and no checkpoint is under way.
+    pub fn is_idle_at(&self, step: Step) -> bool {
+        self.writing.is_none() && self.pruning.is_none() && self.schedule.newest().unwrap_or_default() == step
+    }
+
     /// Returns when `advance` will next start a checkpoint, unless something changes.
     pub fn next_due(&self, run: &LiveRun, is_disk_low: bool) -> Option<Instant> {
         let activity =

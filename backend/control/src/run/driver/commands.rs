@@ -27,7 +27,7 @@ impl Driver {
 
     fn apply_command(&mut self, command: Command) -> Result<Option<Worker>, Error> {
         let Self { run, supervisor, lifecycle, .. } = self;
-        if lifecycle.is_ending() && !matches!(command, Command::Stop) {
+        if lifecycle.is_ending() && !matches!(command, Command::Stop(_)) {
             return Err(Error::Ended(run.handle.id().clone()));
         }
         match command {
@@ -46,7 +46,11 @@ impl Driver {
                 run.recorder.run_mut().max_steps_per_second = steps_per_second;
                 run.recorder.forget_speed();
             }
-            Command::Stop => {
+            Command::Edit(edit) => run.recorder.run_mut().apply(edit)?,
+            Command::Stop(by) => {
+                if !lifecycle.is_ending() {
+                    run.recorder.run_mut().stopped_by.get_or_insert(by);
+                }
                 lifecycle.request_stop(run.now);
                 run.engine.accept_losses(run.now);
             }

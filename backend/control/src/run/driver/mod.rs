@@ -15,7 +15,7 @@ use std::{
 };
 
 use shoal_engine::{Engine, EngineOutput, ReplicaOutput, RewindReason};
-use shoal_protocol::{Block, Event, RequestId, Role, RunState};
+use shoal_protocol::{Block, Event, RequestId, Role, RunState, TokenName};
 use shoal_store::{Checkpoint, ChunkedVector, StoredRun};
 use tokio::runtime::Handle;
 
@@ -180,7 +180,15 @@ impl Driver {
         let (state, reason) = match outcome {
             Outcome::Suspended => return suspend_run(run, supervisor, checkpointer),
             Outcome::Completed => (RunState::Completed, None),
-            Outcome::Stopped => (RunState::Stopped, Some("it was stopped on request".to_owned())),
+            Outcome::Stopped => {
+                let by = run.recorder.run().stopped_by.as_ref().filter(|by| **by != TokenName::server());
+                (
+                    RunState::Stopped,
+                    Some(by.map_or("it was stopped on request".to_owned(), |by| {
+                        format!("it was stopped by {by}")
+                    })),
+                )
+            }
             Outcome::Failed(reason) => (RunState::Failed, Some(reason)),
         };
         end_run(run, supervisor, checkpointer, unstored, state, reason);
@@ -271,8 +279,8 @@ impl Driver {
             Input::Download(reply) => self.downloads.request(run.engine.status(), reply),
             Input::CheckpointWritten => self.checkpointer.finish_writing(run),
             Input::CheckpointsPruned => self.checkpointer.finish_pruning(run),
-            // `settle` looks whether the server is closing.
-            Input::Shutdown => {}
+            // `settle` renews the lease, and looks whether the server is closing.
+            Input::ShareChanged | Input::Shutdown => {}
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use shoal_coordinator::Activity;
 use shoal_protocol::RunState;
 
 use super::Driver;
@@ -20,12 +21,13 @@ impl Driver {
     /// Runs each stage with no output of the engine pending. If a stage's outputs complete a save, the stages start again,
     /// since that one or an earlier one may be waiting for it.
     pub(super) fn settle(&mut self) {
-        let stages: [fn(&mut Self); 5] = [
+        let stages: [fn(&mut Self); 6] = [
             Self::end_if_asked,
             Self::fill_vacancies,
             Self::apply_hold_and_pace,
             Self::show_status,
             Self::save_state,
+            Self::unload_weights,
         ];
         self.drain_outputs();
         'restart: loop {
@@ -104,15 +106,29 @@ impl Driver {
     }
 
     fn fill_vacancies(&mut self) {
-        if !self.supervisor.take_vacancy_check() || !self.supervisor.renew_lease(&self.run) {
+        if !self.supervisor.take_vacancy_check() {
             return;
         }
-        if self.supervisor.shortage().is_none()
+        self.supervisor.renew_lease(&self.run);
+        if self.supervisor.may_load_weights()
             && let Err(error) = self.run.load_weights()
         {
             return self.begin_ending(Outcome::Failed(error.to_string()));
         }
-        self.supervisor.fill_vacancies(&mut self.run);
+        self.supervisor.follow_grant(&mut self.run);
+    }
+
+    /// Frees the model's memory for other runs, once a checkpoint has its state.
+    fn unload_weights(&mut self) {
+        if self.run.has_weights_in_memory()
+            && self.supervisor.should_unload_weights()
+            && !self.run.engine.must_finish_step()
+            && self.save_now()
+            && self.checkpointer.is_idle_at(self.run.engine.status().step)
+        {
+            self.run.unload_weights();
+            self.supervisor.request_vacancy_check();
+        }
     }
 
     fn apply_hold_and_pace(&mut self) {
@@ -121,10 +137,10 @@ impl Driver {
         let limit = run.context.settings.limits.history_queue;
         self.lifecycle.track_history_backlog(journal.backlog(), limit, || journal.write_failure());
         let view = run.recorder.run();
-        let hold_at = match self.lifecycle.hold_reason() {
-            Some(_) => Some(run.engine.status().last_recorded_step),
-            None => view.pause_at_step,
-        };
+        let must_hold = self.lifecycle.hold_reason().is_some()
+            || (run.has_weights_in_memory() && self.supervisor.shortage().is_some());
+        let hold_at =
+            if must_hold { Some(run.engine.status().last_recorded_step) } else { view.pause_at_step };
         run.engine.set_hold(hold_at, run.now);
         run.engine.set_pace(view.max_steps_per_second, run.now);
     }
@@ -146,6 +162,14 @@ impl Driver {
             server_timeout,
         };
         let status = status(&conditions);
+        let is_paused_by_user =
+            (lifecycle.is_paused() || conditions.has_reached_pause()) && !lifecycle.is_stopping();
+        supervisor.set_paused(is_paused_by_user && run.engine.activity() == Activity::Held);
+        let is_waiting =
+            matches!(status, Status::WaitingForServers { .. } | Status::Show(RunState::Waiting, _));
+        let has_waited_long =
+            lifecycle.track_wait(is_waiting, run.now) >= run.context.settings.timeouts.stalled;
+        run.recorder.set_stalled(has_waited_long || supervisor.has_given_up_on_workers());
         let lacks_servers = matches!(status, Status::WaitingForServers { .. });
         let waited = lifecycle.track_server_wait(lacks_servers, run.now);
         match status {

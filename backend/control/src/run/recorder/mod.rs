@@ -49,6 +49,10 @@ impl PublishedRun {
         self.view.borrow().state.has_ended()
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.view.borrow().stalled
+    }
+
     pub async fn stands_still(&self) {
         self.view.clone().wait_for(|run| run.state != RunState::Running).await.ok();
     }
@@ -180,10 +184,17 @@ impl Recorder {
         self.record_with_view(Event::State(change));
     }
 
+    pub fn set_stalled(&mut self, is_stalled: bool) {
+        if is_stalled != self.run.stalled {
+            self.run_mut().stalled = is_stalled;
+        }
+    }
+
     pub fn end(&mut self, state: RunState, reason: Option<String>) {
         let run = self.run_mut();
         run.finished_at = Some(Time::now());
         run.pause_at_step = None;
+        run.stalled = false;
         self.set_state(state, reason);
     }
 

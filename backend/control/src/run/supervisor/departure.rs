@@ -22,6 +22,7 @@ pub enum DrainReason {
     WorkerRemoved,
     ServerRemoved,
     Signal,
+    SlotMoved,
     /// The cluster is about to end the job, for this reason.
     JobExpiring(String),
 }
@@ -32,6 +33,7 @@ impl fmt::Display for DrainReason {
             Self::WorkerRemoved => "it was removed on request",
             Self::ServerRemoved => "it was stopped on request",
             Self::Signal => "it was told to stop by a signal",
+            Self::SlotMoved => "the run's share of the slots has shrunk",
             Self::JobExpiring(reason) => reason,
         })
     }

@@ -11,7 +11,7 @@ use shoal_protocol::{Device, Role, Worker};
 use shoal_store::PoolSize;
 use tokio::sync::oneshot;
 
-use crate::{Error, run::job::JobStop, tokens_match};
+use crate::{Error, resources::PoolId, run::job::JobStop, tokens_match};
 
 /// The delay after a first failure. It doubles with each further one, at most `MAX_DOUBLINGS` times.
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
@@ -38,6 +38,10 @@ impl PoolKey {
 
     pub fn servers(provider: &str) -> Self {
         Self { kind: PoolKind::Servers, provider: provider.to_owned(), device: Device::Cpu }
+    }
+
+    pub fn id(&self) -> PoolId {
+        (self.provider.clone(), self.device)
     }
 
     pub fn has(&self, worker: &Worker) -> bool {
@@ -142,6 +146,10 @@ impl Launcher {
             count,
         };
         self.worker_pools().map(size).collect()
+    }
+
+    pub fn desired(&self, key: &PoolKey) -> u32 {
+        self.pools.get(key).map_or(0, |pool| pool.desired)
     }
 
     pub fn grow(&mut self, key: &PoolKey, by: u32) {

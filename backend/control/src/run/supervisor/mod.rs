@@ -4,14 +4,15 @@
 //!
 //! - `launcher.rs` knows how many of each are wanted, their jobs, and when to back off.
 //! - `workers.rs` and `param_servers.rs` know who is there, and hold their links.
-//! - `resources.rs` holds the run's share of the server's machine.
+//! - `resources.rs` holds the run's share of what all runs use.
 //!
-//! This file has what is the same for both roles. `worker_events.rs` and `server_events.rs` have the rest.
+//! This file has what is the same for both roles. `resizing.rs`, `worker_events.rs` and `server_events.rs` have the rest.
 
 mod departure;
 mod fused;
 mod launcher;
 mod param_servers;
+mod resizing;
 mod resources;
 mod server_events;
 mod worker_events;
@@ -24,12 +25,13 @@ pub use departure::{Departure, truncated};
 use launcher::{ExhaustedPool, JobVerdict, Launcher, PoolKey};
 use param_servers::{ParamServers, ServerSource};
 use resources::Resources;
-use shoal_protocol::{Admission, Event, MANUAL_PROVIDER, Role, Run, ServerId, Step, WorkerId, WorkerState};
+use shoal_protocol::{Admission, Event, Role, Run, RunState, ServerId, Step, WorkerId, WorkerState};
 use shoal_store::RunIntent;
 use tokio_util::sync::CancellationToken;
 use workers::Workers;
 
 use super::{
+    claims::claim,
     inbox::Input,
     job::{JobExit, JobProgress, JobStop},
     live_run::LiveRun,
@@ -37,7 +39,7 @@ use super::{
 };
 use crate::{
     Error,
-    resources::{Lease, Shortage},
+    resources::{Claim, Lease, Shortage},
 };
 
 pub struct Supervisor {
@@ -49,11 +51,12 @@ pub struct Supervisor {
     resources: Resources,
     /// Whether a place may have become vacant, or a launch possible, since vacancies were last filled.
     is_vacancy_check_due: bool,
+    is_paused: bool,
 }
 
 /// What the run's status needs to know about its workers and servers.
 pub struct Availability<'a> {
-    pub shortage: Option<Shortage>,
+    pub shortage: Option<&'a Shortage>,
     pub workers: Outlook<'a>,
     pub servers: Outlook<'a>,
     /// A server that has missed two heartbeats.
@@ -92,12 +95,21 @@ impl Supervisor {
         if let ServerSource::Launched(pool) = servers.source() {
             launcher.grow(pool, spec.param_servers.count);
         }
+        let view = run.recorder.run();
+        let is_paused = view.state == RunState::Paused || view.pause_at_step == Some(Step(0));
+        let claim =
+            Claim { is_paused, ..claim(view, &run.plan, &providers, &launcher.worker_pool_sizes(), 0) };
+        let machine = run.context.resources.clone();
+        let inbox = run.handle.inbox().clone();
+        let wake = Box::new(move || inbox.send(Input::ShareChanged));
+        let lease = Lease::new(machine.scheduler.clone(), run.handle.key(), view.id.clone(), claim, wake);
         Self {
+            is_paused,
             providers,
             launcher,
             workers: Workers::new(last_worker),
             servers,
-            resources: Resources::new(run.context.resources.clone()),
+            resources: Resources::new(machine, lease),
             fused_trainer: fused::FusedTrainerLink::default(),
             is_vacancy_check_due: true,
         }
@@ -119,33 +131,6 @@ impl Supervisor {
     /// Returns whether the check is due, and marks it as done.
     pub fn take_vacancy_check(&mut self) -> bool {
         mem::take(&mut self.is_vacancy_check_due)
-    }
-
-    /// Asks the server's budget for what the run now needs. Returns whether the run holds a lease, without which it may
-    /// launch nothing.
-    pub fn renew_lease(&mut self, run: &LiveRun) -> bool {
-        self.resources.renew(run.plan.demand(run.spec(), self.local_workers()));
-        self.resources.is_granted()
-    }
-
-    /// Launches the workers and servers that are missing, as far as each pool's back-off allows.
-    pub fn fill_vacancies(&mut self, run: &mut LiveRun) {
-        if run.has_weights() {
-            self.fill_server_slots(run);
-        }
-        for pool in self.vacancies().collect::<Vec<_>>() {
-            if self.launcher.may_launch(&pool, run.now) {
-                // A replacement starts at once, and joins when the place of the worker that it replaces is free.
-                self.launch_worker(run, &pool).ok();
-            }
-        }
-        if run.engine.status().step == Step(0) {
-            let workers = &run.spec().workers;
-            let started_by_hand = if workers.provider == MANUAL_PROVIDER { workers.count } else { 0 };
-            // This leaves out any further worker that has joined by hand, so that a slow one cannot hold up the start.
-            let launched: u32 = self.launcher.worker_pools().map(|(_, desired)| desired).sum();
-            run.engine.set_expected_workers(launched.max(started_by_hand), run.now);
-        }
     }
 
     /// Returns the pool of each wanted worker that does not exist, or is leaving.
@@ -171,7 +156,7 @@ impl Supervisor {
     pub fn expects_workers(&self, run: &LiveRun) -> bool {
         self.target_size() >= run.spec().workers.min.max(1)
             && self.launcher.exhausted_worker_pool().is_none()
-            && self.resources.is_granted()
+            && self.shortage().is_none()
     }
 
     /// Whether every slot has a server, or will have without a user's help.
@@ -179,7 +164,12 @@ impl Supervisor {
         self.servers.empty_slot().is_none() || matches!(self.server_outlook(), Outlook::Starting)
     }
 
-    pub fn shortage(&self) -> Option<Shortage> {
+    pub fn has_given_up_on_workers(&self) -> bool {
+        self.launcher.exhausted_worker_pool().is_some()
+    }
+
+    /// Returns why the run does not have even its minimum.
+    pub fn shortage(&self) -> Option<&Shortage> {
         self.resources.shortage()
     }
 
@@ -219,7 +209,7 @@ impl Supervisor {
     }
 
     /// Takes the run's lease, for weights that outlast the run.
-    pub fn take_lease(&mut self) -> Lease {
+    pub fn take_lease(&mut self) -> Option<Lease> {
         self.resources.take_lease()
     }
 
@@ -276,7 +266,7 @@ impl Supervisor {
     pub fn redeem_ticket(&mut self, run: &LiveRun, ticket: &[u8]) -> Result<Option<Admission>, Error> {
         let Some(role) = self.launcher.redeem_ticket(ticket)? else { return Ok(None) };
         let (Role::Worker(WorkerId(id)) | Role::Server(ServerId(id))) = role;
-        Ok(Some(Admission { id, ticket: run.context.keys.run_ticket(run.recorder.run()) }))
+        Ok(Some(Admission { id, ticket: run.context.keys.run_ticket(run.recorder.run(), None) }))
     }
 
     pub fn link_closed(&self, role: Role) -> Option<CancellationToken> {

@@ -1,50 +1,43 @@
-//! A run's share of the server's machine: its lease on threads and memory, and the CPUs and GPUs that its workers are on.
+//! A run's share of what all runs use: its lease with the scheduler, and the CPUs and GPUs that its workers are on.
 
-use std::{collections::HashMap, mem};
+use std::collections::HashMap;
 
 use shoal_protocol::WorkerId;
 
-use crate::resources::{Demand, Lease, MachineResources, Placement, Shortage};
+use crate::resources::{Allowance, Claim, Lease, MachineResources, Placement, Share, Shortage};
 
 pub struct Resources {
     machine: MachineResources,
-    lease: Lease,
-    /// Why the latest renewal did not get all that it asked for.
-    shortage: Option<Shortage>,
+    /// It is `None` once it has been taken at the run's end.
+    lease: Option<Lease>,
+    allowance: Allowance,
     placements: HashMap<WorkerId, Vec<Placement>>,
 }
 
 impl Resources {
-    pub fn new(machine: MachineResources) -> Self {
-        Self {
-            lease: Lease::new(machine.budget.clone()),
-            machine,
-            shortage: None,
-            placements: HashMap::new(),
+    pub fn new(machine: MachineResources, lease: Lease) -> Self {
+        Self { machine, lease: Some(lease), allowance: Allowance::default(), placements: HashMap::new() }
+    }
+
+    /// Returns what the latest renewal has allowed.
+    pub fn allowance(&self) -> &Allowance {
+        &self.allowance
+    }
+
+    /// Returns why the run does not have even its minimum.
+    pub fn shortage(&self) -> Option<&Shortage> {
+        self.allowance.grant.shortage.as_ref().filter(|_| !self.allowance.grant.share.has_model)
+    }
+
+    pub fn renew(&mut self, claim: Claim, in_use: Share, leaving: &Share) {
+        if let Some(lease) = &self.lease {
+            self.allowance = lease.renew(claim, in_use, leaving);
         }
     }
 
-    /// Whether the run holds a lease. After a shortage, that may be smaller than the run now needs.
-    pub fn is_granted(&self) -> bool {
-        self.lease.is_granted()
-    }
-
-    pub fn shortage(&self) -> Option<Shortage> {
-        self.shortage
-    }
-
-    /// Asks for what the run needs. If that is refused, the run waits and shows the shortage.
-    pub fn renew(&mut self, demand: Demand) {
-        self.shortage = self.lease.resize(demand).err();
-    }
-
-    /// Asks for what a user's command would need. If that is refused, so is the command, and nothing changes.
-    pub fn try_grow(&mut self, demand: Demand) -> Result<(), Shortage> {
-        self.lease.resize(demand)
-    }
-
-    pub fn take_lease(&mut self) -> Lease {
-        mem::replace(&mut self.lease, Lease::new(self.machine.budget.clone()))
+    /// Returns the lease, which from now on holds only the model's memory.
+    pub fn take_lease(&mut self) -> Option<Lease> {
+        self.lease.take().inspect(Lease::keep_only_model)
     }
 
     /// Places a worker on the `count` least used of these sets of CPUs, and returns their CPUs.
@@ -72,59 +65,84 @@ impl Resources {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    };
+
     use shoal_hardware::Hardware;
+    use shoal_protocol::{Device, TokenName};
+    use shoal_store::RunKey;
 
     use super::*;
-    use crate::settings::Limits;
+    use crate::{
+        resources::{PoolClaim, PoolId, Resource, Scheduler},
+        settings::Limits,
+    };
 
-    /// Returns runs on one machine that has eight threads.
-    fn runs<const COUNT: usize>() -> [Resources; COUNT] {
-        let machine =
-            MachineResources::new(&Limits { threads: Some(8), ..Limits::default() }, &Hardware::detect());
-        std::array::from_fn(|_| Resources::new(machine.clone()))
+    fn pool() -> PoolId {
+        ("thread".to_owned(), Device::Cpu)
     }
 
-    fn threads(threads: u64) -> Demand {
-        Demand { threads, bytes: 0 }
+    fn claim(wanted: u32) -> Claim {
+        let pools = [(pool(), PoolClaim { wanted, costs: vec![(Resource::Threads, 1)] })].into();
+        Claim { owner: TokenName::server(), priority: 0, is_paused: false, min: 1, model_bytes: 60, pools }
+    }
+
+    fn workers(count: u32) -> Share {
+        Share { has_model: count > 0, workers: [(pool(), count)].into() }
+    }
+
+    /// Returns two runs on a machine with four threads, and how often the second has been woken.
+    fn runs(memory: u64) -> ([Resources; 2], Arc<AtomicU32>) {
+        let limits =
+            Limits { threads: Some(4), memory: Some(bytesize::ByteSize(memory)), ..Limits::default() };
+        let machine = MachineResources::new(Scheduler::new(&limits, &Hardware::detect(), [].into()).into());
+        machine.scheduler.open();
+        let wakes = Arc::new(AtomicU32::new(0));
+        let run = |counter: Arc<AtomicU32>| {
+            let wake = Box::new(move || _ = counter.fetch_add(1, Ordering::Relaxed));
+            let idle = Claim { is_paused: true, model_bytes: 0, ..claim(0) };
+            let lease = Lease::new(machine.scheduler.clone(), RunKey::NONE, "a".parse().unwrap(), idle, wake);
+            Resources::new(machine.clone(), lease)
+        };
+        ([run(Arc::default()), run(wakes.clone())], wakes)
     }
 
     #[test]
-    fn runs_get_their_leases_in_the_order_of_asking() {
-        let [mut first, mut large, mut small] = runs();
-        first.renew(threads(6));
-        large.renew(threads(7));
-        small.renew(threads(1));
-        assert_eq!(large.shortage(), Some(Shortage::Threads { needed: 7, free: 2, limit: 8 }));
-        assert_eq!(small.shortage(), Some(Shortage::Queued));
+    fn a_run_may_start_workers_only_once_another_has_drained_its_own_and_is_then_woken() {
+        let ([mut first, mut second], wakes) = runs(1000);
+        let granted_and_held =
+            |run: &Resources| (run.allowance.grant.share.total(), run.allowance.held.total());
+        first.renew(claim(4), workers(0), &workers(0));
+        second.renew(claim(4), workers(0), &workers(0));
+        assert_eq!([&first, &second].map(granted_and_held), [(4, 4), (2, 0)]);
 
+        let before = wakes.load(Ordering::Relaxed);
+        first.renew(claim(4), workers(4), &workers(2));
+        assert_eq!((granted_and_held(&first), wakes.load(Ordering::Relaxed)), ((2, 4), before));
+        first.renew(claim(4), workers(2), &workers(0));
+        assert!(wakes.load(Ordering::Relaxed) > before);
+        second.renew(claim(4), workers(0), &workers(0));
+        assert_eq!(granted_and_held(&second), (2, 2));
+    }
+
+    #[test]
+    fn a_lease_that_is_taken_keeps_the_models_memory_from_others_until_it_is_dropped() {
+        let ([mut first, mut second], _) = runs(100);
+        first.renew(claim(1), workers(0), &workers(0));
+        let lease = first.take_lease();
         drop(first);
-        large.renew(threads(7));
-        small.renew(threads(1));
-        assert!(large.is_granted() && small.is_granted() && small.shortage().is_none());
-    }
-
-    #[test]
-    fn a_run_that_can_never_fit_holds_up_no_other() {
-        let [mut huge, mut small] = runs();
-        huge.renew(threads(9));
-        small.renew(threads(1));
-        assert!(!huge.is_granted() && small.is_granted());
-    }
-
-    #[test]
-    fn a_refused_growth_keeps_the_lease_and_a_taken_lease_outlasts_the_run() {
-        let [mut first, mut second] = runs();
-        first.renew(threads(6));
-        assert!(first.try_grow(threads(9)).is_err() && first.is_granted() && first.shortage().is_none());
-        let _lease = first.take_lease();
-        drop(first);
-        second.renew(threads(3));
-        assert!(!second.is_granted());
+        second.renew(Claim { priority: 9, ..claim(1) }, workers(0), &workers(0));
+        assert_eq!(second.shortage().map(|shortage| &shortage.resource), Some(&Resource::Memory));
+        drop(lease);
+        second.renew(claim(1), workers(0), &workers(0));
+        assert!(second.shortage().is_none() && second.allowance.held == workers(1));
     }
 
     #[test]
     fn workers_of_all_runs_are_spread_over_the_devices_that_others_have_left() {
-        let [mut first, mut second] = runs();
+        let ([mut first, mut second], _) = runs(1000);
         let cpus = || vec![vec![0], vec![1]];
         assert_eq!(first.place_on_cpus(WorkerId(1), cpus(), 1), [0]);
         assert_eq!(second.place_on_cpus(WorkerId(1), cpus(), 1), [1]);

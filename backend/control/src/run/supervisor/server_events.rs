@@ -114,7 +114,7 @@ impl Supervisor {
         let welcome = ParamServerWelcome {
             server: id,
             incarnation: run.handle.start_incarnation(),
-            ticket: run.context.keys.run_ticket(run.recorder.run()),
+            ticket: run.context.keys.group_key(run.recorder.run()),
             spec: run.spec().clone(),
             layout: run.plan.model.layout(),
             buffer_pool_bytes: tuning.buffer_pool_bytes,

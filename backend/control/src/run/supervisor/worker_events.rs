@@ -14,7 +14,6 @@ use shoal_wire::{Link, WorkerLink};
 use super::{
     Supervisor,
     departure::{Departure, DrainReason, truncated},
-    join_command,
     launcher::{JobVerdict, PoolKey},
     workers::{DepartedWorker, ExitedWorker, Fingerprint},
 };
@@ -34,103 +33,6 @@ use crate::{
 const SHARED_MEMORY_VECTORS: u64 = 16_384;
 /// A script may connect before its model's size is known, so its run reserves addresses for 256 GiB.
 const SCRIPT_SHARED_BUFFERS: u64 = 1 << 22;
-
-/// The commands that resize the group.
-impl Supervisor {
-    pub fn add_worker(
-        &mut self,
-        run: &mut LiveRun,
-        provider: Option<String>,
-        device: Option<Device>,
-    ) -> Result<Worker, Error> {
-        let defaults = &run.spec().workers;
-        let pool = PoolKey::workers(
-            provider.as_ref().unwrap_or(&defaults.provider),
-            device.unwrap_or(defaults.device),
-        );
-        self.grow_pool(run, &pool, 1)?;
-        self.reset_backoff();
-        Ok(self.launch_worker(run, &pool)?)
-    }
-
-    /// Removing a worker that has ended already is no error.
-    pub fn remove_worker(&mut self, run: &mut LiveRun, id: WorkerId, force: bool) -> Result<(), Error> {
-        if !self.workers.has_ever_had(id) {
-            return Err(Error::not_found("worker", id));
-        }
-        if self.workers.get(id).is_some() {
-            run.engine.check_removal(id)?;
-            self.remove_without_replacement(run, id, force);
-        }
-        Ok(())
-    }
-
-    /// Grows or shrinks the group to `size`. New workers come from the spec's pool.
-    pub fn scale(&mut self, run: &mut LiveRun, size: u32) -> Result<(), Error> {
-        let spec = &run.spec().workers;
-        if !(spec.min..=spec.max).contains(&size) {
-            return Err(Error::Conflict(format!(
-                "workers: {size} is outside workers.min ({}) to workers.max ({})",
-                spec.min, spec.max
-            )));
-        }
-        if size > self.target_size() {
-            self.grow_pool(run, &PoolKey::workers(&spec.provider, spec.device), size - self.target_size())?;
-        }
-        while self.target_size() > size {
-            // Places that are only waiting for a replacement go first, and then the newest workers.
-            if let Some(pool) = self.vacancies().last() {
-                self.launcher.shrink(&pool);
-            } else {
-                let newest = self
-                    .workers
-                    .staying()
-                    .last()
-                    .expect("a group with no vacancy has its size in workers")
-                    .id;
-                self.remove_without_replacement(run, newest, false);
-            }
-        }
-        self.reset_backoff();
-        run.engine.accept_losses(run.now);
-        Ok(())
-    }
-
-    /// Raises the number of workers that are wanted from a pool, if the group and the server's machine have room.
-    fn grow_pool(&mut self, run: &LiveRun, pool: &PoolKey, by: u32) -> Result<(), Error> {
-        let spec = run.spec();
-        if pool.provider == MANUAL_PROVIDER {
-            return Err(Error::Conflict(format!(
-                "Shoal does not start `{MANUAL_PROVIDER}` workers; run `{}`, or add a worker with another `provider`",
-                join_command(run.recorder.run())
-            )));
-        }
-        self.providers.check_starts_workers("provider", &pool.provider, spec)?;
-        let is_local = self.providers.is_local(&pool.provider);
-        check_device(run, pool.device, is_local)?;
-        if self.target_size() + by > spec.workers.max {
-            return Err(MembershipError::Full(spec.workers.max).into());
-        }
-        let held_bytes = run.plan.demand(spec, self.local_workers()).bytes;
-        let local_workers = self.local_workers() + if is_local { by } else { 0 };
-        run.plan.check_memory("workers", spec, local_workers, held_bytes)?;
-        let granted = self.resources.try_grow(run.plan.demand(spec, local_workers));
-        granted.map_err(|shortage| Error::Conflict(format!("with {local_workers} workers, {shortage}")))?;
-        self.launcher.grow(pool, by);
-        Ok(())
-    }
-
-    fn remove_without_replacement(&mut self, run: &mut LiveRun, id: WorkerId, force: bool) {
-        if let Some(worker) = self.workers.staying().find(|worker| worker.id == id) {
-            self.launcher.shrink(&PoolKey::workers(&worker.provider, worker.device));
-        }
-        if force {
-            self.lose_worker(run, id, Departure::Killed);
-        } else {
-            self.drain_worker(run, id, DrainReason::WorkerRemoved);
-        }
-    }
-}
 
 /// A worker's way into the group.
 impl Supervisor {
@@ -211,7 +113,7 @@ impl Supervisor {
             worker: worker.id,
             incarnation: run.handle.start_incarnation(),
             spec: spec.clone(),
-            ticket: run.context.keys.run_ticket(run.recorder.run()),
+            ticket: run.context.keys.group_key(run.recorder.run()),
             card: run.plan.model.card().map(|card| card.to_json()).unwrap_or_default(),
             memory: if shares_memory { run.buffers.share(shared_buffers) } else { None },
             layout,
@@ -482,7 +384,7 @@ fn check_worker_kind(run: &LiveRun, hello: &WorkerHello) -> Result<(), Error> {
 }
 
 /// Refuses a GPU worker that the spec forbids, or that would find no GPU on the server's machine.
-fn check_device(run: &LiveRun, device: Device, is_local: bool) -> Result<(), Invalid> {
+pub(super) fn check_device(run: &LiveRun, device: Device, is_local: bool) -> Result<(), Invalid> {
     if device == Device::Cpu || run.spec().is_external() {
         return Ok(());
     }
