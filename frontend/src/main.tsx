@@ -12,6 +12,8 @@ import "./styles/members.css";
 import "./styles/new-run.css";
 import "./styles/compare.css";
 import "./styles/reference.css";
+import "./styles/queue.css";
+import "./styles/team.css";
 import { linkNotice, session } from "./api/session";
 import { startSession, submitToken } from "./api/sign-in";
 import { Observable } from "./observable";
@@ -51,11 +53,7 @@ function App() {
         </PageLayout>
       );
     case "closed":
-      return current.reason === "share-ended" ? (
-        <ShareEndedPage />
-      ) : (
-        <SignInPage refused={current.reason === "refused"} />
-      );
+      return current.reason === "share-ended" ? <ShareEndedPage /> : <SignInPage reason={current.reason} />;
     case "open":
       return <SignedIn key={current.token} route={route} permissions={current.permissions} />;
   }

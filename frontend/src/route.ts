@@ -1,14 +1,16 @@
 // Parses and builds the URL's fragment, which holds the page, its view state, and the token of a printed link.
 import { useCallback, useLayoutEffect, useMemo, useState } from "preact/hooks";
 
-const PAGES = ["new", "compare", "datasets", "hardware", "api"] as const;
+const PAGES = ["new", "compare", "queue", "datasets", "hardware", "team", "api"] as const;
 
 export type Route = { page: "runs" | (typeof PAGES)[number] } | { page: "run"; id: string };
 
 export const RUNS_LINK = "#/";
 export const NEW_RUN_LINK = "#/new";
+export const QUEUE_LINK = "#/queue";
 export const DATASETS_LINK = "#/datasets";
 export const HARDWARE_LINK = "#/hardware";
+export const TEAM_LINK = "#/team";
 export const API_LINK = "#/api";
 
 export const runLink = (id: string) => `#/runs/${encodeURIComponent(id)}`;

@@ -17,6 +17,9 @@ export const controlRun = (run: RunIdentity, action: "pause" | "resume" | "stop"
 export const setPace = (run: RunIdentity, stepsPerSecond: number | null) =>
   changeRun(run, (path) => requestJson<Run>("PUT", `${path}/pace`, { body: { max_steps_per_second: stepsPerSecond } }));
 
+export const setPriority = (id: string, priority: number) =>
+  requestJson<Run>("PATCH", runPath(id), { body: { priority } });
+
 /** Fetches a run without rounding a large seed. Use it in place of `getRun` when the spec is sent or shown again. */
 export const getExactRun = async (id: string) =>
   parseExactJson(await (await request("GET", runPath(id))).text()) as Run;

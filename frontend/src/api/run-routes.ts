@@ -3,7 +3,7 @@ import { fetchList, type ListQuery } from "./pagination";
 import { changeRun, readRun, type RunIdentity, runPath } from "./run-identity";
 import type { components } from "./schema";
 import { fetchFile, type Query, requestJson, saveFile, upload } from "./transport";
-import type { Bucket, Page, Run, Validation, Worker } from "./types";
+import type { Bucket, MembershipCost, Page, Run, Validation, Worker } from "./types";
 
 type Schemas = components["schemas"];
 
@@ -27,6 +27,10 @@ export const getBuckets = async (id: string, metric: string, points: number, ran
 
 export const getValidations = (id: string, query: ListQuery) =>
   fetchList<Validation & { seq: number; time: string }>(`${runPath(id)}/validations`, query);
+
+/** Returns what the latest `limit` changes of a run's membership have cost, newest first. */
+export const getLatestCosts = async (id: string, limit: number) =>
+  (await fetchList<MembershipCost>(`${runPath(id)}/costs`, { order: "newest", limit })).items;
 
 export const getTimeline = (id: string) => requestJson<Timeline>("GET", `${runPath(id)}/timeline`);
 

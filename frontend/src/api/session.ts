@@ -5,10 +5,16 @@ import { StoredText } from "../storage";
 import type { ConnectionState } from "./connection-state";
 import type { TokenPermissions } from "./types";
 
+/**
+ * Why no token is in use. `refused` and `worker-token` are about a token that was just submitted, and `token-ended` is
+ * about one that had been accepted before.
+ */
+export type ClosedReason = "signed-out" | "refused" | "worker-token" | "token-ended" | "share-ended";
+
 /** The state of authentication in this tab. */
 export type Session =
   | { status: "checking"; connection: ConnectionState }
-  | { status: "closed"; reason: "signed-out" | "refused" | "share-ended" }
+  | { status: "closed"; reason: ClosedReason }
   | { status: "open"; token: string; permissions: TokenPermissions };
 
 /** The token of the sign-in, which all tabs share. Only a token that the server has accepted is stored here. */
@@ -38,10 +44,10 @@ export function currentToken(): string | null {
   return null;
 }
 
-/** Ends the session after a 401, unless another token has replaced the rejected one in the meantime. */
+/** Ends the session when the server rejects its token, unless another token has replaced that one in the meantime. */
 export function handleRejectedToken(token: string): void {
   if (session.value.status !== "open" || session.value.token !== token) return;
   const isSignIn = storedToken.get() === token;
   if (isSignIn) storedToken.set(null);
-  session.set({ status: "closed", reason: isSignIn ? "refused" : "share-ended" });
+  session.set({ status: "closed", reason: isSignIn ? "token-ended" : "share-ended" });
 }

@@ -1,10 +1,13 @@
 // Decides which token the page uses. A token that is invalid, or that allows less, never replaces a valid sign-in.
+import { canCreate, replacesSignIn } from "../permissions";
 import { isPermanentError, stayConnected } from "./reconnect";
 import { candidateToken, isShareToken, linkNotice, type Session, session, storedToken } from "./session";
 import { ApiError, requestJson } from "./transport";
 import type { TokenPermissions } from "./types";
 
 type OpenSession = Extract<Session, { status: "open" }>;
+/** The session that a token opens, or the reason that it opens none. */
+type TokenCheck = OpenSession | { status: "closed"; reason: "signed-out" | "refused" | "worker-token" };
 
 /** The characters that an HTTP header cannot contain. */
 const INVALID_HEADER_CHARACTERS = /[\0\r\n]/;
@@ -75,17 +78,16 @@ function checkTokens(): void {
   );
 }
 
-/**
- * Returns the session that a token opens. Returns null if there is no token, or if the response's status shows that it
- * is invalid.
- */
-async function tryToken(token: string | null, isInvalid: (status: number) => boolean): Promise<OpenSession | null> {
-  if (token === null || INVALID_HEADER_CHARACTERS.test(token)) return null;
+/** Asks the server what a token allows. `isInvalid` says which statuses of an error mean that it opens nothing. */
+async function tryToken(token: string | null, isInvalid: (status: number) => boolean): Promise<TokenCheck> {
+  if (token === null) return { status: "closed", reason: "signed-out" };
+  if (INVALID_HEADER_CHARACTERS.test(token)) return { status: "closed", reason: "refused" };
   try {
     return { status: "open", token, permissions: await requestJson<TokenPermissions>("GET", "/session", { token }) };
   } catch (error) {
-    if (error instanceof ApiError && isInvalid(error.status)) return null;
-    throw error;
+    if (!(error instanceof ApiError && isInvalid(error.status))) throw error;
+    // The only valid tokens that may not ask are a worker's and a run's ticket.
+    return { status: "closed", reason: error.status === 403 ? "worker-token" : "refused" };
   }
 }
 
@@ -93,29 +95,39 @@ async function tryToken(token: string | null, isInvalid: (status: number) => boo
  * Chooses between the sessions that the two tokens would open, and removes from storage any token that is no longer
  * needed.
  */
-function chooseSession(candidate: OpenSession | null, stored: OpenSession | null): Session {
+function chooseSession(candidate: TokenCheck, stored: TokenCheck): Session {
   const submitted = candidateToken.get();
-  if (stored && candidate?.permissions.access !== "full") {
+  if (
+    stored.status === "open" &&
+    !(candidate.status === "open" && replacesSignIn(candidate.permissions, stored.permissions))
+  ) {
     if (submitted !== null && submitted !== stored.token) linkNotice.set(explainUnusedToken(submitted, candidate));
     candidateToken.set(null);
     return stored;
   }
-  if (candidate && candidate.permissions.access !== "share") {
+  if (candidate.status === "open" && candidate.permissions.access !== "share") {
     storedToken.set(candidate.token);
     candidateToken.set(null);
     return candidate;
   }
   const wasSignedIn = storedToken.get() !== null;
   storedToken.set(null);
-  if (candidate) return candidate;
+  if (candidate.status === "open") return candidate;
   // A share link's token is kept, so that a reload shows the same message.
   if (submitted !== null && isShareToken(submitted)) return { status: "closed", reason: "share-ended" };
   candidateToken.set(null);
-  return { status: "closed", reason: submitted !== null || wasSignedIn ? "refused" : "signed-out" };
+  return submitted === null && wasSignedIn ? { status: "closed", reason: "token-ended" } : candidate;
 }
 
-function explainUnusedToken(token: string, candidate: OpenSession | null): string {
-  if (candidate) return "You are signed in, so you keep your own access. Others can only read with this link.";
+function explainUnusedToken(token: string, candidate: TokenCheck): string {
+  if (candidate.status === "open") {
+    const use = canCreate(candidate.permissions)
+      ? "Sign out first to use this link’s token."
+      : "Others can only read with this link.";
+    return `You are signed in, so you keep your own access. ${use}`;
+  }
+  if (candidate.reason === "worker-token")
+    return "This link’s token is for a worker. You are still signed in as before.";
   if (isShareToken(token)) return "This link has expired or was revoked. You see the page because you are signed in.";
   return "The server did not accept this link’s token. You are still signed in as before.";
 }

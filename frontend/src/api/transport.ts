@@ -6,6 +6,8 @@ const RESPONSE_TIMEOUT_MS = 30_000;
 const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 /** How long a download's object URL stays valid. A browser reads the blob some time after the click. */
 const SAVE_GRACE_MS = 60_000;
+/** The code with which the server closes a socket whose token has expired or was revoked. */
+const POLICY_VIOLATION = 1008;
 
 export type Query = Record<string, string | number | undefined>;
 
@@ -145,11 +147,13 @@ export function nullIfNotFound<Result>(pending: Promise<Result>): Promise<Result
 export function openSocket(path: string, query?: Query): WebSocket {
   const url = apiUrl(path, query);
   url.protocol = url.protocol === "https:" ? "wss:" : "ws:";
-  const token = btoa(utf8Bytes(requireToken()));
-  return new WebSocket(url, [
-    "shoal",
-    `shoal.token.${token.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`,
-  ]);
+  const token = requireToken();
+  const encoded = btoa(utf8Bytes(token)).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  const socket = new WebSocket(url, ["shoal", `shoal.token.${encoded}`]);
+  socket.addEventListener("close", ({ code }) => {
+    if (code === POLICY_VIOLATION) handleRejectedToken(token);
+  });
+  return socket;
 }
 
 function apiUrl(path: string, query: Query = {}): URL {

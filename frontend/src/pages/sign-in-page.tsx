@@ -1,9 +1,17 @@
 // The page that asks for the token.
 import { useState } from "preact/hooks";
+import type { ClosedReason } from "../api/session";
 import { submitToken } from "../api/sign-in";
 import { PageLayout } from "../ui/page-layout";
 
-export function SignInPage({ refused }: { refused: boolean }) {
+const EXPLANATIONS: Partial<Record<ClosedReason, string>> = {
+  refused: "The server did not accept that token.",
+  "worker-token": "That token is for a worker. It lets a machine join runs, and does not open the dashboard.",
+  "token-ended": "You were signed out, because your token has expired or was revoked. Ask an admin for a new one.",
+};
+
+export function SignInPage({ reason }: { reason: ClosedReason }) {
+  const explanation = EXPLANATIONS[reason];
   const [token, setToken] = useState("");
   function submit(event: Event) {
     event.preventDefault();
@@ -15,12 +23,12 @@ export function SignInPage({ refused }: { refused: boolean }) {
         <h1>Sign in</h1>
         <p>
           Open the link that the server printed when it started, or paste its token here. If the server was given{" "}
-          <code>SHOAL_TOKEN</code>, that is the token.
+          <code>SHOAL_TOKEN</code>, that is the token. On a team’s server, use the token that an admin made for you.
         </p>
         <p>If someone shared a run with you, open the link that they sent again.</p>
-        {refused && (
+        {explanation && (
           <p class="notice" data-tone="bad" role="alert">
-            The server did not accept that token.
+            {explanation}
           </p>
         )}
         <label>

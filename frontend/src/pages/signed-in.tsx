@@ -5,10 +5,12 @@ import { ComparePage } from "./compare/compare-page";
 import { DatasetsPage } from "./datasets/datasets-page";
 import { HardwarePage } from "./hardware-page";
 import { NewRunPage } from "./new-run/new-run-page";
+import { QueuePage } from "./queue/queue-page";
 import { ReferencePage } from "./reference/reference-page";
 import { RunPage } from "./run/run-page";
 import { RunsPage } from "./runs/runs-page";
 import { NotSharedPage } from "./share-pages";
+import { TeamPage } from "./team/team-page";
 
 export function SignedIn({ route, permissions }: { route: Route; permissions: TokenPermissions }) {
   const sharedRun = permissions.run ?? null;
@@ -25,10 +27,14 @@ export function SignedIn({ route, permissions }: { route: Route; permissions: To
       return <NewRunPage />;
     case "compare":
       return <ComparePage />;
+    case "queue":
+      return <QueuePage />;
     case "datasets":
       return <DatasetsPage />;
     case "hardware":
       return <HardwarePage />;
+    case "team":
+      return <TeamPage />;
     case "api":
       return <ReferencePage />;
   }

@@ -6,17 +6,21 @@ import { linkNotice } from "../api/session";
 import { leaveShare, signOut } from "../api/sign-in";
 import * as format from "../format";
 import logo from "../logo.svg";
-import { API_LINK, DATASETS_LINK, HARDWARE_LINK, parseRoute, RUNS_LINK } from "../route";
+import { isAdmin } from "../permissions";
+import { API_LINK, DATASETS_LINK, HARDWARE_LINK, parseRoute, QUEUE_LINK, RUNS_LINK, TEAM_LINK } from "../route";
 import { FailureToast } from "./failure-toast";
 import { Icon } from "./icon";
+import { SignedInAs } from "./signed-in-as";
 import { switchTheme, theme } from "./theme";
 import { useObservable } from "./use-observable";
 import { usePermissions } from "./use-permissions";
 
 const PAGES = [
   { page: "runs", link: RUNS_LINK, label: "Runs" },
+  { page: "queue", link: QUEUE_LINK, label: "Queue" },
   { page: "datasets", link: DATASETS_LINK, label: "Data sets" },
   { page: "hardware", link: HARDWARE_LINK, label: "Hardware" },
+  { page: "team", link: TEAM_LINK, label: "Team", adminsOnly: true },
   { page: "api", link: API_LINK, label: "API" },
 ];
 
@@ -59,7 +63,7 @@ export function PageLayout({ title, connection, children }: Props) {
           </a>
           {hasPages && (
             <nav aria-label="Pages">
-              {PAGES.map(({ page, link, label }) => (
+              {PAGES.filter(({ adminsOnly }) => !adminsOnly || isAdmin(permissions)).map(({ page, link, label }) => (
                 <a key={page} href={link} aria-current={page === current ? "page" : undefined}>
                   {label}
                 </a>
@@ -72,7 +76,7 @@ export function PageLayout({ title, connection, children }: Props) {
             </span>
           )}
           <div class="tools">
-            {permissions && permissions.access !== "full" && <span class="tag">Read-only</span>}
+            {permissions && <SignedInAs permissions={permissions} />}
             <button
               class="quiet square"
               aria-label={`Switch to the ${dark ? "light" : "dark"} theme`}
@@ -99,7 +103,9 @@ export function PageLayout({ title, connection, children }: Props) {
             {notice}
           </p>
         )}
-        {permissions?.expires && <p class="muted">Shared with you until {format.dateTime(permissions.expires)}.</p>}
+        {isShared && permissions.expires && (
+          <p class="muted">Shared with you until {format.dateTime(permissions.expires)}.</p>
+        )}
         {children}
       </main>
       <FailureToast />

@@ -1,6 +1,7 @@
-// Provides hooks that say what the token in use allows.
+// Provides hooks that say what the token in use allows. A control that the server would reject is hidden.
 import { session } from "../api/session";
 import type { TokenPermissions } from "../api/types";
+import { canChange, canCreate, isAdmin, type Owned } from "../permissions";
 import { useObservable } from "./use-observable";
 
 /** Returns the permissions of the token in use, or null if there is none. */
@@ -9,8 +10,11 @@ export function usePermissions(): TokenPermissions | null {
   return current.status === "open" ? current.permissions : null;
 }
 
-/** Whether the token may change anything. If it may not, the controls that would be rejected are hidden. */
-export const useCanWrite = () => usePermissions()?.access === "full";
+export const useIsAdmin = () => isAdmin(usePermissions());
+
+export const useCanCreate = () => canCreate(usePermissions());
+
+export const useCanChange = (owned: Owned) => canChange(usePermissions(), owned);
 
 /** Whether the token is a share link's, which opens one run and no other page. */
 export const useIsShared = () => usePermissions()?.access === "share";

@@ -2,7 +2,7 @@
 import { AxeBuilder } from "@axe-core/playwright";
 import { expect, type Page } from "@playwright/test";
 import type { Dataset } from "../../src/api/types";
-import { test } from "./server";
+import { test } from "./shell";
 
 const html = (word: string) => `<img src=x class=injected>${word}`;
 
@@ -29,7 +29,9 @@ for (const [colorScheme, width] of [
   test(`every page passes axe and keeps HTML as text, in the ${colorScheme} theme at ${width} pixels`, async ({
     page,
     server,
+    runInShell,
   }) => {
+    await server.configure("[limits]\nthreads = 24");
     await page.emulateMedia({ colorScheme, reducedMotion: "reduce" });
     await page.setViewportSize({ width, height: 900 });
     const rows = Array.from({ length: 64 }, (_, row) => `${row},${Math.sin(row)},${html(`class${row % 2}`)}`);
@@ -43,6 +45,11 @@ for (const [colorScheme, width] of [
       param_servers: { count: 1 },
       pause_at_step: 20,
     });
+    const owner = await server.createToken(html("owner"), "member");
+    const lender = await server.createToken("lender".repeat(10), "worker");
+    runInShell(`SHOAL_TOKEN=${lender.token} shoal worker --join ${server.origin}`);
+    const workers = { provider: "shared", count: 2 };
+    await server.createRun({ name: html("queued"), workers, max_steps_per_second: 1 }, owner.token);
 
     await page.goto(server.origin);
     await expect(page.getByLabel("Token")).toBeVisible();
@@ -50,6 +57,8 @@ for (const [colorScheme, width] of [
     const pages = {
       "/": html("tag"),
       "/datasets": html("file"),
+      "/queue": "as worker",
+      "/team": "POST /tokens",
       "/hardware": "GPU 0",
       "/new": "Drop a file here",
       [`/new?clone=${done.id}`]: html("column"),
@@ -68,6 +77,16 @@ for (const [colorScheme, width] of [
     await page.getByRole("button", { name: "Create a link" }).click();
     await expect(page.getByRole("button", { name: "Revoke" })).toBeVisible();
     await inspect(page, "the share dialog");
+
+    await page.goto(server.linkToPage("/team"));
+    await page.getByLabel("Name").fill(html("admin").padEnd(64, "n"));
+    await page.getByLabel("Role").selectOption("admin");
+    await page.getByRole("button", { name: "Create a token" }).click();
+    const link = await page.getByText("#token=").innerText();
+    await inspect(page, "a new token");
+    await page.goto(link);
+    await expect(page.getByRole("group", { name: "Signed in as" })).toContainText(html("admin"));
+    await inspect(page, "a long name in the top bar");
   });
 }
 

@@ -1,12 +1,12 @@
 // Provides a real Shoal server for each test. Each has its own port and state folder, so tests can run in parallel.
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdir, mkdtemp, rm } from "node:fs/promises";
+import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { test as base, expect, type Page } from "@playwright/test";
-import type { Run, Spec } from "../../src/api/types";
+import type { NewToken, Run, Spec, TokenRole } from "../../src/api/types";
 
 /** The path of the `shoal` binary under test. */
 export const BINARY = process.env.SHOAL_BIN ?? join(import.meta.dirname, "../../../target/debug/shoal");
@@ -39,9 +39,9 @@ export class TestServer {
   }
 
   /** Starts the server on a free port. A restart reuses the port of the first start. */
-  async start(command: "serve" | "demo" = "serve"): Promise<void> {
+  async start(command: "serve" | "demo" = "serve", options: readonly string[] = []): Promise<void> {
     const listen = this.#printedUrl?.host ?? "127.0.0.1:0";
-    const child = spawn(BINARY, [command, "--listen", listen, "--state-dir", this.stateDir], {
+    const child = spawn(BINARY, [command, "--listen", listen, "--state-dir", this.stateDir, ...options], {
       env: { ...process.env, SHOAL_TOKEN: TOKEN },
       stdio: ["ignore", "pipe", "pipe"],
     });
@@ -69,6 +69,14 @@ export class TestServer {
     await this.start();
   }
 
+  /** Restarts the server with this text as its configuration file. */
+  async configure(toml: string): Promise<void> {
+    await this.stop();
+    const file = join(this.stateDir, "test-config.toml");
+    await writeFile(file, toml);
+    await this.start("serve", ["--config", file]);
+  }
+
   /** Runs a `shoal` command as a user would. `stop` kills it. */
   runCommand(command: string): void {
     const env = { ...process.env, SHOAL_TOKEN: TOKEN, XDG_CACHE_HOME: testCacheDir() };
@@ -80,11 +88,11 @@ export class TestServer {
     await Promise.all(this.#commands.splice(0).map((child) => terminate(child, "SIGKILL")));
   }
 
-  async call<Result>(method: string, path: string, body?: FormData | object | string): Promise<Result> {
+  async call<Result>(method: string, path: string, body?: FormData | object | string, token = TOKEN): Promise<Result> {
     const isForm = body instanceof FormData;
     const response = await fetch(`${this.origin}/api/v1${path}`, {
       method,
-      headers: { Authorization: `Bearer ${TOKEN}`, ...(isForm ? {} : { "Content-Type": "application/json" }) },
+      headers: { Authorization: `Bearer ${token}`, ...(isForm ? {} : { "Content-Type": "application/json" }) },
       body: isForm || typeof body === "string" ? body : JSON.stringify(body),
     });
     if (!response.ok) throw new Error(`${method} ${path}: ${await response.text()}`);
@@ -96,17 +104,17 @@ export class TestServer {
   }
 
   /** Uploads a small data set with two classes, and returns its id. */
-  async uploadPoints(): Promise<string> {
+  async uploadPoints(token = TOKEN): Promise<string> {
     const rows = Array.from({ length: 256 }, (_, row) => `${(row % 2) + Math.sin(row)},${Math.cos(row)},${row % 2}`);
     const form = new FormData();
     form.set("file", new Blob([["x,y,class", ...rows].join("\n")]), "points.csv");
-    return (await this.call<{ id: string }>("POST", "/datasets", form)).id;
+    return (await this.call<{ id: string }>("POST", "/datasets", form, token)).id;
   }
 
   /** Starts a run. By default it has two workers, is paced, and is far too long to end during a test. */
-  async createRun(spec: Partial<Spec> = {}): Promise<Run> {
-    const id = await this.uploadPoints();
-    return this.call<Run>("POST", "/runs", {
+  async createRun(spec: Partial<Spec> = {}, token = TOKEN): Promise<Run> {
+    const id = await this.uploadPoints(token);
+    const defaults = {
       dataset: id,
       validation: { dataset: id },
       model: { type: "mlp", hidden: [8] },
@@ -114,8 +122,8 @@ export class TestServer {
       workers: { count: 2 },
       epochs: 100_000,
       max_steps_per_second: 20,
-      ...spec,
-    });
+    };
+    return this.call<Run>("POST", "/runs", { ...defaults, ...spec }, token);
   }
 
   /** Trains a tiny validated model to its end. */
@@ -126,12 +134,16 @@ export class TestServer {
     return this.call<Run>("GET", `/runs/${id}?wait=60`);
   }
 
+  createToken(name: string, role: TokenRole): Promise<NewToken> {
+    return this.call<NewToken>("POST", "/tokens", { name, role });
+  }
+
   linkTo({ id }: Pick<Run, "id">): string {
     return this.linkToPage(`/runs/${id}`);
   }
 
-  linkToPage(path: string): string {
-    return `${this.origin}/#${path}${path.includes("?") ? "&" : "?"}token=${encodeURIComponent(TOKEN)}`;
+  linkToPage(path: string, token = TOKEN): string {
+    return `${this.origin}/#${path}${path.includes("?") ? "&" : "?"}token=${encodeURIComponent(token)}`;
   }
 }
 
@@ -153,11 +165,14 @@ export async function openTab(page: Page, address: string): Promise<Page> {
 async function watchForViolations(page: Page, server: TestServer): Promise<string[]> {
   const violations: string[] = [];
   const check = (address: string) => {
-    const { protocol, host, search } = new URL(address);
+    const { protocol, host, pathname, searchParams } = new URL(address);
     if (protocol === "blob:" || protocol === "data:") return;
     // The port may differ, because a test may reach the server through a proxy.
     const isLocal = host.split(":")[0] === new URL(server.origin).hostname;
-    if (!isLocal || /token/i.test(search)) violations.push(address);
+    // The audit log's filter is called `token`, and must hold a name and not a secret.
+    const name = pathname.endsWith("/api/v1/audit") ? searchParams.get("token") : null;
+    if (name !== null && !/[0-9a-f]{32}/.test(name) && name !== TOKEN) searchParams.delete("token");
+    if (!isLocal || /token/i.test(searchParams.toString())) violations.push(address);
   };
   page.on("request", (request) => check(request.url()));
   page.on("websocket", (socket) => check(socket.url()));

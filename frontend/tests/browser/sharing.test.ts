@@ -48,7 +48,15 @@ test("a share link opens one run's view, with no controls, no other page and no 
   await view.worker(1).getByRole("button").click();
   await expect(visitor.getByRole("dialog").getByText("Loading…")).toBeHidden();
 
-  for (const path of ["/", "/datasets", "/new", `/runs/${secret.id}`, `/compare?runs=${secret.id}`]) {
+  for (const path of [
+    "/",
+    "/datasets",
+    "/new",
+    "/queue",
+    "/team",
+    `/runs/${secret.id}`,
+    `/compare?runs=${secret.id}`,
+  ]) {
     await visitor.goto(`${server.origin}/#${path}`);
     await visitor.getByRole("link", { name: "Back to that run" }).click();
     await expect(visitor.getByRole("heading", { name: "shared", exact: true })).toBeVisible();

@@ -95,3 +95,50 @@ test("the read-only token opens every page, with nothing that would change it", 
   await page.goto(`${server.origin}/#/new`);
   await expect(page.getByRole("heading", { name: "This link is read-only" })).toBeVisible();
 });
+
+test("a worker's token is told apart from a wrong one", async ({ page, server }) => {
+  const { token } = await server.createToken("lab", "worker");
+  await page.goto(server.origin);
+  await page.getByLabel("Token").fill(token);
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("alert")).toContainText("That token is for a worker");
+});
+
+test("a member's link replaces a viewer's sign-in, and not an admin's", async ({ page, server }) => {
+  const viewer = await server.createToken("eve", "viewer");
+  const member = await server.createToken("ada", "member");
+  const signedIn = page.getByRole("group", { name: "Signed in as" });
+  for (const [link, name] of [
+    [viewer.url, "eve"],
+    [member.url, "ada"],
+    [server.link, "server"],
+  ] as const) {
+    await page.goto(link);
+    await expect(signedIn).toContainText(name);
+  }
+  await page.goto(member.url);
+  await expect(page.getByRole("alert")).toContainText("Sign out first");
+  await expect(signedIn).toContainText("server");
+});
+
+test("a revoked token's page goes to the sign-in as soon as its stream closes", async ({ page, server }) => {
+  const { token } = await server.createToken("ada", "member");
+  const run = await server.createRun();
+  await page.goto(server.linkToPage(`/runs/${run.id}`, token));
+  await expect(runPage(page).connection).toHaveText("Live");
+  // Requests are held back, so that no 401 can bring the news.
+  await page.route("**/api/v1/**", () => undefined);
+  await server.call("DELETE", "/tokens/ada");
+  await expect(page.getByRole("alert")).toContainText("your token has expired or was revoked");
+  await expect(page.getByLabel("Token")).toBeVisible();
+});
+
+test("a token that ended while the page was closed is explained when it opens", async ({ page, server }) => {
+  const { url } = await server.createToken("ada", "member");
+  await page.goto(url);
+  await expect(page.getByRole("link", { name: "New run" })).toBeVisible();
+  await page.goto("about:blank");
+  await server.call("DELETE", "/tokens/ada");
+  await page.goto(server.origin);
+  await expect(page.getByRole("alert")).toContainText("your token has expired or was revoked");
+});

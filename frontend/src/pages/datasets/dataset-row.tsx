@@ -4,24 +4,27 @@ import type { Dataset } from "../../api/types";
 import * as format from "../../format";
 import { trainLink } from "../../route";
 import { ActionButton } from "../../ui/action-button";
+import { useCanChange, useCanCreate } from "../../ui/use-permissions";
 import { Warnings } from "../../ui/warnings";
 
 interface Props {
   dataset: Dataset;
-  /** Deletes the data set. It is absent when the token is read-only. */
-  onDelete?: () => Promise<void>;
+  onDelete: () => Promise<void>;
   /** The content to show under the data set's name. */
   children: ComponentChildren;
 }
 
 export function DatasetRow({ dataset, onDelete, children }: Props) {
   const { id, name, target, task, classes, rows, columns, bytes, created_at, reading, warnings } = dataset;
+  const canCreate = useCanCreate();
+  const canChange = useCanChange(dataset);
   return (
     <tr>
       <th scope="row">
         <strong>{name}</strong>
         <div class="labels">
           <code>{id}</code>
+          <span>by {dataset.owner}</span>
           {reading.split && <span class="tag">{reading.split} split</span>}
         </div>
         {warnings.length > 0 && (
@@ -50,15 +53,17 @@ export function DatasetRow({ dataset, onDelete, children }: Props) {
           {format.age(created_at)}
         </time>
       </td>
-      {onDelete && (
+      {canCreate && (
         <td class="actions">
           <div class="buttons">
             <a class="button small" href={trainLink(id)} aria-label={`Train on ${name}`}>
               Train
             </a>
-            <ActionButton class="small quiet destructive" label={`Delete ${name}`} action={onDelete}>
-              Delete
-            </ActionButton>
+            {canChange && (
+              <ActionButton class="small quiet destructive" label={`Delete ${name}`} action={onDelete}>
+                Delete
+              </ActionButton>
+            )}
           </div>
         </td>
       )}

@@ -11,7 +11,7 @@ import { useConfirm } from "../../ui/confirm";
 import { Icon } from "../../ui/icon";
 import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanCreate } from "../../ui/use-permissions";
 import { useStore } from "../../ui/use-store";
 import { DatasetRow } from "./dataset-row";
 
@@ -26,7 +26,7 @@ interface InUse {
 export function DatasetsPage() {
   const store = useMemo(() => new PolledStore(listDatasets, POLL_MS), []);
   const { connection, value: datasets } = useStore(store);
-  const canWrite = useCanWrite();
+  const canCreate = useCanCreate();
   const confirm = useConfirm();
   const [inUse, setInUse] = useState<InUse | null>(null);
 
@@ -51,7 +51,7 @@ export function DatasetsPage() {
     <PageLayout title="Data sets" connection={connection}>
       <div class="page-heading">
         <h1>Data sets</h1>
-        {canWrite && (
+        {canCreate && (
           <a class="button primary" href={NEW_RUN_LINK}>
             <Icon name="upload" />
             Upload a file
@@ -75,7 +75,7 @@ export function DatasetsPage() {
                 <th class="number">Columns</th>
                 <th class="number">Size</th>
                 <th class="number">Added</th>
-                {canWrite && (
+                {canCreate && (
                   <th>
                     <span class="visually-hidden">Actions</span>
                   </th>
@@ -84,7 +84,7 @@ export function DatasetsPage() {
             </thead>
             <tbody>
               {datasets.map((dataset) => (
-                <DatasetRow key={dataset.id} dataset={dataset} onDelete={canWrite ? () => remove(dataset) : undefined}>
+                <DatasetRow key={dataset.id} dataset={dataset} onDelete={() => remove(dataset)}>
                   {inUse?.id === dataset.id && <InUseNotice {...inUse} />}
                 </DatasetRow>
               ))}

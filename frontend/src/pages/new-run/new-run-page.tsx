@@ -5,10 +5,11 @@ import { getExactRun, listProviders } from "../../api/routes";
 import type { Run } from "../../api/types";
 import type { FormValues } from "../../forms/fields";
 import { PolledStore } from "../../live/polled-store";
+import { allowedPriority } from "../../permissions";
 import { runLink, RUNS_LINK, useViewParams } from "../../route";
 import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanCreate, usePermissions } from "../../ui/use-permissions";
 import { useStore } from "../../ui/use-store";
 import { DataCard } from "./data-card";
 import { DataPicker, describeDataset } from "./data-picker";
@@ -33,13 +34,13 @@ export function NewRunPage() {
   const clone = params.get("clone");
   const store = useMemo(() => new PolledStore<PageData>((previous) => loadPageData(clone, previous), POLL_MS), [clone]);
   const { connection, value: pageData } = useStore(store);
-  const readOnly = !useCanWrite();
+  const readOnly = !useCanCreate();
   return (
     <PageLayout title="New run" connection={connection}>
       {readOnly ? (
         <section class="card prompt">
           <h1>This link is read-only</h1>
-          <p>To start a run, sign out and sign in with the server&apos;s full token.</p>
+          <p>To start a run, sign out and sign in with a member&apos;s or an admin&apos;s token.</p>
           <a href={RUNS_LINK}>See all runs</a>
         </section>
       ) : (
@@ -65,14 +66,15 @@ async function loadPageData(clone: string | null, previous: PageData | undefined
 function NewRunForm({ listing, providers, original }: PageData) {
   const data = useTrainingData(listing, original?.spec.dataset ?? undefined);
   const { stored, datasetId, dataset, drafts, sourceKey } = data;
-  const [values, setValues] = useState<FormValues>(() =>
-    original
-      ? formValuesOfRun(
-          original,
-          stored.find(({ id }) => id === original.spec.dataset),
-        )
-      : {},
-  );
+  const permissions = usePermissions();
+  const [values, setValues] = useState<FormValues>(() => {
+    if (!original) return {};
+    const spec = { ...original.spec, priority: allowedPriority(permissions, original.spec.priority ?? 0) };
+    return formValuesOfRun(
+      { ...original, spec },
+      stored.find(({ id }) => id === spec.dataset),
+    );
+  });
   const [cleared, setCleared] = useState<string[]>([]);
   const lastChoice = useRef({ sourceKey, datasetId });
   useLayoutEffect(() => {
@@ -100,7 +102,8 @@ function NewRunForm({ listing, providers, original }: PageData) {
   const menus = {
     validation: hasSplit ? VALIDATIONS_WITH_SPLIT : undefined,
     "validation.dataset": stored.map((candidate) => ({ value: candidate.id, label: describeDataset(candidate) })),
-    "workers.provider": [...new Set([...providers, "manual"])].map((name) => ({ value: name, label: name })),
+    // The server lists `shared` only while a machine is lent, but a run may wait for one.
+    "workers.provider": [...new Set([...providers, "shared", "manual"])].map((name) => ({ value: name, label: name })),
   };
   return (
     <>

@@ -40,6 +40,7 @@ export const SECTIONS: readonly { title: string; fields: readonly FormField[] }[
       text("name", "Name", "none"),
       text("tags", "Tags", "none", { kind: "words" }),
       number("workers.count", "Workers", CHOSEN, { hint: "You can change this while it runs." }),
+      number("priority", "Priority", "0", { hint: "Higher goes first in the queue. Above 0 takes an admin." }),
       menu("model.type", "Model", CHOSEN, ["linear", "mlp", "cnn"]),
       list("model.conv", "Convolution channels", "32, 64", when("model.type", "cnn")),
       list("model.hidden", "Hidden layers", "256, 128, 100", when("model.type", "mlp")),
@@ -118,7 +119,7 @@ export const SECTIONS: readonly { title: string; fields: readonly FormField[] }[
   {
     title: "Workers and parameter servers",
     fields: [
-      menu("workers.provider", "Worker provider", CHOSEN, ["thread", "process", "manual"]),
+      menu("workers.provider", "Worker provider", CHOSEN, ["thread", "process", "shared", "manual"]),
       menu("workers.device", "Device", CHOSEN, ["cpu", "gpu"]),
       number("workers.threads", "Threads in each worker", CHOSEN),
       number("workers.min", "Fewest workers", "1", { hint: "With fewer, the run waits." }),

@@ -1,6 +1,7 @@
 // Converts the form's values to a spec and its curl command, and a past run back to the form's values.
 import type { Dataset, Run, Spec } from "../../api/types";
 import { formatField, type FormValues, parseField } from "../../forms/fields";
+import { shellQuote } from "../../shell";
 import { SPEC_FIELDS } from "./spec-fields";
 
 type JsonObject = Record<string, unknown>;
@@ -100,8 +101,4 @@ export function curlCommand(server: string, spec: JsonObject): string {
     `-H 'Content-Type: application/json'`,
     `-d ${shellQuote(JSON.stringify(spec, null, 2).replaceAll("\n", "\n  "))}`,
   ].join(" \\\n  ");
-}
-
-function shellQuote(text: string): string {
-  return `'${text.replaceAll("'", `'\\''`)}'`;
 }

@@ -4,12 +4,12 @@ import { downloadHistory, downloadModel, downloadWeights } from "../../api/run-r
 import type { Run } from "../../api/types";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanCreate } from "../../ui/use-permissions";
 import { Predictor } from "./predictor";
 
 export function ExportCard({ run }: { run: Run }) {
   const external = isExternal(run);
-  const canPredict = useCanWrite() && !external;
+  const canPredict = useCanCreate() && !external;
   return (
     <Card title="Use it" class="export">
       <div class="buttons">

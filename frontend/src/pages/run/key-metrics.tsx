@@ -9,7 +9,7 @@ import { stepsPerSecond } from "../../live/latest-metrics";
 import { primaryMetric, secondaryMetrics } from "../../scores";
 import { ActionButton } from "../../ui/action-button";
 import { fractionDone, Progress } from "../../ui/progress";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanChange } from "../../ui/use-permissions";
 
 interface Props {
   run: Run;
@@ -111,14 +111,14 @@ function MetricTile({ label, value, children }: { label: string; value: string; 
 function Pace({ run, refresh }: Omit<Props, "history">) {
   const pace = run.max_steps_per_second;
   const next = pace === null ? (run.spec.max_steps_per_second ?? null) : null;
-  const canWrite = useCanWrite();
+  const canChange = useCanChange(run);
   if (pace === next) return null;
   return (
     <div class="pace">
       <span>
         {pace === null ? "Full speed" : `Paced at ${format.compact(pace)} ${pace === 1 ? "step" : "steps"} a second`}
       </span>
-      {canWrite && (
+      {canChange && (
         <ActionButton
           class="small"
           icon={pace === null ? undefined : "fast"}

@@ -5,7 +5,6 @@ import { hasEnded } from "../../api/final-states";
 import type { ParamServer, Worker } from "../../api/types";
 import * as format from "../../format";
 import { StateBadge } from "../../ui/state-badge";
-import { useCanWrite } from "../../ui/use-permissions";
 
 /** How many live and ended members are shown until the user asks for all. */
 const MAX_LIVE_SHOWN = 16;
@@ -52,7 +51,6 @@ export function MemberTable<Item extends Member>({
    * pointer.
    */
   const [frozenOrder, setFrozenOrder] = useState<readonly number[]>([]);
-  const canWrite = useCanWrite();
   if (members.length === 0) return null;
   const ended = members.filter(hasEnded).sort((a, b) => Date.parse(b.ended_at ?? "") - Date.parse(a.ended_at ?? ""));
   const live = members.filter((member) => !hasEnded(member));
@@ -96,7 +94,7 @@ export function MemberTable<Item extends Member>({
                     {column.cell(member)}
                   </td>
                 ))}
-                <td class="actions">{canWrite && !hasEnded(member) && actions(member)}</td>
+                <td class="actions">{!hasEnded(member) && actions(member)}</td>
               </tr>
               {[member.reason, note?.(member)].map(
                 (line, index) =>

@@ -6,7 +6,7 @@ import type { ParamServer, Run } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanChange } from "../../ui/use-permissions";
 import { JoinCommand } from "./join-command";
 import { MemberTable } from "./member-table";
 
@@ -22,7 +22,7 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
     .reduce((largest, { end }) => Math.max(largest, end), parameterCount);
   const { count = 0, provider } = run.spec.param_servers ?? {};
   const missing = count - servers.filter((server) => !hasEnded(server)).length;
-  const canWrite = useCanWrite();
+  const canChange = useCanChange(run);
   const size = total > 0 && <span class="muted">{format.plural(total, "parameter")}</span>;
   return (
     <Card title="Parameter servers" class="group" aside={size}>
@@ -31,7 +31,7 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
           <strong>
             Start {missing} more of {format.plural(count, "parameter server")}
           </strong>
-          {canWrite && <JoinCommand run={run} as="param-server" />}
+          {canChange && <JoinCommand run={run} as="param-server" />}
         </div>
       )}
       <MemberTable
@@ -45,7 +45,7 @@ export function ParamServersCard({ run, servers }: { run: Run; servers: readonly
           </>
         )}
         columns={[{ label: "Slice", class: "slice", cell: ({ slices }) => <SliceBar slices={slices} total={total} /> }]}
-        actions={(server) => server.id !== EMBEDDED_ID && <Actions run={run} server={server} />}
+        actions={(server) => canChange && server.id !== EMBEDDED_ID && <Actions run={run} server={server} />}
       />
     </Card>
   );

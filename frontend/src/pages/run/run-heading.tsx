@@ -1,21 +1,23 @@
-// Shows a run's name, its state and the reason for it, its warnings, and the buttons that control it.
+// Shows a run's name, its owner, its state and the reason for it, its warnings, and the buttons that control it.
 import { useState } from "preact/hooks";
 import { isExternal, isResumableFailure } from "../../api/external-runs";
 import { hasEnded } from "../../api/final-states";
 import * as api from "../../api/routes";
-import { expectRun } from "../../api/run-identity";
+import { changeRun, expectRun } from "../../api/run-identity";
 import { makeCheckpoint } from "../../api/run-routes";
 import { RunStarter } from "../../api/run-starter";
 import type { Run } from "../../api/types";
 import * as format from "../../format";
-import { cloneLink, compareLink, runLink } from "../../route";
+import { allowedPriority } from "../../permissions";
+import { cloneLink, compareLink, QUEUE_LINK, runLink } from "../../route";
 import { ActionButton } from "../../ui/action-button";
 import { type ConfirmRequest, useConfirm } from "../../ui/confirm";
+import { PriorityControl } from "../../ui/priority-control";
 import { runConfirmItem } from "../../ui/run-confirm-item";
 import { ServerText } from "../../ui/server-text";
 import { StateBadge, TONES } from "../../ui/state-badge";
 import { Tags } from "../../ui/tags";
-import { useCanWrite, useIsShared } from "../../ui/use-permissions";
+import { useCanChange, useCanCreate, useIsShared, usePermissions } from "../../ui/use-permissions";
 import { useUnmountSignal } from "../../ui/use-unmount-signal";
 import { ShareButton } from "./share-dialog";
 
@@ -31,6 +33,7 @@ function stopConfirmation(run: Run): ConfirmRequest {
 export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<void> }) {
   const confirm = useConfirm();
   const unmounted = useUnmountSignal();
+  const permissions = usePermissions();
   const [starter] = useState(() => new RunStarter());
   const [checkpointStep, setCheckpointStep] = useState<number>();
   const control = (action: "pause" | "resume" | "stop") => api.controlRun(run, action).then(refresh);
@@ -38,13 +41,16 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
     if (await confirm(stopConfirmation(run))) await control("stop");
   }
   const checkpoint = async () => setCheckpointStep((await makeCheckpoint(run)).step);
+  const setPriority = (priority: number) => changeRun(run, () => api.setPriority(run.id, priority)).then(refresh);
   async function runAgain() {
     const { spec } = expectRun(run, await api.getExactRun(run.id));
-    const started = await starter.start({ ...spec, id: undefined });
+    const again = { ...spec, id: undefined, priority: allowedPriority(permissions, spec.priority ?? 0) };
+    const started = await starter.start(again);
     if (!unmounted.aborted) location.hash = runLink(started.id);
   }
   const isShared = useIsShared();
-  const canWrite = useCanWrite();
+  const canCreate = useCanCreate();
+  const canChange = useCanChange(run);
   const [summary, ...traceback] = (run.reason ?? "").split("\n");
   const paused = run.state === "paused";
   return (
@@ -60,9 +66,12 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
           <div class="labels">
             {run.name && <code>{run.id}</code>}
             <span>Started {format.dateTime(run.created_at)}</span>
-            <Tags tags={run.spec.tags} />
+            <span>Owned by {run.owner}</span>
+            {run.stopped_by !== null && <span>Stopped by {run.stopped_by}</span>}
+            {run.priority !== 0 && <span>Priority {run.priority}</span>}
+            <Tags tags={run.tags} />
             {!isShared && <a href={compareLink([run.id])}>Compare</a>}
-            {canWrite && !isExternal(run) && (
+            {canCreate && !isExternal(run) && (
               <a href={cloneLink(run.id)} title="Start a new run from this spec, with changes">
                 Clone
               </a>
@@ -73,8 +82,9 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
           </div>
         </div>
         <div class="buttons">
-          {canWrite && !hasEnded(run) && (
+          {canChange && !hasEnded(run) && (
             <>
+              <PriorityControl label="Priority" current={run.priority} onSet={setPriority} />
               <ActionButton
                 class={paused ? "primary" : ""}
                 icon={paused ? "play" : "pause"}
@@ -90,7 +100,7 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
               </ActionButton>
             </>
           )}
-          {canWrite && isResumableFailure(run) && (
+          {canChange && isResumableFailure(run) && (
             <ActionButton
               class="primary"
               icon="play"
@@ -100,7 +110,7 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
               Resume
             </ActionButton>
           )}
-          {canWrite && !isExternal(run) && (
+          {canCreate && !isExternal(run) && (
             <ActionButton
               class={hasEnded(run) ? "primary" : ""}
               icon="again"
@@ -110,9 +120,15 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
               Run again
             </ActionButton>
           )}
-          {canWrite && <ShareButton run={run} />}
+          {canChange && <ShareButton run={run} />}
         </div>
       </div>
+      {run.stalled && (
+        <p class="notice" data-tone="bad" role="alert">
+          <strong>stalled</strong> This run has waited for a long time, or has given up starting its workers.{" "}
+          {!isShared && <a href={QUEUE_LINK}>See the queue</a>}
+        </p>
+      )}
       {run.reason && (
         <p class="notice" data-tone={TONES[run.state]}>
           <strong>{run.state}</strong> <ServerText text={summary} />

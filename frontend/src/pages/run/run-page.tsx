@@ -9,7 +9,7 @@ import { withLatestMetrics } from "../../live/latest-metrics";
 import { RunStore } from "../../live/run-store";
 import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanChange } from "../../ui/use-permissions";
 import { usePolled } from "../../ui/use-polled";
 import { useStore } from "../../ui/use-store";
 import { BottleneckBanner } from "./bottleneck-banner";
@@ -69,7 +69,7 @@ interface Props {
 function Sections({ run, servers, history, refresh }: Props) {
   const ended = hasEnded(run);
   const running = run.state === "running";
-  const joinable = useCanWrite() && !ended;
+  const joinable = useCanChange(run) && !ended;
   const loadTimeline = useCallback(() => getTimeline(run.id), [run.id]);
   const timeline = usePolled(loadTimeline, ended ? null : TIMELINE_POLL_MS);
   const monitoringCards = [
@@ -77,7 +77,7 @@ function Sections({ run, servers, history, refresh }: Props) {
     <PeerLinksCard key="peers" peers={timeline.value?.peers ?? []} />,
     <div key="group" class="columns">
       <WorkersCard run={run} history={history} />
-      <SnapshotHistory snapshots={history.snapshots} showsLr={!isExternal(run)} />
+      <SnapshotHistory runId={run.id} history={history} showsLr={!isExternal(run)} />
     </div>,
     joinable && <JoinCard key="join" run={run} />,
   ];

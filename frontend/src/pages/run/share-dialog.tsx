@@ -1,7 +1,7 @@
 // Creates, lists and revokes the share links of one run.
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { createShare, listShares, revokeShare } from "../../api/share-routes";
-import { describeError, serverUrl } from "../../api/transport";
+import { describeError } from "../../api/transport";
 import type { NewShare, Run, Share } from "../../api/types";
 import * as format from "../../format";
 import { PolledStore } from "../../live/polled-store";
@@ -10,10 +10,9 @@ import { ActionButton } from "../../ui/action-button";
 import { useConfirm } from "../../ui/confirm";
 import { CopyableText } from "../../ui/copyable-text";
 import { Icon } from "../../ui/icon";
-import { usePermissions } from "../../ui/use-permissions";
+import { LoopbackNote, usePublicUrl } from "../../ui/public-url";
 import { useStore } from "../../ui/use-store";
 
-const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\])$/;
 const POLL_MS = 5_000;
 const HOUR_MS = 3_600_000;
 const DEFAULT_LIFETIME = "a week";
@@ -133,17 +132,12 @@ const describeShare = ({ created_at, expires }: Share) =>
  * not know.
  */
 function NewLink({ share }: { share: NewShare }) {
-  const server = (usePermissions()?.public_url ?? serverUrl()).replace(/\/$/, "");
+  const server = usePublicUrl();
   return (
     <>
       <CopyableText text={`${server}/${withParams(location.hash, { token: share.token })}`} label="Copy the link" />
       <small role="status">This is link {share.id}. Copy it now, since it cannot be shown again.</small>
-      {LOOPBACK.test(new URL(server).hostname) && (
-        <small>
-          This address works on this machine only. For others, start the server with <code>--listen 0.0.0.0:PORT</code>{" "}
-          and open this page by the machine&apos;s name, or give it <code>--public-url</code> behind a proxy.
-        </small>
-      )}
+      <LoopbackNote url={server} />
     </>
   );
 }

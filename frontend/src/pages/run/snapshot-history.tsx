@@ -1,31 +1,42 @@
-// Lists every membership snapshot, newest first, each with a thumbnail of its shard assignment.
+// Lists every membership snapshot, newest first, each with its cost and a thumbnail of its shard assignment.
 import { useMemo, useState } from "preact/hooks";
 import { CauseIcon, MarkerLegend } from "../../charts/markers";
 import { describeChange } from "../../charts/membership";
 import * as format from "../../format";
-import type { TimedSnapshot } from "../../live/history";
+import type { RunHistory, TimedSnapshot } from "../../live/history";
 import { Card } from "../../ui/card";
+import { useCosts } from "./use-costs";
 import { useSelection } from "./view-params";
 import { workerHue } from "./worker-badge";
 
 const PAGE_SIZE = 50;
 
 interface Props {
-  snapshots: readonly TimedSnapshot[];
+  runId: string;
+  history: RunHistory;
   /** Whether the snapshots' learning rates apply. A script sets its own. */
   showsLr: boolean;
 }
 
-export function SnapshotHistory({ snapshots, showsLr }: Props) {
+export function SnapshotHistory({ runId, history, showsLr }: Props) {
+  const { snapshots } = history;
   const [limit, setLimit] = useState(PAGE_SIZE);
+  const costs = useCosts(runId, history, limit);
   // The page renders with every batch of steps, and these rows change far less often.
   const rows = useMemo(
     () =>
       snapshots
         .slice(-limit)
         .reverse()
-        .map((snapshot) => <SnapshotRow key={snapshot.version} snapshot={snapshot} showsLr={showsLr} />),
-    [snapshots, limit, showsLr],
+        .map((snapshot) => (
+          <SnapshotRow
+            key={snapshot.version}
+            snapshot={snapshot}
+            cost={costs.get(snapshot.version)}
+            showsLr={showsLr}
+          />
+        )),
+    [snapshots, costs, limit, showsLr],
   );
   return (
     <Card title="Snapshots" class="snapshots" aside={<MarkerLegend />}>
@@ -45,7 +56,14 @@ export function SnapshotHistory({ snapshots, showsLr }: Props) {
   );
 }
 
-function SnapshotRow({ snapshot, showsLr }: { snapshot: TimedSnapshot; showsLr: boolean }) {
+interface RowProps {
+  snapshot: TimedSnapshot;
+  /** What the change has cost, in words, if that is known. */
+  cost: string | undefined;
+  showsLr: boolean;
+}
+
+function SnapshotRow({ snapshot, cost, showsLr }: RowProps) {
   const { version, cause, step, time, world_size, shard_assignment, scaled_lr, averaging_factor } = snapshot;
   const [selected, select] = useSelection("snapshot");
   return (
@@ -80,6 +98,7 @@ function SnapshotRow({ snapshot, showsLr }: { snapshot: TimedSnapshot; showsLr: 
           {showsLr && ` · lr ${Number(scaled_lr.toPrecision(3))}`}
         </small>
       </div>
+      {cost && <small class="cost">{cost}</small>}
     </li>
   );
 }

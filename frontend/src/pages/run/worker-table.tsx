@@ -4,7 +4,9 @@ import * as api from "../../api/routes";
 import type { RunIdentity } from "../../api/run-identity";
 import type { Snapshot, Worker } from "../../api/types";
 import * as format from "../../format";
+import type { Owned } from "../../permissions";
 import { ActionButton } from "../../ui/action-button";
+import { useCanChange } from "../../ui/use-permissions";
 import { MainTag } from "./main-tag";
 import { type MemberColumn, MemberTable } from "./member-table";
 import { describeTransfer } from "./state-transfer";
@@ -40,12 +42,13 @@ const STATS_COLUMNS: MemberColumn<Worker>[] = [
 ];
 
 interface Props {
-  run: RunIdentity;
+  run: RunIdentity & Owned;
   workers: readonly Worker[];
   snapshot: Snapshot | undefined;
 }
 
 export function WorkerTable({ run, workers, snapshot }: Props) {
+  const canChange = useCanChange(run);
   // The shards come from the snapshot, because a worker's own record misses changes that other workers cause.
   const ranges = new Map(snapshot?.shard_assignment.map((range) => [range.worker_id, format.shardRange(range)]));
   const shards = (worker: Worker) => (hasEnded(worker) ? undefined : ranges.get(worker.id)) ?? "–";
@@ -58,28 +61,30 @@ export function WorkerTable({ run, workers, snapshot }: Props) {
       tag={(worker) => <MainTag worker={worker} />}
       note={describeTransfer}
       columns={[{ label: "Shards", cell: shards }, ...STATS_COLUMNS]}
-      actions={({ id, state }) => (
-        <>
-          {state !== "leaving" && (
+      actions={({ id, state }) =>
+        canChange && (
+          <>
+            {state !== "leaving" && (
+              <ActionButton
+                class="small"
+                label={`Drain worker ${id}`}
+                title={`Let worker ${id} finish its work, then end it`}
+                action={() => api.removeWorker(run, id, { force: false })}
+              >
+                Drain
+              </ActionButton>
+            )}
             <ActionButton
-              class="small"
-              label={`Drain worker ${id}`}
-              title={`Let worker ${id} finish its work, then end it`}
-              action={() => api.removeWorker(run, id, { force: false })}
+              class="small quiet destructive"
+              label={`Kill worker ${id}`}
+              title={`End worker ${id} at once. Others recompute its shards`}
+              action={() => api.removeWorker(run, id, { force: true })}
             >
-              Drain
+              Kill
             </ActionButton>
-          )}
-          <ActionButton
-            class="small quiet destructive"
-            label={`Kill worker ${id}`}
-            title={`End worker ${id} at once. Others recompute its shards`}
-            action={() => api.removeWorker(run, id, { force: true })}
-          >
-            Kill
-          </ActionButton>
-        </>
-      )}
+          </>
+        )
+      }
     />
   );
 }

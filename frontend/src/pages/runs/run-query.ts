@@ -52,8 +52,8 @@ export function selectRuns(runs: readonly Run[], { search, state, sort }: RunQue
   const words = search.toLowerCase().split(/\s+/);
   const filter = FILTERS.find(({ key }) => key === state);
   const matching = runs.filter((run) => {
-    const { tags = [], dataset, model } = run.spec;
-    const text = [run.name, run.id, dataset, model?.type, ...tags].join(" ").toLowerCase();
+    const { dataset, model } = run.spec;
+    const text = [run.name, run.id, run.owner, dataset, model?.type, ...run.tags].join(" ").toLowerCase();
     return filter?.matches(run) && words.every((word) => text.includes(word));
   });
   return ORDERS.find(({ key }) => key === sort)?.sort(matching) ?? matching;

@@ -5,6 +5,7 @@ import { ApiError } from "../../api/transport";
 import type { Run } from "../../api/types";
 import * as format from "../../format";
 import { RunListStore } from "../../live/run-list-store";
+import { canChange } from "../../permissions";
 import { cloneLink, compareLink, NEW_RUN_LINK, type ParamChanges, runLink, useViewParams } from "../../route";
 import { ActionButton } from "../../ui/action-button";
 import { type ConfirmRequest, useConfirm } from "../../ui/confirm";
@@ -12,7 +13,7 @@ import { Icon } from "../../ui/icon";
 import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
 import { runConfirmItem } from "../../ui/run-confirm-item";
-import { useCanWrite } from "../../ui/use-permissions";
+import { useCanCreate, usePermissions } from "../../ui/use-permissions";
 import { useStore } from "../../ui/use-store";
 import { FirstRun } from "./first-run";
 import { FILTERS, ORDERS, readQuery, type RunQuery, selectRuns } from "./run-query";
@@ -25,7 +26,8 @@ const ROWS_PER_PAGE = 100;
 export function RunsPage() {
   const store = useMemo(() => new RunListStore(), []);
   const { connection, runs, older } = useStore(store);
-  const canWrite = useCanWrite();
+  const canCreate = useCanCreate();
+  const permissions = usePermissions();
   const confirm = useConfirm();
   const [params, setParams] = useViewParams();
   const [selectedKeys, setSelectedKeys] = useState<ReadonlySet<string>>(new Set());
@@ -43,7 +45,9 @@ export function RunsPage() {
   const shown = matching.slice(0, rows);
   const selected = runs?.filter((run) => selectedKeys.has(runKey(run))) ?? [];
   // A selection survives a search, so that runs can be gathered for Compare. Only the visible ones are deleted.
-  const deletable = selected.filter((run) => shown.includes(run));
+  const visible = selected.filter((run) => shown.includes(run));
+  const deletable = visible.filter((run) => canChange(permissions, run));
+  const othersRuns = visible.filter((run) => !deletable.includes(run));
   const hidden = selected.filter((run) => !shown.includes(run));
   const select = (run: Run, isSelected: boolean) =>
     setSelectedKeys(
@@ -51,7 +55,7 @@ export function RunsPage() {
     );
 
   async function deleteSelected() {
-    if (!(await confirm(deleteConfirmation(deletable, hidden)))) return;
+    if (!(await confirm(deleteConfirmation(deletable, hidden, othersRuns)))) return;
     setNotDeleted([]);
     for (const run of deletable) {
       try {
@@ -72,7 +76,7 @@ export function RunsPage() {
   if (runs?.length === 0 && older === null) {
     return (
       <PageLayout title="Runs" connection={connection}>
-        <FirstRun canStart={canWrite} />
+        <FirstRun canStart={canCreate} />
       </PageLayout>
     );
   }
@@ -80,7 +84,7 @@ export function RunsPage() {
     <PageLayout title="Runs" connection={connection}>
       <div class="page-heading">
         <h1>Runs</h1>
-        {canWrite && (
+        {canCreate && (
           <a class="button primary" href={NEW_RUN_LINK}>
             <Icon name="plus" />
             New run
@@ -97,7 +101,7 @@ export function RunsPage() {
           {selected.length > 0 && (
             <SelectionActions
               selected={selected}
-              canWrite={canWrite}
+              canCreate={canCreate}
               onDelete={deletable.length > 0 ? deleteSelected : undefined}
             />
           )}
@@ -144,7 +148,7 @@ function QueryControls({ query, onChange }: { query: RunQuery; onChange: (change
       <input
         type="search"
         aria-label="Search runs"
-        placeholder="Search by name, id, tag or model"
+        placeholder="Search by name, id, owner, tag or model"
         value={query.search}
         onInput={(event) => onChange({ search: event.currentTarget.value })}
       />
@@ -156,12 +160,12 @@ function QueryControls({ query, onChange }: { query: RunQuery; onChange: (change
 
 function SelectionActions({
   selected,
-  canWrite,
+  canCreate,
   onDelete,
 }: {
   selected: Run[];
-  canWrite: boolean;
-  /** Deletes the selected runs. It is absent while none of them is visible. */
+  canCreate: boolean;
+  /** Deletes the selected runs. It is absent while none of them is both visible and the user's to delete. */
   onDelete?: () => Promise<void>;
 }) {
   const only = selected.length === 1 ? selected[0] : undefined;
@@ -170,12 +174,12 @@ function SelectionActions({
       <a class="button" href={compareLink(selected.map(({ id }) => id))}>
         Compare
       </a>
-      {canWrite && only && (
+      {canCreate && only && (
         <a class="button" href={cloneLink(only.id)}>
           Clone
         </a>
       )}
-      {canWrite && onDelete && (
+      {onDelete && (
         <ActionButton class="destructive" icon="trash" action={onDelete}>
           Delete
         </ActionButton>
@@ -184,17 +188,18 @@ function SelectionActions({
   );
 }
 
-function deleteConfirmation(runs: Run[], hidden: Run[]): ConfirmRequest {
+function deleteConfirmation(runs: Run[], hidden: Run[], othersRuns: Run[]): ConfirmRequest {
   const only = runs.length === 1 ? runs[0] : undefined;
   const size = format.bytes(runs.reduce((sum, { bytes }) => sum + bytes, 0));
-  const notDeleted = hidden.map(({ id, name }) => name || id).join(", ");
+  const names = (kept: Run[]) => kept.map(({ id, name }) => name || id).join(", ");
   return {
     title: only ? `Delete ${only.name || only.id}?` : `Delete ${format.plural(runs.length, "run")}?`,
     subjects: runs.map(runConfirmItem),
     message: (
       <>
         {only ? "Its" : "Their"} history goes for good, with {size} of models and checkpoints.
-        {notDeleted && ` Selected runs that the list does not show are kept: ${notDeleted}.`}
+        {hidden.length > 0 && ` Selected runs that the list does not show are kept: ${names(hidden)}.`}
+        {othersRuns.length > 0 && ` Selected runs that belong to others are kept: ${names(othersRuns)}.`}
       </>
     ),
     action: "Delete",

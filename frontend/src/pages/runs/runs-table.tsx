@@ -6,6 +6,7 @@ import * as format from "../../format";
 import { runLink } from "../../route";
 import { primaryMetric, rankingMetricName, secondaryMetrics } from "../../scores";
 import { fractionDone, Progress } from "../../ui/progress";
+import { ServerText } from "../../ui/server-text";
 import { StateBadge } from "../../ui/state-badge";
 import { Tags } from "../../ui/tags";
 
@@ -66,12 +67,19 @@ function RunRow({ run, selected, onSelect }: { run: Run; selected: boolean; onSe
         <a href={runLink(run.id)}>{run.name || run.id}</a>
         <div class="labels">
           {run.name && <code>{run.id}</code>}
-          <Tags tags={run.spec.tags} />
+          <span>by {run.owner}</span>
+          {run.priority !== 0 && <span>priority {run.priority}</span>}
+          <Tags tags={run.tags} />
         </div>
-        {run.reason && <small>{run.reason.trimEnd().split("\n").at(-1)}</small>}
+        {run.reason && (
+          <small>
+            <ServerText text={run.reason.trimEnd().split("\n").at(-1)} />
+          </small>
+        )}
       </th>
       <td class="state">
         <StateBadge state={run.state} />
+        {run.stalled && <small class="stalled">stalled</small>}
       </td>
       <td class="run-progress">
         <Progress run={run} />
