@@ -2,12 +2,16 @@
 import { delay } from "../delay";
 import { fetchAllItems } from "./pagination";
 import { listRuns } from "./routes";
-import { request, requestJson, upload } from "./transport";
+import { ApiError, request, requestJson, upload } from "./transport";
 import type { Conversion, Dataset, Preview, ReadingOptions, Run } from "./types";
 
 const ASYNC_HEADERS = { Prefer: "respond-async" };
 const FIRST_POLL_MS = 50;
 const MAX_POLL_MS = 500;
+/** How long a conversion's polls may keep failing before it is given up. */
+const MAX_SILENCE_MS = 60_000;
+/** The statuses with which a proxy says that it could not reach the server. */
+const GATEWAY_STATUSES = [502, 503, 504];
 const RUNS_PER_REQUEST = 100;
 
 /** The current phase of an upload or a conversion, and its progress. */
@@ -30,6 +34,16 @@ const datasetPath = (id: string) => `/datasets/${encodeURIComponent(id)}`;
 export const listDatasets = async () => (await fetchAllItems<Dataset>("/datasets")).toReversed();
 
 export const getPreview = (id: string) => requestJson<Preview>("GET", `${datasetPath(id)}/preview`);
+
+/** One of a data set's images as a PNG in base64, with its class or target. */
+export interface PreviewImage {
+  png: string;
+  label: string | null;
+}
+
+/** Fetches a data set's first images. The list is empty if it has none. */
+export const getImages = async (id: string) =>
+  (await requestJson<{ items: PreviewImage[] }>("GET", `${datasetPath(id)}/images`)).items;
 
 export const deleteDataset = (id: string) => request("DELETE", datasetPath(id));
 
@@ -77,16 +91,23 @@ export async function rereadDataset(
   );
 }
 
-/** Polls, with backoff, until a conversion has produced its data set. */
+/** Polls, with backoff, until a conversion has produced its data set. A poll that is lost is repeated. */
 async function waitForConversion(first: Response, { onStage, signal }: ConversionObserver): Promise<Dataset> {
   let body = (await first.json()) as Dataset | Conversion;
+  let answeredAt = performance.now();
   try {
     for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(pauseMs * 2, MAX_POLL_MS)) {
       signal.throwIfAborted();
       if (!("progress" in body)) return body;
       onStage(body);
       await delay(pauseMs);
-      body = await requestJson<Dataset | Conversion>("GET", datasetPath(body.id));
+      try {
+        body = await requestJson<Dataset | Conversion>("GET", datasetPath(body.id));
+        answeredAt = performance.now();
+      } catch (error) {
+        const wasLost = !(error instanceof ApiError) || GATEWAY_STATUSES.includes(error.status);
+        if (!wasLost || performance.now() - answeredAt > MAX_SILENCE_MS) throw error;
+      }
     }
   } catch (error) {
     // The caller never learns this id, so the data set is deleted here. The original error is the one to report.

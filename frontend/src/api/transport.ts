@@ -25,6 +25,13 @@ export class ApiError extends Error {
   }
 }
 
+/** Thrown when the browser cannot read a file that it was asked to send. */
+class UnreadableFileError extends Error {
+  constructor({ name }: File) {
+    super(`${name} cannot be read. If it has changed since you chose it, choose it again. Send a folder as a zip.`);
+  }
+}
+
 /** Returns the server's URL as this browser reaches it, with any path prefix and no trailing slash. */
 export function serverUrl(): string {
   return new URL(".", location.href).href.slice(0, -1);
@@ -32,7 +39,8 @@ export function serverUrl(): string {
 
 /** Returns a message for the user that says why a request failed. */
 export function describeError(error: unknown): string {
-  return error instanceof ApiError ? error.message : "The server did not answer. Check that it is running.";
+  const isExplained = error instanceof ApiError || error instanceof UnreadableFileError;
+  return isExplained ? error.message : "The server did not answer. Check that it is running.";
 }
 
 interface RequestOptions {
@@ -88,7 +96,7 @@ export async function upload(
   signal?.addEventListener("abort", () => xhr.abort());
   await new Promise((resolve, reject) => {
     xhr.onload = resolve;
-    xhr.onerror = () => reject(new Error("the upload failed"));
+    xhr.onerror = () => void explainFailedUpload(form).then(reject);
     xhr.onabort = () => reject(new DOMException("the upload was cancelled", "AbortError"));
     xhr.send(form);
   });
@@ -97,6 +105,21 @@ export async function upload(
     ([, name = "", value = ""]): [string, string] => [name, value],
   );
   return checkResponse(new Response(xhr.response as Blob, { status: xhr.status, headers: responseHeaders }), token);
+}
+
+/** A browser reports a file that it cannot read as a network error, so the form's files are tried one by one. */
+async function explainFailedUpload(form: FormData): Promise<Error> {
+  for (const value of form.values()) {
+    if (typeof value === "string") continue;
+    try {
+      const reader = value.stream().getReader();
+      await reader.read();
+      await reader.cancel();
+    } catch {
+      return new UnreadableFileError(value);
+    }
+  }
+  return new Error("the upload failed");
 }
 
 /** Fetches a file to pass to `saveFile`. A plain link would need the token in its URL. */

@@ -1,7 +1,7 @@
 // Lays out fields in a grid, each with its hint or with the error that the server found in it.
 import { ApiError, describeError } from "../api/transport";
-import { ServerText } from "../ui/server-text";
-import type { FormField, FormValues } from "./fields";
+import { FieldError } from "./error-text";
+import { formatField, type FormField, type FormValues, parseField } from "./fields";
 
 /** An error to show in a form. */
 export interface FormError {
@@ -31,12 +31,14 @@ interface Props {
   formError: FormError | null;
   /** Whether the fields are read-only. They are while the values are being applied, because a change would be lost. */
   locked?: boolean;
+  /** Whether each label is followed by its field's key, which is what the server's messages call it. */
+  showsKeys?: boolean;
   onChange: (key: string, value: string) => void;
 }
 
 export const fieldId = (key: string, scope = "field") => `${scope}-${key}`;
 
-export function FieldGrid({ fields, values, menus, fallbacks, scope, formError, locked, onChange }: Props) {
+export function FieldGrid({ fields, values, menus, fallbacks, scope, formError, locked, showsKeys, onChange }: Props) {
   return (
     <div class="fields">
       {fields.map((field) => {
@@ -54,9 +56,12 @@ export function FieldGrid({ fields, values, menus, fallbacks, scope, formError, 
         };
         return (
           <div key={key}>
-            <label for={id} title={key}>
-              {label}
-            </label>
+            <div class="field-name">
+              <label for={id} title={key}>
+                {label}
+              </label>
+              {showsKeys && <code>{key}</code>}
+            </div>
             {options ? (
               <select {...control} disabled={locked} onChange={(event) => onChange(key, event.currentTarget.value)}>
                 <option value="">{fallback}</option>
@@ -77,16 +82,30 @@ export function FieldGrid({ fields, values, menus, fallbacks, scope, formError, 
                 onInput={(event) => onChange(key, event.currentTarget.value)}
               />
             )}
-            {error ? (
-              <small key="error" id={`${id}-note`} class="error" role="alert">
-                <ServerText text={error} />
-              </small>
-            ) : (
-              hint && <small id={`${id}-note`}>{hint}</small>
-            )}
+            {error ? <FieldError id={`${id}-note`} message={error} /> : hint && <small id={`${id}-note`}>{hint}</small>}
+            {!locked && <UsualWordsButton field={field} value={value} onChange={(words) => onChange(key, words)} />}
           </div>
         );
       })}
     </div>
+  );
+}
+
+interface UsualWordsProps {
+  field: FormField;
+  value: string;
+  onChange: (value: string) => void;
+}
+
+function UsualWordsButton({ field, value, onChange }: UsualWordsProps) {
+  const listed = field.usualWords && value.trim() ? parseField(field, value) : undefined;
+  if (!Array.isArray(listed)) return null;
+  const words: unknown[] = listed;
+  const dropped = field.usualWords?.filter((word) => !words.includes(word)) ?? [];
+  if (dropped.length === 0) return null;
+  return (
+    <button type="button" class="small" onClick={() => onChange(formatField([...words, ...dropped]))}>
+      Add the usual words
+    </button>
   );
 }

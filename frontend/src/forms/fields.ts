@@ -15,6 +15,10 @@ export interface FormField {
   /** The values to choose from. A field that has them is shown as a menu. */
   options?: readonly string[];
   hint?: string;
+  /** What to say if the field is left empty. A field without this text is optional. */
+  required?: string;
+  /** The words that a list replaces when it is given. The field offers to add them back. */
+  usualWords?: readonly string[];
   /** Whether the field applies, given the other values. A field without this function always applies. */
   applies?: (values: FormValues) => boolean;
 }
@@ -25,6 +29,25 @@ export interface FormField {
  */
 const GROUPED_DIGITS = [/^[1-9]\d?(,\d{3})+,?$/, /^[1-9]\d{0,2}\.000,?$/];
 const LEADING_ZERO = /\d[\s,]0\d\d(?![\d.])/;
+
+const DECIMAL_COMMA = /^[+-]?\d*,\d+(e[+-]?\d+)?$/i;
+
+/** Returns an error message if a field's text should not be sent. */
+export function fieldError(field: FormField, typed: string): string | undefined {
+  const text = typed.trim();
+  if (text === "") return field.required;
+  const hasDecimalComma = field.kind === "json" && DECIMAL_COMMA.test(text);
+  const advice = `${field.key}: write a decimal with a point, as in ${text.replace(",", ".")}.`;
+  return ambiguityError(field, typed) ?? (hasDecimalComma ? advice : undefined);
+}
+
+/** Replaces the names of the server's number types, such as `f64`, in one of its errors. */
+export function withPlainTypes(message: string): string {
+  return message
+    .replace(/expected f(32|64)$/, "expected a number")
+    .replace(/expected u(8|16|32|64|size)$/, "expected a whole number that is not negative")
+    .replace(/expected i(32|64)$/, "expected a whole number");
+}
 
 /** Returns an error message if the server could take the text for something that the user did not mean. */
 export function ambiguityError({ key, kind }: FormField, typed: string): string | undefined {

@@ -1,7 +1,7 @@
 // The form for an upload's reading options. It shows why the file was rejected, the fields that may fix that, and then
 // all the other fields.
 import { useEffect, useRef } from "preact/hooks";
-import { ServerText } from "../ui/server-text";
+import { ErrorNotice } from "./error-text";
 import { FieldGrid, type FormError } from "./field-grid";
 import { optionsNamedIn, targetMenu } from "./reading-fields";
 import type { FileOptions } from "./use-file-options";
@@ -32,6 +32,7 @@ export function FileOptionsForm({ state, scope, title, intro, formError, locked,
     values: options,
     formError,
     locked,
+    showsKeys: true,
     menus: { target: formError?.columns && targetMenu(formError.columns) },
   };
   const resendButton = file && !locked && <button>Upload it again with these options</button>;
@@ -42,11 +43,7 @@ export function FileOptionsForm({ state, scope, title, intro, formError, locked,
   }
   return (
     <form class="file-options" onSubmit={submit}>
-      {formError && !fields.some(({ key }) => key === formError.key) && (
-        <p class="notice" data-tone="bad" role="alert">
-          <ServerText text={formError.message} />
-        </p>
-      )}
+      {formError && !fields.some(({ key }) => key === formError.key) && <ErrorNotice message={formError.message} />}
       {suggestedFixes.length > 0 && (
         <div class="suggested-fixes" role="group" aria-label="Options that may settle it">
           <FieldGrid {...grid} fields={suggestedFixes} onChange={state.setFix} />
@@ -81,9 +78,21 @@ function LabelsField({ labels, locked, onChange }: LabelsProps) {
     if (!labels && input.current) input.current.value = "";
   }, [labels]);
   return (
-    <label class="labels-file">
-      Labels, if they are in a file of their own
-      <input ref={input} type="file" disabled={locked} onChange={(event) => onChange(event.currentTarget.files?.[0])} />
-    </label>
+    <div class="labels-line">
+      <label class="labels-file">
+        Labels, if they are in a file of their own
+        <input
+          ref={input}
+          type="file"
+          disabled={locked}
+          onChange={(event) => onChange(event.currentTarget.files?.[0])}
+        />
+      </label>
+      {labels && (
+        <button type="button" disabled={locked} onClick={() => onChange(undefined)}>
+          Remove the labels
+        </button>
+      )}
+    </div>
   );
 }

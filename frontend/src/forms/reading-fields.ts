@@ -16,6 +16,9 @@ const TEXT_CELLS: Format[] = [...DELIMITED, "xlsx", "jsonl", "parquet", "arrow"]
 const TABLES: Format[] = [...TEXT_CELLS, "npy", "npz", "idx"];
 const WITH_IMAGES: Format[] = ["images", "parquet", "arrow"];
 
+/** The server's defaults in their common spellings, because words that are listed match in one case only. */
+const USUAL_MISSING_WORDS = "NA na N/A n/a n.a. NaN nan -nan NaT NULL null ? #N/A #NA <NA> \\N".split(" ");
+
 export const FORMATS_HINT =
   "CSV, TSV, Excel (.xlsx), JSON Lines, Parquet, Arrow, Feather, LIBSVM, .npy, .npz or IDX, " +
   "plain or in gzip, zstd, xz or bzip2. Or a zip with a table’s parts, or with a folder of images for each class.";
@@ -58,6 +61,8 @@ export const FILE_FORMAT_FIELDS: readonly ReadingField[] = [
   field("na", "Words for a missing value", {
     kind: "words",
     fallback: "NA, null, ? and the like",
+    hint: "A list here replaces the usual words.",
+    usualWords: USUAL_MISSING_WORDS,
     formats: [...TABLES, "libsvm"],
   }),
   field("skip_bad_images", "Skip unreadable images", {

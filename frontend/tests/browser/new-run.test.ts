@@ -82,7 +82,7 @@ test("a file that cannot be read says why, and goes through with an option", asy
   await field(page, "Kind of species").selectOption("number");
   await expect(page.getByRole("alert")).toContainText('"sprat" is not a number');
   await expect(field(page, "Kind of species")).toHaveValue("category");
-  await page.getByText("Reading options").click();
+  await expect(field(page, "Words for a missing value"), "the error names this option").toBeVisible();
   await field(page, "Delimiter").fill("abc");
   await page.keyboard.press("Enter");
   await expect(field(page, "Delimiter")).toHaveAccessibleDescription(/one ASCII character/);

@@ -1,5 +1,6 @@
 // Shows the progress of an upload or a conversion, or why a correction failed.
 import type { ConversionStage } from "../../api/dataset-routes";
+import { useRevealed } from "../../forms/error-text";
 import { ServerText } from "../../ui/server-text";
 import type { RejectedCorrection } from "./dataset-converter";
 
@@ -38,8 +39,9 @@ export function RejectedCorrectionNotice({
   rejection: RejectedCorrection;
   onDismiss: () => void;
 }) {
+  const notice = useRevealed<HTMLDivElement>(rejection.formError.message);
   return (
-    <div class="notice rejected-correction" data-tone="bad" role="alert">
+    <div ref={notice} class="notice rejected-correction revealed" data-tone="bad" role="alert">
       <p>
         Could not {rejection.correction.description}: <ServerText text={rejection.formError.message} />
       </p>

@@ -15,11 +15,29 @@ export const READING_OPTIONS = "reading options";
 const NO_COLUMN_OPTIONS: ReadingOptions = { target: null, task: null, ignore: [], categorical: [], numeric: [] };
 
 /** Builds a correction that sends only the edits, so that the server guesses the other options afresh to suit them. */
-export function optionsCorrection(edits: FormValues): Correction {
+export function optionsCorrection(edits: FormValues, columns: readonly NamedColumn[]): Correction {
   return {
     subject: READING_OPTIONS,
     description: "read the file with these options",
-    changes: () => ({ ...("sheet" in edits && NO_COLUMN_OPTIONS), ...readingChanges(edits) }),
+    changes: (reading) => ({
+      ...("header" in edits && byPosition(reading, columns)),
+      ...("sheet" in edits && NO_COLUMN_OPTIONS),
+      ...readingChanges(edits),
+    }),
+  };
+}
+
+/** Returns the options that name columns, with positions for names, because the names come and go with the header. */
+function byPosition(reading: ReadingOptions, columns: readonly NamedColumn[]): ReadingOptions {
+  function position(name: string): string {
+    const column = columns.find(({ aliases }) => aliases.includes(name));
+    return column ? String(column.position + 1) : name;
+  }
+  return {
+    target: reading.target && position(reading.target),
+    ignore: reading.ignore?.map(position),
+    categorical: reading.categorical?.map(position),
+    numeric: reading.numeric?.map(position),
   };
 }
 
@@ -86,6 +104,13 @@ export function targetCorrection(column: NamedColumn): Correction {
     changes: (reading) => ({ ...withKind(reading, column, ""), target: name, task: null }),
   };
 }
+
+/** Leaves the target and the task to the server's guess again. */
+export const GUESSED_TARGET: Correction = {
+  subject: "target",
+  description: "guess the column to predict",
+  changes: () => ({ target: null, task: null }),
+};
 
 export function taskCorrection(task: Dataset["task"]): Correction {
   const description = `predict it as ${task === "regression" ? "a number" : "a class"}`;

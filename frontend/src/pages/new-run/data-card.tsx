@@ -1,14 +1,18 @@
 // Shows the chosen data set, what the server guessed about it, and the controls that correct those guesses.
-import { useMemo } from "preact/hooks";
+import { useCallback, useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { getImages } from "../../api/dataset-routes";
 import type { Dataset } from "../../api/types";
 import * as format from "../../format";
+import { ActionMenu } from "../../forms/action-menu";
+import { ErrorNotice } from "../../forms/error-text";
 import { FieldGrid, type FormError } from "../../forms/field-grid";
-import { fieldsOfFormat, TARGET_FIELD, targetMenu } from "../../forms/reading-fields";
+import { fieldsOfFormat, optionsNamedIn, READING_FIELDS, TARGET_FIELD, targetMenu } from "../../forms/reading-fields";
 import { Card } from "../../ui/card";
-import { ServerText } from "../../ui/server-text";
+import { usePolled } from "../../ui/use-polled";
 import { Warnings } from "../../ui/warnings";
 import { ConversionProgress, RejectedCorrectionNotice } from "./conversion-status";
 import {
+  GUESSED_TARGET,
   nameColumns,
   optionsCorrection,
   READING_OPTIONS,
@@ -17,10 +21,14 @@ import {
   taskCorrection,
 } from "./corrections";
 import { combinedChanges, type Correction } from "./dataset-converter";
+import { datasetName } from "./dataset-names";
+import { ImagePreview } from "./image-preview";
 import { PreviewTable } from "./preview-table";
 import type { TrainingData } from "./use-training-data";
 
 const MAX_CLASSES_LISTED = 8;
+/** The column that holds the pictures of a zip of images. */
+const IMAGE_COLUMN = "pixels";
 
 interface Props {
   dataset: Dataset;
@@ -35,6 +43,17 @@ export function DataCard({ dataset, data }: Props) {
   const target = columns.find(({ aliases }) => aliases.includes(pending.target ?? dataset.target));
   const correct = (correction: Correction) => void converter.correct(dataset, correction);
   const optionsRejection = rejected.find(({ correction }) => correction.subject === READING_OPTIONS);
+  const namedOptions = rejected.flatMap(({ formError }) => optionsNamedIn(formError.message));
+  const needsOptions =
+    Object.keys(data.edits).length > 0 || READING_FIELDS.some(({ key }) => namedOptions.includes(key));
+  const [optionsOpen, setOptionsOpen] = useState(false);
+  useLayoutEffect(() => {
+    if (needsOptions) setOptionsOpen(true);
+  }, [needsOptions]);
+  const loadImages = useCallback(() => getImages(dataset.id), [dataset.id]);
+  const images = usePolled(loadImages, null).value ?? [];
+  const isImageSet = dataset.reading.format === "images";
+  const targets = columns.filter(({ name }) => !isImageSet || name !== IMAGE_COLUMN);
   const { classes } = dataset;
   const unlisted = classes.length - MAX_CLASSES_LISTED;
 
@@ -50,43 +69,52 @@ export function DataCard({ dataset, data }: Props) {
     >
       <div class="data-summary">
         <p>
-          <strong>{dataset.name}</strong>{" "}
+          <strong>{datasetName(dataset)}</strong>{" "}
           <span class="muted">
             {dataset.reading.split && `${dataset.reading.split} split · `}
-            {format.plural(dataset.rows, "row")} · {format.plural(columns.length, "column")} ·{" "}
-            {format.bytes(dataset.bytes)}
+            {isImageSet
+              ? describeImages(dataset)
+              : `${format.plural(dataset.rows, "row")} · ${format.plural(columns.length, "column")}`}{" "}
+            · {format.bytes(dataset.bytes)}
           </span>
         </p>
         {stage && <ConversionProgress stage={stage} onCancel={() => converter.cancel()} />}
       </div>
       <div class="fields">
         <div>
-          <label for="target">Column to predict</label>
-          <select
+          <div class="field-name">
+            <label for="target">Column to predict</label>
+            <code>target</code>
+          </div>
+          <ActionMenu
             id="target"
-            value={target?.position}
-            onChange={(event) => {
-              const column = columns[Number(event.currentTarget.value)];
-              if (column) correct(targetCorrection(column));
+            value={pending.target === null ? "" : String(target?.position)}
+            onPick={(picked) => {
+              const column = columns.find(({ position }) => String(position) === picked);
+              correct(column ? targetCorrection(column) : GUESSED_TARGET);
             }}
           >
-            {columns.map(({ aliases, position }) => (
+            {targets.map(({ aliases, position }) => (
               <option key={position} value={position}>
                 {aliases[0]}
               </option>
             ))}
-          </select>
+            {targets.length > 1 && <option value="">as guessed</option>}
+          </ActionMenu>
         </div>
         <div>
-          <label for="task">Predict it as</label>
-          <select
+          <div class="field-name">
+            <label for="task">Predict it as</label>
+            <code>task</code>
+          </div>
+          <ActionMenu
             id="task"
             value={pending.task ?? dataset.task}
-            onChange={(event) => correct(taskCorrection(event.currentTarget.value as Dataset["task"]))}
+            onPick={(task) => correct(taskCorrection(task as Dataset["task"]))}
           >
             <option value="classification">a class</option>
             <option value="regression">a number</option>
-          </select>
+          </ActionMenu>
         </div>
         {classes.length > 0 && (
           <div class="classes">
@@ -111,9 +139,12 @@ export function DataCard({ dataset, data }: Props) {
             onDismiss={() => converter.dismiss(rejection.correction.subject)}
           />
         ))}
-      <PreviewTable dataset={dataset.id} columns={columns} target={target} reading={reading} onChange={correct} />
+      {images.length > 0 && <ImagePreview images={images} />}
+      {!isImageSet && (
+        <PreviewTable dataset={dataset.id} columns={columns} target={target} reading={reading} onChange={correct} />
+      )}
       <Warnings warnings={dataset.warnings} />
-      <details class="more">
+      <details class="more" open={optionsOpen} onToggle={(event) => setOptionsOpen(event.currentTarget.open)}>
         <summary>Reading options</summary>
         <ReadingForm dataset={dataset} data={data} formError={optionsRejection?.formError ?? null} />
       </details>
@@ -121,12 +152,19 @@ export function DataCard({ dataset, data }: Props) {
   );
 }
 
+function describeImages({ rows, reading }: Dataset): string {
+  return [format.plural(rows, "image"), reading.shape?.join("×")].filter(Boolean).join(" of ");
+}
+
 function ReadingForm({ dataset, data, formError }: Props & { formError: FormError | null }) {
   const { edits, setEdits, pending, converter } = data;
   // The target has its own menu. It appears as a field here only when these options were rejected because they need
   // another target.
-  const applied = readingValues({ ...dataset.reading, target: null });
-  const fields = [...(formError?.columns || edits.target ? [TARGET_FIELD] : []), ...fieldsOfFormat(applied, edits)];
+  const applied = readingValues({ ...dataset.reading, target: "sheet" in edits ? null : dataset.reading.target });
+  const fields = [
+    ...(formError?.columns || "target" in edits ? [TARGET_FIELD] : []),
+    ...fieldsOfFormat(applied, edits),
+  ];
   const isEdited = Object.keys(edits).length > 0;
   const isApplying = pending.some(({ subject }) => subject === READING_OPTIONS);
 
@@ -137,7 +175,8 @@ function ReadingForm({ dataset, data, formError }: Props & { formError: FormErro
   }
   function submit(event: Event) {
     event.preventDefault();
-    if (isEdited && !isApplying) void converter.correct(dataset, optionsCorrection(edits));
+    if (isEdited && !isApplying)
+      void converter.correct(dataset, optionsCorrection(edits, nameColumns(dataset.columns)));
   }
   return (
     <form onSubmit={submit}>
@@ -147,13 +186,10 @@ function ReadingForm({ dataset, data, formError }: Props & { formError: FormErro
         values={{ ...applied, ...edits }}
         formError={formError}
         locked={isApplying}
+        showsKeys
         onChange={(key, value) => edit({ ...edits, [key]: value })}
       />
-      {formError && !fields.some(({ key }) => key === formError.key) && (
-        <p class="notice" data-tone="bad" role="alert">
-          <ServerText text={formError.message} />
-        </p>
-      )}
+      {formError && !fields.some(({ key }) => key === formError.key) && <ErrorNotice message={formError.message} />}
       <div class="buttons">
         <button disabled={!isEdited}>Read the file again</button>
         {isEdited && !isApplying && (

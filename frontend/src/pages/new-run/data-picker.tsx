@@ -1,26 +1,24 @@
 // Lets the user drop or choose a file, or pick a stored data set.
-import { useEffect, useState } from "preact/hooks";
-import type { Dataset } from "../../api/types";
+import { useEffect } from "preact/hooks";
 import * as format from "../../format";
-import { FileInput } from "../../forms/file-input";
+import { ActionMenu } from "../../forms/action-menu";
+import { DropZone } from "../../forms/drop-zone";
 import { FileOptionsForm } from "../../forms/file-options";
 import { FORMATS_HINT, UPLOAD_FIELDS } from "../../forms/reading-fields";
 import { useFileOptions } from "../../forms/use-file-options";
 import { Card } from "../../ui/card";
 import { Icon } from "../../ui/icon";
 import { ConversionProgress } from "./conversion-status";
+import { datasetMenu } from "./dataset-names";
 import type { TrainingData } from "./use-training-data";
-
-export const describeDataset = ({ id, name, target, rows }: Dataset) =>
-  `${name} · ${target} · ${format.plural(rows, "row")} · ${id}`;
+import { useUploadGuard } from "./use-upload-guard";
 
 export function DataPicker({ data }: { data: TrainingData }) {
   const { stored, stage, uploadError: formError, converter } = data;
   const options = useFileOptions(UPLOAD_FIELDS);
-  const [hovering, setHovering] = useState(false);
   const { file } = options;
   useEffect(() => {
-    // A file that is dropped outside the drop zone would replace the page, and the settings would be lost.
+    // A file that is dropped outside the drop zone would replace the page.
     function ignoreOutsideInputs(event: Event) {
       if (!(event.target instanceof HTMLInputElement)) event.preventDefault();
     }
@@ -31,32 +29,18 @@ export function DataPicker({ data }: { data: TrainingData }) {
     return () => listening.abort();
   }, []);
 
-  function send(chosen: File | undefined) {
-    if (chosen) void converter.upload(options.buildUpload(chosen));
-  }
+  useUploadGuard(stage ? file : undefined);
 
-  function drop(event: DragEvent) {
-    event.preventDefault();
-    setHovering(false);
-    send(event.dataTransfer?.files[0]);
-  }
-
+  const send = (chosen: File) => void converter.upload(options.buildUpload(chosen));
   return (
     <Card title="Data" class="data">
-      <label
-        class="drop-zone"
-        data-hovering={hovering}
-        onDragOver={() => setHovering(true)}
-        onDragLeave={() => setHovering(false)}
-        onDrop={drop}
-      >
+      <DropZone class="drop-zone" onFile={send}>
         <Icon name="upload" />
         <strong>
           {stage && file ? `${file.name}, ${format.bytes(file.size)}` : "Drop a file here, or choose one"}
         </strong>
         <small>{FORMATS_HINT}</small>
-        <FileInput onChoose={send} />
-      </label>
+      </DropZone>
       {stage && <ConversionProgress stage={stage} onCancel={() => converter.cancel()} />}
       <FileOptionsForm
         state={options}
@@ -71,14 +55,14 @@ export function DataPicker({ data }: { data: TrainingData }) {
       {stored.length > 0 && (
         <label class="stored">
           Or use a stored data set
-          <select value="" onChange={(event) => data.choose(event.currentTarget.value)}>
+          <ActionMenu value="" onPick={data.choose}>
             <option value="">Pick one</option>
-            {stored.map((dataset) => (
-              <option key={dataset.id} value={dataset.id}>
-                {describeDataset(dataset)}
+            {datasetMenu(stored).map(({ value, label }) => (
+              <option key={value} value={value}>
+                {label}
               </option>
             ))}
-          </select>
+          </ActionMenu>
         </label>
       )}
     </Card>

@@ -1,7 +1,8 @@
 // The page that starts a run. The user chooses its data, then its settings.
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { listDatasets } from "../../api/dataset-routes";
-import { getExactRun, listProviders } from "../../api/routes";
+import { getExactRun, getRun, listProviders } from "../../api/routes";
+import { nullIfNotFound } from "../../api/transport";
 import type { Run } from "../../api/types";
 import type { FormValues } from "../../forms/fields";
 import { PolledStore } from "../../live/polled-store";
@@ -12,21 +13,26 @@ import { Placeholder } from "../../ui/placeholder";
 import { useCanCreate, usePermissions } from "../../ui/use-permissions";
 import { useStore } from "../../ui/use-store";
 import { DataCard } from "./data-card";
-import { DataPicker, describeDataset } from "./data-picker";
-import { fileSpecificKeys, formValuesOfRun, hasValidationSplit } from "./spec";
+import { DataPicker } from "./data-picker";
+import { datasetMenu } from "./dataset-names";
+import { formValuesOfRun, hasValidationSplit } from "./spec";
 import { SPEC_FIELDS } from "./spec-fields";
 import { SpecForm } from "./spec-form";
+import { useFormValues } from "./use-form-values";
 import { dataBlockedReason, type DatasetListing, NO_DATASET, useTrainingData } from "./use-training-data";
 import { useValidationUpload, validationBlockedReason } from "./use-validation-upload";
 import { ValidationCard } from "./validation-card";
 
 const POLL_MS = 5_000;
+const INIT_DELETED = "The run to start from has been deleted. Name another, or start from new weights.";
 const VALIDATIONS_WITH_SPLIT = ["given", "fraction", "dataset", "none"].map((value) => ({ value, label: value }));
 
 interface PageData {
   listing: DatasetListing;
   providers: string[];
   original?: Run;
+  /** The id of the run that the original started from, if that has been deleted. */
+  deletedInit?: string;
 }
 
 export function NewRunPage() {
@@ -60,14 +66,17 @@ async function loadPageData(clone: string | null, previous: PageData | undefined
     previous?.providers ?? listProviders(),
     previous?.original ?? (clone ? getExactRun(clone) : undefined),
   ]);
-  return { listing: { datasets, requestedAt }, providers, original };
+  const init = original?.spec.init?.run;
+  const deletedInit = init !== undefined && !(await nullIfNotFound(getRun(init))) ? init : undefined;
+  return { listing: { datasets, requestedAt }, providers, original, deletedInit };
 }
 
-function NewRunForm({ listing, providers, original }: PageData) {
-  const data = useTrainingData(listing, original?.spec.dataset ?? undefined);
+function NewRunForm({ listing, providers, original, deletedInit }: PageData) {
+  const view = useViewParams();
+  const data = useTrainingData(view, listing, original?.spec.dataset ?? undefined);
   const { stored, datasetId, dataset, drafts, sourceKey } = data;
   const permissions = usePermissions();
-  const [values, setValues] = useState<FormValues>(() => {
+  const [initial] = useState<FormValues>(() => {
     if (!original) return {};
     const spec = { ...original.spec, priority: allowedPriority(permissions, original.spec.priority ?? 0) };
     return formValuesOfRun(
@@ -75,21 +84,12 @@ function NewRunForm({ listing, providers, original }: PageData) {
       stored.find(({ id }) => id === spec.dataset),
     );
   });
-  const [cleared, setCleared] = useState<string[]>([]);
-  const lastChoice = useRef({ sourceKey, datasetId });
-  useLayoutEffect(() => {
-    const last = lastChoice.current;
-    lastChoice.current = { sourceKey, datasetId };
-    if (last.sourceKey === sourceKey || last.datasetId === NO_DATASET) return;
-    const keys = fileSpecificKeys(values, last.datasetId);
-    setValues(Object.fromEntries(Object.entries(values).filter(([key]) => !keys.includes(key))));
-    setCleared(keys);
-  }, [sourceKey, datasetId, values]);
+  const { values, cleared, change: changeValue } = useFormValues(view, initial, data);
+  const startsFromDeleted = deletedInit !== undefined && values["init.run"]?.trim() === deletedInit;
 
   function change(key: string, value: string) {
     if (key === "validation.dataset") drafts.keep(value);
-    setValues((others) => ({ ...others, [key]: value }));
-    setCleared((keys) => keys.filter((other) => other !== key));
+    changeValue(key, value);
   }
 
   const upload = useValidationUpload(sourceKey, (uploaded) => {
@@ -101,7 +101,7 @@ function NewRunForm({ listing, providers, original }: PageData) {
   const hasSplit = hasValidationSplit(dataset);
   const menus = {
     validation: hasSplit ? VALIDATIONS_WITH_SPLIT : undefined,
-    "validation.dataset": stored.map((candidate) => ({ value: candidate.id, label: describeDataset(candidate) })),
+    "validation.dataset": datasetMenu(stored),
     // The server lists `shared` only while a machine is lent, but a run may wait for one.
     "workers.provider": [...new Set([...providers, "shared", "manual"])].map((name) => ({ value: name, label: name })),
   };
@@ -111,6 +111,16 @@ function NewRunForm({ listing, providers, original }: PageData) {
         <p class="muted">
           With the settings of <a href={runLink(original.id)}>{original.name || original.id}</a>.
         </p>
+      )}
+      {startsFromDeleted && (
+        <div class="notice outcome-line" data-tone="warn" role="alert">
+          <p>
+            It started from the weights of the run <code>{deletedInit}</code>, which has been deleted.
+          </p>
+          <button class="small" onClick={() => change("init.run", "")}>
+            Start from new weights
+          </button>
+        </div>
       )}
       {!dataset && datasetId !== NO_DATASET && (
         <p class="notice" data-tone="warn" role="alert">
@@ -134,7 +144,9 @@ function NewRunForm({ listing, providers, original }: PageData) {
       ))}
       <SpecForm
         dataset={dataset}
-        blockedReason={dataBlockedReason(data) ?? validationBlockedReason(upload)}
+        blockedReason={
+          dataBlockedReason(data) ?? validationBlockedReason(upload) ?? (startsFromDeleted ? INIT_DELETED : null)
+        }
         values={values}
         menus={menus}
         onChange={change}

@@ -4,6 +4,8 @@ import { getPreview } from "../../api/dataset-routes";
 import { describeError } from "../../api/transport";
 import type { Preview, ReadingOptions } from "../../api/types";
 import * as format from "../../format";
+import { ActionMenu } from "../../forms/action-menu";
+import { ServerText } from "../../ui/server-text";
 import { forcedKind, kindCorrection, type NamedColumn } from "./corrections";
 import type { Correction } from "./dataset-converter";
 
@@ -69,7 +71,7 @@ export function PreviewTable({ dataset, columns, target, reading, onChange }: Pr
             <tr>
               {shown.map((column) => (
                 <th key={column.position} data-role={role(column)}>
-                  <strong title={column.note ?? column.name}>{column.aliases[0]}</strong>
+                  <strong title={column.note?.replaceAll("`", "") ?? column.name}>{column.aliases[0]}</strong>
                   {column === target ? (
                     <span class="target">Target</span>
                   ) : (
@@ -93,25 +95,34 @@ export function PreviewTable({ dataset, columns, target, reading, onChange }: Pr
           </tbody>
         </table>
       </div>
-      {errorMessage && <p class="muted">No preview: {errorMessage}</p>}
+      {reading.format !== "libsvm" && (
+        <small>
+          A column’s menu lists it in <code>ignore</code>, <code>categorical</code> or <code>numeric</code>.
+        </small>
+      )}
+      {errorMessage && (
+        <p class="muted">
+          No preview: <ServerText text={errorMessage} />
+        </p>
+      )}
     </>
   );
 }
 
 function KindMenu({ column, reading, onChange }: { column: NamedColumn } & Pick<Props, "reading" | "onChange">) {
   const forced = forcedKind(reading, column);
-  // These formats determine the kinds of their columns, so there is nothing to choose.
-  if (reading.format === "libsvm" || reading.format === "images") return <small>{column.kind}</small>;
+  // This format determines the kinds of its columns, so there is nothing to choose.
+  if (reading.format === "libsvm") return <small>{column.kind}</small>;
   return (
-    <select
+    <ActionMenu
       aria-label={`Kind of ${column.aliases[0]}`}
       value={forced ?? column.kind}
-      onChange={(event) => onChange(kindCorrection(column, event.currentTarget.value))}
+      onPick={(kind) => onChange(kindCorrection(column, kind))}
     >
       {[...new Set([column.kind, "number", "category", "ignored"])].toSorted().map((kind) => (
         <option key={kind}>{kind}</option>
       ))}
       {forced && <option value="">as guessed</option>}
-    </select>
+    </ActionMenu>
   );
 }

@@ -67,7 +67,10 @@ export const SECTIONS: readonly { title: string; fields: readonly FormField[] }[
       number("validation.seed", "Seed of the split", "0", {
         applies: (values) => whenHeldOut.applies(values) && values["validation.split"] !== "tail",
       }),
-      menu("validation.dataset", "Validation data set", "pick one", [], when("validation", "dataset")),
+      menu("validation.dataset", "Validation data set", "pick one", [], {
+        ...when("validation", "dataset"),
+        required: "Pick a data set to validate on, or upload a validation file.",
+      }),
       number(
         "validation.every_steps",
         "Steps between validations",
@@ -95,18 +98,20 @@ export const SECTIONS: readonly { title: string; fields: readonly FormField[] }[
       number("optimizer.weight_decay", "Weight decay", "0, or 0.01 for adamw"),
       number("optimizer.clip_norm", "Clip the gradient's norm to", "no limit"),
       menu("optimizer.schedule.type", "Rate schedule", "constant", ["warmup", "step", "cosine"]),
+      number("optimizer.schedule.warmup_steps", "Warm-up steps", "required", {
+        ...when("optimizer.schedule.type", "warmup"),
+        required: "Give the number of steps over which the rate rises.",
+      }),
       number(
         "optimizer.schedule.warmup_steps",
         "Warm-up steps",
         "0",
-        when("optimizer.schedule.type", "warmup", "step", "cosine"),
+        when("optimizer.schedule.type", "step", "cosine"),
       ),
-      number(
-        "optimizer.schedule.step_size",
-        "Steps between decays",
-        "required",
-        when("optimizer.schedule.type", "step"),
-      ),
+      number("optimizer.schedule.step_size", "Steps between decays", "required", {
+        ...when("optimizer.schedule.type", "step"),
+        required: "Give the number of steps after which the rate falls.",
+      }),
       number("optimizer.schedule.gamma", "Decay factor", "0.1", when("optimizer.schedule.type", "step")),
       number("optimizer.schedule.eta_min", "Final rate", "0", when("optimizer.schedule.type", "cosine")),
       number("class_weights", "Class weights", "equal", { hint: 'balanced, or {"CLASS": WEIGHT}' }),

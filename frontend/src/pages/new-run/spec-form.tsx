@@ -3,14 +3,14 @@ import { useEffect, useState } from "preact/hooks";
 import { AlreadyStartedError, RunStarter } from "../../api/run-starter";
 import { ApiError, describeError, serverUrl } from "../../api/transport";
 import type { Dataset, Run } from "../../api/types";
+import { ErrorNotice } from "../../forms/error-text";
 import { FieldGrid, fieldId, type FieldMenus, type FormError } from "../../forms/field-grid";
-import { ambiguityError, findFieldForError, type FormValues } from "../../forms/fields";
+import { fieldError, findFieldForError, type FormValues, withPlainTypes } from "../../forms/fields";
 import { runLink } from "../../route";
 import { Card } from "../../ui/card";
 import { useGuardedClick } from "../../ui/click-guard";
 import { CopyableText } from "../../ui/copyable-text";
 import { Icon } from "../../ui/icon";
-import { ServerText } from "../../ui/server-text";
 import { useUnmountSignal } from "../../ui/use-unmount-signal";
 import { buildSpec, curlCommand, hasValidationSplit } from "./spec";
 import { SECTIONS } from "./spec-fields";
@@ -53,7 +53,7 @@ export function SpecForm({ dataset, blockedReason, values, menus, onChange, onCo
   async function start() {
     const shown = sections.flatMap(({ fields }) => fields);
     for (const field of shown) {
-      const message = ambiguityError(field, values[field.key] ?? "");
+      const message = fieldError(field, values[field.key] ?? "");
       if (message === undefined) continue;
       setFormError({ key: field.key, message });
       return;
@@ -67,7 +67,7 @@ export function SpecForm({ dataset, blockedReason, values, menus, onChange, onCo
     } catch (error) {
       const key = findFieldForError(shown, error instanceof ApiError ? error.field : null)?.key;
       if (error instanceof AlreadyStartedError) setAlreadyStarted(error.run);
-      else setFormError({ key, message: describeError(error) });
+      else setFormError({ key, message: withPlainTypes(describeError(error)) });
       setStarting(false);
     }
   }
@@ -115,11 +115,7 @@ export function SpecForm({ dataset, blockedReason, values, menus, onChange, onCo
             they were then. Press Start again only if you want a second run.
           </p>
         )}
-        {formError && !formError.key && (
-          <p class="notice" data-tone="bad" role="alert">
-            <ServerText text={formError.message} />
-          </p>
-        )}
+        {formError && !formError.key && <ErrorNotice message={formError.message} />}
         <div>
           <small>
             The same from a shell, with the token in <code>SHOAL_TOKEN</code>:

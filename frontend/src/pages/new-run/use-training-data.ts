@@ -1,14 +1,22 @@
 // Holds the state of a new run's data: the stored data sets, the chosen one, and the corrections to it.
 import { useLayoutEffect, useState } from "preact/hooks";
 import type { Dataset } from "../../api/types";
+import { addressChanges, valuesInAddress } from "../../forms/address-values";
 import type { FormValues } from "../../forms/fields";
-import { useViewParams } from "../../route";
+import { READING_FIELDS, TARGET_FIELD } from "../../forms/reading-fields";
+import type { useViewParams } from "../../route";
 import { READING_OPTIONS } from "./corrections";
 import { type ConverterState, DatasetConverter, IDLE } from "./dataset-converter";
 import { DraftDatasets } from "./draft-datasets";
 
 /** The URL's value for "no data set", which lets a clone drop its original's data. */
 export const NO_DATASET = "-";
+
+const EDIT_KEYS = [TARGET_FIELD, ...READING_FIELDS].map(({ key }) => key);
+const EDIT_PREFIX = "reading.";
+
+/** The address's query, and the function that changes it. */
+export type ViewParams = ReturnType<typeof useViewParams>;
 
 export interface DatasetListing {
   datasets: readonly Dataset[];
@@ -34,11 +42,15 @@ export interface TrainingData extends ConverterState {
 }
 
 /** Tracks the training data of the form. `defaultDataset` is used if the URL names no data set. */
-export function useTrainingData(listing: DatasetListing, defaultDataset: string | undefined): TrainingData {
-  const [params, setParams] = useViewParams();
+export function useTrainingData(
+  [params, setParams]: ViewParams,
+  listing: DatasetListing,
+  defaultDataset: string | undefined,
+): TrainingData {
   const [created, setCreated] = useState<{ dataset: Dataset; at: number; source?: string }[]>([]);
   const [deleted, setDeleted] = useState<string[]>([]);
-  const [edits, setEdits] = useState<FormValues>({});
+  const edits = valuesInAddress(params, EDIT_KEYS, EDIT_PREFIX);
+  const setEdits = (changed: FormValues) => setParams(addressChanges(changed, EDIT_KEYS, EDIT_PREFIX));
   const [state, setState] = useState(IDLE);
   const [drafts] = useState(() => new DraftDatasets());
   const [converter] = useState(
@@ -59,13 +71,10 @@ export function useTrainingData(listing: DatasetListing, defaultDataset: string 
   );
   useLayoutEffect(() => {
     // A link, Back or Forward may lead to another data set without leaving the page.
-    function resetEdits() {
-      converter.reset();
-      setEdits({});
-    }
-    addEventListener("hashchange", resetEdits);
+    const reset = () => converter.reset();
+    addEventListener("hashchange", reset);
     return () => {
-      removeEventListener("hashchange", resetEdits);
+      removeEventListener("hashchange", reset);
       converter.reset();
     };
   }, [converter]);

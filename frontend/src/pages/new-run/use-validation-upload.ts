@@ -9,12 +9,19 @@ export interface ValidationUpload extends ConverterState {
 }
 
 /**
- * Tracks the upload, and cancels it when `sourceKey` changes. Only the `onDataset` of the first render is ever called.
+ * Tracks the upload, and cancels it when `sourceKey` changes or the user navigates. Only the `onDataset` of the first render is ever called.
  */
 export function useValidationUpload(sourceKey: string, onDataset: (dataset: Dataset) => void): ValidationUpload {
   const [state, setState] = useState(IDLE);
   const [converter] = useState(() => new DatasetConverter({ onState: setState, onDataset }));
-  useLayoutEffect(() => () => converter.reset(), [converter, sourceKey]);
+  useLayoutEffect(() => {
+    const reset = () => converter.reset();
+    addEventListener("hashchange", reset);
+    return () => {
+      removeEventListener("hashchange", reset);
+      reset();
+    };
+  }, [converter, sourceKey]);
   return { ...state, converter };
 }
 

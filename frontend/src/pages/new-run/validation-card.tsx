@@ -10,7 +10,9 @@ import { Card } from "../../ui/card";
 import { Icon } from "../../ui/icon";
 import { Warnings } from "../../ui/warnings";
 import { ConversionProgress } from "./conversion-status";
+import { datasetName } from "./dataset-names";
 import { hasValidationSplit } from "./spec";
+import { useUploadGuard } from "./use-upload-guard";
 import type { ValidationUpload } from "./use-validation-upload";
 
 interface Props {
@@ -25,6 +27,7 @@ export function ValidationCard({ training, stored, values, upload }: Props) {
   const options = useFileOptions(FILE_FORMAT_FIELDS);
   const chosen =
     values.validation === "dataset" ? stored.find(({ id }) => id === values["validation.dataset"]) : undefined;
+  useUploadGuard(stage ? options.file : undefined);
 
   function send(file: File | undefined) {
     if (!file) return;
@@ -50,6 +53,12 @@ export function ValidationCard({ training, stored, values, upload }: Props) {
         </div>
       </div>
       {stage && <ConversionProgress stage={stage} onCancel={() => converter.cancel()} />}
+      {chosen && isSameFile(chosen, training) && (
+        <p class="notice" data-tone="warn" role="status">
+          {chosen.sha256 === training.sha256 ? "These are" : "These seem to be"} the rows that the run trains on, so its
+          score will not say how the model does on new rows.
+        </p>
+      )}
       {chosen && <Warnings warnings={chosen.warnings} />}
       {options.file && (
         <FileOptionsForm
@@ -66,14 +75,22 @@ export function ValidationCard({ training, stored, values, upload }: Props) {
   );
 }
 
+/** Two readings of one file are stored differently, so they are recognised by their upload. */
+function isSameFile(a: Dataset, b: Dataset): boolean {
+  const isSameUpload = a.name === b.name && a.upload_bytes === b.upload_bytes && a.rows === b.rows;
+  const isSamePart = a.reading.split === b.reading.split && a.reading.sheet === b.reading.sheet;
+  return a.sha256 === b.sha256 || (isSameUpload && isSamePart);
+}
+
 function describeRows(training: Dataset, chosen: Dataset | undefined, values: FormValues): string {
   const { validation = "" } = values;
-  if (chosen) return `The ${format.plural(chosen.rows, "row")} of ${chosen.name}, read as the training file is.`;
+  if (chosen)
+    return `The ${format.plural(chosen.rows, "row")} of ${datasetName(chosen)}, read as the training file is.`;
   if (validation === "dataset") return "Upload a file, or pick a stored data set in the settings.";
   if (validation === "none") return "None. The run will have no score.";
   if (validation === "given" || (validation === "" && hasValidationSplit(training))) {
-    return `The validation split that came with ${training.name}.`;
+    return `The validation split that came with ${datasetName(training)}.`;
   }
   const isTail = validation === "fraction" && values["validation.split"] === "tail";
-  return `${isTail ? "The last rows" : "Random rows"} of ${training.name} are held out from training.`;
+  return `${isTail ? "The last rows" : "Random rows"} of ${datasetName(training)} are held out from training.`;
 }

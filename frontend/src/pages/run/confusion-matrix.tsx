@@ -1,10 +1,9 @@
 // Shows a classifier's confusion matrix, as a table or as a heat map.
 import * as format from "../../format";
+import { HeatMap } from "./confusion-heat-map";
 
 /** With more classes than this, the counts no longer fit in their cells. */
 const MAX_LABELLED_CELLS = 16;
-const SHADES = 10;
-const MAX_MISTAKES = 5;
 
 interface Props {
   classes: readonly string[];
@@ -17,7 +16,7 @@ export function ConfusionMatrix({ classes, counts }: Props) {
     const total = row.reduce((sum, count) => sum + count, 0);
     return row.map((count, predicted) => ({ actual, predicted, count, fraction: total ? count / total : 0 }));
   });
-  if (classes.length > MAX_LABELLED_CELLS) return <HeatMap classes={classes} cells={cells.flat()} />;
+  if (classes.length > MAX_LABELLED_CELLS) return <HeatMap classes={classes} cells={cells} />;
   return (
     <div class="matrix-frame" tabIndex={0} role="group" aria-label="Confusion">
       <table
@@ -56,56 +55,6 @@ export function ConfusionMatrix({ classes, counts }: Props) {
           ))}
         </tbody>
       </table>
-    </div>
-  );
-}
-
-interface Cell {
-  actual: number;
-  predicted: number;
-  count: number;
-  fraction: number;
-}
-
-/** Draws one SVG path for each shade, because a hundred classes make ten thousand cells. */
-function HeatMap({ classes, cells }: { classes: readonly string[]; cells: Cell[] }) {
-  const filled = cells.filter(({ count }) => count > 0);
-  const mistakes = filled.filter(({ actual, predicted }) => actual !== predicted).sort((a, b) => b.count - a.count);
-  const path = (correct: boolean, shade: number) =>
-    filled
-      .filter(
-        (cell) =>
-          (cell.actual === cell.predicted) === correct && Math.ceil(Math.sqrt(cell.fraction) * SHADES) === shade,
-      )
-      .map(({ actual, predicted }) => `M${predicted} ${actual}h1v1h-1z`)
-      .join("");
-  return (
-    <div class="heat-map">
-      <svg viewBox={`0 0 ${classes.length} ${classes.length}`} role="img">
-        <title>Confusion matrix: actual classes down, and predicted ones across</title>
-        {[true, false].flatMap((correct) =>
-          Array.from({ length: SHADES }, (_, shade) => (
-            <path
-              key={`${String(correct)} ${shade}`}
-              data-correct={correct}
-              opacity={(shade + 1) / SHADES}
-              d={path(correct, shade + 1)}
-            />
-          )),
-        )}
-      </svg>
-      <div>
-        <h3>Commonest mistakes</h3>
-        <ol>
-          {mistakes.slice(0, MAX_MISTAKES).map(({ actual, predicted, count }) => (
-            <li key={`${actual} ${predicted}`}>
-              {classes[actual]} <span class="muted">taken for</span> {classes[predicted]}
-              <small>{format.plural(count, "row")}</small>
-            </li>
-          ))}
-        </ol>
-        {mistakes.length === 0 && <p class="muted">None</p>}
-      </div>
     </div>
   );
 }

@@ -1,16 +1,18 @@
 // Shows a run's model and settings, and the buttons that download its weights.
-import { effectiveSpec, isWaitingForScript } from "../../api/external-runs";
+import { effectiveSpec, isExternal, isWaitingForScript } from "../../api/external-runs";
 import { downloadWeights } from "../../api/run-routes";
 import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
 import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
+import { DivergenceNotice } from "./divergence-notice";
 import { nonDefaultSettings } from "./non-default-settings";
 
 export function ModelCard({ run }: { run: Run }) {
   const spec = effectiveSpec(run);
   const { model, optimizer, dataset, shards, scaling } = spec;
   if (isWaitingForScript(run)) return null;
+  const bestStep = run.best_validation?.step;
   const downloads = (
     <div class="buttons">
       <ActionButton class="small" icon="download" action={() => downloadWeights(run, "last")}>
@@ -25,6 +27,7 @@ export function ModelCard({ run }: { run: Run }) {
   );
   return (
     <Card title="Model" aside={downloads}>
+      <DivergenceNotice run={run} />
       <dl class="detail-list">
         <div>
           <dt>Network</dt>
@@ -54,9 +57,15 @@ export function ModelCard({ run }: { run: Run }) {
         </div>
         {run.weights_sha256 && (
           <div>
-            <dt>SHA-256 of the weights</dt>
+            <dt>SHA-256 of the latest weights</dt>
             <dd>
               <code>{run.weights_sha256}</code>
+              {bestStep !== undefined && bestStep !== run.step && (
+                <small>
+                  The best weights are those of step {format.count(bestStep)}, and have another hash.
+                  {!isExternal(run) && " The model’s zip holds those."}
+                </small>
+              )}
             </dd>
           </div>
         )}

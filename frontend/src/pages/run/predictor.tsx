@@ -1,32 +1,30 @@
 // Takes a dropped file, and shows the model's predictions for it.
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { RunIdentity } from "../../api/run-identity";
+import { getDataset } from "../../api/dataset-routes";
 import { predict } from "../../api/run-routes";
-import { saveFile } from "../../api/transport";
+import type { Run } from "../../api/types";
 import * as format from "../../format";
+import { DropZone } from "../../forms/drop-zone";
 import { type FormError, toFormError } from "../../forms/field-grid";
-import { FileInput } from "../../forms/file-input";
 import { FileOptionsForm } from "../../forms/file-options";
 import { FILE_FORMAT_FIELDS, FORMATS_HINT } from "../../forms/reading-fields";
 import { useFileOptions } from "../../forms/use-file-options";
-import { Icon } from "../../ui/icon";
-import { ServerText } from "../../ui/server-text";
-import { csvHead } from "./csv-head";
+import { parseColumnNames } from "./column-names";
+import { type PredictionResult, Predictions, readHead } from "./predictions";
 
-const PREVIEW_BYTES = 64_000;
-const PREVIEW_ROWS = 5;
-const PREVIEW_COLUMNS = 12;
+/** The column in which the server gives each image's name. */
+const IMAGE_NAME = "file";
 
 type PredictionState =
   | { state: "working"; name: string; sent: number }
   | { state: "failed"; formError: FormError }
-  | { state: "done"; name: string; csv: Blob; head: string[][]; warnings: string[] };
+  | ({ state: "done" } & PredictionResult);
 
-export function Predictor({ run }: { run: RunIdentity }) {
+export function Predictor({ run }: { run: Run }) {
   const [outcome, setOutcome] = useState<PredictionState>();
   const [keep, setKeep] = useState("");
+  const [sentKeep, setSentKeep] = useState("");
   const options = useFileOptions(FILE_FORMAT_FIELDS);
-  const [hovering, setHovering] = useState(false);
   const inFlight = useRef<AbortController>(null);
   useEffect(() => () => inFlight.current?.abort(), []);
 
@@ -39,14 +37,21 @@ export function Predictor({ run }: { run: RunIdentity }) {
     const onProgress = (sent: number) => setOutcome({ state: "working", name, sent });
     onProgress(0);
     const form = options.buildUpload(file);
-    if (keep.trim()) form.set("keep", keep.trim().replace(/\s*,\s*/g, ","));
+    setSentKeep(keep);
+    const kept = [...new Set([...((await isImageArchive(file, run)) ? [IMAGE_NAME] : []), ...parseColumnNames(keep)])];
+    if (kept.length > 0) form.set("keep", JSON.stringify(kept));
     try {
       const { csv, warnings } = await predict(run, form, { signal, onProgress });
-      const head = csvHead(await csv.slice(0, PREVIEW_BYTES).text(), PREVIEW_ROWS + 1);
-      if (!signal.aborted) setOutcome({ state: "done", name, csv, head, warnings });
+      const head = await readHead(csv);
+      if (!signal.aborted) setOutcome({ state: "done", name, csv, head, keptColumns: kept.length, warnings });
     } catch (error) {
       if (!signal.aborted) setOutcome({ state: "failed", formError: errorWithFileName(name, error) });
     }
+  }
+  const canPredictAgain = options.file !== undefined && keep !== sentKeep;
+  function predictAgain(event: Event) {
+    event.preventDefault();
+    if (canPredictAgain) void requestPredictions(options.file);
   }
   function cancel() {
     inFlight.current?.abort();
@@ -54,29 +59,18 @@ export function Predictor({ run }: { run: RunIdentity }) {
   }
   return (
     <div class="predictor">
-      <label class="keep">
-        Columns to copy into the predictions
-        <input placeholder="id, name" value={keep} onInput={(event) => setKeep(event.currentTarget.value)} />
-      </label>
-      <label
-        class="predict-drop"
-        data-hovering={hovering}
-        onDragOver={(event) => {
-          event.preventDefault();
-          setHovering(true);
-        }}
-        onDragLeave={() => setHovering(false)}
-        onDrop={(event) => {
-          event.preventDefault();
-          setHovering(false);
-          void requestPredictions(event.dataTransfer?.files[0]);
-        }}
-      >
+      <form class="keep" onSubmit={predictAgain}>
+        <label>
+          Columns to copy into the predictions
+          <input placeholder='id, "Name, full"' value={keep} onInput={(event) => setKeep(event.currentTarget.value)} />
+        </label>
+        {canPredictAgain && <button>Predict again</button>}
+      </form>
+      <DropZone class="predict-drop" onFile={(file) => void requestPredictions(file)}>
         <strong>Drop a file to get predictions</strong>
         <small>or choose one. Its columns are matched by name.</small>
         <small>{FORMATS_HINT}</small>
-        <FileInput onChoose={(file) => void requestPredictions(file)} />
-      </label>
+      </DropZone>
       {outcome?.state === "working" && (
         <div class="outcome-line">
           <p role="status">
@@ -103,52 +97,15 @@ export function Predictor({ run }: { run: RunIdentity }) {
   );
 }
 
+/** Whether a file is a zip for a model that was trained on one of images. That is unknown once its data set is gone. */
+async function isImageArchive({ name }: File, { spec }: Run): Promise<boolean> {
+  if (!/\.zip$/i.test(name) || !spec.dataset) return false;
+  const dataset = await getDataset(spec.dataset).catch(() => null);
+  return dataset?.reading.format === "images";
+}
+
 /** Prefixes an error with the file's name, unless the server's message already starts with it, as most do. */
 function errorWithFileName(name: string, error: unknown): FormError {
   const formError = toFormError(error);
   return formError.message.startsWith(name) ? formError : { ...formError, message: `${name}: ${formError.message}` };
-}
-
-function Predictions({ name, csv, head, warnings }: Extract<PredictionState, { state: "done" }>) {
-  const [header = [], ...rows] = head.map((row) => row.slice(0, PREVIEW_COLUMNS));
-  const formatCell = (cell: string, column: number) =>
-    header[column]?.startsWith("p_") && Number.isFinite(Number(cell)) ? Number(cell).toFixed(3) : cell;
-  return (
-    <>
-      <div class="outcome-line">
-        <p role="status">
-          {name} <span class="muted">· {format.bytes(csv.size)} of predictions</span>
-        </p>
-        <button class="primary" onClick={() => saveFile(csv, `${name.replace(/\.[^.]*$/, "")}-predictions.csv`)}>
-          <Icon name="download" />
-          Download predictions
-        </button>
-      </div>
-      {warnings.map((warning) => (
-        <p key={warning} class="notice" data-tone="warn">
-          <ServerText text={warning} />
-        </p>
-      ))}
-      <div class="matrix-frame" tabIndex={0} role="group" aria-label="Preview">
-        <table class="grid" aria-label="First predictions">
-          <thead>
-            <tr>
-              {header.map((cell, column) => (
-                <th key={column}>{cell}</th>
-              ))}
-            </tr>
-          </thead>
-          <tbody>
-            {rows.map((row, index) => (
-              <tr key={index}>
-                {row.map((cell, column) => (
-                  <td key={column}>{formatCell(cell, column)}</td>
-                ))}
-              </tr>
-            ))}
-          </tbody>
-        </table>
-      </div>
-    </>
-  );
 }

@@ -9,8 +9,10 @@ import { canBeRanked, rankingMetricName } from "../../scores";
 import { Card } from "../../ui/card";
 import { useIsShared } from "../../ui/use-permissions";
 import { ClassTable } from "./class-table";
+import { ConfusedPairs } from "./confused-pairs";
 import { ConfusionMatrix } from "./confusion-matrix";
 import { DataWarnings } from "./data-warnings";
+import { DivergenceNotice } from "./divergence-notice";
 import { Scatter } from "./scatter";
 
 export function ResultsCard({ run }: { run: Run }) {
@@ -31,19 +33,24 @@ export function ResultsCard({ run }: { run: Run }) {
       </button>
     </div>
   );
-  const expectsValidation = Boolean(run.spec.validation) || (isExternal(run) && !hasEnded(run) && run.epoch === 0);
-  const emptyText = expectsValidation ? "The first validation will fill this in" : "This run has no validation data";
   return (
     <Card title="Results" class="results" aside={toggle}>
-      {results ?? <p class="empty-panel">{emptyText}</p>}
+      <DivergenceNotice run={run} />
+      {results ?? <p class="empty-panel">{whyNoResults(run)}</p>}
       {!isShared && run.spec.dataset && <DataWarnings dataset={run.spec.dataset} />}
     </Card>
   );
 }
 
+function whyNoResults(run: Run): string {
+  const expectsValidation = Boolean(run.spec.validation) || (isExternal(run) && !hasEnded(run) && run.epoch === 0);
+  if (!expectsValidation) return "This run has no validation data";
+  return hasEnded(run) ? "The run ended before its first validation" : "The first validation will fill this in";
+}
+
 function Results({ validation }: { validation: Validation }) {
   const { step, rows, loss, accuracy, rmse, mae, r2, metrics = {}, per_class, confusion, points } = validation;
-  const { majority_accuracy: majority, balanced_accuracy: balanced, auc } = validation;
+  const { majority_accuracy: majority, balanced_accuracy: balanced, auc, confused_pairs: pairs } = validation;
   const builtInMetrics = {
     Accuracy: accuracy != null && format.percent(accuracy),
     "Majority’s accuracy": majority != null && format.percent(majority),
@@ -90,8 +97,14 @@ function Results({ validation }: { validation: Validation }) {
         {confusion && per_class && (
           <ConfusionMatrix classes={per_class.map((custom) => custom.class)} counts={confusion} />
         )}
+        {!confusion && pairs && (
+          <ConfusedPairs pairs={pairs} note="With more than 100 classes, these stand in for the confusion matrix." />
+        )}
+        {!confusion && !pairs && per_class && (
+          <p class="muted">There is no confusion matrix for more than 100 classes.</p>
+        )}
         {per_class && <ClassTable classes={per_class} />}
-        {points && points.length > 0 && <Scatter points={points} />}
+        {points && points.length > 0 && <Scatter points={points} rows={rows} />}
       </div>
     </>
   );
