@@ -23,6 +23,35 @@ export function decimal(value: OptionalNumber): string {
   return size < 1 ? value.toFixed(4) : size < 1e3 ? value.toPrecision(4) : value.toFixed(0);
 }
 
+const MAX_DIGITS = 15;
+
+/** Formats one of several values that lie within `spread` of each other, with enough digits to tell them apart. */
+export function precise(value: number, spread: number): string {
+  const size = Math.abs(value);
+  const digits = spread > 0 && size > 0 ? Math.min(MAX_DIGITS, Math.ceil(Math.log10(size / spread)) + 2) : 0;
+  if (size >= 1e12 || (size > 0 && size < 1e-3)) return value.toExponential(Math.max(2, digits - 1));
+  const decimals = Math.max(0, digits - Math.floor(Math.log10(size)) - 1);
+  if (size >= 1e5) return value.toLocaleString("en", { maximumFractionDigits: decimals });
+  const usual = decimal(value);
+  return size > 0 && decimals > (usual.split(".")[1]?.length ?? 0) ? value.toFixed(decimals) : usual;
+}
+
+/** Labels an axis's ticks, with as many digits as it takes for each label to be its tick's value. */
+export function ticks(values: readonly number[]): string[] {
+  const gap = Math.min(...values.slice(1).map((value, index) => Math.abs(value - (values[index] ?? 0))));
+  const isExact = (value: number, digits: number) =>
+    Math.abs(Number(value.toPrecision(digits)) - value) <= Math.min(gap, Math.abs(value)) / 100;
+  let digits = 3;
+  while (digits < MAX_DIGITS && !values.every((value) => isExact(value, digits))) digits++;
+  return values.map((value) => {
+    const size = Math.abs(value);
+    if (size === 0) return "0";
+    if (size < 1e-3 || size >= 1e15) return Number(value.toPrecision(digits)).toExponential();
+    const notation = digits > 4 ? "standard" : "compact";
+    return value.toLocaleString("en", { notation, maximumSignificantDigits: digits });
+  });
+}
+
 export function bytes(size: number): string {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
   let power = 0;

@@ -1,6 +1,7 @@
 // Keeps a page connected to the server: it follows a socket, polls beside it, and reconnects with backoff when either
 // fails.
 import { delay } from "../delay";
+import { Observable } from "../observable";
 import type { ConnectionState } from "./connection-state";
 import { ApiError } from "./transport";
 import type { LogEntry } from "./types";
@@ -9,6 +10,14 @@ const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 5_000;
 const OPEN_DEADLINE_MS = 15_000;
 const NORMAL_CLOSURE = 1000;
+/** A page stops calling itself live when a poll has had no answer for this long. The poll goes on waiting. */
+const SILENCE_MS = 3_000;
+
+/** When the latest poll that got an answer was sent, by `performance.now()`. */
+export const lastAnsweredPoll = new Observable(0);
+
+/** For each attempt's signal, the function that its polls tell when the server falls silent and when it answers. */
+const silenceListeners = new WeakMap<AbortSignal, (isSilent: boolean) => void>();
 
 /**
  * Calls `attempt` until it returns or fails with a permanent error, or until `disconnect` is aborted. Each attempt
@@ -23,8 +32,16 @@ export async function stayConnected(
   while (!disconnect.aborted) {
     const ended = new AbortController();
     const startedAt = performance.now();
+    const signal = AbortSignal.any([disconnect, ended.signal]);
+    let isLive = false;
+    silenceListeners.set(signal, (isSilent) => {
+      if (isLive && !signal.aborted) report({ status: isSilent ? "reconnecting" : "live" });
+    });
     try {
-      await attempt(AbortSignal.any([disconnect, ended.signal]), () => report({ status: "live" }));
+      await attempt(signal, () => {
+        isLive = true;
+        report({ status: "live" });
+      });
       report({ status: "finished" });
       return;
     } catch (error) {
@@ -80,8 +97,20 @@ export async function poll(signal: AbortSignal, intervalMs: number, refresh: () 
   for (;;) {
     await delay(intervalMs);
     signal.throwIfAborted();
-    if (!document.hidden) await refresh();
+    if (!document.hidden) await watchForSilence(refresh, silenceListeners.get(signal));
   }
+}
+
+async function watchForSilence(refresh: () => Promise<void>, onSilence?: (isSilent: boolean) => void): Promise<void> {
+  const sentAt = performance.now();
+  const silence = new AbortController();
+  const timer = setTimeout(() => {
+    silence.abort();
+    onSilence?.(true);
+  }, SILENCE_MS);
+  await refresh().finally(() => clearTimeout(timer));
+  if (silence.signal.aborted) onSilence?.(false);
+  lastAnsweredPoll.set(sentAt);
 }
 
 /** Whether a retry would get the same HTTP status. */

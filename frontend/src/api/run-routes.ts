@@ -1,5 +1,5 @@
 // Calls the routes for a run's metrics, timeline, scaling, downloads and predictions.
-import { fetchList, type ListQuery } from "./pagination";
+import { fetchAllItems, fetchList, type ListQuery } from "./pagination";
 import { changeRun, readRun, type RunIdentity, runPath } from "./run-identity";
 import type { components } from "./schema";
 import { fetchFile, type Query, requestJson, saveFile, upload } from "./transport";
@@ -13,6 +13,8 @@ export type Bottleneck = Schemas["Bottleneck"];
 export type Ticket = Schemas["Ticket"];
 export type Device = Schemas["Device"];
 export type ClassMetrics = Schemas["ClassFigures"];
+export type RunReport = Schemas["RunReport"];
+export type Rewind = Schemas["Rewound"] & { seq: number; time: string };
 export type StatsSample = Schemas["StatsSample"] & { time: string };
 
 /** A range of steps that includes both of its ends. */
@@ -21,9 +23,45 @@ export interface StepRange {
   to: number;
 }
 
+/** The first and the last step that a bucket or a gap covers. */
+export type StepSpan = Pick<Bucket, "first_step" | "step">;
+
+/** A metric in buckets, and the places where it was not finite. */
+export interface Series {
+  items: readonly Bucket[];
+  gaps: readonly StepSpan[];
+}
+
 /** Fetches a metric in at most `points` buckets, each with the mean and the extremes of its steps. */
-export const getBuckets = async (id: string, metric: string, points: number, range?: StepRange) =>
-  (await requestJson<Page<Bucket>>("GET", `${runPath(id)}/series`, { query: { metric, points, ...range } })).items;
+export const getSeries = (id: string, query: { metric: string; points: number; worker?: number } & StepRange) =>
+  requestJson<Series>("GET", `${runPath(id)}/series`, { query: { ...query } });
+
+/** Fetches the first or the last step that is stored by itself, and not folded with others. */
+export async function getEndStep(id: string, end: "first" | "last"): Promise<Schemas["StepReport"] | undefined> {
+  const order = end === "last" ? "newest" : undefined;
+  return (await fetchList<Schemas["StepReport"]>(`${runPath(id)}/steps`, { limit: 1, order })).items[0];
+}
+
+/** Lists a run's latest rewinds, oldest first. */
+export async function listRewinds(id: string): Promise<Rewind[]> {
+  const query = { types: "rewound", order: "newest" };
+  return (await requestJson<Page<Rewind>>("GET", `${runPath(id)}/events`, { query })).items.reverse();
+}
+
+export const listCheckpoints = (id: string) => fetchAllItems<Schemas["CheckpointInfo"]>(`${runPath(id)}/checkpoints`);
+
+export const getReport = (id: string) => requestJson<RunReport>("GET", `${runPath(id)}/report`);
+
+/** Lists the runs that started from this run's weights. */
+export const listDescendants = async (id: string) =>
+  (await requestJson<Page<Run>>("GET", "/runs", { query: { init: id } })).items;
+
+export const editRun = (run: RunIdentity, changes: Schemas["RunEdit"]) =>
+  changeRun(run, (path) => requestJson<Run>("PATCH", path, { body: changes }));
+
+/** Lets a run go on until it pauses at `step`. Null cancels any pause ahead. */
+export const resumeUntil = (run: RunIdentity, step: number | null) =>
+  changeRun(run, (path) => requestJson<Run>("POST", `${path}/resume`, { body: { until_step: step } }));
 
 export const getValidations = (id: string, query: ListQuery) =>
   fetchList<Validation & { seq: number; time: string }>(`${runPath(id)}/validations`, query);
@@ -59,12 +97,16 @@ async function download(run: RunIdentity, route: string, fileName: string, query
   saveFile(await readRun(run, (path) => fetchFile(`${path}/${route}`, query)), `${run.id}-${fileName}`);
 }
 
-export const downloadModel = (run: RunIdentity) => download(run, "model.zip", "model.zip");
+export const downloadModel = (run: RunIdentity, at?: "last") =>
+  download(run, "model.zip", at ? "last-model.zip" : "model.zip", { at });
 
 export const downloadWeights = (run: RunIdentity, at: "last" | "best") =>
   download(run, "model.safetensors", `${at}.safetensors`, { at });
 
 export const downloadHistory = (run: RunIdentity) => download(run, "history.csv", "history.csv");
+
+export const downloadValidations = (run: RunIdentity) =>
+  download(run, "history.csv", "history-with-validations.csv", { validations: "true" });
 
 /** Returns predictions as CSV. The form holds the file, its reading options, and the columns to `keep`. */
 export async function predict(

@@ -1,25 +1,25 @@
-// Shows a live chart, with its lines, their values under the pointer, and the membership markers.
+// Shows a chart, with its lines, their values under the pointer, and the markers.
+import type { ComponentChildren, Ref } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { StepRange } from "../api/run-routes";
-import type { Snapshot } from "../api/types";
+import type { Series, StepRange } from "../api/run-routes";
 import * as format from "../format";
-import type { CurvePoints } from "../live/curve";
 import { Card } from "../ui/card";
-import { Markers } from "./markers";
+import { buildLine, describeSource, isPoint, type Line, readingAt } from "./line";
+import { GapMarks, Markers } from "./markers";
+import type { ChartEvent } from "./membership";
 import { Plot } from "./plot";
 import { LOG_SCALE, type Scale } from "./scales";
-import { smoothed } from "./smoothing";
-import { pointsInRange } from "./zoom";
 
 /** Everything that defines a chart, apart from its data. */
 export interface ChartDefinition {
   title: string;
-  /** The chart's lines. Smoothing applies only to those that are marked `noisy`. */
-  lines: readonly { label: string; colour: string; noisy?: boolean }[];
+  /** The chart's lines, each with the name of its series. Smoothing applies only to those that are marked `noisy`. */
+  lines: readonly { metric: string; label: string; colour: string; noisy?: boolean }[];
   scale: Scale;
   /** Whether the values span orders of magnitude, so that the log scale switch applies to this chart. */
   supportsLog?: boolean;
-  value: (value: number | undefined) => string;
+  /** Formats a value of a line whose values lie within `spread` of each other. */
+  value: (value: number, spread: number) => string;
 }
 
 /** The display options that all of a run's charts share. */
@@ -30,90 +30,118 @@ export interface ChartOptions {
   markers: boolean;
 }
 
-export interface ChartProps {
-  definition: ChartDefinition;
-  /** The points of each of the definition's lines, in the same order. */
-  data: readonly CurvePoints[];
+/** What all of a run's charts have in common. */
+export interface ChartView {
   range: StepRange;
   options: ChartOptions;
-  snapshots: readonly Snapshot[];
-  emptyText: string;
+  events: readonly ChartEvent[];
   onSelect: (from: number, to: number) => void;
   onReset: () => void;
 }
 
-export function Chart({ definition, data, range, options, snapshots, emptyText, onSelect, onReset }: ChartProps) {
+interface Props {
+  definition: ChartDefinition;
+  /** The series of each of the definition's lines, in the same order, once they have been loaded. */
+  data: readonly Series[] | undefined;
+  view: ChartView;
+  emptyText: string;
+  /** A control to show opposite the title. */
+  control?: ComponentChildren;
+  plotRef?: Ref<HTMLDivElement>;
+}
+
+export function Chart({ definition, data, view, emptyText, control, plotRef }: Props) {
+  const { range, options, events, onSelect, onReset } = view;
   const host = useRef<HTMLDivElement>(null);
   const plot = useRef<Plot>(null);
   const select = useRef(onSelect);
   select.current = onSelect;
   const [hovered, setHovered] = useState<number | null>(null);
-  const scale = options.log && definition.supportsLog ? LOG_SCALE : definition.scale;
   const { from, to } = range;
   const { smoothing, bands } = options;
-  const [first, second] = data;
   const lines = useMemo(
     () =>
-      [first, second]
-        .filter((points) => points !== undefined)
-        .map((points, index) =>
-          smoothed(pointsInRange(points, { from, to }), definition.lines[index]?.noisy ? smoothing : 0),
-        ),
-    [definition, first, second, from, to, smoothing],
+      (data ?? []).map((one, index) => buildLine(one, { from, to }, definition.lines[index]?.noisy ? smoothing : 0)),
+    [definition, data, from, to, smoothing],
   );
+  // A log scale would hide negative values.
+  const canBeLog = definition.supportsLog && lines.every(({ points }) => points.every(({ min }) => min >= 0));
+  const scale = options.log && canBeLog ? LOG_SCALE : definition.scale;
+  const isEmpty = lines.every(({ points, gaps }) => points.length + gaps.length === 0);
 
   useLayoutEffect(() => {
-    if (!host.current) return;
+    if (!host.current || isEmpty) return;
     const colours = definition.lines.map(({ colour }) => colour);
     const callbacks = { onHover: setHovered, onSelect: (start: number, end: number) => select.current(start, end) };
     const created = new Plot(host.current, colours, scale, callbacks);
     plot.current = created;
-    return () => created.destroy();
-  }, [definition, scale]);
+    return () => {
+      plot.current = null;
+      created.destroy();
+    };
+  }, [definition, scale, isEmpty]);
   useLayoutEffect(
     () => plot.current?.draw({ lines, range: { from, to }, bands }),
     [definition, scale, lines, from, to, bands],
   );
 
-  const readings = lines.map((points) => nearestPoint(points, hovered ?? Infinity));
-  const lastStep = lines[0]?.steps.at(-1);
-  const highest = definition.value(Math.max(...(lines[0]?.highs ?? [])));
-  const description =
-    lastStep === undefined ? emptyText : `${definition.title} up to step ${format.count(lastStep)}, at most ${highest}`;
-  const hoveredLabel = hovered !== null && readings[0] && <span>step {format.count(readings[0].step)}</span>;
+  const [first] = lines;
+  const formatters = useMemo(() => lines.map((line) => formatterOf(definition, line)), [definition, lines]);
+  const [formatFirst = String] = formatters;
+  const readings = lines.map((line) => readingAt(line, hovered));
+  const [firstReading] = readings;
+  const notes = [scale.log && "log scale", lines.some(({ isSmoothed }) => isSmoothed) && "smoothed line"];
+  const aside = (
+    <div class="chart-aside">
+      <span>{notes.filter(Boolean).join(", ")}</span>
+      {control}
+    </div>
+  );
   return (
-    <Card title={definition.title} class="chart" aside={hoveredLabel || (scale.log && <span>log scale</span>)}>
+    <Card title={definition.title} class="chart" aside={aside}>
       <dl class="readings">
         {definition.lines.map(({ label, colour }, index) => {
-          const { value, low, high } = readings[index] ?? {};
-          const spread = hovered !== null && bands && index === 0 && low !== high;
+          const reading = readings[index];
           return (
             <div key={label} style={{ "--colour": `var(${colour})` }}>
               <dt>{label}</dt>
-              <dd>{definition.value(value)}</dd>
-              {spread && (
-                <dd class="spread">
-                  {definition.value(low)} to {definition.value(high)}
-                </dd>
-              )}
+              <dd>{!reading ? "–" : isPoint(reading) ? formatters[index]?.(reading.mean) : "not finite"}</dd>
+              <dd class="source">{reading && describeSource(reading)}</dd>
             </div>
           );
         })}
       </dl>
-      <div class="plot" data-empty={lastStep === undefined} onDblClick={onReset}>
-        <div ref={host} class="canvas" role="img" aria-label={description} />
-        {lastStep === undefined ? (
-          <p>{emptyText}</p>
-        ) : (
-          options.markers && <Markers snapshots={snapshots} range={range} />
+      <div class="plot" ref={plotRef} onDblClick={onReset}>
+        <div
+          ref={host}
+          class="canvas"
+          role="img"
+          aria-label={(first && describeLine(definition.title, first, formatFirst)) ?? emptyText}
+        />
+        {isEmpty ? <p>{emptyText}</p> : <GapMarks gaps={lines.flatMap(({ gaps }) => gaps)} range={range} />}
+        {!isEmpty && options.markers && <Markers events={events} range={range} />}
+        {hovered !== null && firstReading && isPoint(firstReading) && firstReading.min !== firstReading.max && (
+          <span class="spread">
+            min {formatFirst(firstReading.min)}, max {formatFirst(firstReading.max)}
+          </span>
         )}
       </div>
     </Card>
   );
 }
 
-function nearestPoint({ steps, values, lows, highs }: CurvePoints, target: number) {
-  const index = steps.findIndex((step, position) => target <= (step + (steps[position + 1] ?? Infinity)) / 2);
-  const step = steps[index];
-  return step === undefined ? undefined : { step, value: values[index], low: lows[index], high: highs[index] };
+function formatterOf({ value }: ChartDefinition, { points }: Line): (value: number) => string {
+  const spread = Math.max(...points.map(({ max }) => max)) - Math.min(...points.map(({ min }) => min));
+  return (number) => value(number, spread);
+}
+
+function describeLine(title: string, line: Line, formatValue: (value: number) => string): string | undefined {
+  const last = readingAt(line, null);
+  if (!last) return undefined;
+  const parts = [
+    `${title} up to step ${format.count(last.step)}`,
+    line.gaps.length > 0 && `not finite in ${format.plural(line.gaps.length, "place")}`,
+    line.points.length > 0 && `at most ${formatValue(Math.max(...line.points.map(({ max }) => max)))}`,
+  ];
+  return parts.filter(Boolean).join(", ");
 }

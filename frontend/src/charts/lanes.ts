@@ -27,6 +27,12 @@ export function buildLanes({ tasks }: Pick<Timeline, "tasks">): Lane[] {
   return [...byWorker].sort(([a], [b]) => a - b).map(([workerId, workerTasks]) => summarise(workerId, workerTasks));
 }
 
+/** Returns every worker that a bottleneck blames, the slowest first. */
+export function blamedWorkers(bottleneck: Timeline["bottleneck"] | undefined): number[] {
+  if (!bottleneck) return [];
+  return [...new Set([bottleneck.worker_id, ...bottleneck.slow_workers])].filter((id) => id !== null);
+}
+
 function summarise(workerId: number, tasks: TaskTiming[]): Lane {
   const startMs = tasks[0]?.start_ms ?? 0;
   let endMs = startMs;

@@ -1,8 +1,8 @@
-// Draws a chart's markers for membership changes. Each cause has a shape as well as a colour.
+// Draws a chart's markers for membership changes, rewinds and gaps. Each cause has a shape as well as a colour.
 import type { StepRange } from "../api/run-routes";
-import type { Cause, Snapshot } from "../api/types";
-import * as format from "../format";
-import { describeChange, groupChanges } from "./membership";
+import type { Cause } from "../api/types";
+import { describeSource, type LineGap } from "./line";
+import { type ChartEvent, groupChanges } from "./membership";
 import { INSET } from "./plot";
 
 /** The fraction of the axis within which two markers would overlap. */
@@ -16,31 +16,57 @@ const SHAPES: Record<Cause, string> = {
   rebalance: "M1 2h10v3H1zM1 7h6v3H1z",
 };
 
-export function CauseIcon({ cause }: { cause: Cause }) {
+const KILL_SHAPE = "M1 1h10v10H1z";
+const REWIND_SHAPE = "M6 1v10L0 6zM12 1v10L6 6z";
+
+/** The plot sets `--axis-width`, which depends on its labels. */
+const OVERLAY_STYLE = { inset: `${INSET.top}px ${INSET.right}px ${INSET.bottom}px var(--axis-width, ${INSET.left}px)` };
+
+const position = (step: number, { from, to }: StepRange) => `${((step - from) / (to - from)) * 100}%`;
+
+export function CauseIcon({ cause, killed }: Pick<ChartEvent, "cause" | "killed">) {
   return (
     <svg class="cause" data-cause={cause} viewBox="0 0 12 12" aria-hidden="true">
-      <path d={SHAPES[cause]} />
+      <path d={cause === "rewind" ? REWIND_SHAPE : killed ? KILL_SHAPE : SHAPES[cause]} />
     </svg>
   );
 }
 
-/** Overlays a chart with the membership changes that lie in its range. */
-export function Markers({ snapshots, range: { from, to } }: { snapshots: readonly Snapshot[]; range: StepRange }) {
-  const shown = snapshots.filter(({ step }) => step >= from && step <= to);
-  const inset = `${INSET.top}px ${INSET.right}px ${INSET.bottom}px ${INSET.left}px`;
+/** Overlays a chart with the events that lie in its range. */
+export function Markers({ events, range }: { events: readonly ChartEvent[]; range: StepRange }) {
+  const { from, to } = range;
+  const shown = events.filter(({ step }) => step >= from && step <= to);
   return (
-    <div class="markers" style={{ inset }}>
-      {groupChanges(shown, (to - from) * MARKER_WIDTH_FRACTION).map(({ first, changes, level }) => {
-        const more = changes > 1 ? `, and ${changes - 1} more` : "";
-        const style = { left: `${((first.step - from) / (to - from)) * 100}%`, "--level": level };
-        return (
-          <div key={first.version} class="marker" data-cause={first.cause} style={style}>
-            <span title={`${describeChange(first)} at step ${format.count(first.step)}${more}`}>
-              <CauseIcon cause={first.cause} />
-            </span>
-          </div>
-        );
-      })}
+    <div class="markers" style={OVERLAY_STYLE}>
+      {groupChanges(shown, (to - from) * MARKER_WIDTH_FRACTION).map(({ first, changes, level }, index) => (
+        <div
+          key={index}
+          class="marker"
+          data-cause={first.cause}
+          style={{ left: position(first.step, range), "--level": level }}
+        >
+          <span title={`${first.description}${changes > 1 ? `, and ${changes - 1} more of this kind` : ""}`}>
+            <CauseIcon cause={first.cause} killed={first.killed} />
+          </span>
+        </div>
+      ))}
+    </div>
+  );
+}
+
+/** Marks the places on a chart's axis where a value was not finite. */
+export function GapMarks({ gaps, range }: { gaps: readonly LineGap[]; range: StepRange }) {
+  if (gaps.length === 0) return null;
+  return (
+    <div class="markers" style={OVERLAY_STYLE}>
+      {gaps.map((gap, index) => (
+        <span
+          key={index}
+          class="gap-mark"
+          style={{ left: position(gap.x, range) }}
+          title={`Not finite ${describeSource(gap)}`}
+        />
+      ))}
     </div>
   );
 }
@@ -54,6 +80,10 @@ export function MarkerLegend() {
           {cause}
         </li>
       ))}
+      <li>
+        <CauseIcon cause="leave" killed />
+        kill
+      </li>
     </ul>
   );
 }

@@ -2,8 +2,8 @@
 import uPlot from "uplot";
 import type { StepRange } from "../api/run-routes";
 import * as format from "../format";
-import type { CurvePoints } from "../live/curve";
 import { theme } from "../ui/theme";
+import { coordinates, type Line, unbrokenParts } from "./line";
 import { logTicks, type Scale, STEP_TICK_INCREMENTS } from "./scales";
 
 /** The callbacks for hovering over a plot and for dragging across it. Their arguments are steps. */
@@ -14,19 +14,20 @@ export interface PlotCallbacks {
 
 /** Everything that one call of `Plot.draw` shows. */
 export interface PlotData {
-  lines: readonly CurvePoints[];
+  lines: readonly Line[];
   range: StepRange;
   bands: boolean;
 }
 
 /**
- * The plotting area's distance from the canvas's edges, in pixels. It is fixed, so that markers can be laid over the
- * plot.
+ * The plotting area's distance from the canvas's edges, in pixels. Markers are laid over the plot with it. The left
+ * one grows for long labels.
  */
 export const INSET = { top: 20, right: 18, bottom: 26, left: 50 };
 
 /** A line with fewer points than this shows each point as a dot. */
 const MAX_DOTTED_POINTS = 30;
+const LABEL_CHARACTER_PX = 6.6;
 /** A drag that is shorter than this counts as a click. */
 const MIN_DRAG_PX = 6;
 
@@ -83,10 +84,15 @@ export class Plot {
         {
           ...axis,
           ...(scale.log && logAxis),
-          size: INSET.left,
+          size: (_, labels: string[] | null) => {
+            const longest = Math.max(0, ...(labels ?? []).map((label) => label.length));
+            const width = Math.max(INSET.left, Math.ceil(longest * LABEL_CHARACTER_PX) + 14);
+            host.parentElement?.style.setProperty("--axis-width", `${width}px`);
+            return width;
+          },
           space: 30,
           grid: { stroke: colour("--line"), width: 1 },
-          values: (_, values) => values.map(scale.tick),
+          values: (_, values) => scale.labels(values),
         },
       ],
       series: [{}, ...colours.map((variable) => series(colour(variable)))],
@@ -122,8 +128,8 @@ export class Plot {
 
   draw(plotData: PlotData): void {
     this.#plotData = plotData;
-    const drawable = (value: number) => (this.#scale.log && value <= 0 ? null : value);
-    this.#plot.setData(uPlot.join(plotData.lines.map(({ steps, values }) => [[...steps], values.map(drawable)])));
+    const drawable = (y: number | null) => (this.#scale.log && y !== null && y <= 0 ? null : y);
+    this.#plot.setData(uPlot.join(plotData.lines.map(coordinates).map(([xs, ys]) => [xs, ys.map(drawable)])));
   }
 
   destroy(): void {
@@ -134,8 +140,9 @@ export class Plot {
 
   #valueRange(): [number, number] {
     const { lines, bands } = this.#plotData;
-    const values = lines.flatMap(({ values }) => values);
-    const extremes = bands ? lines.flatMap(({ lows, highs }) => [...lows, ...highs]) : [];
+    const points = lines.flatMap((line) => line.points);
+    const values = points.map(({ y }) => y);
+    const extremes = bands ? points.flatMap(({ min, max }) => [min, max]) : [];
     return values.length > 0 ? this.#scale.range(values, extremes) : [0.1, 1];
   }
 }
@@ -149,23 +156,35 @@ function series(colour: () => string): uPlot.Series {
   return {
     stroke: colour,
     width: 1.75,
-    spanGaps: true,
     pxAlign: false,
-    points: { show: isSparse, size: 5, width: 0, fill: colour },
+    points: { show: isSparse, filter: isolatedPoints, size: 5, width: 0, fill: colour },
   };
 }
 
-function drawBand(plot: uPlot, { steps, lows, highs }: CurvePoints, colour: string): void {
+/** Returns the indices of the points that have a gap on both sides, which a line alone would not show. */
+function isolatedPoints({ data }: uPlot, line: number, showsAll: boolean): number[] | null {
+  if (showsAll) return null;
+  const own = Array.from<number | null | undefined>(data[line] ?? []).flatMap((y, index) =>
+    y === undefined ? [] : [{ y, index }],
+  );
+  const isolated = own.filter(({ y }, at) => y !== null && own[at - 1]?.y == null && own[at + 1]?.y == null);
+  return isolated.length > 0 ? isolated.map(({ index }) => index) : null;
+}
+
+function drawBand(plot: uPlot, line: Line, colour: string): void {
   const { ctx, bbox } = plot;
   const floor = plot.scales.y?.min ?? 0;
   const outline = new Path2D();
-  const addVertex = (edge: readonly number[], index: number) =>
-    outline.lineTo(
-      plot.valToPos(steps[index] ?? 0, "x", true),
-      plot.valToPos(Math.max(floor, edge[index] ?? floor), "y", true),
-    );
-  for (let index = 0; index < steps.length; index++) addVertex(highs, index);
-  for (let index = steps.length - 1; index >= 0; index--) addVertex(lows, index);
+  const vertex = (x: number, y: number) =>
+    [plot.valToPos(x, "x", true), plot.valToPos(Math.max(floor, y), "y", true)] as const;
+  for (const points of unbrokenParts(line)) {
+    const upper = points.map(({ x, max }) => vertex(x, max));
+    const lower = points.map(({ x, min }) => vertex(x, min));
+    for (const [index, [x, y]] of [...upper, ...lower.reverse()].entries()) {
+      if (index === 0) outline.moveTo(x, y);
+      else outline.lineTo(x, y);
+    }
+  }
   ctx.save();
   ctx.beginPath();
   ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);

@@ -5,7 +5,7 @@ import * as format from "../format";
 export interface Scale {
   /** Returns the axis's limits, given the lines' values (at least one) and their bands' extremes. */
   range: (values: number[], extremes: number[]) => [number, number];
-  tick: (value: number) => string;
+  labels: (ticks: number[]) => string[];
   log?: boolean;
 }
 
@@ -16,27 +16,29 @@ export const STEP_TICK_INCREMENTS = Array.from({ length: 16 }, (_, power) =>
 
 const fromZero = (values: number[]): [number, number] => [0, Math.max(...values) * 1.08 || 1];
 
-const formatTick = (value: number) =>
-  value > 0 && value < 0.001 ? Number(value.toPrecision(2)).toExponential() : format.compact(value);
-
 export const LINEAR_SCALE: Scale = {
   range: (values, extremes) => fromZero([...values, ...extremes]),
-  tick: formatTick,
+  labels: format.ticks,
 };
 
-/** The scale for values that may be negative. It always includes zero. */
-export const SIGNED_SCALE: Scale = {
+/** The scale for a script's values, which may be negative, or vary little around a large number. */
+export const FITTED_SCALE: Scale = {
   range(values, extremes) {
-    const all = [0, ...values, ...extremes];
-    const [low, high] = [Math.min(...all), Math.max(...all)];
-    return low === high ? [0, 1] : [low * 1.08, high * 1.08];
+    const low = Math.min(...values, ...extremes);
+    const high = Math.max(...values, ...extremes);
+    // Values that differ only by rounding would need ticks closer together than a float can be.
+    const isFlat = high - low <= Math.abs(high) * 1e-12;
+    const margin = (isFlat ? Math.abs(high) || 1 : high - low) * 0.08;
+    return [low >= 0 ? Math.max(0, low - margin) : low - margin, high + margin];
   },
-  tick: (value) => (value < 0 ? `-${formatTick(-value)}` : formatTick(Math.abs(value))),
+  labels: format.ticks,
 };
+
+export const BYTES_SCALE: Scale = { ...LINEAR_SCALE, labels: (ticks) => ticks.map(format.bytes) };
 
 export const LOG_SCALE: Scale = {
   log: true,
-  tick: formatTick,
+  labels: format.ticks,
   range(values, extremes) {
     const positive = [...values, ...extremes].filter((value) => value > 0);
     return positive.length > 0 ? [Math.min(...positive) / 1.15, Math.max(...positive) * 1.15] : [0.1, 1];
@@ -49,15 +51,18 @@ export const PERCENT_SCALE: Scale = {
     Math.max(0, Math.floor(Math.min(...fractions, ...extremes) * 20 - 0.2) / 20),
     Math.min(1, Math.ceil(Math.max(...fractions, ...extremes) * 20 + 0.2) / 20),
   ],
-  tick: (fraction) => `${format.compact(fraction * 100)}%`,
+  labels: (fractions) => format.ticks(fractions.map((fraction) => fraction * 100)).map((label) => `${label}%`),
 };
+
+/** The scale for a load, which always shows everything from idle to full. */
+export const LOAD_SCALE: Scale = { ...PERCENT_SCALE, range: () => [0, 1] };
 
 /**
  * The scale for throughput. A paced run's first step is not throttled, so its rate may go off the chart rather than
  * flatten all the others.
  */
 export const THROUGHPUT_SCALE: Scale = {
-  tick: format.compact,
+  labels: format.ticks,
   range(values, extremes) {
     const thirdHighest = values.toSorted((a, b) => b - a)[2] ?? Math.max(...values);
     return fromZero([...values, ...extremes].filter((value) => value <= thirdHighest * 2));

@@ -1,6 +1,5 @@
 // Computes the range of steps that the charts show after a zoom or a pan.
 import type { StepRange } from "../api/run-routes";
-import type { CurvePoints } from "../live/curve";
 
 const MIN_STEPS = 4;
 
@@ -25,15 +24,4 @@ export function zoomRange({ from, to }: StepRange, factor: number, lastStep: num
 /** Moves a range by a fraction of its width. */
 export function panRange({ from, to }: StepRange, fraction: number, lastStep: number): StepRange | null {
   return clampRange(from + (to - from) * fraction, to + (to - from) * fraction, lastStep);
-}
-
-/** Returns the points in a range, plus one beyond each end so that the line reaches the chart's edges. */
-export function pointsInRange({ steps, values, lows, highs }: CurvePoints, { from, to }: StepRange): CurvePoints {
-  const start = Math.max(
-    0,
-    steps.findLastIndex((step) => step <= from),
-  );
-  const beyond = steps.findIndex((step) => step >= to);
-  const slice = (column: readonly number[]) => column.slice(start, beyond < 0 ? undefined : beyond + 1);
-  return { steps: slice(steps), values: slice(values), lows: slice(lows), highs: slice(highs) };
 }

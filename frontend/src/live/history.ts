@@ -1,46 +1,33 @@
 // Defines the state that a run's event log adds up to, and the reducer that applies one more event to it.
+import type { Rewind } from "../api/run-routes";
 import type { LogEntry, Snapshot, Validation, Worker } from "../api/types";
-import { Curve, type CurvePoint, toPointList } from "./curve";
 import { type LatestMetrics, truncateLatest, withStep, withValidation } from "./latest-metrics";
-
-/**
- * The capacity of the validation curves. A zoom cannot fetch validations by step, so more are kept than one view needs.
- */
-const MAX_VALIDATIONS = 2_000;
-
-export const METRICS = ["loss", "samples_per_second", "lr", "staleness"] as const;
-export type Metric = (typeof METRICS)[number];
-export type MetricCurves = Record<Metric, Curve>;
 
 export type TimedSnapshot = Snapshot & { time: string; killed?: boolean };
 
 /** Everything that a run's page shows from the run's event log. */
 export interface RunHistory {
-  curves: MetricCurves;
-  validationLoss: Curve;
-  /** A classifier's accuracy, or a regression's RMSE. */
-  score: Curve;
-  /** The names of the metrics that a script has logged in its validations, in the order of their first use. */
-  validationMetrics: readonly string[];
+  /** The last step that is stored. */
+  lastStep: number;
+  /** The names of the figures that a script has logged in its validations, in the order of their first use. */
+  validationNames: readonly string[];
   latest: LatestMetrics;
   /** The membership snapshots, oldest first. */
   snapshots: readonly TimedSnapshot[];
   /** Every worker, including those that have ended, sorted by id. */
   workers: readonly Worker[];
-  /** A counter that increases when stored steps are rewound or compacted. Any series fetched before that is stale. */
+  /** The times that the run went back to an earlier step, oldest first. */
+  rewinds: readonly Rewind[];
+  /** The step of the last checkpoint that the stream has announced. */
+  checkpointStep?: number;
+  /** A counter that increases when stored steps may have been rewound. Any series fetched before that is stale. */
   revision: number;
 }
 
-/** Builds a curve for each metric. */
-export function buildCurves(curve: (metric: Metric) => Curve): MetricCurves {
-  return Object.fromEntries(METRICS.map((metric) => [metric, curve(metric)])) as MetricCurves;
-}
-
 export const EMPTY_HISTORY: RunHistory = {
-  curves: buildCurves(() => Curve.EMPTY),
-  validationLoss: Curve.withCapacity(MAX_VALIDATIONS),
-  score: Curve.withCapacity(MAX_VALIDATIONS),
-  validationMetrics: [],
+  lastStep: 0,
+  validationNames: [],
+  rewinds: [],
   latest: {},
   snapshots: [],
   workers: [],
@@ -60,27 +47,16 @@ export function markKilledWorkers(
 }
 
 export function withValidations(history: RunHistory, validations: readonly Validation[]): RunHistory {
-  const scores = validations.flatMap(({ step, accuracy, rmse }): CurvePoint[] => {
-    const score = accuracy ?? rmse;
-    return score == null ? [] : [[step, score]];
-  });
-  const losses = validations.flatMap(({ step, loss }): CurvePoint[] => (loss === null ? [] : [[step, loss]]));
-  const names = validations.flatMap(({ metrics = {} }) => Object.keys(metrics));
+  const names = validations.flatMap(({ loss, accuracy, metrics = {} }) => [
+    ...(loss === null ? [] : ["loss"]),
+    ...(accuracy == null ? [] : ["accuracy"]),
+    ...Object.keys(metrics),
+  ]);
   return {
     ...history,
-    validationLoss: history.validationLoss.with(losses),
-    score: history.score.with(scores),
-    validationMetrics: [...new Set([...history.validationMetrics, ...names])],
+    validationNames: [...new Set([...history.validationNames, ...names])],
     latest: validations.reduce(withValidation, history.latest),
   };
-}
-
-/**
- * Replaces the part of each curve that the stored series covers. The stream merges steps into their mean, so only the
- * stored series has their extremes.
- */
-export function withStoredCurves(history: RunHistory, stored: MetricCurves): RunHistory {
-  return { ...history, curves: buildCurves((metric) => stored[metric].with(toPointList(history.curves[metric]))) };
 }
 
 /**
@@ -88,27 +64,22 @@ export function withStoredCurves(history: RunHistory, stored: MetricCurves): Run
  * lasting harm.
  */
 export function applyEntry(history: RunHistory, entry: LogEntry): RunHistory {
-  const { curves, validationLoss, score, latest, snapshots, workers, revision } = history;
+  const { lastStep, latest, rewinds, snapshots, workers, revision } = history;
   switch (entry.type) {
     case "step":
-      return {
-        ...history,
-        curves: buildCurves((metric) => curves[metric].with([[entry.step, entry[metric]]])),
-        latest: entry.step >= curves.loss.lastStep ? withStep(latest, entry) : latest,
-      };
+      return entry.step < lastStep ? history : { ...history, lastStep: entry.step, latest: withStep(latest, entry) };
     case "validation":
       return withValidations(history, [entry]);
     case "rewound":
       return {
         ...history,
-        curves: buildCurves((metric) => curves[metric].upTo(entry.step)),
-        validationLoss: validationLoss.upTo(entry.step),
-        score: score.upTo(entry.step),
+        lastStep: Math.min(lastStep, entry.step),
+        rewinds: rewinds.some(({ seq }) => seq === entry.seq) ? rewinds : [...rewinds, entry],
         latest: truncateLatest(latest, entry.step),
         revision: revision + 1,
       };
-    case "compacted":
-      return { ...history, revision: revision + 1 };
+    case "checkpoint":
+      return { ...history, checkpointStep: entry.step };
     case "snapshot":
       return entry.version > (snapshots.at(-1)?.version ?? 0)
         ? { ...history, snapshots: [...snapshots, ...markKilledWorkers([entry], workers)] }
@@ -120,7 +91,12 @@ export function applyEntry(history: RunHistory, entry: LogEntry): RunHistory {
         workers: [...workers.filter(({ id }) => id !== entry.id), entry].sort((a, b) => a.id - b.id),
       };
     case "worker_stats": {
-      const withStats = (worker: Worker) => ({ ...worker, parameter_version: entry.parameter_version, stats: entry });
+      const withStats = (worker: Worker) => ({
+        ...worker,
+        parameter_version: entry.parameter_version,
+        stats: entry,
+        machine: entry.machine ?? worker.machine,
+      });
       return {
         ...history,
         workers: workers.map((worker) => (worker.id === entry.worker_id ? withStats(worker) : worker)),
@@ -129,7 +105,7 @@ export function applyEntry(history: RunHistory, entry: LogEntry): RunHistory {
     case "state":
       // The speed is measured afresh, because a pause would otherwise count as slow training.
       return { ...history, latest: { ...latest, recent: undefined } };
-    case "checkpoint":
+    case "compacted":
     case "param_server":
     case "warning":
       return history;

@@ -6,8 +6,8 @@ import * as api from "../api/routes";
 import { isSameRun, RunReplacedError } from "../api/run-identity";
 import type { LogEntry, ParamServer, Run } from "../api/types";
 import { Observable } from "../observable";
-import { applyEntry, type RunHistory, withStoredCurves } from "./history";
-import { loadCurves, loadHistory } from "./stored-history";
+import { applyEntry, type RunHistory } from "./history";
+import { loadHistory } from "./stored-history";
 
 const MERGE_STEPS_SECONDS = 0.1;
 /**
@@ -16,7 +16,6 @@ const MERGE_STEPS_SECONDS = 0.1;
 const BATCH_MS = 200;
 const POLL_MS = 1_000;
 const ENDED_POLL_MS = 2_000;
-const CURVE_SYNC_MS = 4_000;
 
 export interface RunStoreState {
   connection: ConnectionState;
@@ -32,8 +31,6 @@ export class RunStore extends Observable<RunStoreState> {
   #lastRequestId = 0;
   #lastAppliedId = 0;
   #batch: LogEntry[] = [];
-  /** The last step and the revision for which the curves hold the stored series. */
-  #synced = { step: 0, revision: 0 };
 
   constructor(readonly id: string) {
     super({ connection: { status: "connecting" } });
@@ -52,12 +49,17 @@ export class RunStore extends Observable<RunStoreState> {
    * traffic.
    */
   async refresh(): Promise<void> {
+    await this.#fetchRun();
+  }
+
+  async #fetchRun(): Promise<Run> {
     const requestId = ++this.#lastRequestId;
     const [run, servers] = await Promise.all([api.getRun(this.id), api.listParamServers(this.id)]);
     this.#checkIdentity(run);
-    if (requestId < this.#lastAppliedId) return;
+    if (requestId < this.#lastAppliedId) return run;
     this.#lastAppliedId = requestId;
     this.set({ ...this.value, run, servers });
+    return run;
   }
 
   #checkIdentity(found: Run): void {
@@ -73,29 +75,28 @@ export class RunStore extends Observable<RunStoreState> {
   async #loadAndFollow(signal: AbortSignal, onOpen: () => void): Promise<void> {
     // The cursor is read first, so the history may overlap the stream but cannot leave a gap before it.
     const after = await api.latestSeq(this.id);
-    const [history] = await Promise.all([loadHistory(this.id), this.refresh()]);
+    const history = await loadHistory(await this.#fetchRun());
     signal.throwIfAborted();
     // The revision advances, because the run may have been rewound while the page was disconnected.
     const revision = (this.value.history?.revision ?? -1) + 1;
     this.#batch = [];
-    this.#synced = { step: history.curves.loss.lastStep, revision };
     this.set({ ...this.value, history: { ...history, revision } });
 
     const socket = api.openRunStream(this.id, after, MERGE_STEPS_SECONDS);
     await Promise.race([
       followSocket(socket, signal, { onOpen, onEntry: (entry) => this.#enqueue(entry) }),
       poll(signal, POLL_MS, () => this.refresh()),
-      poll(signal, CURVE_SYNC_MS, () => this.#syncCurves()),
     ]);
     this.#flush();
-    await Promise.all([this.refresh(), this.#syncCurves()]);
+    await this.refresh();
     if (this.value.run && !hasEnded(this.value.run)) throw new Error("the stream ended before the run did");
     this.set({ ...this.value, connection: { status: "finished" } });
-    // Polling continues, because an ended run can still be deleted, its share link revoked, or a failed script resumed.
+    // Polling continues, because an ended run can still be renamed or deleted, its share link revoked, or a failed
+    // script resumed.
     const finishedAt = this.value.run?.finished_at;
-    await poll(signal, ENDED_POLL_MS, async () => {
-      const run = await api.getRun(this.id);
-      this.#checkIdentity(run);
+    // A signal of its own keeps a slow answer from making the page look live again.
+    await poll(AbortSignal.any([signal]), ENDED_POLL_MS, async () => {
+      const run = await this.#fetchRun();
       if (!hasEnded(run) || run.finished_at !== finishedAt) throw new Error("the run has been resumed");
     });
   }
@@ -117,18 +118,5 @@ export class RunStore extends Observable<RunStoreState> {
     const apply: (before: RunHistory, entry: LogEntry) => RunHistory | undefined = applyEntry;
     const changed = this.#batch.splice(0).reduce((before, entry) => apply(before, entry) ?? before, history);
     this.set({ ...this.value, history: changed });
-  }
-
-  /** Replaces what the stream added to the curves with the stored series, which has every spike. */
-  async #syncCurves(): Promise<void> {
-    const before = this.value.history;
-    if (!before) return;
-    const { revision } = before;
-    if (before.curves.loss.lastStep === this.#synced.step && revision === this.#synced.revision) return;
-    const stored = await loadCurves(this.id);
-    const { history } = this.value;
-    if (history?.revision !== revision) return;
-    this.#synced = { step: stored.loss.lastStep, revision };
-    this.set({ ...this.value, history: withStoredCurves(history, stored) });
   }
 }

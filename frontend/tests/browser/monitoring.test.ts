@@ -1,6 +1,6 @@
 // Tests finding a slow worker, and zooming into the charts.
 import { expect, type Locator } from "@playwright/test";
-import type { Run } from "../../src/api/types";
+import type { Run, Validation } from "../../src/api/types";
 import { runPage } from "./run-page";
 import { test } from "./server";
 import { startSlowRelay } from "./slow-relay";
@@ -109,10 +109,38 @@ test("staleness is charted in a relaxed mode", async ({ page, server }) => {
   await runPage(page).expectGrowth("Staleness");
 });
 
-test("a run with more validations than are loaded still charts them up to its end", async ({ page, server }) => {
+test("a zoomed chart has every validation, and its readings name their steps without moving the plot", async ({
+  page,
+  server,
+}) => {
+  await page.setViewportSize({ width: 1280, height: 1000 });
   const validation = { fraction: 0.25, every_steps: 1 };
-  await page.goto(
-    server.linkTo(await server.runToCompletion({ validation, epochs: 1_000, max_steps: 800, shards: 1 })),
-  );
+  const run = await server.runToCompletion({ validation, epochs: 1_000, max_steps: 800, shards: 1 });
+  await page.goto(server.linkTo(run));
   await expect.poll(() => runPage(page).chartedStep("Validation accuracy")).toBe(800);
+  const chart = page.getByRole("region", { name: "Loss", exact: true });
+  const area = chart.locator(".u-over");
+  const box = await area.boundingBox();
+  if (!box) throw new Error("the chart is not shown");
+  const hover = (share: number) => area.hover({ position: { x: 1 + (box.width - 2) * share, y: 60 } });
+  const sources = chart.locator(".source");
+  await hover(0.8);
+  await expect(sources).toHaveText([/^mean of steps 6\d\d–6\d\d$/, /^mean of steps 6\d\d–6\d\d$/]);
+  await expect(chart).toContainText(/min [\d.]+, max [\d.]+/);
+  expect(await area.boundingBox()).toEqual(box);
+  const overflows = await chart
+    .locator(".readings, .readings *")
+    .evaluateAll((all) => all.map((one) => one.scrollWidth - one.clientWidth));
+  expect(Math.max(...overflows)).toBe(0);
+
+  const stored = await server.list<Validation>(`/runs/${run.id}/validations?limit=10000`);
+  await page.goto(server.linkToPage(`/runs/${run.id}?from=550&to=560&smooth=0.5`));
+  await expect(chart).toContainText("smoothed line");
+  await expect.poll(runPage(page).chartedStep).toBe(560);
+  for (const step of [550, 553, 560]) {
+    await hover((step - 550) / 10);
+    await expect(sources).toHaveText([`at step ${step}`, `at step ${step}`]);
+    const shown = Number(await chart.locator("dd:not(.source)").last().textContent());
+    expect(shown).toBeCloseTo(stored.find((one) => one.step === step)?.loss ?? NaN, 4);
+  }
 });

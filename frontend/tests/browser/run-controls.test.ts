@@ -15,6 +15,9 @@ test("a run is paused, resumed and stopped, and its model is downloaded", async 
   await expect(view.state).toHaveText("paused");
   await view.button("Checkpoint").click();
   await expect(page.getByText(/Checkpoint saved at step \d+/)).toBeVisible();
+  await page.reload();
+  const { step } = await server.call<Run>("GET", `/runs/${run.id}`);
+  await expect(page.getByRole("region", { name: "Checkpoints" })).toContainText(`Step ${step}`);
   await view.button("Resume").click();
   await view.expectGrowth();
 
@@ -40,20 +43,26 @@ test("the read-only token shows a run, and nothing that would steer it", async (
   await page.goto(`${server.origin}/#/runs/${run.id}?token=${encodeURIComponent(read_token)}`);
   await view.expectGrowth();
   await expect(view.button("Download the model")).toBeVisible();
-  const steering = /Pause|Stop|Checkpoint|again|pace|Add|Set count|Drain|Kill|command|Drop/;
+  const steering = /Pause|Stop|Checkpoint|again|pace|Add|Set count|Drain|Kill|command|Drop|Rename|this step/;
   await expect(page.getByRole("button", { name: steering })).toHaveCount(0);
   await expect(page.getByRole("link", { name: "Clone" })).toBeHidden();
 });
 
-test("the step at which a run will pause is shown until it is lifted", async ({ page, server }) => {
+test("the step at which a run will pause is shown, lifted and set", async ({ page, server }) => {
   const run = await server.createRun({ pause_at_step: 50_000 });
   await page.goto(server.linkTo(run));
   await expect(page.getByText("Pauses at step 50,000")).toBeVisible();
-  await server.call("POST", `/runs/${run.id}/resume`, { until_step: null });
+  const view = runPage(page);
+  await view.button("Do not pause").click();
   await expect(page.getByText("Pauses at step")).toBeHidden();
+  const target = (await server.call<Run>("POST", `/runs/${run.id}/pause`)).step + 5;
+  await page.getByLabel("Step to pause at").fill(String(target));
+  await view.button("Run to this step").click();
+  await expect.poll(view.chartedStep).toBe(target);
+  await expect(view.state).toHaveText("paused");
 });
 
-test("the pace is lifted and restored", async ({ page, server }) => {
+test("the pace is lifted, set, and restored to the last that the run had", async ({ page, server }) => {
   const view = runPage(page);
   await page.goto(server.linkTo(await server.createRun({ epochs: 1_000_000, max_steps_per_second: 0.5 })));
   await view.button("Lift the pace").click();
@@ -61,6 +70,15 @@ test("the pace is lifted and restored", async ({ page, server }) => {
   await expect.poll(view.chartedStep).toBeGreaterThan(200);
   await view.button("Restore the pace").click();
   await expect(page.getByText("Paced at 0.5 steps a second")).toBeVisible();
+
+  await page.getByLabel("Steps a second").fill("7");
+  await view.button("Set the pace").click();
+  await expect(page.getByText("Paced at 7 steps a second")).toBeVisible();
+  await view.button("Lift the pace").click();
+  await expect(page.getByText("Full speed")).toBeVisible();
+  await page.reload();
+  await view.button("Restore the pace").click();
+  await expect(page.getByText("Paced at 7 steps a second")).toBeVisible();
 });
 
 test("a run is repeated to the same bits, even with a seed too large for a JavaScript number", async ({

@@ -59,34 +59,51 @@ test("a loop's run charts what it logged, and shows its settings and none of the
   await expect(card("Results").getByRole("row", { name: /^Loss – 0\.\d+$/ })).toBeVisible();
 });
 
-test("many metrics are loaded a page at a time, and their names stay text", async ({ page, server }) => {
+test("many metrics are grouped, searched and pinned, only those shown are loaded, and names stay text", async ({
+  page,
+  server,
+}) => {
   await server.restore("0005");
   await page.setViewportSize({ width: 390, height: 900 });
-  const odd = "train/<b>x</b> &+#%?";
-  const metrics = [...Array.from({ length: 255 }, (_, index) => `${"long".repeat(20)}${index}`), odd];
+  const odd = "train/<b>x</b>,&+#%?";
+  const name = (index: number) => `layer${Math.floor(index / 10)}/${"long".repeat(20)}${index}`;
+  const metrics = [...Array.from({ length: 255 }, (_, index) => name(index)), odd];
   await changeAnswers<Run>(page, "/runs/loop", (run) => ({ ...run, metrics, params: { [odd]: { inner: odd } } }));
   const requested = new Set<string>();
   const metricOf = (url: URL) => url.searchParams.get("metric") ?? "";
+  const items = [5, 7].map((step) => ({ first_step: step, step, min: -2, mean: -2, max: -2 }));
   await page.route(
     (url) => url.pathname.endsWith("/series") && metrics.includes(metricOf(url)),
     (route) => {
       requested.add(metricOf(new URL(route.request().url())));
-      return route.fulfill({ json: { items: [{ step: 7, min: -2, mean: -2, max: -2 }], next: null } });
+      return route.fulfill({ json: { items, gaps: [{ first_step: 6, step: 6 }], next: null } });
     },
   );
   await page.goto(server.linkTo({ id: "loop" }));
   const logged = page.getByRole("region", { name: "Logged metrics" });
-  await expect(logged.getByRole("img", { name: /up to step 7/ })).toHaveCount(6);
-  expect(requested).toEqual(new Set(metrics.slice(0, 6)));
+  const group = (title: string) => logged.getByRole("group", { name: title, exact: true });
+  await expect(group("layer0/").getByRole("heading")).toHaveText(metrics.slice(0, 6));
+  const first = logged.getByRole("region", { name: name(0) });
+  await first.scrollIntoViewIfNeeded();
+  await expect(first.getByRole("img")).toHaveAccessibleName(/up to step 7, not finite in 1 place/);
+  await expect(first.getByTitle("Not finite at step 6")).toBeVisible();
+  expect(metrics.slice(0, 5)).toEqual(expect.arrayContaining([...requested]));
   expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBeLessThanOrEqual(0);
   expect((await new AxeBuilder({ page }).include(".logged-charts").setLegacyMode().analyze()).violations).toEqual([]);
-  await page.getByRole("button", { name: "Next metrics" }).click();
-  await expect(logged.getByRole("heading")).toHaveText(metrics.slice(6, 12));
+  await group("layer0/").getByRole("button", { name: "Show 4 more charts" }).click();
+  await expect(group("layer0/").getByRole("heading")).toHaveText(metrics.slice(0, 10));
+  await group("layer5/").getByRole("button", { expanded: false }).click();
+  await expect(group("layer5/").getByRole("heading")).toHaveText(metrics.slice(50, 56));
 
-  await page.getByRole("searchbox", { name: "Find a metric" }).fill(odd);
+  const search = page.getByRole("searchbox", { name: "Find a metric" });
+  await search.fill(odd);
+  await page.getByRole("button", { name: `Pin ${odd}` }).click();
+  await expect(page.getByRole("button", { name: `Unpin ${odd}` })).toBeFocused();
+  await search.fill("LAYER25/ 254");
   await page.reload();
-  await expect(logged.getByRole("heading")).toHaveText([odd]);
-  await expect(logged).toContainText("-2.000");
+  await expect(logged.getByRole("heading")).toHaveText([odd, name(254)]);
+  await group("Pinned").scrollIntoViewIfNeeded();
+  await expect(group("Pinned")).toContainText("-2.000at step 7");
   await expect(page.getByRole("region", { name: "Script’s settings" })).toContainText(`${odd}.inner${odd}`);
   await expect(page.locator("main b")).toHaveCount(0);
 });

@@ -88,6 +88,11 @@ export class TestServer {
     await Promise.all(this.#commands.splice(0).map((child) => terminate(child, "SIGKILL")));
   }
 
+  /** Sends the server a signal, to freeze it, thaw it or crash it. */
+  signal(signal: "SIGSTOP" | "SIGCONT" | "SIGKILL"): void {
+    this.#process?.kill(signal);
+  }
+
   async call<Result>(method: string, path: string, body?: FormData | object | string, token = TOKEN): Promise<Result> {
     const isForm = body instanceof FormData;
     const response = await fetch(`${this.origin}/api/v1${path}`, {

@@ -1,10 +1,9 @@
 // Tests zooming, smoothing, log ticks and lanes.
 import { expect, test } from "@playwright/test";
-import { buildLanes } from "../../src/charts/lanes";
+import { blamedWorkers, buildLanes } from "../../src/charts/lanes";
 import { logTicks } from "../../src/charts/scales";
 import { smoothed } from "../../src/charts/smoothing";
-import { clampRange, panRange, pointsInRange, zoomRange } from "../../src/charts/zoom";
-import { Curve } from "../../src/live/curve";
+import { clampRange, panRange, zoomRange } from "../../src/charts/zoom";
 
 test("a zoom stays within the run, keeps a few steps, and ends where it would cover them all", () => {
   expect(panRange({ from: 80, to: 100 }, 0.5, 100)).toEqual({ from: 80, to: 100 });
@@ -13,23 +12,13 @@ test("a zoom stays within the run, keeps a few steps, and ends where it would co
   expect(zoomRange({ from: 20, to: 80 }, 2, 100)).toBeNull();
 });
 
-test("a zoomed line keeps a point beyond each edge", () => {
-  const curve = Curve.EMPTY.with([10, 20, 30, 40, 50].map((step) => [step, 1]));
-  expect(pointsInRange(curve, { from: 25, to: 35 }).steps).toEqual([20, 30, 40]);
+test("smoothing starts at the first value", () => {
+  expect(smoothed([3, 9], 0.5)).toEqual([3, 7]);
 });
 
-test("smoothing starts at the first value, and leaves the extremes alone", () => {
-  const { values, highs } = smoothed(
-    Curve.EMPTY.with([
-      [1, 3],
-      [2, 9],
-    ]),
-    0.5,
-  );
-  expect([values, highs]).toEqual([
-    [3, 7],
-    [3, 9],
-  ]);
+test("every slow worker is blamed, the slowest first", () => {
+  expect(blamedWorkers({ kind: "slow_worker", sentence: "", worker_id: 3, slow_workers: [2, 3] })).toEqual([3, 2]);
+  expect(blamedWorkers({ kind: "pace", sentence: "", worker_id: null, slow_workers: [] })).toEqual([]);
 });
 
 test("a log axis has a few ticks, however many decades it spans", () => {

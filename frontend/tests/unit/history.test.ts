@@ -1,8 +1,7 @@
 // Tests that events change a run's history, and that replayed ones do not.
 import { expect, test } from "@playwright/test";
 import type { LogEntry, Run } from "../../src/api/types";
-import { Curve } from "../../src/live/curve";
-import { applyEntry, buildCurves, EMPTY_HISTORY, withStoredCurves } from "../../src/live/history";
+import { applyEntry, EMPTY_HISTORY } from "../../src/live/history";
 import { stepsPerSecond, withLatestMetrics } from "../../src/live/latest-metrics";
 
 const logPosition = { seq: 1, time: "2025-01-01T00:00:00.000000Z" };
@@ -45,8 +44,8 @@ test("a rewind voids later steps and validations, and keeps the snapshots", () =
   const rewound: LogEntry = { ...logPosition, type: "rewound", step: 1, reason: "restored" };
   const log = [step(1, 9), validation(1), step(2, 8), validation(2), snapshot(1), rewound, step(2, 7)];
   const history = log.reduce(applyEntry, EMPTY_HISTORY);
-  expect(history.curves.loss.values).toEqual([9, 7]);
-  expect(history.score.steps).toEqual([1]);
+  expect(history).toMatchObject({ lastStep: 2, revision: 1, rewinds: [{ step: 1 }] });
+  expect(history.latest).toMatchObject({ step: { step: 2, loss: 7 }, validation: undefined });
   expect(history.snapshots).toHaveLength(1);
 });
 
@@ -72,18 +71,6 @@ test("the figures are the stream's where it is ahead of the record, until a rewi
   expect(withLatestMetrics({ ...run, step: 3 }, history.latest).loss).toBe(7);
   const rewound = applyEntry(history, { ...logPosition, type: "rewound", step: 1, reason: "restored" });
   expect(withLatestMetrics(run, rewound.latest)).toEqual(run);
-});
-
-test("the stored series brings back a spike that the stream had averaged away, and keeps the newer steps", () => {
-  const streamed = [step(10, 2), step(20, 1)].reduce(applyEntry, EMPTY_HISTORY);
-  const { loss } = withStoredCurves(
-    streamed,
-    buildCurves(() => Curve.EMPTY.with([[10, 2, 1, 11]])),
-  ).curves;
-  expect([loss.steps, loss.highs]).toEqual([
-    [10, 20],
-    [11, 1],
-  ]);
 });
 
 test("the speed follows the latest steps, and starts afresh after a pause", () => {

@@ -2,8 +2,11 @@
 import { hasEnded } from "../../api/final-states";
 import type { Bottleneck } from "../../api/run-routes";
 import type { Run } from "../../api/types";
+import { blamedWorkers } from "../../charts/lanes";
 import { ServerText } from "../../ui/server-text";
 import { WorkerLink } from "./worker-link";
+
+const MAX_LINKS = 4;
 
 const NAMES: Record<Bottleneck["kind"], string> = {
   slow_worker: "a slow worker",
@@ -17,10 +20,10 @@ const NAMES: Record<Bottleneck["kind"], string> = {
 export function BottleneckBanner({ run, bottleneck }: { run: Run; bottleneck: Bottleneck | null | undefined }) {
   // While the run trains, the banner keeps its place, so that the page does not jump when a bottleneck appears or
   // clears.
-  if (!bottleneck && run.state !== "running") return null;
-  const workerId = bottleneck?.worker_id ?? null;
+  if (run.state !== "running" && !(bottleneck && hasEnded(run))) return null;
+  const blamed = blamedWorkers(bottleneck);
   return (
-    <section class="bottleneck-banner" aria-label="Bottleneck" data-tone={workerId === null ? "idle" : "warn"}>
+    <section class="bottleneck-banner" aria-label="Bottleneck" data-tone={blamed.length === 0 ? "idle" : "warn"}>
       <strong>
         {hasEnded(run) ? "Last bottleneck" : "Bottleneck"}
         {bottleneck && `: ${NAMES[bottleneck.kind]}`}
@@ -28,7 +31,9 @@ export function BottleneckBanner({ run, bottleneck }: { run: Run; bottleneck: Bo
       <p class={bottleneck ? "" : "muted"}>
         <ServerText text={bottleneck?.sentence ?? "Timing the first steps…"} />
       </p>
-      {workerId !== null && <WorkerLink id={workerId} />}
+      {blamed.slice(0, MAX_LINKS).map((id) => (
+        <WorkerLink key={id} id={id} />
+      ))}
     </section>
   );
 }

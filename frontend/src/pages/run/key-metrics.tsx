@@ -1,15 +1,13 @@
 // Shows a run's key metrics, its pace and its progress.
 import type { ComponentChildren } from "preact";
 import { hasEnded } from "../../api/final-states";
-import * as api from "../../api/routes";
 import type { Run, Spec } from "../../api/types";
 import * as format from "../../format";
 import type { RunHistory } from "../../live/history";
 import { stepsPerSecond } from "../../live/latest-metrics";
 import { primaryMetric, secondaryMetrics } from "../../scores";
-import { ActionButton } from "../../ui/action-button";
 import { fractionDone, Progress } from "../../ui/progress";
-import { useCanChange } from "../../ui/use-permissions";
+import { PaceControls, PauseAheadControls } from "./pace-controls";
 
 interface Props {
   run: Run;
@@ -49,11 +47,13 @@ export function KeyMetrics({ run, history, refresh }: Props) {
         <strong>{Math.floor(fractionDone(run) * 100)}%</strong>
         <Progress run={run} />
         {run.state === "running" && <TimeLeft run={run} speed={stepsPerSecond(history.latest)} />}
-        {!ended && run.pause_at_step !== null && run.pause_at_step > run.step && (
-          <span class="tag">Pauses at step {format.count(run.pause_at_step)}</span>
-        )}
-        {!ended && <Pace run={run} refresh={refresh} />}
       </div>
+      {!ended && (
+        <div class="run-steering">
+          <PaceControls run={run} refresh={refresh} />
+          <PauseAheadControls run={run} refresh={refresh} />
+        </div>
+      )}
     </section>
   );
 }
@@ -104,29 +104,6 @@ function MetricTile({ label, value, children }: { label: string; value: string; 
       <dt>{label}</dt>
       <dd class="value">{value}</dd>
       <dd>{children}</dd>
-    </div>
-  );
-}
-
-function Pace({ run, refresh }: Omit<Props, "history">) {
-  const pace = run.max_steps_per_second;
-  const next = pace === null ? (run.spec.max_steps_per_second ?? null) : null;
-  const canChange = useCanChange(run);
-  if (pace === next) return null;
-  return (
-    <div class="pace">
-      <span>
-        {pace === null ? "Full speed" : `Paced at ${format.compact(pace)} ${pace === 1 ? "step" : "steps"} a second`}
-      </span>
-      {canChange && (
-        <ActionButton
-          class="small"
-          icon={pace === null ? undefined : "fast"}
-          action={() => api.setPace(run, next).then(refresh)}
-        >
-          {pace === null ? "Restore the pace" : "Lift the pace"}
-        </ActionButton>
-      )}
     </div>
   );
 }

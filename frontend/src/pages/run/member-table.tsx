@@ -1,6 +1,6 @@
 // The table of workers or of parameter servers. Live members come first, then those that ended most recently.
 import { type ComponentChildren, Fragment } from "preact";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { hasEnded } from "../../api/final-states";
 import type { ParamServer, Worker } from "../../api/types";
 import * as format from "../../format";
@@ -51,6 +51,12 @@ export function MemberTable<Item extends Member>({
    * pointer.
    */
   const [frozenOrder, setFrozenOrder] = useState<readonly number[]>([]);
+  const table = useRef<HTMLTableElement>(null);
+  // A member's buttons go when it ends. If one of them had the focus, the table takes it, and not the top of the page.
+  const hadFocus = table.current?.contains(document.activeElement) ?? false;
+  useLayoutEffect(() => {
+    if (hadFocus && document.activeElement === document.body) table.current?.focus({ preventScroll: true });
+  });
   if (members.length === 0) return null;
   const ended = members.filter(hasEnded).sort((a, b) => Date.parse(b.ended_at ?? "") - Date.parse(a.ended_at ?? ""));
   const live = members.filter((member) => !hasEnded(member));
@@ -62,6 +68,8 @@ export function MemberTable<Item extends Member>({
   return (
     <>
       <table
+        ref={table}
+        tabIndex={-1}
         class="member-table"
         aria-label={label}
         onPointerEnter={() => setFrozenOrder(shown.map(({ id }) => id))}

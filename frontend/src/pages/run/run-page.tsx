@@ -13,6 +13,7 @@ import { useCanChange } from "../../ui/use-permissions";
 import { usePolled } from "../../ui/use-polled";
 import { useStore } from "../../ui/use-store";
 import { BottleneckBanner } from "./bottleneck-banner";
+import { CheckpointsCard } from "./checkpoints-card";
 import { ChoicesCard } from "./choices-card";
 import { ExportCard } from "./export-card";
 import { JoinCard } from "./join-command";
@@ -22,6 +23,7 @@ import { ModelCard } from "./model-card";
 import { ParamServersCard } from "./param-servers-card";
 import { ParamsCard } from "./params-card";
 import { PeerLinksCard } from "./peer-links-card";
+import { ReportCard } from "./report-card";
 import { ResultsCard } from "./results-card";
 import { RunCharts } from "./run-charts";
 import { RunHeading } from "./run-heading";
@@ -86,6 +88,7 @@ function Sections({ run, servers, history, refresh }: Props) {
       <ResultsCard run={run} />
       <ExportCard run={run} />
     </div>,
+    ended && <ReportCard key="report" runId={run.id} />,
   ];
   return (
     <>
@@ -97,6 +100,7 @@ function Sections({ run, servers, history, refresh }: Props) {
       <ParamServersCard run={run} servers={servers} />
       {Object.keys(run.params).length > 0 && <ParamsCard run={run} />}
       <ModelCard run={run} />
+      <CheckpointsCard run={run} version={`${history.revision} ${String(history.checkpointStep)}`} />
       <ChoicesCard choices={run.choices.filter(({ key }) => !isExternal(run) || !SCRIPT_ARGUMENTS.includes(key))} />
       <WorkerDialog runId={run.id} history={history} />
     </>

@@ -68,7 +68,7 @@ function SnapshotRow({ snapshot, cost, showsLr }: RowProps) {
   const [selected, select] = useSelection("snapshot");
   return (
     <li aria-current={selected === version}>
-      <CauseIcon cause={cause} />
+      <CauseIcon cause={cause} killed={snapshot.killed} />
       <div>
         <button title="Show its shards" onClick={() => select(selected === version ? null : version)}>
           {describeChange(snapshot)}

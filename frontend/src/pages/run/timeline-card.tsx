@@ -1,7 +1,7 @@
 // Shows a lane for each worker, with the times at which it computed, transferred and waited during the latest steps.
 import { useMemo, useState } from "preact/hooks";
 import type { Timeline } from "../../api/run-routes";
-import { buildLanes, type Lane } from "../../charts/lanes";
+import { blamedWorkers, buildLanes, type Lane } from "../../charts/lanes";
 import * as format from "../../format";
 import { Card } from "../../ui/card";
 import type { PollResult } from "../../ui/use-polled";
@@ -56,7 +56,7 @@ function Lanes({ timeline }: { timeline: Timeline }) {
             lane={lane}
             spanMs={spanMs}
             longestMs={longest}
-            isBottleneck={lane.workerId === timeline.bottleneck?.worker_id}
+            isBottleneck={blamedWorkers(timeline.bottleneck).includes(lane.workerId)}
           />
         ))}
       </ol>

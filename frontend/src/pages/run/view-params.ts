@@ -27,18 +27,28 @@ export function useZoom(): [StepRange | null, (zoom: StepRange | null) => void] 
   ];
 }
 
-interface MetricFilter {
-  search: string;
-  page: number;
+/** Returns the words that a script's metrics are searched for, and a function that changes them. */
+export function useMetricSearch(): [string, (search: string) => void] {
+  const [params, setParams] = useViewParams();
+  return [params.get("metric") ?? "", (search) => setParams({ metric: search })];
 }
 
-/** Returns which of a script's logged metrics are charted, and a function that changes that. */
-export function useMetricFilter(): [MetricFilter, (filter: MetricFilter) => void] {
+/** Returns a list of metrics or of their groups, and a function that changes it. A name may hold any character. */
+export function useNameList(key: "pin" | "open" | "closed"): [string[], (names: readonly string[]) => void] {
   const [params, setParams] = useViewParams();
   return [
-    { search: params.get("metric") ?? "", page: parseWholeNumber(params.get("page")) ?? 1 },
-    ({ search, page }) => setParams({ metric: search, page: page > 1 ? page : null }),
+    parseNames(params.get(key)),
+    (names) => setParams({ [key]: names.length > 0 ? JSON.stringify(names) : null }),
   ];
+}
+
+function parseNames(json: string | null): string[] {
+  try {
+    const names: unknown = JSON.parse(json ?? "[]");
+    return Array.isArray(names) ? [...new Set(names.filter((name) => typeof name === "string"))] : [];
+  } catch {
+    return [];
+  }
 }
 
 export function useChartOptions(): [ChartOptions, (changes: Partial<ChartOptions>) => void] {

@@ -10,6 +10,7 @@ import type { RunHistory, TimedSnapshot } from "../../live/history";
 import { Icon } from "../../ui/icon";
 import { StateBadge, TONES } from "../../ui/state-badge";
 import { usePolled } from "../../ui/use-polled";
+import { MachineCharts } from "./machine-charts";
 import { MainTag } from "./main-tag";
 import { describeTransfer } from "./state-transfer";
 import { useSelection } from "./view-params";
@@ -23,25 +24,17 @@ export function WorkerDialog({ runId, history }: { runId: string; history: RunHi
   const [selected, select] = useSelection("worker");
   const worker = history.workers.find(({ id }) => id === selected);
   if (!worker) return null;
-  return (
-    <WorkerDetails
-      key={worker.id}
-      runId={runId}
-      worker={worker}
-      snapshots={history.snapshots}
-      onClose={() => select(null)}
-    />
-  );
+  return <WorkerDetails key={worker.id} runId={runId} worker={worker} history={history} onClose={() => select(null)} />;
 }
 
 interface Props {
   runId: string;
   worker: Worker;
-  snapshots: readonly TimedSnapshot[];
+  history: RunHistory;
   onClose: () => void;
 }
 
-function WorkerDetails({ runId, worker, snapshots, onClose }: Props) {
+function WorkerDetails({ runId, worker, history, onClose }: Props) {
   const { id, state, reason, provider, device, host, pid, threads, created_at, ended_at } = worker;
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
@@ -89,8 +82,9 @@ function WorkerDetails({ runId, worker, snapshots, onClose }: Props) {
         )}
       </dl>
       {samples && <SpeedSparkline samples={samples} />}
+      <MachineCharts runId={runId} worker={worker} history={history} />
       <h3>History</h3>
-      <MembershipChanges id={id} snapshots={snapshots} />
+      <MembershipChanges id={id} snapshots={history.snapshots} />
       <h3>Last log lines</h3>
       {lines?.length ? (
         <div class="log" tabIndex={0} role="group" aria-label="Log">
@@ -148,7 +142,7 @@ function MembershipChanges({ id, snapshots }: { id: number; snapshots: readonly 
         .reverse()
         .map((snapshot) => (
           <li key={snapshot.version}>
-            <CauseIcon cause={snapshot.cause} />
+            <CauseIcon cause={snapshot.cause} killed={snapshot.killed} />
             <span>
               {describeChange(snapshot)} <span class="muted">→ {shardsIn(snapshot) ?? "out of the group"}</span>
             </span>
