@@ -28,8 +28,8 @@ export function parseRoute(hash: string): Route {
   return { page: PAGES.find((page) => page === first) ?? "runs" };
 }
 
-/** Changes to the fragment's query. A key whose value is null, undefined or empty is removed. */
-export type ParamChanges = Record<string, string | number | null | undefined>;
+/** Changes to the fragment's query. A key whose value is null, undefined or empty is removed. A list repeats its key. */
+export type ParamChanges = Record<string, string | number | string[] | null | undefined>;
 
 const VIEW_CHANGE = "viewchange";
 
@@ -44,7 +44,7 @@ export function useViewParams(): [URLSearchParams, (changes: ParamChanges) => vo
     return () => listening.abort();
   }, []);
   const change = useCallback((changes: ParamChanges) => {
-    history.replaceState(null, "", withParams(location.hash, changes));
+    history.replaceState(history.state, "", withParams(location.hash, changes));
     dispatchEvent(new Event(VIEW_CHANGE));
   }, []);
   return [useMemo(() => paramsOf(hash), [hash]), change];
@@ -54,7 +54,10 @@ export function useViewParams(): [URLSearchParams, (changes: ParamChanges) => vo
 export function withParams(hash: string, changes: ParamChanges): string {
   const params = paramsOf(hash);
   for (const [name, value] of Object.entries(changes)) {
-    if (value == null || value === "") params.delete(name);
+    if (Array.isArray(value)) {
+      params.delete(name);
+      for (const item of value) params.append(name, item);
+    } else if (value == null || value === "") params.delete(name);
     else params.set(name, String(value));
   }
   const query = params.toString().replaceAll("%2C", ",");

@@ -69,6 +69,17 @@ export function primaryMetric(validation: Validation): { name: string; value: st
   return { name: score.name, value: formatValue(score.value) };
 }
 
+/** Returns the name of the figure or the script's metric that `primaryMetric` shows. */
+export function primaryMetricKey(validation: Validation): string {
+  if (validation.rmse != null) return "rmse";
+  if (!scoreOf(validation)) return "loss";
+  return validation.monitor?.metric ?? validation.ranked_by ?? "accuracy";
+}
+
+/** Whether two validations are ranked by the same metric, in the same direction. */
+export const haveSameRanking = (a: Validation, b: Validation) =>
+  primaryMetricKey(a) === primaryMetricKey(b) && customScoreKey(a) === customScoreKey(b);
+
 /** Identifies a score that a script has defined, and its direction. The key is empty for any other score. */
 function customScoreKey(validation: Validation): string {
   const score = validation.monitor && scoreOf(validation);

@@ -1,7 +1,5 @@
-// Keeps the list of runs up to date, newest first.
+// Keeps the shown part of the list of runs up to date. Each refresh reads all of it, so deleted runs leave it.
 import type { ConnectionState } from "../api/connection-state";
-import { isResumableFailure } from "../api/external-runs";
-import { hasEnded } from "../api/final-states";
 import { followSocket, poll, stayConnected } from "../api/reconnect";
 import * as api from "../api/routes";
 import { isSameRun, RunReplacedError } from "../api/run-identity";
@@ -9,22 +7,23 @@ import { nullIfNotFound } from "../api/transport";
 import type { Run } from "../api/types";
 import { Observable } from "../observable";
 
-const PAGE_SIZE = 25;
 const POLL_MS = 1_500;
+/** After a refresh, the store rests for as long as that took, and this much longer for each run that it shows. */
+const REST_MS_PER_RUN = 3;
 
-export interface RunListState {
-  connection: ConnectionState;
-  runs?: readonly Run[];
-  /** The cursor for the next page of older runs, or null if all are loaded. */
-  older: number | null;
+export interface RunList {
+  runs: readonly Run[];
+  /** The number of runs that match, including those that are not shown. */
+  total: number;
 }
 
-/** The store behind the list of runs. `connect` keeps it up to date until its signal is aborted. */
-export class RunListStore extends Observable<RunListState> {
+/** The store behind one view of the list. `connect` keeps it up to date until its signal is aborted. */
+export class RunListStore extends Observable<{ connection: ConnectionState; list?: RunList }> {
   #refreshing: Promise<void> | undefined;
+  #restUntil = 0;
 
-  constructor() {
-    super({ connection: { status: "connecting" }, older: null });
+  constructor(private readonly load: () => Promise<RunList>) {
+    super({ connection: { status: "connecting" } });
   }
 
   connect(disconnect: AbortSignal): Promise<void> {
@@ -34,23 +33,15 @@ export class RunListStore extends Observable<RunListState> {
       async (signal, onOpen) => {
         await this.#refresh();
         signal.throwIfAborted();
-        // The stream reports a change of state at once. It has no event for progress, so that is polled.
-        const onEntry = () => void this.#refresh().catch(() => undefined);
+        // The stream reports a change of state at once. It has no event for progress or deletion, so those are polled.
+        const onEntry = () => void this.#refreshIfRested().catch(() => undefined);
         await Promise.race([
           followSocket(api.openStateStream(), signal, { onOpen, onEntry }),
-          poll(signal, POLL_MS, () => this.#refresh()),
+          poll(signal, POLL_MS, () => this.#refreshIfRested()),
         ]);
         throw new Error("the server is shutting down");
       },
     );
-  }
-
-  async loadOlder(limit = PAGE_SIZE): Promise<void> {
-    const { older } = this.value;
-    if (older === null) return;
-    const page = await api.listRuns(limit, older);
-    if (older !== this.value.older) return;
-    this.set({ ...this.value, runs: [...(this.value.runs ?? []), ...page.items], older: page.next });
   }
 
   /** Deletes a run. One that is already gone counts as deleted, and a new run that has reused its id is left alone. */
@@ -62,39 +53,29 @@ export class RunListStore extends Observable<RunListState> {
     }
     // A refresh that is in flight may still list the run.
     await this.#refreshing?.catch(() => undefined);
-    this.set({ ...this.value, runs: this.value.runs?.filter((run) => !isSameRun(run, shown)) });
+    const { list } = this.value;
+    if (!list) return;
+    const runs = list.runs.filter((run) => !isSameRun(run, shown));
+    this.set({ ...this.value, list: { runs, total: list.total - (list.runs.length - runs.length) } });
+  }
+
+  async #refreshIfRested(): Promise<void> {
+    if (performance.now() >= this.#restUntil) await this.#refresh();
   }
 
   /** Refreshes the list. Calls that overlap share one request. */
   #refresh(): Promise<void> {
-    this.#refreshing ??= this.#fetchChanges().finally(() => {
+    this.#refreshing ??= this.#fetchList().finally(() => {
       this.#refreshing = undefined;
     });
     return this.#refreshing;
   }
 
-  /** Fetches the newest page, and each older run in the list that can still change. */
-  async #fetchChanges(): Promise<void> {
-    const newest = await api.listRuns(PAGE_SIZE);
-    const shown = this.value.runs ?? [];
-    const last = newest.items.at(-1);
-    const overlapIndex = last ? shown.findIndex((run) => isSameRun(run, last)) : -1;
-    if (overlapIndex < 0 || newest.next === null) {
-      this.set({ ...this.value, runs: newest.items, older: newest.next });
-      return;
-    }
-    // If one of the newest runs has an older run's id, the older run has been deleted.
-    const older = shown.slice(overlapIndex + 1).filter(({ id }) => !newest.items.some((run) => run.id === id));
-    this.set({ ...this.value, runs: [...newest.items, ...older] });
-    const unfinished = older.filter((run) => !hasEnded(run) || isResumableFailure(run));
-    const latest = new Map(
-      await Promise.all(unfinished.map(async ({ id }) => [id, await nullIfNotFound(api.getRun(id))] as const)),
-    );
-    const runs = this.value.runs?.flatMap((run) => {
-      const found = latest.get(run.id);
-      if (found === undefined) return run;
-      return found && isSameRun(found, run) ? found : [];
-    });
-    this.set({ ...this.value, runs });
+  async #fetchList(): Promise<void> {
+    const startedAt = performance.now();
+    const list = await this.load();
+    const endedAt = performance.now();
+    this.#restUntil = endedAt + (endedAt - startedAt) + list.runs.length * REST_MS_PER_RUN;
+    this.set({ ...this.value, list });
   }
 }

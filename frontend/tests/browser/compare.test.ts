@@ -20,6 +20,7 @@ test("selected runs are overlaid, with what differs in their specs and their val
   await page.getByLabel("Horizontal axis").selectOption("time");
   await page.getByLabel("Log scale").check();
   await page.getByLabel("Add a run").selectOption(other.id);
+  await page.getByRole("button", { name: "Add", exact: true }).click();
   await page.reload();
   await expect(page.getByRole("img", { name: "Validation accuracy of 3 runs, by time" })).toBeVisible();
   await expect(page.getByRole("region", { name: "Training loss" }).getByRole("definition")).toHaveText([

@@ -91,7 +91,7 @@ test("Compare loads afresh a run that has taken another's id", async ({ page, se
   await page.goto(server.linkToPage("/compare?runs=twice"));
   await expect(page.getByRole("button", { name: "Remove old" })).toBeVisible();
   await setHidden(page, true);
-  const curves = page.waitForRequest("**/runs/twice/validations*");
+  const curves = page.waitForRequest("**/runs/twice/series?metric=validation.loss*");
   await replaceRun(server, "twice");
   await setHidden(page, false);
   await curves;

@@ -4,11 +4,9 @@ import { test } from "./server";
 
 test("every list is read on to what its page needs, when pages come short", async ({ page, server }) => {
   for (const name of ["first", "second"]) await server.runToCompletion({ name });
-  const run = await server.runToCompletion({ name: "third", epochs: 5 });
-  let validations = 0;
+  const run = await server.runToCompletion({ name: "third" });
   // The real server responds, as if each item were too large to share a page with another.
   await page.route(/[?&]limit=/, async (route) => {
-    if (route.request().url().includes("/validations")) validations += 1;
     await route.continue({
       url: route
         .request()
@@ -22,5 +20,6 @@ test("every list is read on to what its page needs, when pages come short", asyn
   await page.goto(server.linkToPage(`/compare?runs=${run.id}`));
   await expect(page.getByRole("button", { name: "Remove third" })).toBeVisible();
   await expect(page.getByLabel("Add a run").getByRole("option")).toContainText(["second", "first"]);
-  expect(validations).toBeGreaterThanOrEqual(5);
+  await page.goto(server.linkToPage("/datasets"));
+  await expect(page.getByRole("rowheader")).toHaveCount(3);
 });

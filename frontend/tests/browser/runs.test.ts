@@ -43,13 +43,15 @@ test("a search, a filter and an order reach every run, and stay in the link", as
   await expect(links).toHaveText(["fit sharp", "fit blunt"]);
   await page.getByLabel("Filter by state").selectOption("Waiting");
   await page.getByRole("button", { name: "Show all runs" }).click();
-  await expect(links).toHaveCount(27);
+  await expect(links).toHaveCount(25);
+  await expect(page.getByText("25 of 27 runs")).toBeVisible();
 });
 
 test("runs are deleted after a confirmation, and one that has not ended stays", async ({ page, server }) => {
   await server.runToCompletion({ name: "done" });
-  await server.createRun({ name: "busy", pause_at_step: 0 });
+  const busy = await server.createRun({ name: "busy", pause_at_step: 0 });
   await page.goto(server.link);
+  await expect(page.getByRole("row", { name: /busy/ })).toContainText("paused");
   await page.getByLabel("Select done").check();
   await page.getByLabel("Select busy").check();
   await page.getByRole("button", { name: "Delete" }).click();
@@ -61,6 +63,8 @@ test("runs are deleted after a confirmation, and one that has not ended stays", 
   await page.getByRole("dialog").getByRole("button", { name: "Delete" }).click();
   await expect(page.getByRole("alert")).toContainText("busy was not deleted");
   await expect(page.getByRole("table").getByRole("link")).toHaveText(["busy"]);
+  await server.call("POST", `/runs/${busy.id}/stop`);
+  await expect(page.getByRole("alert"), "the refusal ends with its reason").toBeHidden();
 });
 
 test("a data set in use names its runs, and goes once they have ended", async ({ page, server }) => {
@@ -74,6 +78,7 @@ test("a data set in use names its runs, and goes once they have ended", async ({
   await expect(page.getByRole("alert").getByRole("link")).toHaveText("busy");
   await server.call("POST", `/runs/${run.id}/stop`);
   await server.call("GET", `/runs/${run.id}?wait=60`);
+  await expect(page.getByRole("alert"), "the refusal ends with its reason").toBeHidden();
   await remove();
   await expect(page.getByText("No data sets yet")).toBeVisible();
 });

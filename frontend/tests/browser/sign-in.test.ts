@@ -21,10 +21,30 @@ test("a wrong token is asked for again, and the right one opens the page that wa
   const run = await server.createRun({ name: "wanted" });
   await page.goto(`${server.origin}/#/runs/${run.id}?token=wrong`);
   await expect(page.getByRole("alert")).toHaveText("The server did not accept that token.");
+  const refused = page.waitForResponse("**/session");
+  await page.getByLabel("Token").fill("wrong again");
+  await page.getByRole("button", { name: "Sign in" }).click();
+  await refused;
+  await expect(page.getByLabel("Token")).toBeFocused();
   await page.getByLabel("Token").fill(TOKEN);
   await page.keyboard.press("Enter");
   await expect(page.getByRole("heading", { name: "wanted" })).toBeVisible();
   await expect(runPage(page).connection).toHaveText("Live");
+});
+
+test("a link that is pasted in place of the token signs in, and opens its page", async ({ page, server }) => {
+  await page.goto(server.origin);
+  await page.getByLabel("Token").fill(`${server.origin}/`);
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("alert")).toContainText("has no token");
+  await page.getByLabel("Token").fill(server.link);
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("heading", { name: "No runs yet" })).toBeVisible();
+
+  await page.getByRole("button", { name: "Sign out" }).click();
+  await page.getByLabel("Token").fill(` Open ${server.linkToPage("/datasets")} `);
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("heading", { name: "Data sets" })).toBeVisible();
 });
 
 test("signing out in one tab signs out the others, and withdraws their questions", async ({ page, server }) => {

@@ -1,22 +1,26 @@
 // The page that compares the runs that its URL names.
 import { useMemo } from "preact/hooks";
-import { listRuns } from "../../api/routes";
-import type { Run } from "../../api/types";
+import * as format from "../../format";
 import { PolledStore } from "../../live/polled-store";
 import { RUNS_LINK, useViewParams } from "../../route";
 import { Icon } from "../../ui/icon";
+import { NamePicker } from "../../ui/name-picker";
 import { PageLayout } from "../../ui/page-layout";
 import { Placeholder } from "../../ui/placeholder";
 import { useStore } from "../../ui/use-store";
-import { type ComparedRun, loadComparedRuns } from "./compared-runs";
+import { AddRun } from "./add-run";
+import { type ComparedRun, loadComparedRuns, MAX_OVERLAID, runLabel } from "./compared-runs";
 import { ResultsComparison, SpecsComparison } from "./comparison-cards";
-import { ComparisonCharts } from "./comparison-charts";
-import { seriesColour } from "./overlay-chart";
+import { chartableMetrics, ComparisonCharts, defaultMetrics } from "./comparison-charts";
+import { RunName } from "./run-name";
+import { SweepCard } from "./sweep-card";
+import { Verdict } from "./verdict";
+import { findWinners, rankRuns } from "./winner";
 
 const POLL_MS = 3_000;
-/** The most runs that can be compared, which is the number of series colours. */
-const MAX_RUNS = 8;
-const RUNS_IN_MENU = 100;
+const MAX_RUNS = 500;
+/** Fewer runs than this are not a sweep. */
+const MIN_SWEEP_RUNS = 3;
 
 const parseIds = (list: string) => [...new Set(list.split(",").filter(Boolean))];
 
@@ -32,17 +36,20 @@ export function ComparePage() {
     [idList],
   );
   const { connection, value: comparedRuns } = useStore(store);
-  const { value: recent } = useStore(
-    useMemo(() => new PolledStore(async () => (await listRuns(RUNS_IN_MENU)).items), []),
-  );
+  const overlaid = useMemo(() => comparedRuns?.slice(0, MAX_OVERLAID) ?? [], [comparedRuns]);
 
   const ids = parseIds(idList);
   const missing = comparedRuns
     ? ids.slice(0, MAX_RUNS).filter((id) => !comparedRuns.some(({ run }) => run.id === id))
     : [];
-  const setIds = (next: string[]) => setParams({ runs: next.filter((id) => !missing.includes(id)).join(",") });
+  const setIds = (next: string[]) =>
+    setParams({ runs: [...new Set(next)].filter((id) => !missing.includes(id)).join(",") });
   const axis = params.get("x") === "time" ? "time" : "step";
   const log = params.has("log");
+  const runs = overlaid.map(({ run }) => run);
+  // An empty `chart` says that the user has unticked every chart.
+  const metrics = params.has("chart") ? [...new Set(params.getAll("chart"))].filter(Boolean) : defaultMetrics(runs);
+  const winners = findWinners(comparedRuns ?? []);
   return (
     <PageLayout title="Compare" connection={connection}>
       <div class="page-heading">
@@ -64,28 +71,44 @@ export function ComparePage() {
             />
             Log scale
           </label>
+          <NamePicker
+            label="Charts"
+            names={runs.flatMap(chartableMetrics)}
+            picked={metrics}
+            onChange={(chart) => setParams({ chart: chart.length > 0 ? chart : [""] })}
+          />
         </div>
       </div>
       <div class="toolbar compared-runs">
-        {comparedRuns?.map(({ run }, index) => (
-          <span key={run.id} class="chip" style={{ "--colour": `var(${seriesColour(index)})` }}>
-            <span class="with-swatch">{run.name || run.id}</span>
+        {overlaid.map((item, index) => (
+          <span key={item.run.id} class="chip">
+            <RunName comparedRun={item} index={index} />
+            {winners.includes(item) && <span class="winner">Best</span>}
             <button
               class="quiet square"
-              aria-label={`Remove ${run.name || run.id}`}
-              onClick={() => setIds(ids.filter((id) => id !== run.id))}
+              aria-label={`Remove ${runLabel(item)}`}
+              onClick={() => setIds(ids.filter((id) => id !== item.run.id))}
             >
               <Icon name="close" />
             </button>
           </span>
         ))}
-        {ids.length < MAX_RUNS && (
-          <AddRun runs={recent?.filter(({ id }) => !ids.includes(id)) ?? []} onAdd={(id) => setIds([...ids, id])} />
-        )}
+        {ids.length < MAX_RUNS && <AddRun ids={ids} onAdd={(id) => setIds(ids.toSpliced(MAX_OVERLAID - 1, 0, id))} />}
       </div>
+      {comparedRuns && comparedRuns.length > MAX_OVERLAID && (
+        <div class="toolbar">
+          <p class="muted">
+            The charts and tables show {MAX_OVERLAID} of the {format.count(comparedRuns.length)} runs. The sweep has
+            them all.
+          </p>
+          <button class="small" onClick={() => setIds([...rankRuns(comparedRuns).map(({ run }) => run.id), ...ids])}>
+            Show the best {MAX_OVERLAID}
+          </button>
+        </div>
+      )}
       {ids.length > MAX_RUNS && (
         <p class="notice" data-tone="warn">
-          Only the first {MAX_RUNS} of the {ids.length} runs are shown.
+          Only the first {MAX_RUNS} of the {format.count(ids.length)} runs are compared.
         </p>
       )}
       {missing.length > 0 && (
@@ -103,29 +126,19 @@ export function ComparePage() {
       )}
       {comparedRuns && comparedRuns.length > 0 && (
         <>
-          <ComparisonCharts comparedRuns={comparedRuns} axis={axis} log={log} />
-          <ResultsComparison comparedRuns={comparedRuns} />
+          <Verdict comparedRuns={comparedRuns} winners={winners} />
+          {comparedRuns.length >= MIN_SWEEP_RUNS && (
+            <SweepCard comparedRuns={comparedRuns} winners={winners} log={log} />
+          )}
+          <ComparisonCharts comparedRuns={overlaid} metrics={metrics} axis={axis} log={log} />
+          <ResultsComparison comparedRuns={overlaid} winners={winners} />
           <SpecsComparison
-            comparedRuns={comparedRuns}
+            comparedRuns={overlaid}
             all={params.has("all")}
             onAll={(all) => setParams({ all: all ? 1 : null })}
           />
         </>
       )}
     </PageLayout>
-  );
-}
-
-function AddRun({ runs, onAdd }: { runs: readonly Run[]; onAdd: (id: string) => void }) {
-  if (runs.length === 0) return null;
-  return (
-    <select aria-label="Add a run" value="" onChange={(event) => onAdd(event.currentTarget.value)}>
-      <option value="">Add a run</option>
-      {runs.map(({ id, name }) => (
-        <option key={id} value={id}>
-          {name ? `${name} · ${id}` : id}
-        </option>
-      ))}
-    </select>
   );
 }

@@ -1,73 +1,60 @@
-// Fetches the runs that are compared, with their curves.
+// Fetches the runs that are compared, with their data sets.
 import { getDataset } from "../../api/dataset-routes";
+import { hasEnded } from "../../api/final-states";
 import { getExactRun } from "../../api/routes";
-import { isSameRun, runPath } from "../../api/run-identity";
-import { getValidations } from "../../api/run-routes";
-import { nullIfNotFound, type Query, requestJson } from "../../api/transport";
-import type { Bucket, Dataset, Page, Run, Validation } from "../../api/types";
+import { nullIfNotFound } from "../../api/transport";
+import type { Dataset, Run } from "../../api/types";
 
-/**
- * The number of points in a curve. It is small, so that each point averages many steps and noisy curves do not hide one
- * another.
- */
-const BUCKETS = 100;
-/** Each validation may hold a confusion matrix, so a very long run shows only this many of its latest. */
-const MAX_VALIDATIONS = 2_000;
+/** The most runs that can be overlaid, which is the number of series colours. */
+export const MAX_OVERLAID = 8;
+/** A sweep may have hundreds of runs, so one that has ended and is not overlaid is fetched only this often. */
+const ENDED_REFRESH_MS = 30_000;
 
-/** A run in a comparison, with its data sets and curves. */
+/** A run in a comparison, with its data sets. */
 export interface ComparedRun {
   run: Run;
   /** The training data set. It is null once it has been deleted, and for an external run. */
   dataset: Dataset | null;
   /** The data set that the validation rows come from, which is `dataset` unless the spec names another. */
   validationDataset: Dataset | null;
-  /** The time at which the run's first step ended. */
-  firstStepTime: string | undefined;
-  loss: Bucket[];
-  throughput: Bucket[];
-  validations: (Validation & { time: string })[];
+  /** The run's id, if another of the compared runs has the same name. */
+  suffix: string | null;
+  fetchedAt: number;
 }
 
-/** Loads the given runs, reusing whatever has not changed since `previous`. A run that does not exist is left out. */
+/** Returns a name that no other compared run has. */
+export const runLabel = ({ run, suffix }: ComparedRun) => (run.name || run.id) + (suffix ? ` · ${suffix}` : "");
+
+/** Loads the given runs, reusing what is recent enough in `previous`. A run that does not exist is left out. */
 export async function loadComparedRuns(
   ids: readonly string[],
   previous: readonly ComparedRun[] = [],
 ): Promise<ComparedRun[]> {
-  const loaded = await Promise.all(ids.map((id) => nullIfNotFound(loadComparedRun(id, previous))));
-  return loaded.filter((comparedRun) => comparedRun !== null);
-}
+  const datasets = new Map<string, Promise<Dataset | null>>();
+  function findDataset(id: string | null | undefined): Promise<Dataset | null> {
+    if (!id) return Promise.resolve(null);
+    const pending = datasets.get(id) ?? nullIfNotFound(getDataset(id));
+    datasets.set(id, pending);
+    return pending;
+  }
 
-async function loadComparedRun(id: string, previous: readonly ComparedRun[]): Promise<ComparedRun> {
-  const run = await getExactRun(id);
-  const cached = previous.find((comparedRun) => isSameRun(comparedRun.run, run));
-  const sameValidations = cached !== undefined && cached.run.validation?.step === run.validation?.step;
-  if (sameValidations && cached.run.step === run.step) return { ...cached, run };
+  async function load(id: string, index: number): Promise<ComparedRun | null> {
+    const cached = previous.find(({ run }) => run.id === id);
+    const isRecent = cached && performance.now() - cached.fetchedAt < ENDED_REFRESH_MS;
+    if (isRecent && index >= MAX_OVERLAID && hasEnded(cached.run)) return cached;
+    const run = await nullIfNotFound(getExactRun(id));
+    if (!run) return null;
+    const [dataset, validationDataset] = await Promise.all([
+      findDataset(run.spec.dataset),
+      findDataset(run.spec.validation?.dataset ?? run.spec.dataset),
+    ]);
+    return { run, dataset, validationDataset, suffix: null, fetchedAt: performance.now() };
+  }
 
-  const fetchItems = async <Item>(route: string, query: Query) =>
-    (await requestJson<Page<Item>>("GET", `${runPath(id)}/${route}`, { query })).items;
-  const { dataset: training, validation } = run.spec;
-  const [dataset, separateValidation, firstStepTime, loss, throughput, validations] = await Promise.all([
-    cached ? cached.dataset : findDataset(training),
-    cached ? cached.validationDataset : findDataset(validation?.dataset),
-    cached?.firstStepTime ?? fetchItems<Bucket>("series", { to: 1, points: 1 }).then(([first]) => first?.time),
-    fetchItems<Bucket>("series", { metric: "loss", points: BUCKETS }),
-    fetchItems<Bucket>("series", { metric: "samples_per_second", points: BUCKETS }),
-    sameValidations
-      ? cached.validations
-      : getValidations(id, { order: "newest", limit: MAX_VALIDATIONS }).then((newest) => newest.items.toReversed()),
-  ]);
-  return {
-    run,
-    dataset,
-    validationDataset: validation?.dataset ? separateValidation : dataset,
-    firstStepTime,
-    loss,
-    throughput,
-    validations,
-  };
-}
-
-/** Resolves to null if there is no id, or if the data set has been deleted. */
-async function findDataset(id: string | null | undefined): Promise<Dataset | null> {
-  return id ? nullIfNotFound(getDataset(id)) : null;
+  const found = (await Promise.all(ids.map(load))).filter((item) => item !== null);
+  return found.map((item) => {
+    const { id, name } = item.run;
+    const hasNamesake = Boolean(name) && found.some(({ run }) => run.id !== id && (run.name || run.id) === name);
+    return { ...item, suffix: hasNamesake ? id : null };
+  });
 }

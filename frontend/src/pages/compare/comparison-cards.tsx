@@ -1,15 +1,22 @@
 // Shows the cards that compare the runs' results and their specs.
 import { effectiveSpec } from "../../api/external-runs";
 import type { Run, Validation } from "../../api/types";
+import { datasetName } from "../../dataset-name";
 import * as format from "../../format";
 import { rankingMetricName, scriptMetric } from "../../scores";
 import type { ComparedRun } from "./compared-runs";
 import { ComparisonTable } from "./comparison-table";
-import { comparisonRow, describeValidation, paramRows, specRows, validationIdentity } from "./differences";
+import { comparisonRow, describeValidation, paramRows, specRows } from "./differences";
 
 const MAX_CLASSES = 20;
 
-export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly ComparedRun[] }) {
+export function ResultsComparison({
+  comparedRuns,
+  winners,
+}: {
+  comparedRuns: readonly ComparedRun[];
+  winners: readonly ComparedRun[];
+}) {
   const runRow = (label: string, cell: (comparedRun: ComparedRun) => string) =>
     comparisonRow(label, comparedRuns.map(cell));
   // A run whose validations cannot be ranked has no best one, so its latest stands in.
@@ -30,7 +37,7 @@ export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly Com
   const metrics = new Set(validations.flatMap((validation) => Object.keys(validation?.metrics ?? {})));
   const rows = [
     runRow("State", ({ run }) => run.state),
-    runRow("Data", describeData),
+    runRow("Data", (comparedRun) => describeData(comparedRun, comparedRuns)),
     runRow("Steps", ({ run }) => format.count(run.step)),
     runRow("Training time", ({ run }) => format.duration(run.training_seconds)),
     runRow("Validated on", describeValidation),
@@ -58,19 +65,8 @@ export function ResultsComparison({ comparedRuns }: { comparedRuns: readonly Com
         ),
       ),
   ];
-  const identities = comparedRuns.map(validationIdentity).filter((identity) => identity !== null);
-  const areComparable = new Set(identities).size === 1;
-  return (
-    <ComparisonTable title="Results" comparedRuns={comparedRuns} rows={rows}>
-      {identities.length > 1 && (
-        <p class="notice" data-tone={areComparable ? "good" : "warn"}>
-          {areComparable
-            ? "The scores come from the same validation rows, so they can be compared."
-            : "These runs differ in their validation rows, or in how those were read, so their scores may not be comparable."}
-        </p>
-      )}
-    </ComparisonTable>
-  );
+  const caption = <small>The scores are from each run’s best validation, which may not be its latest.</small>;
+  return <ComparisonTable title="Results" aside={caption} comparedRuns={comparedRuns} winners={winners} rows={rows} />;
 }
 
 function describeRanking({ best_validation: best, validation }: Run): string {
@@ -78,8 +74,14 @@ function describeRanking({ best_validation: best, validation }: Run): string {
   return validation ? "nothing, so this is the latest" : "–";
 }
 
-function describeData({ run, dataset }: ComparedRun): string {
-  if (dataset) return `${dataset.name}, to predict ${dataset.target}`;
+function describeData({ run, dataset }: ComparedRun, comparedRuns: readonly ComparedRun[]): string {
+  if (dataset) {
+    const name = datasetName(dataset);
+    const hasNamesake = comparedRuns.some(
+      ({ dataset: other }) => other && other.id !== dataset.id && datasetName(other) === name,
+    );
+    return `${name}${hasNamesake ? ` (${dataset.id})` : ""}, to predict ${dataset.target}`;
+  }
   return run.spec.dataset ? `${run.spec.dataset} (deleted)` : "the script’s";
 }
 

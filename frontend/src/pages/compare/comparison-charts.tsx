@@ -1,107 +1,95 @@
-// Shows a chart for each metric that any of the compared runs has.
-import { useMemo } from "preact/hooks";
+// Shows a chart for each chosen metric of the overlaid runs.
+import { useMemo, useState } from "preact/hooks";
+import { runKey } from "../../api/run-identity";
+import type { Run } from "../../api/types";
 import * as format from "../../format";
+import { isPercentage, validationValues } from "../../run-values";
+import { primaryMetricKey } from "../../scores";
+import { usePolled } from "../../ui/use-polled";
 import type { ComparedRun } from "./compared-runs";
-import { OverlayChart, type OverlayLine, type XAxis } from "./overlay-chart";
+import { loadCurve, type RunCurve, type XAxis } from "./curves";
+import { OverlayChart } from "./overlay-chart";
+import { numberTick, percentTick } from "./ticks";
 
-interface MetricPoint {
-  step: number;
-  time: string;
-  y: number | null | undefined;
+const USUAL_METRICS = ["loss", "validation.loss", "validation.accuracy", "validation.rmse"];
+const TITLES = new Map([
+  ["loss", "Training loss"],
+  ["validation.loss", "Validation loss"],
+  ["validation.accuracy", "Validation accuracy"],
+  ["validation.balanced_accuracy", "Validation balanced accuracy"],
+  ["validation.rmse", "Validation RMSE"],
+  ["samples_per_second", "Samples a second"],
+  ["lr", "Learning rate"],
+  ["world_size", "Workers"],
+]);
+
+/** Lists the names for which a run has a series. */
+export function chartableMetrics(run: Run): string[] {
+  if (run.step === 0) return [];
+  const validated = [run.validation, run.best_validation].flatMap(validationValues).map(([key]) => key);
+  return [...new Set(["loss", ...validated, ...run.metrics, "samples_per_second", "lr", "world_size", "staleness"])];
 }
 
-const formatTick = (value: number) =>
-  Math.abs(value) >= 1000 ? format.compact(value) : String(Number(value.toPrecision(3)));
-const bucketMeans = (buckets: ComparedRun["loss"]): MetricPoint[] =>
-  buckets.map(({ step, time, mean }) => ({ step, time, y: mean }));
-const validationPoints = (key: "loss" | "accuracy" | "rmse") => (comparedRun: ComparedRun) =>
-  comparedRun.validations.map((item): MetricPoint => ({ step: item.step, time: item.time, y: item[key] }));
+/** Lists the metrics that are charted until the user chooses others. They include each run's score. */
+export function defaultMetrics(runs: readonly Run[]): string[] {
+  const available = new Set(runs.flatMap(chartableMetrics));
+  const scores = runs.flatMap(({ best_validation: best }) => (best ? `validation.${primaryMetricKey(best)}` : []));
+  return [...new Set([...USUAL_METRICS, ...scores, "samples_per_second"])].filter((name) => available.has(name));
+}
 
-const METRICS = [
-  {
-    title: "Training loss",
-    points: ({ loss }: ComparedRun) => bucketMeans(loss),
-    value: format.decimal,
-    tick: formatTick,
-    supportsLog: true,
-  },
-  {
-    title: "Validation loss",
-    points: validationPoints("loss"),
-    value: format.decimal,
-    tick: formatTick,
-    supportsLog: true,
-  },
-  {
-    title: "Validation accuracy",
-    points: validationPoints("accuracy"),
-    value: format.percent,
-    tick: (fraction: number) => `${formatTick(fraction * 100)}%`,
-    supportsLog: false,
-  },
-  {
-    title: "Validation RMSE",
-    points: validationPoints("rmse"),
-    value: format.decimal,
-    tick: formatTick,
-    supportsLog: true,
-  },
-  {
-    title: "Samples a second",
-    points: ({ throughput }: ComparedRun) => bucketMeans(throughput),
-    value: format.count,
-    tick: formatTick,
-    supportsLog: false,
-  },
-];
-
-export function ComparisonCharts({
-  comparedRuns,
-  axis,
-  log,
-}: {
+interface Props {
   comparedRuns: readonly ComparedRun[];
   axis: XAxis;
   log: boolean;
-}) {
-  const charts = useMemo(
-    () =>
-      METRICS.map((metric) => ({
-        ...metric,
-        lines: comparedRuns.map((item) => buildLine(item, metric.points(item), axis)),
-      })).filter(({ lines }) => lines.some(({ xs }) => xs.length > 0)),
-    [comparedRuns, axis],
-  );
-  if (charts.length === 0) return <p class="card empty-state">None of these runs has taken a step yet.</p>;
+}
+
+export function ComparisonCharts({ metrics, ...props }: Props & { metrics: readonly string[] }) {
+  if (props.comparedRuns.every(({ run }) => run.step === 0)) {
+    return <p class="card empty-state">None of these runs has taken a step yet.</p>;
+  }
+  if (metrics.length === 0) return null;
   return (
     <div class="overlays">
-      {charts.map(({ title, lines, value, tick, supportsLog }) => (
-        <OverlayChart
-          key={title}
-          title={title}
-          lines={lines}
-          value={value}
-          tick={tick}
-          axis={axis}
-          log={log && supportsLog}
-        />
+      {metrics.map((metric) => (
+        <MetricChart key={metric} metric={metric} {...props} />
       ))}
     </div>
   );
 }
 
-function buildLine(
-  { run, firstStepTime = run.created_at }: ComparedRun,
-  points: MetricPoint[],
-  axis: XAxis,
-): OverlayLine {
-  const result: OverlayLine = { name: run.name || run.id, xs: [], ys: [] };
-  for (const { step, time, y } of points) {
-    const x = axis === "step" ? step : Math.max(0, Date.parse(time) - Date.parse(firstStepTime)) / 1000;
-    // Several steps may end within one millisecond, and uPlot needs strictly increasing x values.
-    if (y == null || x <= (result.xs.at(-1) ?? -1)) continue;
-    result.xs.push(x);
-    result.ys.push(y);
-  }
-  return result;
+function MetricChart({ metric, comparedRuns, axis, log }: Props & { metric: string }) {
+  const [cache] = useState(() => new Map<string, { version: string; curve: RunCurve }>());
+  const load = useMemo(
+    () => () =>
+      Promise.all(
+        comparedRuns.map(async ({ run }) => {
+          if (!chartableMetrics(run).includes(metric)) return;
+          const version = JSON.stringify([run.step, run.loss, run.validation?.step]);
+          if (cache.get(runKey(run))?.version === version) return;
+          cache.set(runKey(run), { version, curve: await loadCurve(run, metric) });
+        }),
+      ),
+    [cache, comparedRuns, metric],
+  );
+  const { value: loaded, failed } = usePolled(load, null);
+  const curves = useMemo(
+    () =>
+      comparedRuns.map(
+        ({ run }) => (loaded && run.step > 0 ? cache.get(runKey(run))?.curve : undefined) ?? { points: [] },
+      ),
+    [cache, comparedRuns, loaded],
+  );
+  const isRate = metric === "samples_per_second";
+  return (
+    <OverlayChart
+      title={TITLES.get(metric) ?? metric}
+      comparedRuns={comparedRuns}
+      curves={curves}
+      emptyText={failed ? "The server did not give this metric." : loaded ? "No values" : "Loading…"}
+      axis={axis}
+      log={log && !isRate && !isPercentage(metric)}
+      value={isPercentage(metric) ? format.percent : isRate ? format.count : format.decimal}
+      tick={isPercentage(metric) ? percentTick : numberTick}
+    />
+  );
 }

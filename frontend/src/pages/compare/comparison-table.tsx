@@ -4,34 +4,37 @@ import { runLink } from "../../route";
 import { Card } from "../../ui/card";
 import type { ComparedRun } from "./compared-runs";
 import type { ComparisonRow } from "./differences";
-import { seriesColour } from "./overlay-chart";
+import { RunName } from "./run-name";
 
 interface Props {
   title: string;
   aside?: ComponentChildren;
   comparedRuns: readonly ComparedRun[];
+  /** The runs whose columns are marked as the best. */
+  winners?: readonly ComparedRun[];
   rows: readonly ComparisonRow[];
   /** The content to show above the table. */
   children?: ComponentChildren;
 }
 
-export function ComparisonTable({ title, aside, comparedRuns, rows, children }: Props) {
+export function ComparisonTable({ title, aside, comparedRuns, winners = [], rows, children }: Props) {
   return (
     <Card title={title} aside={aside} class="side-by-side">
       {children}
       {rows.length > 0 && (
         <div class="scroll-table" role="group" aria-label={`${title}, side by side`} tabIndex={0}>
-          <table>
+          <table style={{ "--runs": comparedRuns.length }}>
             <thead>
               <tr>
                 <th>
                   <span class="visually-hidden">Item</span>
                 </th>
-                {comparedRuns.map(({ run }, index) => (
-                  <th key={run.id} style={{ "--colour": `var(${seriesColour(index)})` }}>
-                    <a class="with-swatch" href={runLink(run.id)}>
-                      {run.name || run.id}
+                {comparedRuns.map((item, index) => (
+                  <th key={item.run.id}>
+                    <a href={runLink(item.run.id)}>
+                      <RunName comparedRun={item} index={index} />
                     </a>
+                    {winners.includes(item) && <span class="winner">Best</span>}
                   </th>
                 ))}
               </tr>

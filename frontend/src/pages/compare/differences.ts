@@ -2,6 +2,7 @@
 import { flatten } from "../../api/exact-json";
 import { hasValidation, isExternal } from "../../api/external-runs";
 import type { Run } from "../../api/types";
+import { datasetName } from "../../dataset-name";
 import * as format from "../../format";
 import { paramTexts } from "../../params";
 import type { ComparedRun } from "./compared-runs";
@@ -52,12 +53,23 @@ export function describeValidation({ run, validationDataset }: ComparedRun): str
   const { validation, dataset } = run.spec;
   if (isExternal(run) && hasValidation(run)) return "the script’s validation set";
   if (!validation) return "none";
-  const name = validationDataset?.name ?? validation.dataset ?? dataset;
+  const name = validationDataset ? datasetName(validationDataset) : (validation.dataset ?? dataset);
   if (validation.dataset) return `all of ${name}`;
   if (validation.split === "given") return `the validation split of ${name}`;
   const percentage = format.percent(validation.fraction, 0);
   if (validation.split === "tail") return `the last ${percentage} of ${name}`;
   return `a ${validation.split ?? "random"} ${percentage} of ${name}, seed ${JSON.stringify(validation.seed ?? 0)}`;
+}
+
+/** Whether a run's validation file is the one that it trained on, even if that file was uploaded twice. */
+export function validatesOnTrainingRows({ run, dataset, validationDataset }: ComparedRun): boolean {
+  const separate = run.spec.validation?.dataset;
+  if (!separate) return false;
+  return (
+    separate === run.spec.dataset ||
+    (dataset !== null && dataset.sha256 === validationDataset?.sha256) ||
+    run.notices.some(({ kind }) => kind === "validates_on_training_data")
+  );
 }
 
 /**

@@ -6,20 +6,17 @@ import * as format from "../../format";
 import { Card } from "../../ui/card";
 import { theme } from "../../ui/theme";
 import { useObservable } from "../../ui/use-observable";
-
-export type XAxis = "step" | "time";
-
-export interface OverlayLine {
-  name: string;
-  /** The x values, in steps or seconds, in increasing order. */
-  xs: number[];
-  ys: number[];
-}
+import type { ComparedRun } from "./compared-runs";
+import { type CurvePoint, describeSteps, pointAt, type RunCurve, type XAxis } from "./curves";
+import { RunName, seriesColour } from "./run-name";
 
 interface Props {
   title: string;
-  /** One line for each run, even if it is empty, so that a run has the same colour on every chart. */
-  lines: readonly OverlayLine[];
+  comparedRuns: readonly ComparedRun[];
+  /** One curve for each run, even if it is empty, so that a run has the same colour on every chart. */
+  curves: readonly RunCurve[];
+  /** The text to show while every curve is empty. */
+  emptyText: string;
   axis: XAxis;
   log: boolean;
   value: (value: number | undefined) => string;
@@ -33,15 +30,14 @@ const TIME_TICK_INCREMENTS = [
   604_800, 6_048_000,
 ];
 
-/** Returns the name of the CSS variable that holds a compared run's colour. */
-export const seriesColour = (index: number) => `--series-${index + 1}`;
-
-export function OverlayChart({ title, lines, axis, log, value, tick }: Props) {
+export function OverlayChart({ title, comparedRuns, curves, emptyText, axis, log: wantsLog, value, tick }: Props) {
+  // A log scale would hide negative values.
+  const log = wantsLog && curves.every(({ points }) => points.every((point) => (point.value ?? 0) >= 0));
   const host = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot>(null);
   const [hovered, setHovered] = useState<number | null>(null);
   const currentTheme = useObservable(theme);
-  const count = lines.length;
+  const count = curves.length;
 
   useLayoutEffect(() => {
     const element = host.current;
@@ -60,29 +56,74 @@ export function OverlayChart({ title, lines, axis, log, value, tick }: Props) {
   }, [count, axis, log, tick, currentTheme]);
 
   useLayoutEffect(() => {
-    plot.current?.setData(uPlot.join(lines.map(({ xs, ys }) => [xs, ys.map((y) => (log && y <= 0 ? null : y))])));
-  }, [lines, axis, log, tick, currentTheme]);
+    plot.current?.setData(uPlot.join(curves.map(({ points }) => toColumns(points, axis, log))));
+  }, [curves, axis, log, tick, currentTheme]);
 
-  const at = hovered === null ? "latest" : axis === "step" ? `step ${format.count(hovered)}` : format.duration(hovered);
+  const x = hovered !== null && axis === "step" ? Math.round(hovered) : hovered;
+  const at = x === null ? "latest values" : axis === "step" ? `at step ${format.count(x)}` : `at ${format.duration(x)}`;
+  const isEmpty = curves.every(({ points }) => points.length === 0);
   return (
     <Card title={title} class="overlay" aside={<small>{at}</small>}>
-      <div class="overlay-plot">
+      <div class="overlay-plot" data-empty={isEmpty}>
         <div ref={host} role="img" aria-label={`${title} of ${format.plural(count, "run")}, by ${axis}`} />
+        {isEmpty && <p>{emptyText}</p>}
       </div>
       <dl>
-        {lines.map((line, index) => (
-          <div key={index} style={{ "--colour": `var(${seriesColour(index)})` }}>
-            <dt class="with-swatch">{line.name}</dt>
-            <dd>{value(valueAt(line, hovered))}</dd>
-          </div>
-        ))}
+        {comparedRuns.map((comparedRun, index) => {
+          const point = pointAt(curves[index] ?? { points: [] }, axis, x);
+          return (
+            <div key={comparedRun.run.id}>
+              <dt>
+                <RunName comparedRun={comparedRun} index={index} />
+              </dt>
+              <dd>
+                <strong>{point?.value === null ? "not finite" : value(point?.value)}</strong>{" "}
+                <small>{point && describeSteps(point)}</small>
+              </dd>
+            </div>
+          );
+        })}
       </dl>
     </Card>
   );
 }
 
-function valueAt({ xs, ys }: OverlayLine, x: number | null): number | undefined {
-  return x === null ? ys.at(-1) : ys[xs.findIndex((pointX) => pointX >= x)];
+/** Converts points to uPlot's columns, in which a null breaks the line and an undefined is passed over. */
+function toColumns(points: readonly CurvePoint[], axis: XAxis, log: boolean): uPlot.AlignedData {
+  const xs: number[] = [];
+  const ys: (number | null | undefined)[] = [];
+  for (const { step, seconds, value } of points) {
+    const x = axis === "step" ? step : seconds;
+    // Several steps may end within one millisecond, and uPlot needs strictly increasing x values.
+    if (x > (xs.at(-1) ?? -1)) {
+      xs.push(x);
+      ys.push(log && value === 0 ? undefined : value);
+    } else if (value === null) ys[ys.length - 1] = null;
+  }
+  return [xs, ys];
+}
+
+/** Draws a cross along the top of the plot, in a run's colour, wherever its value was not finite. */
+function drawGapMarks(plot: uPlot, colourOf: (index: number) => string): void {
+  const { ctx, bbox, data } = plot;
+  const radius = 3 * uPlot.pxRatio;
+  const top = bbox.top - radius;
+  ctx.save();
+  ctx.lineWidth = 1.5 * uPlot.pxRatio;
+  data.slice(1).forEach((ys, line) => {
+    const crosses = new Path2D();
+    Array.from<number | null | undefined>(ys).forEach((y, index) => {
+      if (y !== null) return;
+      const left = plot.valToPos(data[0][index] ?? 0, "x", true);
+      for (const side of [-radius, radius]) {
+        crosses.moveTo(left - side, top - radius);
+        crosses.lineTo(left + side, top + radius);
+      }
+    });
+    ctx.strokeStyle = colourOf(line);
+    ctx.stroke(crosses);
+  });
+  ctx.restore();
 }
 
 function plotOptions(
@@ -114,7 +155,7 @@ function plotOptions(
       },
       {
         ...axisStyle,
-        size: 52,
+        size: 60,
         grid: { stroke: colour("--line"), width: 1 },
         // A log axis passes null for the ticks that it leaves unlabelled.
         values: (_, ys: (number | null)[]) => ys.map((y) => (y === null ? "" : tick(y))),
@@ -127,13 +168,13 @@ function plotOptions(
         return {
           stroke,
           width: 1.75,
-          spanGaps: true,
           pxAlign: false,
           points: { show: isSparse, size: 5, fill: stroke },
         };
       }),
     ],
     hooks: {
+      draw: [(plot) => drawGapMarks(plot, (index) => colour(seriesColour(index)))],
       setCursor: [
         (plot) => {
           const { left = -1 } = plot.cursor;

@@ -1,12 +1,14 @@
-// The page that lists the stored data sets, and deletes them.
-import { useMemo, useState } from "preact/hooks";
-import { deleteDataset, listDatasets, listRunsUsing } from "../../api/dataset-routes";
-import { hasEnded } from "../../api/final-states";
-import { ApiError, nullIfNotFound } from "../../api/transport";
-import type { Dataset, Run } from "../../api/types";
+// The page that lists the stored data sets, and renames or deletes them.
+import { useState } from "preact/hooks";
+import { deleteDataset } from "../../api/dataset-routes";
+import { fetchList } from "../../api/pagination";
+import { ApiError, nullIfNotFound, request } from "../../api/transport";
+import type { Dataset } from "../../api/types";
+import { datasetName } from "../../dataset-name";
 import * as format from "../../format";
 import { PolledStore } from "../../live/polled-store";
-import { NEW_RUN_LINK, runLink } from "../../route";
+import { NEW_RUN_LINK } from "../../route";
+import { ActionButton } from "../../ui/action-button";
 import { useConfirm } from "../../ui/confirm";
 import { Icon } from "../../ui/icon";
 import { PageLayout } from "../../ui/page-layout";
@@ -14,24 +16,24 @@ import { Placeholder } from "../../ui/placeholder";
 import { useCanCreate } from "../../ui/use-permissions";
 import { useStore } from "../../ui/use-store";
 import { DatasetRow } from "./dataset-row";
+import { InUseNotice, listUnfinishedRunsUsing, type Refusal } from "./in-use-notice";
+import { readingDifferences } from "./reading-differences";
 
 const POLL_MS = 5_000;
-
-interface InUse {
-  id: string;
-  reason: string;
-  runs: Run[];
-}
+const ROWS_PER_PAGE = 100;
 
 export function DatasetsPage() {
-  const store = useMemo(() => new PolledStore(listDatasets, POLL_MS), []);
-  const { connection, value: datasets } = useStore(store);
+  const [{ store, showMore }] = useState(createStore);
+  const { connection, value: list } = useStore(store);
+  const datasets = list?.items;
   const canCreate = useCanCreate();
   const confirm = useConfirm();
-  const [inUse, setInUse] = useState<InUse | null>(null);
+  const [inUse, setInUse] = useState<Refusal | null>(null);
 
   async function remove(dataset: Dataset) {
-    const { id, name, target, bytes, created_at } = dataset;
+    const { id, target, created_at } = dataset;
+    const name = datasetName(dataset);
+    const bytes = dataset.bytes + dataset.upload_bytes;
     // The details are needed because the corrected versions of one file all have the same name.
     const subjects = [{ name, details: `${id} · predicts ${target} · added ${format.dateTime(created_at)}` }];
     const message = `Its ${format.bytes(bytes)} go for good. Runs that have ended keep their models, and still predict.`;
@@ -42,9 +44,13 @@ export function DatasetsPage() {
       await store.refresh();
     } catch (error) {
       if (!(error instanceof ApiError && error.status === 409)) throw error;
-      const runs = (await listRunsUsing(dataset)).filter((run) => !hasEnded(run)).toReversed();
-      setInUse({ id, reason: error.message, runs });
+      setInUse({ dataset, reason: error.message, runs: await listUnfinishedRunsUsing(dataset) });
     }
+  }
+
+  async function rename({ id }: Dataset, label: string | null) {
+    await request("PATCH", `/datasets/${encodeURIComponent(id)}`, { body: { label } });
+    await store.refresh();
   }
 
   return (
@@ -65,7 +71,7 @@ export function DatasetsPage() {
         </div>
       )}
       {datasets && datasets.length > 0 && (
-        <div class="card flush">
+        <div class="card flush run-list">
           <table class="runs" aria-label="Data sets">
             <thead>
               <tr>
@@ -84,30 +90,36 @@ export function DatasetsPage() {
             </thead>
             <tbody>
               {datasets.map((dataset) => (
-                <DatasetRow key={dataset.id} dataset={dataset} onDelete={() => remove(dataset)}>
-                  {inUse?.id === dataset.id && <InUseNotice {...inUse} />}
+                <DatasetRow
+                  key={dataset.id}
+                  dataset={dataset}
+                  differences={readingDifferences(dataset, datasets)}
+                  onRename={(label) => rename(dataset, label)}
+                  onDelete={() => remove(dataset)}
+                >
+                  {inUse?.dataset.id === dataset.id && <InUseNotice refusal={inUse} onEnd={() => setInUse(null)} />}
                 </DatasetRow>
               ))}
             </tbody>
           </table>
         </div>
       )}
+      {list?.next != null && (
+        <ActionButton class="centred" action={showMore}>
+          Show more
+        </ActionButton>
+      )}
     </PageLayout>
   );
 }
 
-function InUseNotice({ reason, runs }: InUse) {
-  return (
-    <p class="notice" data-tone="warn" role="alert">
-      {runs.length === 0
-        ? `Not deleted: ${reason}`
-        : "Not deleted, because it is in use. Stop these runs, or wait until they end: "}
-      {runs.map((run, index) => (
-        <span key={run.id}>
-          {index > 0 && ", "}
-          <a href={runLink(run.id)}>{run.name || run.id}</a> ({run.state})
-        </span>
-      ))}
-    </p>
-  );
+/** Creates the store of the newest data sets, with the function that makes it hold a page more. */
+function createStore() {
+  let limit = ROWS_PER_PAGE;
+  const store = new PolledStore(() => fetchList<Dataset>("/datasets", { order: "newest", limit }), POLL_MS);
+  function showMore(): Promise<void> {
+    limit += ROWS_PER_PAGE;
+    return store.refresh();
+  }
+  return { store, showMore };
 }

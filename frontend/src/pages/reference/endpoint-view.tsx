@@ -1,10 +1,14 @@
 // Shows a route's parameters, request body and responses.
+import { serverUrl } from "../../api/transport";
+import { CopyableText } from "../../ui/copyable-text";
 import { ServerText } from "../../ui/server-text";
+import { curlExample } from "./curl-examples";
 import type { Endpoint, Payload, SchemaMap } from "./openapi";
 import { Properties, SchemaView, TypeName } from "./schema-view";
 
 export function EndpointView({ endpoint, schemas }: { endpoint: Endpoint; schemas: SchemaMap }) {
   const { description, parameters, requestBody, responses = {} } = endpoint;
+  const example = curlExample(serverUrl(), endpoint);
   return (
     <>
       {description && (
@@ -12,6 +16,7 @@ export function EndpointView({ endpoint, schemas }: { endpoint: Endpoint; schema
           <ServerText text={description} />
         </p>
       )}
+      {example && <CopyableText text={example} />}
       {[...new Set(parameters.map((parameter) => parameter.in))].map((paramLocation) => (
         <div key={paramLocation}>
           <h3>In the {paramLocation}</h3>

@@ -11,6 +11,7 @@ import { Placeholder } from "../../ui/placeholder";
 import { ServerText } from "../../ui/server-text";
 import { useStore } from "../../ui/use-store";
 import { EndpointView } from "./endpoint-view";
+import { FirstRequests } from "./first-requests";
 import { groupEndpoints, type OpenApi, resolveSchema, variantTag } from "./openapi";
 import { SchemaView } from "./schema-view";
 
@@ -58,6 +59,7 @@ export function ReferencePage() {
           onInput={(event) => setParams({ search: event.currentTarget.value, show: null })}
         />
       </div>
+      {!search && <FirstRequests />}
       {!sections && <Placeholder connection={connection} />}
       {sections?.length === 0 && <p class="card empty-state">Nothing matches.</p>}
       {sections?.map(({ title, entries }) => (

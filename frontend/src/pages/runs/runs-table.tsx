@@ -4,6 +4,7 @@ import { runKey } from "../../api/run-identity";
 import type { Run } from "../../api/types";
 import * as format from "../../format";
 import { runLink } from "../../route";
+import { describeResult, formatValue, runValues } from "../../run-values";
 import { primaryMetric, rankingMetricName, secondaryMetrics } from "../../scores";
 import { fractionDone, Progress } from "../../ui/progress";
 import { ServerText } from "../../ui/server-text";
@@ -12,15 +13,19 @@ import { Tags } from "../../ui/tags";
 
 interface Props {
   runs: readonly Run[];
+  /** The keys of the values that get a column beside the usual ones. */
+  columns: readonly string[];
+  /** Whether these are still the runs of the previous query. */
+  isLoading: boolean;
   /** The `runKey` of each selected run. */
   selected: ReadonlySet<string>;
   onSelect: (run: Run, selected: boolean) => void;
 }
 
-export function RunsTable({ runs, selected, onSelect }: Props) {
+export function RunsTable({ runs, columns, isLoading, selected, onSelect }: Props) {
   return (
-    <div class="card flush">
-      <table class="runs" aria-label="Runs">
+    <div class="card flush run-list">
+      <table class="runs" aria-label="Runs" aria-busy={isLoading}>
         <thead>
           <tr>
             <th class="pick">
@@ -32,6 +37,12 @@ export function RunsTable({ runs, selected, onSelect }: Props) {
             <th class="number">Workers</th>
             <th class="number">Loss</th>
             <th class="number">Best score</th>
+            {columns.map((key) => (
+              <th key={key} class="number chosen">
+                {key}
+                <small>{describeResult(key)}</small>
+              </th>
+            ))}
             <th class="number">Duration</th>
             <th class="number">Started</th>
           </tr>
@@ -41,6 +52,7 @@ export function RunsTable({ runs, selected, onSelect }: Props) {
             <RunRow
               key={runKey(run)}
               run={run}
+              columns={columns}
               selected={selected.has(runKey(run))}
               onSelect={(isSelected) => onSelect(run, isSelected)}
             />
@@ -51,7 +63,15 @@ export function RunsTable({ runs, selected, onSelect }: Props) {
   );
 }
 
-function RunRow({ run, selected, onSelect }: { run: Run; selected: boolean; onSelect: (selected: boolean) => void }) {
+interface RowProps {
+  run: Run;
+  columns: readonly string[];
+  selected: boolean;
+  onSelect: (selected: boolean) => void;
+}
+
+function RunRow({ run, columns, selected, onSelect }: RowProps) {
+  const values = columns.length > 0 ? runValues(run) : null;
   const best = run.best_validation;
   return (
     <tr>
@@ -99,6 +119,11 @@ function RunRow({ run, selected, onSelect }: { run: Run; selected: boolean; onSe
       <td class="number" data-label="Best score">
         <BestScore best={best} />
       </td>
+      {columns.map((key) => (
+        <td key={key} class="number chosen" data-label={key}>
+          {formatValue(key, values?.get(key))}
+        </td>
+      ))}
       <td class="number" data-label="Duration">
         {format.duration(run.training_seconds)}
       </td>
