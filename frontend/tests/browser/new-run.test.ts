@@ -13,11 +13,16 @@ async function widestGap(page: Page): Promise<number> {
   await chart.scrollIntoViewIfNeeded();
   const box = await chart.locator(".u-over").boundingBox();
   if (!box) throw new Error("the chart is not on show");
+  const trainingStep = chart
+    .getByRole("term")
+    .filter({ hasText: "training" })
+    .locator("..")
+    .getByText(/^at step [\d,]+$/);
   let last = 0;
   let widest = 0;
   for (let share = 0.01; share < 1; share += 0.02) {
     await page.mouse.move(box.x + box.width * share, box.y + box.height / 2);
-    const step = Number((await chart.getByText(/^step [\d,]+$/).innerText()).replace(/\D/g, ""));
+    const step = Number((await trainingStep.innerText()).replace(/\D/g, ""));
     widest = Math.max(widest, step - last);
     last = step;
   }

@@ -1,5 +1,5 @@
 // Holds a new run's settings. The address has those that differ from the values that the form began with.
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { addressChanges, valuesInAddress } from "../../forms/address-values";
 import type { FormValues } from "../../forms/fields";
 import { fileSpecificKeys } from "./spec";
@@ -20,7 +20,7 @@ export function useFormValues(
   initial: FormValues,
   { sourceKey, datasetId }: TrainingData,
 ): Settings {
-  const values = { ...initial, ...valuesInAddress(params, KEYS) };
+  const values = useMemo(() => ({ ...initial, ...valuesInAddress(params, KEYS) }), [initial, params]);
   const [cleared, setCleared] = useState<string[]>([]);
 
   function change(key: string, value: string) {
@@ -46,9 +46,9 @@ export function useFormValues(
     if (hasArrived) setCleared([]);
     if (hasArrived || last.sourceKey === sourceKey || last.datasetId === NO_DATASET) return;
     const keys = fileSpecificKeys(values, last.datasetId);
-    for (const key of keys) change(key, "");
+    setParams(addressChanges(Object.fromEntries(keys.filter((key) => initial[key]).map((key) => [key, ""])), keys));
     setCleared(keys);
-  });
+  }, [sourceKey, datasetId, params, setParams, values, initial]);
 
   return { values, cleared, change };
 }

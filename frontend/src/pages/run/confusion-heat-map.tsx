@@ -72,7 +72,7 @@ export function HeatMap({ classes, cells }: Props) {
           {cell
             ? `${format.plural(cell.count, "row")} of ${classes[cell.actual] ?? ""} (${format.percent(cell.fraction)}) ` +
               `predicted as ${classes[cell.predicted] ?? ""}`
-            : "Point at a cell to read it."}
+            : `Point at a cell to read it. Scroll for any of the ${classes.length} classes that do not fit.`}
         </p>
       </div>
       <ConfusedPairs pairs={pairs} />
