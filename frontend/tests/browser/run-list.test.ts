@@ -76,14 +76,28 @@ test("a search finds what was meant and outlives a failed request, and Delete na
 
 test("a script's metrics and settings can be columns, which stay in the link", async ({ page, server }) => {
   await server.restore("0005");
+  // Only a live PyTorch script could log values now, so they are added to the stored run.
+  await page.route(/\/runs\?/, async (route) => {
+    const list = (await (await route.fetch()).json()) as { items: Run[] };
+    const items = list.items.map((run) => ({ ...run, latest_metrics: { grad_norm: 0.5, "a, b": null } }));
+    await route.fulfill({ json: { ...list, items } });
+  });
   await page.goto(server.linkToPage("/?search=loop"));
   await page.getByText("Columns").click();
-  for (const name of ["params.lr", "metrics.grad_norm", "validation.accuracy"]) await page.getByLabel(name).check();
+  for (const name of ["params.lr", "metrics.grad_norm", "metrics.a, b", "validation.accuracy"])
+    await page.getByLabel(name).check();
   await page.reload();
   await expect(page.getByRole("columnheader", { name: /\./ })).toHaveText([
     "params.lr",
     "metrics.grad_normlatest",
+    "metrics.a, blatest",
     "validation.accuracyat the best step",
   ]);
-  await expect(page.getByRole("row", { name: /loop/ }).locator(".chosen")).toHaveText(["0.01", /^\d\.\d+$/, /%$/]);
+  await expect(page.getByRole("row", { name: /loop/ }).locator(".chosen")).toHaveText([
+    "0.01",
+    "0.5000",
+    "not finite",
+    /%$/,
+  ]);
+  await page.unrouteAll({ behavior: "ignoreErrors" });
 });

@@ -11,7 +11,7 @@ test("an empty list shows how to start a run, and then follows that run", async 
   await server.call("POST", `/runs/${run.id}/pause`);
   await expect(row).toContainText("paused");
   await row.getByRole("link").click();
-  await expect(page.getByRole("heading", { name: "points" })).toBeVisible();
+  await expect(page.getByRole("heading", { name: "points", exact: true })).toBeVisible();
 });
 
 test("older runs are shown on request, newest first", async ({ page, server }) => {

@@ -156,7 +156,7 @@ function QueryControls({ query, onChange }: { query: RunQuery; onChange: (change
       <input
         type="search"
         aria-label="Search runs"
-        placeholder="Search by name, id, owner, tag, data file or model"
+        placeholder="Name, id, owner, tag, data file or model"
         value={query.search}
         onInput={(event) => onChange({ search: event.currentTarget.value })}
       />

@@ -34,15 +34,15 @@ export function RunsTable({ runs, columns, isLoading, selected, onSelect }: Prop
             <th>Run</th>
             <th>State</th>
             <th>Progress</th>
-            <th class="number">Workers</th>
-            <th class="number">Loss</th>
-            <th class="number">Best score</th>
             {columns.map((key) => (
               <th key={key} class="number chosen">
                 {key}
                 <small>{describeResult(key)}</small>
               </th>
             ))}
+            <th class="number">Workers</th>
+            <th class="number">Loss</th>
+            <th class="number">Best score</th>
             <th class="number">Duration</th>
             <th class="number">Started</th>
           </tr>
@@ -110,6 +110,11 @@ function RunRow({ run, columns, selected, onSelect }: RowProps) {
             : `${format.count(run.step)} of ${format.plural(run.total_steps, "step")}`}
         </small>
       </td>
+      {columns.map((key) => (
+        <td key={key} class="number chosen" data-label={key}>
+          {formatValue(key, values?.get(key))}
+        </td>
+      ))}
       <td class="number" data-label="Workers">
         {format.count(hasEnded(run) ? null : run.world_size)}
       </td>
@@ -119,11 +124,6 @@ function RunRow({ run, columns, selected, onSelect }: RowProps) {
       <td class="number" data-label="Best score">
         <BestScore best={best} />
       </td>
-      {columns.map((key) => (
-        <td key={key} class="number chosen" data-label={key}>
-          {formatValue(key, values?.get(key))}
-        </td>
-      ))}
       <td class="number" data-label="Duration">
         {format.duration(run.training_seconds)}
       </td>
