@@ -70,7 +70,7 @@ export function readingAt({ points, gaps }: Line, step: number | null): LinePoin
 
 export const isPoint = (reading: LinePoint | LineGap): reading is LinePoint => "mean" in reading;
 
-export function describeSteps({ first_step, step }: StepSpan): string {
+function describeSteps({ first_step, step }: StepSpan): string {
   if (first_step === step) return `step ${format.count(step)}`;
   return `steps ${format.count(first_step)}–${format.count(step)}`;
 }

@@ -46,7 +46,7 @@ test("a share link opens one run's view, with no controls, no other page and no 
   await expect(visitor.getByRole("button", { name: /Pause|Stop|Share|again|Add|Kill|command/ })).toHaveCount(0);
   await Promise.all([visitor.waitForEvent("download"), view.button("Download the model").click()]);
   await view.worker(1).getByRole("button").click();
-  await expect(visitor.getByRole("dialog").getByText("Loading…")).toBeHidden();
+  await expect(visitor.getByRole("dialog").getByText("Loading…")).toHaveCount(0);
 
   for (const path of [
     "/",

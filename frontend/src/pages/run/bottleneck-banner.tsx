@@ -20,12 +20,13 @@ const NAMES: Record<Bottleneck["kind"], string> = {
 export function BottleneckBanner({ run, bottleneck }: { run: Run; bottleneck: Bottleneck | null | undefined }) {
   // While the run trains, the banner keeps its place, so that the page does not jump when a bottleneck appears or
   // clears.
-  if (run.state !== "running" && !(bottleneck && hasEnded(run))) return null;
+  const isPast = hasEnded(run) || run.state === "paused";
+  if (run.state !== "running" && !(bottleneck && isPast)) return null;
   const blamed = blamedWorkers(bottleneck);
   return (
     <section class="bottleneck-banner" aria-label="Bottleneck" data-tone={blamed.length === 0 ? "idle" : "warn"}>
       <strong>
-        {hasEnded(run) ? "Last bottleneck" : "Bottleneck"}
+        {isPast ? "Last bottleneck" : "Bottleneck"}
         {bottleneck && `: ${NAMES[bottleneck.kind]}`}
       </strong>
       <p class={bottleneck ? "" : "muted"}>
