@@ -42,7 +42,7 @@ test("an ended run is reported on, renamed, exported and deleted, and its descen
   await expect(view.state).toHaveText("completed");
 });
 
-test("the history's download says where it begins, and a reading names the folded steps", async ({ page, server }) => {
+test("the history's download, a folded reading and a share each say what they cover", async ({ page, server }) => {
   await server.configure("[history]\nkeep_steps = 1024");
   const { id } = await server.createRun({
     workers: { count: 1 },
@@ -63,6 +63,8 @@ test("the history's download says where it begins, and a reading names the folde
   await page.goto(server.linkToPage(`/runs/${id}?from=100&to=200`));
   await expect(page.getByRole("region", { name: "Use it" })).toContainText("begin at step 1,025");
   await expect(page.getByRole("region", { name: "Loss", exact: true })).toContainText("mean of steps 1–1,024");
+  await runPage(page).button("Share").click();
+  await expect(page.getByRole("dialog")).toContainText("no other run and no data set");
 });
 
 test("a warning ends, a drain keeps the focus, a machine is charted, and a waiting run resumes", async ({
