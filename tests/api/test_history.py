@@ -53,7 +53,7 @@ def test_old_steps_and_statistics_are_folded_and_a_cursor_into_them_gets_one_com
         buckets = series(run, points=points)
         assert len(buckets) <= points and buckets[-1]["step"] == 5000
         assert_buckets_match(buckets, losses)
-    assert [bucket["step"] for bucket in series(run, from_=1500, to=1600)] == [1600]
+    assert [(bucket["first_step"], bucket["step"]) for bucket in series(run, from_=1500, to=1600)] == [(1025, 2048)]
 
     assert sum(sample["seq"] < events[0]["seq"] for sample in run.items("workers/1/stats")) == 1
     speeds = series(run, metric="samples_per_second", worker=1)
@@ -124,5 +124,8 @@ def test_the_timeline_identifies_a_slow_worker_and_outlives_the_run(start_server
     assert [(task["worker_id"], task["step"]) for task in timeline["tasks"]] == [
         (w, s) for w in (1, 2, 3) for s in range(1, 11)
     ]
-    assert sum(task["rows"] for task in timeline["tasks"]) == 390 and run.call("GET", "timeline") == timeline
+    assert sum(task["rows"] for task in timeline["tasks"]) == 390
+    # Nobody can be removed from a run that has ended.
+    timeline["bottleneck"]["sentence"] = timeline["bottleneck"]["sentence"].replace("remove it, or ", "")
+    assert run.call("GET", "timeline") == timeline
     assert all(task["transfer_ms"] > 50 for task in timeline["tasks"][20:])

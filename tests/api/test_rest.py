@@ -176,6 +176,7 @@ def test_series_buckets_keep_the_extremes_of_their_steps(server):
         assert (bucket["min"], bucket["max"]) == (min(part), max(part))
         assert bucket["mean"] == pytest.approx(sum(part) / len(part))
     assert run.call("GET", "series", metric="rows", points=1)["items"][0] | {"mean": 0} == {
+        "first_step": 1,
         "step": 104, "time": run.items("steps")[-1]["time"], "min": 32, "mean": 0, "max": 39,
     }  # fmt: skip
     assert run.call("GET", "series", **{"from": 105})["items"] == []

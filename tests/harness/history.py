@@ -1,6 +1,7 @@
 """Writes synthetic histories, longer than a test could train, straight into a server's database."""
 
 import contextlib
+import json
 import sqlite3
 from pathlib import Path
 
@@ -36,6 +37,24 @@ def insert_steps(file: Path, run_id: str, folded: int, last: int, spike: int) ->
             database.execute(SERIES + buckets + metrics, values | {"first": width, "by": width})
         view = "json_set(body, '$.step', :last, '$.total_steps', :last)"
         database.execute(f"UPDATE runs SET body = {view} WHERE key = :run", values)
+
+
+def insert_metrics(database: sqlite3.Connection, run_id: str, names: list[str], last: int) -> None:
+    """Gives a run's steps these logged metrics. Only the last 2,048 steps get them in their own rows, since a chart of
+    the whole run reads the earlier ones from their buckets."""
+    (run,) = database.execute("SELECT key FROM runs WHERE id = ?", [run_id]).fetchone()
+    database.executemany(
+        "INSERT INTO metric_names VALUES (?, ?, ?)", [(run, name, 6 + i) for i, name in enumerate(names)]
+    )
+    columns = "buckets.run, 0, metric_names.metric, width, step, time, min, max, sum, weight"
+    like_the_loss = "metric_names.run = ?1 AND buckets.run = ?1 AND worker = 0 AND buckets.metric = 0"
+    database.execute(
+        f"INSERT INTO buckets SELECT {columns} FROM metric_names CROSS JOIN buckets WHERE {like_the_loss}", [run]
+    )
+    logged = json.dumps(dict.fromkeys(names, 1.2345678901234567))
+    database.execute("UPDATE steps SET metrics = ? WHERE run = ? AND step > ?", [logged, run, last - 2048])
+    view = "json_set(body, '$.metrics', json(?), '$.latest_metrics', json(?))"
+    database.execute(f"UPDATE runs SET body = {view} WHERE key = ?", [json.dumps(names), logged, run])
 
 
 def _run_parameters(database: sqlite3.Connection, run_id: str) -> dict[str, int]:

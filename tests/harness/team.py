@@ -1,6 +1,7 @@
 """Named tokens and lent workers."""
 
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from harness.run import Json
@@ -16,10 +17,12 @@ def create_token(server: Server, name: str, role: str = "member", **more: Any) -
     return str(server.call("POST", "/tokens", {"name": name, "role": role} | more)["token"])
 
 
-def lend(server: Server, count: int, token: str | None = None) -> list[subprocess.Popen[str]]:
+def lend(
+    server: Server, count: int, token: str | None = None, cache: Path | None = None
+) -> list[subprocess.Popen[str]]:
     """Starts this many lent workers, and returns once the server lists them."""
     before = len(queue(server)["lent"])
-    command = ["worker", "--join", server.url, "--threads", "1", "--cache-dir", str(server.folder / "cache")]
+    command = ["worker", "--join", server.url, "--threads", "1", "--cache-dir", str(cache or server.folder / "cache")]
     workers = [
         server.start_process([server.program, *command], SHOAL_TOKEN=token or server.token, SHOAL_LOG="error")
         for _ in range(count)

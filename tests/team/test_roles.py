@@ -13,20 +13,22 @@ from harness.team import bearer, create_token
 READERS = "viewer member"
 RULES = {
     READERS: """GET /datasets, GET /datasets/{id}, GET /datasets/{id}/preview, GET /runs, GET /providers, GET /hardware,
-        GET /queue, GET /stream, GET /runs/{id}/shares, GET /metrics""",
+        GET /datasets/{id}/images, GET /queue, GET /stream, GET /runs/{id}/shares, GET /metrics""",
     f"{READERS} any-share": "GET /session, GET /openapi.json",
     f"{READERS} share": """GET /runs/{id}/model.zip, GET /runs/{id}/workers, GET /runs/{id}/workers/{worker},
         GET /runs/{id}/workers/{worker}/stats, GET /runs/{id}/workers/{worker}/logs, GET /runs/{id}/param-servers,
         GET /runs/{id}/param-servers/{server}, GET /runs/{id}/blocks, GET /runs/{id}/steps, GET /runs/{id}/snapshots,
         GET /runs/{id}/costs, GET /runs/{id}/validations, GET /runs/{id}/checkpoints, GET /runs/{id}/series,
+        GET /runs/{id}/report,
         GET /runs/{id}/history.csv, GET /runs/{id}/timeline, GET /runs/{id}/events, GET /runs/{id}/stream""",
     f"{READERS} share script": "GET /runs/{id}, GET /runs/{id}/model.safetensors, GET /runs/{id}/origin",
     "member": "POST /datasets, POST /datasets/{id}/reread, POST /runs, POST /runs/{id}/predict",
     "member worker ticket": "GET /datasets/{id}/file, GET /runs/{id}/validation-file",
-    "owner": """DELETE /datasets/{id}, PATCH /runs/{id}, DELETE /runs/{id}, POST /runs/{id}/pause,
-        POST /runs/{id}/resume, POST /runs/{id}/stop, PUT /runs/{id}/pace, PUT /runs/{id}/scale, POST /runs/{id}/workers,
-        DELETE /runs/{id}/workers/{worker}, DELETE /runs/{id}/param-servers/{server}, POST /runs/{id}/checkpoints,
-        POST /runs/{id}/ticket, POST /runs/{id}/shares, DELETE /runs/{id}/shares/{share}""",
+    "owner": """PATCH /datasets/{id}, DELETE /datasets/{id}, PATCH /runs/{id}, DELETE /runs/{id}, POST /runs/{id}/pause,
+        POST /runs/{id}/resume, POST /runs/{id}/stop, PUT /runs/{id}/pace, PUT /runs/{id}/scale,
+        POST /runs/{id}/workers, DELETE /runs/{id}/workers/{worker}, DELETE /runs/{id}/param-servers/{server},
+        POST /runs/{id}/checkpoints, POST /runs/{id}/ticket, POST /runs/{id}/shares,
+        DELETE /runs/{id}/shares/{share}""",
     "owner script": "PUT /runs/{id}/origin",
     "owner worker ticket": """GET /runs/{id}/link, GET /runs/{id}/heartbeat, GET /runs/{id}/server-link,
         GET /runs/{id}/server-heartbeat""",
@@ -124,8 +126,10 @@ def test_only_an_admin_raises_a_priority_above_zero(team):
 
 
 @pytest.mark.pytorch
-def test_a_workers_token_runs_a_script_in_a_members_run(team):
+def test_a_workers_token_runs_a_script_in_a_members_run_and_a_colleagues_does_not(team):
     server, tokens = team
     run, _ = create_as(server, tokens["ada"], is_script=True)
+    colleague = scripts.start_script(run, scripts.LOOP, "{}", SHOAL_TOKEN=tokens["bo"])
+    assert "belongs to 'ada'" in scripts.wait_for_output(colleague, 1)
     scripts.wait_for_output(scripts.start_script(run, scripts.LOOP, "{}", SHOAL_TOKEN=tokens["worker"]))
     assert run.finish()["owner"] == "ada"

@@ -1,5 +1,6 @@
 """Priorities, fair shares and lent workers."""
 
+import shutil
 import signal
 
 import pytest
@@ -114,6 +115,25 @@ def test_a_killed_lent_worker_is_replaced_by_an_idle_one(server, short_baseline)
     workers[run.until_world_size(2)[0]["pid"]].kill()
     run.until_worker(3, "active")
     assert final_outcome(run) == short_baseline
+
+
+def test_a_failing_lent_worker_is_set_aside_and_a_run_that_gave_up_on_it_tries_the_next_free_one(
+    server, short_baseline
+):
+    lend(server, 1)
+    first = server.train_short(1, "shared", **SLOW)
+    first.until_step(1)
+    cache = server.folder / "broken"
+    lend(server, 1, cache=cache)
+    shutil.rmtree(cache)
+    cache.touch()
+    second = server.train_short(1, "shared", parallel={"fault_tolerance": {"retries": 0}})
+    second.until(lambda view: view["stalled"], "giving up")
+    until(lambda: [bool(lent["failure"]) for lent in queue(server)["lent"]] == [False, True], "the failure")
+    assert "failed 1 times" in queue(server)["runs"][1]["reason"]
+    first.call("POST", "stop")
+    second.until_step(1)
+    assert final_outcome(second) == short_baseline
 
 
 def test_owners_tokens_priorities_and_the_order_survive_a_kill_of_the_server(server, baseline):

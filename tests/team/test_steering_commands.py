@@ -10,7 +10,8 @@ import pytest
 
 from harness import commands
 from harness.data import blobs_csv
-from harness.team import bearer
+from harness.run import Run
+from harness.team import bearer, create_token
 from harness.waiting import TIMEOUT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -61,6 +62,28 @@ def test_a_sweep_is_a_shell_loop_and_stores_its_upload_once(server, shoal):
     Path("data.csv").write_bytes(blobs_csv(201))
     shoal(*train)
     assert len(server.items("/datasets")) == 2 + 4
+
+
+def test_colleagues_who_give_the_same_command_get_runs_of_their_own_and_a_repeat_changes_nothing(server, shoal):
+    Path("data.csv").write_bytes(blobs_csv(200))
+    train = [
+        "train",
+        "data.csv",
+        "--detach",
+        "--set",
+        "pause_at_step=1",
+        "--set",
+        "priority=0",
+        "--set",
+        "optimizer.lr=.01",
+    ]
+    ada, bo = (create_token(server, name) for name in ("ada", "bo"))
+    ids = [shoal(*train, SHOAL_TOKEN=token) for token in (ada, bo)]
+    assert [(run["id"], run["owner"]) for run in server.items("/runs")] == [(ids[0], "ada"), (ids[1], "bo")]
+    shoal("priority", ids[0], "5")
+    before = Run(server, ids[0]).until_state("paused")
+    assert shoal(*train, SHOAL_TOKEN=ada) == ids[0] and Run(server, ids[0]).view() == before
+    assert 'belongs to "ada"' in shoal(*train, "--set", f"id={ids[0]}", code=1)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +160,7 @@ def test_tokens_are_made_listed_revoked_and_audited(server, shoal):
         rf"^{re.escape(name)} +member +\S+ +{session['expires'][:19]}Z$", shoal("token", "list"), re.MULTILINE
     )
     assert "needs an admin's token" in shoal("token", "list", code=1, SHOAL_TOKEN=token)
+    assert "1000years" in shoal("token", "create", "a", "--role", "viewer", "--expires", "584543years", code=2)
     shoal("token", "revoke", name)
     assert "revoked" in shoal("runs", code=1, SHOAL_TOKEN=token)
     assert [line.split()[2] for line in shoal("audit", "--limit", "2").splitlines()[1:]] == [

@@ -118,11 +118,9 @@ impl FileForm {
                     key = Some(text);
                 }
                 "keep" if extra_fields.contains(&"keep") => {
-                    keep = read_text_field(field, &name)
-                        .await?
-                        .split(',')
-                        .map(|column| column.trim().to_owned())
-                        .collect()
+                    let text = read_text_field(field, &name).await?;
+                    let by_commas = |_| text.split(',').map(|column| column.trim().to_owned()).collect();
+                    keep = serde_json::from_str(&text).unwrap_or_else(by_commas);
                 }
                 _ => options.set(&name, &read_text_field(field, &name).await?)?,
             }

@@ -13,6 +13,7 @@ mod dashboard;
 mod download;
 mod extract;
 mod form;
+mod form_schema;
 mod json_rows;
 mod list;
 mod metrics;

@@ -42,7 +42,7 @@ async fn find_or_create_run(control: &Arc<Control>) -> anyhow::Result<Run> {
         "max_steps_per_second": 20,
     });
     let spec = Spec::parse(spec.to_string().as_bytes())?;
-    let runs = control.runs.list(&RunFilter::default(), Paging::ALL).await?.items;
+    let runs = control.runs.list(&RunFilter::default(), Paging::ALL).await?.page.items;
     if let Some(run) = runs.into_iter().rfind(|run| run.was_created_from(&spec) && !run.state.has_ended()) {
         return Ok(run);
     }

@@ -41,6 +41,6 @@ pub use settings::Settings;
 pub use team::{Actor, Audit, LentWorkers, TokenGrant, Tokens};
 // Callers name these types in their queries, and need no dependency on the store for that.
 pub use shoal_store::{
-    AuditFilter, Bucket, JournalPosition, LogQuery, Metric, Page, Paging, RunFilter, RunKey, SeriesName,
-    SeriesQuery,
+    AuditFilter, Bucket, FoundRuns, Gap, JournalPosition, LogQuery, Metric, Page, Paging, RunFilter, RunKey,
+    Series, SeriesName, StepRange, WorkerMetric,
 };

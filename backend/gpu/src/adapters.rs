@@ -69,3 +69,8 @@ pub fn usable_adapters(preference: Option<&Preference>) -> Result<Vec<&'static A
 pub(crate) fn handle(adapter: &Adapter) -> &'static wgpu::Adapter {
     &ADAPTERS.handles[adapter.index as usize]
 }
+
+/// Returns the UUID of one of `adapters()`, in hexadecimal.
+pub fn uuid(adapter: &Adapter) -> Option<String> {
+    instance::uuid(handle(adapter)).map(|uuid| format!("{uuid:032x}"))
+}

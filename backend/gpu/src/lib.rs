@@ -25,7 +25,7 @@ mod tests;
 mod visibility;
 mod workspace;
 
-pub use adapters::{adapters, usable_adapters};
+pub use adapters::{adapters, usable_adapters, uuid};
 use bytesize::ByteSize;
 pub use device::Gpu;
 pub use fused::{GpuStep, GpuTrainer};

@@ -7,7 +7,9 @@ mod affinity;
 mod cgroup;
 mod detect;
 mod memory;
+mod usage;
 
 pub use affinity::{allowed_cpus, pin};
 pub use detect::{Cache, Hardware, NumaNode, cores, disk_size, host_name, machine_id};
 pub use memory::{allocatable_memory, available_memory, process_memory_limit};
+pub use usage::{GpuUsage, Usage};

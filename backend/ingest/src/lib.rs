@@ -27,6 +27,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod thumbnails;
 
 use std::path::Path;
 
@@ -43,3 +44,4 @@ pub fn ingest(request: &Request, destination: &Path, env: &ConversionEnv) -> Res
     // An abort surfaces inside other crates' readers as a failure to read.
     outcome.map_err(|error| env.progress.check().err().unwrap_or(error))
 }
+pub use thumbnails::thumbnails;

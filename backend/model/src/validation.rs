@@ -3,15 +3,17 @@
 //! Outcomes must be added in the rows' order, so that the result does not depend on which worker computed
 //! them.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 
 use shoal_dataset::{Target, TargetScale};
-use shoal_protocol::{ClassFigures, Figures, RowOutcome};
+use shoal_protocol::{ClassFigures, ConfusedPair, Figures, RowOutcome};
 
 /// A model with more classes gets no per-class metrics.
 const MAX_CLASSES_LISTED: usize = 1000;
 /// A model with more classes gets no confusion matrix.
 const MAX_CONFUSION_CLASSES: usize = 100;
+/// It lists this many of its most frequent mistakes instead.
+const CONFUSED_PAIRS: usize = 50;
 /// A regression keeps up to this many (actual, predicted) pairs for a scatter plot.
 const SCATTER_POINTS: u64 = 200;
 
@@ -43,6 +45,8 @@ struct ClassificationTotals {
     counts: Vec<ClassRows>,
     /// The confusion matrix: (actual, predicted). It is empty if there are too many classes.
     confusion: Vec<Vec<u64>>,
+    /// The rows of each wrong (actual, predicted), if there is no matrix.
+    mistakes: HashMap<(usize, usize), u64>,
     /// The log-odds of each class's rows, for the AUC. They are kept only if there are two classes.
     log_odds: [Vec<f32>; 2],
 }
@@ -69,6 +73,7 @@ impl ClassificationTotals {
         Self {
             counts: vec![ClassRows::default(); classes],
             confusion: vec![vec![0; side]; side],
+            mistakes: HashMap::new(),
             log_odds: Default::default(),
         }
     }
@@ -83,6 +88,8 @@ impl ClassificationTotals {
             self.counts[actual].correct += u64::from(actual == predicted);
             if let Some(row) = self.confusion.get_mut(actual) {
                 row[predicted] += 1;
+            } else if actual != predicted {
+                *self.mistakes.entry((actual, predicted)).or_default() += 1;
             }
             if self.counts.len() == 2 {
                 self.log_odds[actual].push(log_odds);
@@ -100,6 +107,17 @@ impl ClassificationTotals {
                 + negatives.partition_point(|other| other <= positive)) as u64
         };
         ratio(positives.iter().map(doubled_wins).sum(), 2 * negatives.len() as u64 * positives.len() as u64)
+    }
+
+    fn confused_pairs(&self, classes: &[String]) -> Arc<[ConfusedPair]> {
+        let mut mistakes: Vec<_> = self.mistakes.iter().collect();
+        mistakes.sort_unstable_by_key(|(pair, rows)| (Reverse(*rows), *pair));
+        let named = |(&(actual, predicted), &rows): (&(usize, usize), &u64)| ConfusedPair {
+            actual: classes[actual].clone(),
+            predicted: classes[predicted].clone(),
+            rows,
+        };
+        mistakes.into_iter().take(CONFUSED_PAIRS).map(named).collect()
     }
 
     fn figures(&self, classes: &[String], base: Figures) -> Figures {
@@ -129,6 +147,7 @@ impl ClassificationTotals {
             per_class: (classes.len() <= MAX_CLASSES_LISTED)
                 .then(|| classes.iter().zip(&self.counts).map(class).collect()),
             confusion: (classes.len() <= MAX_CONFUSION_CLASSES).then(|| self.confusion.clone().into()),
+            confused_pairs: (classes.len() > MAX_CONFUSION_CLASSES).then(|| self.confused_pairs(classes)),
             ..base
         }
     }

@@ -11,6 +11,13 @@ pub struct Dataset {
     pub id: DatasetId,
     /// The name of the uploaded file.
     pub name: String,
+    /// What its owner calls it, in place of `name`.
+    #[schema(required)]
+    pub label: Option<String>,
+    /// The size of the uploaded files, which are kept beside the `bytes` that were made from them.
+    #[serde(default)]
+    #[schema(required)]
+    pub upload_bytes: u64,
     pub created_at: Time,
     /// The token that made the data set.
     pub owner: TokenName,
@@ -105,6 +112,16 @@ pub enum ColumnKind {
 pub struct Preview {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
+}
+
+/// One of a data set's images, of at most 160 pixels a side.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Thumbnail {
+    /// A PNG file, in base64.
+    pub png: String,
+    /// Its class or quantity.
+    #[schema(required)]
+    pub label: Option<String>,
 }
 
 /// An upload that is still being converted into a data set.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    GroupVersion, ParamServer, RunId, RunState, Seq, Step, Time, Validation, Worker, WorkerId, WorkerStats,
+    GroupVersion, MachineLoad, ParamServer, RunId, RunState, Seq, Step, Time, Validation, Worker, WorkerId,
+    WorkerStats,
 };
 
 /// An event, with its sequence number and its time.
@@ -149,6 +150,8 @@ pub struct StatsSample {
     pub parameter_version: Option<Step>,
     #[serde(flatten)]
     pub stats: WorkerStats,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineLoad>,
 }
 
 /// A checkpoint that was written.

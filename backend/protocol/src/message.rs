@@ -265,6 +265,8 @@ pub enum ToWorker {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WorkerGpu {
     pub name: String,
+    /// It is in hexadecimal, with no dashes.
+    pub uuid: Option<String>,
     /// Whether it is a driver that computes on the CPU.
     pub is_software: bool,
     /// Whether it can hold the model's whole state, while the worker is the run's only one.

@@ -81,6 +81,9 @@ pub struct LentWorker {
     pub run: Option<RunId>,
     #[schema(required)]
     pub worker: Option<WorkerId>,
+    /// Why its last work failed, if it did. It is then given no work for a while.
+    #[schema(required)]
+    pub failure: Option<String>,
 }
 
 /// The query string of a worker's request to be lent.
@@ -107,6 +110,10 @@ pub enum ToLentWorker {
     Abort,
 }
 
-/// A lent worker is idle again, for this reason.
+/// A lent worker is idle again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LentWorkEnded(pub String);
+pub struct LentWorkEnded {
+    pub reason: String,
+    /// Whether the worker itself has failed, as opposed to its run dismissing it or its connection.
+    pub has_failed: bool,
+}

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Invalid, OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, TokenName, Validation};
+use crate::{
+    Invalid, Metrics, Notice, OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, TokenName, Validation,
+};
 
 /// One training run: its spec, its state and its progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -30,6 +32,8 @@ pub struct Run {
     pub reason: Option<String>,
     /// The latest warnings. The run's log has them all.
     pub warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    pub notices: Vec<Notice>,
     pub created_at: Time,
     #[schema(required)]
     pub finished_at: Option<Time>,
@@ -42,6 +46,9 @@ pub struct Run {
     pub choices: Vec<Choice>,
     /// The number of steps that are done.
     pub step: Step,
+    /// The step that the model is at, while the run has yet to repeat the later ones after a crash. Otherwise it is null.
+    #[schema(required)]
+    pub model_step: Option<Step>,
     /// The number of steps that the run will take. It is null under linear scaling, where it depends on the number
     /// of workers. Early stopping lowers it when the run ends.
     #[schema(required)]
@@ -81,6 +88,10 @@ pub struct Run {
     #[serde(default)]
     #[schema(required)]
     pub metrics: Vec<String>,
+    /// The latest value of each of those, which is null if it was not finite.
+    #[serde(default)]
+    #[schema(required, value_type = BTreeMap<String, Option<f64>>)]
+    pub latest_metrics: Metrics,
 }
 
 impl Run {
@@ -98,6 +109,9 @@ impl Run {
             stalled: false,
             reason: Some("it is starting".to_owned()),
             warnings: Vec::new(),
+            notices: Vec::new(),
+            model_step: None,
+            latest_metrics: Metrics::new(),
             created_at: Time::now(),
             finished_at: None,
             training_seconds: 0.0,

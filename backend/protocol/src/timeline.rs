@@ -78,8 +78,18 @@ pub struct Bottleneck {
     /// The worker that is the bottleneck, if a single one is.
     #[schema(required)]
     pub worker_id: Option<WorkerId>,
+    /// Every worker that is much slower than the fastest.
+    #[serde(default)]
+    #[schema(required)]
+    pub slow_workers: Vec<WorkerId>,
     /// A sentence that says what the bottleneck is, and what to change.
     pub sentence: String,
+}
+
+impl Bottleneck {
+    pub fn new(kind: BottleneckKind, worker_id: Option<WorkerId>, sentence: String) -> Self {
+        Self { kind, worker_id, slow_workers: worker_id.into_iter().collect(), sentence }
+    }
 }
 
 /// The kind of a bottleneck.

@@ -86,10 +86,22 @@ pub struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Vec<u64>>>)]
     pub confusion: Option<Arc<[Vec<u64>]>>,
+    /// For more than 100 classes, the 50 most frequent mistakes in place of `confusion`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<ConfusedPair>>)]
+    pub confused_pairs: Option<Arc<[ConfusedPair]>>,
     /// Up to 200 evenly spaced rows of a regression, each as its actual and its predicted value.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Vec<f64>>>)]
     pub points: Option<Arc<[[f64; 2]]>>,
+}
+
+/// How many rows of one class were taken for another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ConfusedPair {
+    pub actual: String,
+    pub predicted: String,
+    pub rows: u64,
 }
 
 /// A classifier's metrics for one class. A ratio whose denominator is zero is null.

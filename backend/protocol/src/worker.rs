@@ -50,6 +50,9 @@ pub struct Worker {
     #[schema(required)]
     pub transfer: Option<StateTransfer>,
     pub stats: WorkerStats,
+    /// The latest load of its machine.
+    #[schema(required)]
+    pub machine: Option<MachineLoad>,
     pub created_at: Time,
     #[schema(required)]
     pub ended_at: Option<Time>,
@@ -63,6 +66,21 @@ pub struct StateTransfer {
     /// The time that the transfer has taken so far.
     pub seconds: f64,
     pub is_complete: bool,
+}
+
+/// How busy a worker's machine is, with all that runs on it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct MachineLoad {
+    /// The share of the time in which its CPUs were busy, from 0 to 1.
+    pub cpu_load: f64,
+    /// The memory that is in use. This and the total are within the worker's container, if it has a limit.
+    pub memory_bytes: u64,
+    pub memory_total_bytes: u64,
+    /// The load of the worker's own GPU, from 0 to 1. This and its memory are null unless it is NVIDIA's.
+    #[schema(required)]
+    pub gpu_load: Option<f64>,
+    #[schema(required)]
+    pub gpu_memory_bytes: Option<u64>,
 }
 
 /// The state of a worker or of a parameter server.

@@ -53,6 +53,8 @@ class Session:
         view = None
         with suppress_refusal(404):
             view = self.client.run(self.run)
+        if view and not self.local_server:
+            self._refuse_colleagues_run(view["owner"])
         if not view:
             # A script gives its `max_steps` together with its model, as it does its other settings.
             spec = {key: value for key, value in spec.items() if key != "max_steps"}
@@ -73,6 +75,13 @@ class Session:
         if not any(choice["key"] == "max_steps" for choice in view["choices"]):
             self.spec_max_steps = view["spec"]["max_steps"]
         return view
+
+    def _refuse_colleagues_run(self, owner: str) -> None:
+        # A ticket or a worker's token is meant for another's run, and may not read its own session.
+        with suppress_refusal(403):
+            token = self.client.request("GET", "session").json()
+            if token["access"] == "member" and token["name"] != owner:
+                raise Mismatch(f"the run {self.run} belongs to {owner!r}; choose another name for yours")
 
     def upload_origin(self, content: Iterable[bytes], size: int) -> None:
         """Offers the run its initial state. Only the first offer is accepted."""

@@ -185,9 +185,10 @@ impl Link {
         arithmetic: String,
         threads: u32,
         adapter: Option<String>,
+        uuid: Option<String>,
     ) -> PyResult<()> {
         let warm_up = Duration::ZERO;
-        let gpu = adapter.map(|name| WorkerGpu { name, ..WorkerGpu::default() });
+        let gpu = adapter.map(|name| WorkerGpu { name, uuid, ..WorkerGpu::default() });
         self.connection()?.send(FromWorker::Ready { fingerprint, arithmetic, warm_up, threads, gpu });
         Ok(())
     }

@@ -14,22 +14,25 @@ pub(crate) const WIDTHS: [u64; 3] = [32, 1024, 32_768];
 /// History is compacted up to a step that is a multiple of this.
 pub const COMPACTION_STEPS: u64 = WIDTHS[1];
 
-/// A query for a worker's speed between each two consecutive samples of its statistics, in training samples a
-/// second, weighted by the seconds between them. It takes the run as ?1, the worker as ?2, and the last `seq` as ?3.
-macro_rules! worker_speeds {
+/// A query for a worker's value of each `WorkerMetric` between each two consecutive samples of its statistics, weighted
+/// by the seconds between them. It takes the run as ?1, the worker as ?2, and the last `seq` as ?3.
+macro_rules! worker_values {
     () => {
         "SELECT * FROM (
-            SELECT step, time, (samples - lag(samples) OVER by_seq) / ((time - lag(time) OVER by_seq) / 1e6) AS value,
-                (time - lag(time) OVER by_seq) / 1e6 AS weight
+            SELECT step, time, weight, column1 AS metric, 0.0 + iif(column1 = 5, samples / weight, machine ->> column2) AS value
             FROM (
-                SELECT seq, coalesce(body ->> 'parameter_version', 0) + 1 AS step, body ->> 'samples_processed' AS samples,
-                    CAST(unixepoch(body ->> 'time', 'subsec') * 1e6 AS INTEGER) AS time
-                FROM events WHERE run = ?1 AND worker = ?2 AND seq <= ?3
-            ) WINDOW by_seq AS (ORDER BY seq)
-        ) WHERE weight > 0"
+                SELECT step, time, machine, samples - lag(samples) OVER by_seq AS samples,
+                    (time - lag(time) OVER by_seq) / 1e6 AS weight
+                FROM (
+                    SELECT seq, coalesce(body ->> 'parameter_version', 0) + 1 AS step, body ->> 'samples_processed' AS samples,
+                        body ->> 'machine' AS machine, CAST(unixepoch(body ->> 'time', 'subsec') * 1e6 AS INTEGER) AS time
+                    FROM events WHERE run = ?1 AND worker = ?2 AND seq <= ?3
+                ) WINDOW by_seq AS (ORDER BY seq)
+            ) CROSS JOIN (VALUES (0, 'cpu_load'), (1, 'memory_bytes'), (2, 'gpu_load'), (3, 'gpu_memory_bytes'), (5, ''))
+        ) WHERE weight > 0 AND value NOT NULL"
     };
 }
-pub(crate) use worker_speeds;
+pub(crate) use worker_values;
 
 /// The clause that makes an insertion into `buckets` merge with a bucket that is already there.
 macro_rules! or_merge {
@@ -39,10 +42,11 @@ macro_rules! or_merge {
     };
 }
 
-/// The numbers of all metrics of the run ?1. Listing them lets SQLite use the table's key.
+/// The numbers of all metrics of the run ?1, and of their values that were not finite. Listing them lets SQLite use the table's key.
 macro_rules! run_metrics {
     () => {
-        "(VALUES (0), (1), (2), (3), (4), (5) UNION ALL SELECT metric FROM metric_names WHERE run = ?1)"
+        "(VALUES (0), (1), (2), (3), (4), (5) UNION ALL
+            SELECT metric * column1 FROM metric_names, (VALUES (1), (-1)) WHERE run = ?1)"
     };
 }
 
@@ -115,7 +119,7 @@ pub(crate) async fn compact_history(
         query(statement).bind(run.0).bind(step.0 as i64).execute(&mut *database).await?;
     }
     let remove_details =
-        "UPDATE events SET body = json_remove(body, '$.per_class', '$.confusion', '$.points')
+        "UPDATE events SET body = json_remove(body, '$.per_class', '$.confusion', '$.confused_pairs', '$.points')
                    WHERE run = ? AND type = 'validation' AND seq > ? AND seq <= ?";
     query(remove_details).bind(run.0).bind(since).bind(seq).execute(&mut *database).await?;
     let entry = LogEntry {
@@ -141,10 +145,10 @@ pub(crate) async fn compact_samples(
     for worker in workers {
         let insert = query(concat!(
             "INSERT INTO buckets
-             SELECT ?1, ?2, 5, ?4, (step + ?4 - 1) / ?4 * ?4, max(time), min(value), max(value), total(value * weight), total(weight)
+             SELECT ?1, ?2, metric, ?4, (step + ?4 - 1) / ?4 * ?4, max(time), min(value), max(value), total(value * weight), total(weight)
              FROM (",
-            worker_speeds!(),
-            ") GROUP BY 5",
+            worker_values!(),
+            ") GROUP BY 3, 5",
             or_merge!()
         ));
         insert.bind(run.0).bind(worker).bind(through).bind(WIDTHS[1] as i64).execute(&mut *database).await?;

@@ -40,7 +40,10 @@ impl DatasetTable<'_> {
     /// Returns the data set with this id.
     pub async fn find(self, id: &DatasetId) -> Result<Option<Dataset>, Error> {
         let select = query_scalar("SELECT body FROM datasets WHERE id = ?").bind(id.as_str());
-        Ok(select.fetch_optional(&self.database.readers).await?.map(|Json(dataset)| dataset))
+        Ok(select
+            .fetch_optional(&self.database.readers)
+            .await?
+            .map(|Json(dataset)| Dataset { upload_bytes: self.upload_bytes(id), ..dataset }))
     }
 
     /// Returns a page of the data sets, or of those that have this owner and this key.
@@ -54,7 +57,22 @@ impl DatasetTable<'_> {
             select.push(" AND iif(json_valid(body), body ->> 'owner' = ").push_bind(owner.to_string());
             select.push(" AND body ->> 'key' = ").push_bind(key.to_owned()).push(", 0)");
         }
-        self.database.read_undamaged_bodies(select, paging).await
+        let mut page: Page<Dataset> = self.database.read_undamaged_bodies(select, paging).await?;
+        page.items.iter_mut().for_each(|dataset| dataset.upload_bytes = self.upload_bytes(&dataset.id));
+        Ok(page)
+    }
+
+    pub async fn set_label(self, id: &DatasetId, label: Option<&str>) -> Result<(), Error> {
+        let update = query("UPDATE datasets SET body = json_set(body, '$.label', ?) WHERE id = ?");
+        update.bind(label).bind(id.as_str()).execute(&self.database.writer).await?;
+        Ok(())
+    }
+
+    /// Returns the size of the files that a data set was made from.
+    pub fn upload_bytes(self, id: &DatasetId) -> u64 {
+        let size =
+            |name| self.folder.originals(id).join(name).symlink_metadata().map_or(0, |file| file.len());
+        size("file") + size("labels")
     }
 
     /// Hides a data set. Follow it with `remove`.

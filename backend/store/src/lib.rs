@@ -28,13 +28,17 @@ mod migrations;
 mod page;
 mod retention;
 mod run_folder;
+mod run_search;
 mod runs;
 mod series;
+#[cfg(test)]
+mod series_tests;
 mod shares;
 mod state_dir;
 mod store;
 mod stored_run;
 mod team;
+mod worker_series;
 mod writer;
 
 pub use buckets::COMPACTION_STEPS;
@@ -52,10 +56,12 @@ pub use journal::{Journal, JournalPosition, JournalRecord, WriteFailure, WriteFa
 pub use page::{Page, Paging};
 pub use retention::Retention;
 pub use run_folder::RunFolder;
-pub use runs::{RunFilter, RunTable};
-pub use series::{Bucket, Metric, SeriesName, SeriesQuery, SeriesReader};
+pub use run_search::{FoundRuns, RunFilter};
+pub use runs::RunTable;
+pub use series::{Bucket, Gap, Metric, Series, SeriesName, SeriesReader, StepRange};
 pub use shares::{ShareTable, SharedRun};
 pub use state_dir::StateDir;
 pub use store::Store;
-pub use stored_run::{PoolSize, RunIntent, RunKey, StoredFile, StoredRun, TrainingAmount};
+pub use stored_run::{PoolSize, RunIntent, RunKey, StoredFile, StoredRun, TimeSpent, TrainingAmount};
 pub use team::{AuditFilter, AuditTable, TokenTable};
+pub use worker_series::WorkerMetric;

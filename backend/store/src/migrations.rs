@@ -8,7 +8,7 @@ use sqlx::{
 };
 
 /// The SQL of each migration, from version 1. A released one never changes, since every database holds its checksum.
-const MIGRATIONS: [(&str, &str); 7] = [
+const MIGRATIONS: [(&str, &str); 8] = [
     ("runs", include_str!("../../../migrations/0001_runs.sql")),
     ("buckets", include_str!("../../../migrations/0002_buckets.sql")),
     ("shares and accounts", include_str!("../../../migrations/0003_shares_and_accounts.sql")),
@@ -16,6 +16,7 @@ const MIGRATIONS: [(&str, &str); 7] = [
     ("logged metrics", include_str!("../../../migrations/0005_logged_metrics.sql")),
     ("topology", include_str!("../../../migrations/0006_topology.sql")),
     ("team", include_str!("../../../migrations/0007_team.sql")),
+    ("search", include_str!("../../../migrations/0008_search.sql")),
 ];
 
 pub(crate) fn migrator() -> Migrator {

@@ -1,4 +1,4 @@
-//! Compacts workers' old statistics into buckets of their speed, so that a large group does not fill the disk.
+//! Compacts workers' old statistics into buckets, so that a large group does not fill the disk.
 
 use std::time::Duration;
 

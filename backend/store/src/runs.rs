@@ -6,18 +6,12 @@ use shoal_protocol::{BlockLayout, Incarnation, Run, RunId, RunState, Step, Worke
 use sqlx::{QueryBuilder, query, query_as, query_scalar, types::Json};
 
 use crate::{
-    Error, Page, Paging, RunIntent, RunKey, StateDir, StoredRun, database::Database, files,
+    Error, Page, Paging, RunIntent, RunKey, StateDir, StoredRun,
+    database::Database,
+    files,
     run_folder::WrittenFiles,
+    run_search::{self, FoundRuns, RunFilter},
 };
-
-/// What a listed run must match.
-#[derive(Default)]
-pub struct RunFilter {
-    pub state: Option<RunState>,
-    pub tag: Option<String>,
-    /// A part of the id, the name or the owner.
-    pub search: Option<String>,
-}
 
 /// The stored runs, with their workers and their folders.
 #[derive(Clone, Copy)]
@@ -83,30 +77,8 @@ impl RunTable<'_> {
     }
 
     /// Returns a page of the runs that match.
-    pub async fn list(
-        self,
-        RunFilter { state, tag, search }: &RunFilter,
-        paging: Paging,
-    ) -> Result<Page<Run>, Error> {
-        let mut select = QueryBuilder::new("SELECT key, body FROM runs WHERE id IS NOT NULL");
-        // The JSON functions fail on a damaged row.
-        let body = "iif(json_valid(body), body, '{}')";
-        if let Some(state) = state {
-            select.push(format_args!(" AND {body} ->> 'state' = ")).push_bind(state.to_string());
-        }
-        if let Some(tag) = tag {
-            select
-                .push(" AND ")
-                .push_bind(tag.clone())
-                .push(format_args!(" IN (SELECT value FROM json_each({body}, '$.tags'))"));
-        }
-        if let Some(text) = search {
-            select.push(format_args!(
-                " AND instr(lower(concat_ws(' ', id, {body} ->> 'name', {body} ->> 'owner')), lower("
-            ));
-            select.push_bind(text.clone()).push("))");
-        }
-        self.database.read_undamaged_bodies(select, paging).await
+    pub async fn list(self, filter: &RunFilter, paging: Paging) -> Result<FoundRuns, Error> {
+        run_search::find(self.database, filter, paging).await
     }
 
     /// Returns how many runs have ever ended in this state, including deleted ones.

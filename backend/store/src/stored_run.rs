@@ -37,6 +37,20 @@ pub struct RunIntent {
     pub unlisted_checkpoint: Option<Step>,
     /// The validation file in the run's folder, if the validation rows were converted again from their upload.
     pub validation_file: Option<StoredFile>,
+    /// It is `None` if the run began before its time was counted.
+    pub time_spent: Option<TimeSpent>,
+}
+
+/// A run's seconds, apart from those in which it was running, which its view has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TimeSpent {
+    pub queued: f64,
+    pub stalled: f64,
+    pub paused: f64,
+    /// These three are sums over the group's members. The first is their time while the run was running.
+    pub of_members: f64,
+    pub computing: f64,
+    pub transferring: f64,
 }
 
 /// The hash and the size of a file in the state folder.

@@ -9,6 +9,7 @@
 pub mod accept;
 pub mod dial;
 mod framing;
+mod heartbeat;
 pub mod lending;
 mod link;
 pub mod peer;
@@ -18,6 +19,7 @@ mod socket;
 pub mod tls;
 mod traffic;
 
+pub use heartbeat::Heartbeat;
 pub use link::{Link, LinkReceiver, LinkSender, ParamServerLink, WorkerLink, channel, push_channel};
 pub use shared_link::forward_as_guest;
 pub use socket::forward;
@@ -25,9 +27,6 @@ pub use traffic::Traffic;
 
 /// The value of the `Upgrade` header in a request that opens a link.
 pub const UPGRADE: &str = "shoal-link";
-
-/// A heartbeat is one byte. This value says that the sender's links have carried bytes since its previous heartbeat.
-pub const HEARTBEAT_WITH_PROGRESS: u8 = 1;
 
 /// A future on the path of every frame. Boxing it has it compiled in the crate that makes it, which is fully optimized, and
 /// not in the one that awaits it.

@@ -9,15 +9,16 @@ use std::{fmt, future::pending, ops::RangeInclusive, pin::pin, time::Duration};
 use backon::{ConstantBuilder, Retryable};
 use reqwest::Method;
 use serde::{Serialize, de::DeserializeOwned};
+use shoal_hardware::Usage;
 use shoal_protocol::{Admission, Goodbye, HeartbeatHello, LAUNCH_TICKET_PREFIX, RunId};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    task::{JoinHandle, spawn_blocking},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    BoxFuture, HEARTBEAT_WITH_PROGRESS,
+    BoxFuture, Heartbeat,
     dial::{Endpoint, Error, Socket},
     traffic::Traffic,
 };
@@ -108,6 +109,8 @@ pub struct Heartbeats {
     pub eviction: Duration,
     /// This watches the connection's other sockets, whose bytes also prove that the server is alive.
     pub traffic: Traffic,
+    /// This measures the machine's load, for a sender that reports it.
+    pub measure: Option<fn() -> Option<Usage>>,
 }
 
 /// Decides whether, and when, a process that has lost the server tries to join again.
@@ -258,7 +261,9 @@ impl Session {
 
     /// Returns when the server has neither echoed a heartbeat nor sent anything else for the eviction time.
     async fn send_heartbeats(&self, heartbeats: Heartbeats) {
-        let Heartbeats { route, hello, interval, eviction, traffic } = heartbeats;
+        let Heartbeats { route, hello, interval, eviction, traffic, measure } = heartbeats;
+        // A heartbeat takes the measurement that is done by then, and never waits for one.
+        let mut measuring: Option<JoinHandle<Option<Usage>>> = None;
         let echo_timeout = eviction / 2;
         let mut socket = None;
         // Failed heartbeats are counted, not timed, so that a process that was frozen first reads what it missed.
@@ -272,14 +277,18 @@ impl Session {
             } else if silent_for >= eviction {
                 return;
             }
-            let heartbeat = if has_received || has_sent { HEARTBEAT_WITH_PROGRESS } else { 0 };
+            let usage = match measuring.take_if(|task| task.is_finished()) {
+                Some(task) => task.await.ok().flatten(),
+                None => None,
+            };
+            measuring = measuring.or_else(|| measure.map(spawn_blocking));
+            let heartbeat = Heartbeat { is_transferring: has_received || has_sent, usage };
             let echo = async {
                 let mut open = match socket.take() {
                     Some(open) => open,
                     None => self.server.upgrade(&self.path(route), &hello).await.ok()?,
                 };
-                open.write_u8(heartbeat).await.and(open.flush().await).ok()?;
-                open.read_u8().await.ok().map(|_| open)
+                heartbeat.exchange(&mut open).await.ok().map(|()| open)
             };
             match timeout(echo_timeout, echo).await {
                 Ok(Some(open)) => {

@@ -60,9 +60,9 @@ impl Lender {
         let working = async {
             while let Some(Some(order)) = self.drain.run_until_cancelled(orders.recv()).await {
                 if let ToLentWorker::Join(run, id) = order {
-                    let reason = self.work_for(run, id, &mut orders).await;
+                    let ended = self.work_for(run, id, &mut orders).await;
                     if !self.drain.is_cancelled() {
-                        reports.send(LentWorkEnded(reason)).ok();
+                        reports.send(ended).ok();
                     }
                 }
             }
@@ -73,13 +73,12 @@ impl Lender {
         }
     }
 
-    /// Returns why the work has ended.
     async fn work_for(
         &self,
         run: RunId,
         id: WorkerId,
         orders: &mut UnboundedReceiver<ToLentWorker>,
-    ) -> String {
+    ) -> LentWorkEnded {
         let session = Session {
             server: self.server.clone(),
             run,
@@ -87,11 +86,14 @@ impl Lender {
             reconnect_for: Duration::ZERO,
             drain: self.drain.clone(),
         };
-        let reason = tokio::select! {
-            outcome = session.run(&self.worker) => outcome.map_or_else(|error| error.to_string(), |end| end.to_string()),
-            _ = orders.recv() => "the server has taken it out of the run".to_owned(),
+        let (reason, has_failed) = tokio::select! {
+            outcome = session.run(&self.worker) => match outcome {
+                Ok(end) => (end.to_string(), false),
+                Err(error) => (error.to_string(), !matches!(error, crate::Error::Network(_))),
+            },
+            _ = orders.recv() => ("the server has taken it out of the run".to_owned(), false),
         };
         tracing::info!("left the run {}: {reason}", session.run);
-        reason
+        LentWorkEnded { reason, has_failed }
     }
 }

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use shoal_buffers::{BufferPool, Frame};
+use shoal_hardware::Usage;
 use shoal_protocol::{
     Device, FromWorker, HeartbeatHello, PROTOCOL_VERSION, ToWorker, WorkerHello, WorkerId, WorkerWelcome,
 };
@@ -102,6 +103,7 @@ impl WorkerProcess {
             interval: welcome.heartbeat,
             eviction: welcome.eviction,
             traffic: traffic.clone(),
+            measure: Some(if self.device == Device::Gpu { Usage::measure_with_gpus } else { Usage::measure }),
         };
         let memory = welcome.memory.clone();
         let (to_run, outgoing) = push_channel(memory.is_some());

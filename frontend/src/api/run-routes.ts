@@ -52,10 +52,6 @@ export const listCheckpoints = (id: string) => fetchAllItems<Schemas["Checkpoint
 
 export const getReport = (id: string) => requestJson<RunReport>("GET", `${runPath(id)}/report`);
 
-/** Lists the runs that started from this run's weights. */
-export const listDescendants = async (id: string) =>
-  (await requestJson<Page<Run>>("GET", "/runs", { query: { init: id } })).items;
-
 export const editRun = (run: RunIdentity, changes: Schemas["RunEdit"]) =>
   changeRun(run, (path) => requestJson<Run>("PATCH", path, { body: changes }));
 

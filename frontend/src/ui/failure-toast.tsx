@@ -3,6 +3,7 @@ import { useEffect } from "preact/hooks";
 import { lastAnsweredPoll } from "../api/reconnect";
 import { Observable } from "../observable";
 import { Icon } from "./icon";
+import { ServerText } from "./server-text";
 import { useObservable } from "./use-observable";
 
 /** The message that the toast shows, or null while it is hidden. */
@@ -24,7 +25,9 @@ export function FailureToast() {
   if (message === null) return null;
   return (
     <div class="toast" role="alert">
-      <p>{message}</p>
+      <p>
+        <ServerText text={message} />
+      </p>
       <button class="quiet square" aria-label="Dismiss" onClick={() => toastMessage.set(null)}>
         <Icon name="close" />
       </button>

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use shoal_control::Upload;
 use shoal_ingest::Purpose;
 use shoal_protocol::{
-    Conversion, ConversionState, Dataset, DatasetId, Invalid, Preview, ReadingOptions, RunId,
+    Conversion, ConversionState, Dataset, DatasetId, Invalid, Preview, ReadingOptions, RunId, Thumbnail,
 };
 use utoipa::{IntoParams, ToSchema};
 
@@ -20,6 +20,7 @@ use crate::{
     download,
     extract::{JsonBody, Path, Query},
     form::FileForm,
+    form_schema::UploadOptions,
     list::{List, ListQuery, Order},
     problem::{JsonResult, Problem},
     state::{AppState, ControlState},
@@ -41,9 +42,8 @@ struct UploadForm {
     like: Option<String>,
     /// Any text, such as a hash of the file and its options, by which `GET /datasets` finds the data set again.
     key: Option<String>,
-    /// Each reading option is a text field. Separate the items of a list with commas.
     #[serde(flatten)]
-    options: ReadingOptions,
+    options: UploadOptions,
 }
 
 /// Upload a data set
@@ -122,6 +122,32 @@ pub async fn reread(
 #[utoipa::path(get, path = "/datasets/{id}/preview", responses((status = 200, body = Preview)))]
 pub async fn preview(State(control): ControlState, Path(id): Path<DatasetId>) -> JsonResult<Preview> {
     Ok(Json(control.datasets.preview(&id).await?))
+}
+
+/// Show up to 16 of a data set's images, from evenly spaced rows
+#[utoipa::path(get, path = "/datasets/{id}/images", responses((status = 200, body = List<Thumbnail>)))]
+pub async fn images(State(control): ControlState, Path(id): Path<DatasetId>) -> JsonResult<List<Thumbnail>> {
+    Ok(Json(List { items: control.datasets.thumbnails(&id).await?, next: None }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DatasetEdit {
+    /// Up to 200 characters. Null removes the label.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
+    label: Option<String>,
+}
+
+/// Give a data set a label, by which people tell it from others of the same file
+#[utoipa::path(patch, path = "/datasets/{id}", operation_id = "edit_dataset", request_body = DatasetEdit,
+    responses((status = 200, body = Dataset)))]
+pub async fn edit(
+    State(control): ControlState,
+    Path(id): Path<DatasetId>,
+    JsonBody(edit): JsonBody<DatasetEdit>,
+) -> JsonResult<Dataset> {
+    Ok(Json(control.datasets.set_label(&id, edit.label).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,20 +1,15 @@
 //! Routes that read a run's history: its steps, snapshots, validations, checkpoints, series and whole event log.
 
-use std::sync::Arc;
-
-use axum::{Json, body::Body, extract::State, http::StatusCode, response::IntoResponse};
-use futures_util::{StreamExt, stream};
-use serde::Deserialize;
-use shoal_control::Control;
-use shoal_control::{Bucket, LogQuery, Metric, Paging, SeriesName, SeriesQuery};
+use axum::{Json, extract::State, http::StatusCode};
+use serde::{Deserialize, Serialize};
+use shoal_control::{Bucket, Control, Gap, LogQuery, Metric, Paging, Series, SeriesName, StepRange};
 use shoal_protocol::{
-    CheckpointInfo, Event, Invalid, LogEntry, MembershipCost, RunId, Step, StepReport, Timeline, WorkerId,
+    CheckpointInfo, Event, Invalid, LogEntry, MembershipCost, RunId, RunReport, Step, Timeline, WorkerId,
     check_range,
 };
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    download::attachment,
     extract::{Path, Query},
     list::{List, ListQuery, MAX_PAGE_ITEMS, Order},
     problem::{JsonResult, Problem},
@@ -104,23 +99,43 @@ pub struct SeriesParams {
     to: Option<u64>,
     /// The most buckets to return: from 1 to 10,000, and 1,000 by default.
     points: Option<u32>,
-    /// Show this worker's own `samples_per_second`, taken from its statistics.
+    /// Show this worker's own `samples_per_second`, or its machine's `cpu_load`, `memory_bytes`, `gpu_load` or
+    /// `gpu_memory_bytes`, from its statistics.
     worker: Option<WorkerId>,
 }
 
+#[derive(Serialize, ToSchema)]
+#[schema(as = Series)]
+pub struct SeriesList {
+    items: Vec<Bucket>,
+    /// Where a value was not finite. The buckets leave such values out.
+    gaps: Vec<Gap>,
+    /// It is always null, since a series has one page.
+    #[schema(required)]
+    next: Option<u64>,
+}
+
 /// Show a metric in buckets of steps, each with its minimum and maximum
-#[utoipa::path(get, path = "/runs/{id}/series", params(SeriesParams), responses((status = 200, body = List<Bucket>)))]
+#[utoipa::path(get, path = "/runs/{id}/series", params(SeriesParams), responses((status = 200, body = SeriesList)))]
 pub async fn series(
     State(control): ControlState,
     Path(id): Path<RunId>,
     Query(query): Query<SeriesParams>,
-) -> JsonResult<List<Bucket>> {
+) -> JsonResult<SeriesList> {
     let from = query.from.unwrap_or(0);
     let to = query.to.unwrap_or(u64::MAX);
     let points = query.points.unwrap_or(1000);
     check_range("points", points, 1..=MAX_PAGE_ITEMS)?;
     check_range("from", from, 0..=to)?;
     let run = control.history.open(&id).await?;
+    let range = StepRange { from: Step(from), to: Step(to), points };
+    if let Some(worker) = query.worker {
+        let known = "goes only with the metric `samples_per_second`, `cpu_load`, `memory_bytes`, `gpu_load` or `gpu_memory_bytes`";
+        let metric =
+            serde_json::from_value(query.metric.into()).map_err(|_| Invalid::new("worker", known))?;
+        let items = control.history.worker_series(run, worker, metric, range).await?;
+        return Ok(Json(SeriesList { items, gaps: Vec::new(), next: None }));
+    }
     let metric = query.metric.map_or(SeriesName::Builtin(Metric::Loss), SeriesName::from);
     if let SeriesName::Logged(name) = &metric
         && !control.runs.get(&id).await?.metrics.contains(name)
@@ -128,69 +143,14 @@ pub async fn series(
         let known = "loss, lr, rows, world_size, staleness, samples_per_second, validation.NAME or one of the run's `metrics`";
         return Err(Problem::new(StatusCode::BAD_REQUEST, format!("metric: {name:?} is not {known}")));
     }
-    let series = SeriesQuery { metric, from: Step(from), to: Step(to), points };
-    let items = match query.worker {
-        None => control.history.series(run, series).await?,
-        Some(worker) if series.metric == SeriesName::Builtin(Metric::SamplesPerSecond) => {
-            control.history.worker_speed(run, worker, series).await?
-        }
-        Some(_) => {
-            return Err(Invalid::new("worker", "goes only with the metric `samples_per_second`").into());
-        }
-    };
-    Ok(Json(List { items, next: None }))
+    let Series { buckets, gaps } = control.history.series(run, &metric, range).await?;
+    Ok(Json(SeriesList { items: buckets, gaps, next: None }))
 }
 
-/// Export a run's steps as CSV
-///
-/// Each metric that a script has logged has a column `metrics.NAME`. Old steps that have been folded into buckets are
-/// left out.
-#[utoipa::path(get, path = "/runs/{id}/history.csv", responses((status = 200, body = String, content_type = "text/csv")))]
-pub async fn export(
-    State(control): ControlState,
-    Path(id): Path<RunId>,
-) -> Result<impl IntoResponse, Problem> {
-    let run = control.history.open(&id).await?;
-    let view = control.runs.get(&id).await?;
-    let last_step = view.step;
-    let header = csv_header(&view.metrics);
-    let pages = stream::try_unfold(
-        (control, view.metrics, Some(0)),
-        move |(control, names, after): (Arc<Control>, Vec<String>, Option<u64>)| async move {
-            let Some(after) = after.filter(|after| *after < last_step.0) else {
-                return Ok::<_, shoal_control::Error>(None);
-            };
-            let page = control
-                .history
-                .list(run, LogQuery::Steps, Paging { after: Some(after), limit: 1000, ..Paging::ALL })
-                .await?;
-            let lines: String = page.items.iter().map(|entry| csv_line(entry, &names)).collect();
-            Ok(Some((lines.into_bytes(), (control, names, page.next))))
-        },
-    );
-    Ok((attachment("history.csv", "text/csv"), Body::from_stream(stream::iter([Ok(header)]).chain(pages))))
-}
-
-/// The prefix keeps a metric's name apart from the other columns, and from being taken for a formula.
-fn csv_header(metric_names: &[String]) -> Vec<u8> {
-    let fixed = ["step", "time", "loss", "lr", "rows", "world_size", "staleness", "samples_per_second"];
-    let logged = metric_names.iter().map(|name| format!("metrics.{name}"));
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(fixed.map(String::from).into_iter().chain(logged)).expect("it writes to memory");
-    writer.into_inner().expect("it writes to memory")
-}
-
-fn csv_line(entry: &LogEntry, metric_names: &[String]) -> String {
-    let Event::Step(report) = &entry.event else { return String::new() };
-    let StepReport { step, loss, lr, rows, world_size, staleness, samples_per_second, metrics } = report;
-    let cell = |name: &String| {
-        metrics.get(name).copied().flatten().map_or(",".to_owned(), |value| format!(",{value}"))
-    };
-    let logged: String = metric_names.iter().map(cell).collect();
-    format!(
-        "{step},{},{loss},{lr},{rows},{world_size},{staleness},{samples_per_second}{logged}\n",
-        entry.time
-    )
+/// Show what a run's time was spent on, and what the changes of its group have cost
+#[utoipa::path(get, path = "/runs/{id}/report", responses((status = 200, body = RunReport)))]
+pub async fn report(State(control): ControlState, Path(id): Path<RunId>) -> JsonResult<RunReport> {
+    Ok(Json(control.runs.report(&id).await?))
 }
 
 /// Show each worker's latest tasks, and what limits the run's speed

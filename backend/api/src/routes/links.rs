@@ -13,8 +13,7 @@ use shoal_protocol::{
     Admission, HeartbeatHello, Incarnation, LendHello, PROTOCOL_VERSION, ParamServerHello, Role, RunId,
     ServerId, WorkerHello, WorkerId,
 };
-use shoal_wire::{HEARTBEAT_WITH_PROGRESS, accept::PendingUpgrade};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use shoal_wire::{Heartbeat, accept::PendingUpgrade};
 
 use crate::{
     auth::{Caller, Concerns, Credential},
@@ -169,10 +168,7 @@ async fn echo_heartbeats(
     Ok(upgrade.accept(async move |mut socket| {
         let echo = async {
             loop {
-                let byte = socket.read_u8().await?;
-                heartbeats.report_heartbeat(byte == HEARTBEAT_WITH_PROGRESS);
-                socket.write_u8(byte).await?;
-                socket.flush().await?;
+                Heartbeat::echo(&mut socket, |heartbeat| heartbeats.report(heartbeat)).await?;
             }
         };
         heartbeats.ended.run_until_cancelled(echo).await.unwrap_or(Ok(()))

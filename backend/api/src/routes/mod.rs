@@ -6,6 +6,7 @@
 mod access;
 mod datasets;
 mod history;
+mod history_csv;
 pub mod links;
 mod models;
 mod origins;
@@ -66,6 +67,8 @@ fn dataset_routes(table: RouteTable) -> RouteTable {
     table
         .read(routes!(datasets::list), &[Viewer])
         .read(routes!(datasets::show), &[Viewer])
+        .read(routes!(datasets::images), &[Viewer])
+        .change(routes!(datasets::edit), &[Owner])
         .change(routes!(datasets::delete), &[Owner])
         .read(routes!(datasets::file), &[Member, WorkerData])
         .read(routes!(datasets::validation_file), &[Member, WorkerData])
@@ -117,7 +120,8 @@ fn history_routes(table: RouteTable) -> RouteTable {
         .read(routes!(history::checkpoints), &[Viewer, Share])
         .change(routes!(history::checkpoint), &[Owner])
         .read(routes!(history::series), &[Viewer, Share])
-        .read(routes!(history::export), &[Viewer, Share])
+        .read(routes!(history_csv::export), &[Viewer, Share])
+        .read(routes!(history::report), &[Viewer, Share])
         .read(routes!(history::timeline), &[Viewer, Share])
         .read(routes!(history::events), &[Viewer, Share])
         .read(routes!(streams::run_stream), &[Viewer, Share])

@@ -25,6 +25,7 @@ use crate::{
     download::{self, attachment},
     extract::{Path, Query},
     form::FileForm,
+    form_schema::PredictionOptions,
     json_rows::{self, MAX_JSON_BYTES},
     problem::Problem,
     request_body,
@@ -58,10 +59,11 @@ pub struct PredictResponse {
 struct PredictForm {
     #[schema(format = Binary)]
     file: String,
-    /// The columns to copy into the predictions, separated by commas.
+    /// The columns to copy into the predictions, separated by commas or as a JSON array. For images, `file` is each
+    /// one's name.
     keep: Option<String>,
     #[serde(flatten)]
-    options: ReadingOptions,
+    options: PredictionOptions,
 }
 
 /// The request's body, once it is on disk.

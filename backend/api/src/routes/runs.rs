@@ -1,18 +1,20 @@
 //! Routes that create, show, control and delete runs.
 
 use axum::{Extension, Json, extract::State, http::StatusCode, response::IntoResponse};
-use serde::{Deserialize, Deserializer};
-use shoal_control::{Created, RunFilter, Until};
-use shoal_protocol::{Run, RunEdit, RunId, RunState, Spec, Step};
+use serde::{Deserialize, Deserializer, Serialize};
+use shoal_control::{Created, FoundRuns, RunFilter, Until};
+use shoal_protocol::{Invalid, Run, RunEdit, RunId, RunState, Spec, Step};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     auth::{Caller, Concerns},
     extract::{JsonBody, Path, Query, RawBody, seconds},
-    list::{List, ListQuery, Order},
+    list::{ListQuery, Order},
     problem::{JsonResult, Problem},
     state::ControlState,
 };
+
+const MAX_SEARCH_WORDS: usize = 16;
 
 /// Start a run
 #[utoipa::path(post, path = "/runs", operation_id = "create_run", request_body = Spec,
@@ -43,16 +45,44 @@ pub struct RunsQuery {
     state: Option<RunState>,
     /// List only the runs that have exactly this tag.
     tag: Option<String>,
-    /// List only the runs whose id, name or owner has this text in it.
+    /// Up to 16 words, each of which must match. A word matches a part of the name, the owner or the data file's name, a
+    /// whole tag, model type or data set id, and the id or its first four or more characters.
     search: Option<String>,
+    /// List only the runs that started from this run's weights.
+    init: Option<RunId>,
+    /// With `score`, the best validation comes first, and `order` decides among equals.
+    #[param(inline)]
+    sort: Option<Sort>,
+}
+
+#[derive(PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Sort {
+    Created,
+    Score,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RunList {
+    items: Vec<Run>,
+    /// Send this as `after` to get the next page. It is null on the last page.
+    #[schema(required)]
+    next: Option<u64>,
+    /// How many runs match, on all pages.
+    total: usize,
 }
 
 /// List runs
-#[utoipa::path(get, path = "/runs", operation_id = "list_runs", params(RunsQuery), responses((status = 200, body = List<Run>)))]
-pub async fn list(State(control): ControlState, Query(query): Query<RunsQuery>) -> JsonResult<List<Run>> {
-    let RunsQuery { after, limit, order, state, tag, search } = query;
-    let paging = ListQuery { after, limit, order }.paging()?;
-    Ok(Json(control.runs.list(&RunFilter { state, tag, search }, paging).await?.into()))
+#[utoipa::path(get, path = "/runs", operation_id = "list_runs", params(RunsQuery), responses((status = 200, body = RunList)))]
+pub async fn list(State(control): ControlState, Query(query): Query<RunsQuery>) -> JsonResult<RunList> {
+    let RunsQuery { after, limit, order, state, tag, search, init, sort } = query;
+    if search.iter().flat_map(|text| text.split_whitespace()).count() > MAX_SEARCH_WORDS {
+        return Err(Invalid::new("search", format!("may have at most {MAX_SEARCH_WORDS} words")).into());
+    }
+    let filter = RunFilter { state, tag, search, init, by_score: sort == Some(Sort::Score) };
+    let FoundRuns { page, total } =
+        control.runs.list(&filter, ListQuery { after, limit, order }.paging()?).await?;
+    Ok(Json(RunList { items: page.items, next: page.next, total }))
 }
 
 #[derive(Deserialize, IntoParams)]

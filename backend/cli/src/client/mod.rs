@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use backon::{ConstantBuilder, Retryable};
 use reqwest::{Method, RequestBuilder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -31,13 +31,18 @@ const RETRY_DELAY: Duration = Duration::from_millis(250);
 pub struct ServerArgs {
     /// The server's address. The token is in SHOAL_TOKEN
     #[arg(long, value_name = "URL", env = "SHOAL_URL", hide_env_values = true)]
-    server: Url,
+    server: Option<String>,
     /// PEM certificates to trust for https://, in place of the system's
     #[arg(long, value_name = "FILE", env = "SHOAL_CA")]
     ca: Option<PathBuf>,
     /// Print the API's own answer
     #[arg(long)]
     json: bool,
+}
+
+pub fn server_url(text: Option<&str>) -> anyhow::Result<Url> {
+    let text = text.context("give a running server's address as --server, or in SHOAL_URL")?;
+    text.parse().map_err(|_| anyhow!("the server's address must be like http://10.0.0.5:7420"))
 }
 
 pub fn connect(url: Url, ca: Option<PathBuf>) -> anyhow::Result<Endpoint> {
@@ -87,7 +92,7 @@ struct Client {
 
 impl Client {
     fn new(ServerArgs { server, ca, json }: ServerArgs) -> anyhow::Result<Self> {
-        Ok(Self { endpoint: connect(server, ca)?, prints_json: json })
+        Ok(Self { endpoint: connect(server_url(server.as_deref())?, ca)?, prints_json: json })
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {

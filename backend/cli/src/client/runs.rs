@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use shoal_protocol::{Queue, QueuedRun, Run, RunId, SlotPool, SlotUnit, Worker};
 
 use super::{
-    Client, ServerArgs,
+    Client, ServerArgs, printable,
     table::{age, columns, or_dash, table, to_second},
 };
 
@@ -18,7 +18,7 @@ pub struct RunsArgs {
     /// List only the runs that have this tag
     #[arg(long)]
     tag: Option<String>,
-    /// List only the runs whose id, name or owner has this text in it
+    /// List only the runs that match each of these words, by name, owner, tag, id, model or data file
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// The order. The newest, the highest priority or the best score comes first
@@ -170,7 +170,20 @@ pub async fn queue(server: ServerArgs) -> anyhow::Result<()> {
     client.print(&client.get("queue").await?, |queue: &Queue| {
         let pools = table(["POOL", "HELD", "OF", "BY"], queue.pools.iter().map(pool_row));
         let header = ["RUN", "OWNER", "PRIORITY", "STATE", "WORKERS", "WANTED", "MIN", "REASON"];
-        format!("{pools}\n\n{}", table(header, queue.runs.iter().map(queued_row)))
+        let failures = queue.lent.iter().filter_map(|lent| {
+            let failure = format!(
+                "the lent worker of {} on {} has failed: {}",
+                lent.owner,
+                lent.host,
+                lent.failure.as_ref()?
+            );
+            Some(format!("\nwarning: {}", printable(&failure)))
+        });
+        format!(
+            "{pools}\n\n{}{}",
+            table(header, queue.runs.iter().map(queued_row)),
+            failures.collect::<String>()
+        )
     })
 }
 

@@ -1,6 +1,8 @@
 //! `shoal token` and `shoal audit`, which are for a server's admins.
 
-use anyhow::anyhow;
+use std::time::Duration;
+
+use anyhow::Context;
 use humantime_serde::re::humantime;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -12,6 +14,8 @@ use super::{
     table::{or_dash, table, to_second},
 };
 use crate::console::print_note;
+
+const MAX_LIFETIME: Duration = Duration::from_secs(1000 * 366 * 86_400);
 
 #[derive(clap::Subcommand)]
 pub enum TokenCommand {
@@ -45,10 +49,11 @@ fn parse_name(text: &str) -> anyhow::Result<TokenName> {
 }
 
 fn parse_expiry(text: &str) -> anyhow::Result<Time> {
-    humantime::parse_duration(text)
+    let lifetime = humantime::parse_duration(text).ok().filter(|lifetime| *lifetime <= MAX_LIFETIME);
+    lifetime
         .map(|lifetime| Time::now().after(lifetime))
-        .or_else(|_| serde_json::from_value(text.into()))
-        .map_err(|_| anyhow!("give a duration such as 30days, or a time such as 2030-06-01T12:00:00Z"))
+        .or_else(|| serde_json::from_value(text.into()).ok())
+        .context("give a duration of up to 1000years, such as 30days, or a time such as 2030-06-01T12:00:00Z")
 }
 
 pub async fn token(command: TokenCommand) -> anyhow::Result<()> {

@@ -11,7 +11,7 @@ use anyhow::Context;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use shoal_ingest::Request;
-use shoal_protocol::{DatasetId, ReadingOptions, RunId};
+use shoal_protocol::{DatasetId, ReadingOptions, RunId, TokenName};
 use walkdir::WalkDir;
 
 /// The keys of a spec that say where and how fast it trains, and do not change the model.
@@ -22,11 +22,16 @@ pub const PLACEMENT_KEYS: [&str; 5] =
 /// option changes no stored fingerprint.
 const OPTIONS_ALWAYS_HASHED: usize = 13;
 
+#[derive(Clone)]
 pub struct RunIdentity {
     /// A hash of the files' contents, the reading options and the spec. It does not depend on where the files are.
     pub fingerprint: RunId,
     /// The run's id, which is the spec's `id` or else the fingerprint.
     pub run: RunId,
+    /// Whether the user chose the run's id, which then says nothing about what the run was made from.
+    pub is_named: bool,
+    /// The name of the command's token.
+    pub owner: TokenName,
 }
 
 impl RunIdentity {
@@ -54,12 +59,16 @@ impl RunIdentity {
             Some(id) => id.parse()?,
             None => fingerprint.clone(),
         };
-        Ok(Self { fingerprint, run })
+        Ok(Self { is_named: run != fingerprint, fingerprint, run, owner: TokenName::server() })
     }
 
-    /// Whether the user chose the run's id, which then says nothing about what the run was made from.
-    pub fn is_named(&self) -> bool {
-        self.run != self.fingerprint
+    /// Gives each named token a run of its own, since colleagues may give the same command.
+    pub fn with_owner(&self, owner: TokenName) -> anyhow::Result<Self> {
+        let mut run = self.run.clone();
+        if !self.is_named && owner != TokenName::server() {
+            run = format!("train-{}", hex::encode(&Sha256::digest(format!("{run} {owner}"))[..8])).parse()?;
+        }
+        Ok(Self { run, owner, ..self.clone() })
     }
 }
 

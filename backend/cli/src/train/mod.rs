@@ -18,7 +18,7 @@ mod workflow;
 
 use std::env;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 pub use args::TrainArgs;
 use fingerprint::RunIdentity;
 use out_folder::OutFolder;
@@ -30,6 +30,7 @@ use training_server::TrainingServer;
 use workflow::train_to_end;
 
 use crate::{
+    client::server_url,
     console::{print_line, print_note},
     join_file::JoinFile,
     signals::StopSignals,
@@ -61,6 +62,12 @@ pub async fn run(args: TrainArgs) -> anyhow::Result<()> {
             return Ok(());
         }
     }
+    let identity = match args.server.clone() {
+        Some(url) => {
+            identity.with_owner(TrainingServer::remote(url, args.ca.clone())?.token_name().await?)?
+        }
+        None => identity.clone(),
+    };
     if let Some(path) = &args.join_file {
         JoinFile::refuse_if_in_use(path, &identity.run).await?;
     }
@@ -74,14 +81,9 @@ async fn submit_and_leave(
     spec: &Map<String, Value>,
     identity: &RunIdentity,
 ) -> anyhow::Result<()> {
-    let url = match &args.server {
-        Some(url) => url.clone(),
-        None => env::var("SHOAL_URL")
-            .context("--detach needs a server that is running: give --server, or set SHOAL_URL")?
-            .parse()
-            .context("SHOAL_URL is not a URL")?,
-    };
+    let url = args.server.clone().map_or_else(|| server_url(env::var("SHOAL_URL").ok().as_deref()), Ok)?;
     let server = TrainingServer::remote(url, args.ca.clone().or(env::var_os("SHOAL_CA").map(Into::into)))?;
+    let identity = &identity.with_owner(server.token_name().await?)?;
     let run = Submission { args, spec, identity, server: &server, state: None, is_resumable: false }
         .submit()
         .await?;

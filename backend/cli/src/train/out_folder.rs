@@ -102,7 +102,7 @@ impl<'a> OutFolder<'a> {
     pub fn unpack(&self, zip: File) -> anyhow::Result<()> {
         let mut zip = ZipArchive::new(BufReader::new(zip)).context("the server's model.zip is damaged")?;
         let weights = self.stage(WEIGHTS_FILE, zip.by_name(WEIGHTS_FILE)?)?;
-        let card = if self.identity.is_named() {
+        let card = if self.identity.is_named {
             let card = serde_json::from_reader(BufReader::new(zip.by_name(ModelCard::FILE)?))?;
             let mut json =
                 serde_json::to_vec_pretty(&NamedCard { card, fingerprint: &self.identity.fingerprint })?;

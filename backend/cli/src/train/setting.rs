@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 #[derive(Clone)]
 pub struct Setting {
@@ -19,7 +19,11 @@ impl FromStr for Setting {
         let (path, value) = text.split_once('=').context("write KEY=VALUE, as in optimizer.lr=0.1")?;
         ensure!(!path.split('.').any(str::is_empty), "a part of the key is empty");
         ensure!(path != "dataset", "the data set is DATA");
-        let parsed = serde_json::from_str(value).ok().filter(|_| !["id", "name"].contains(&path));
+        // JSON has no number like `.01`, which `bc` prints.
+        let number = || Number::from_f64(value.parse().ok()?).map(Value::from);
+        let parsed =
+            serde_json::from_str(value).ok().or_else(number).filter(|_| !["id", "name"].contains(&path));
+        ensure!(path != "tags" || parsed.is_some(), r#"give a JSON list, as in 'tags=["sweep"]'"#);
         Ok(Self { path: path.to_owned(), value: parsed.unwrap_or_else(|| value.into()) })
     }
 }

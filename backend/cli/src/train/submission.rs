@@ -56,19 +56,30 @@ impl Submission<'_> {
     }
 
     async fn resume(&mut self, run: &Run) -> anyhow::Result<()> {
+        ensure!(
+            run.owner == self.identity.owner,
+            "the run {} exists, and belongs to {:?}; change the spec's `id`",
+            run.id,
+            run.owner.as_str()
+        );
         let is_known = self.server.is_embedded()
             && self.state.as_ref().is_some_and(|state| state.owner == MarkerOwner::SameFingerprint);
-        if self.identity.is_named() && !is_known {
+        if self.identity.is_named && !is_known {
             self.refuse_different_run(run).await?;
         }
         self.is_resumable = true;
         if self.args.detach {
-            let again = "give another `id` with --set to train it again";
-            print_note(format_args!("The server has this run already, and it is {}; {again}.", run.state));
-        }
-        if !run.state.has_ended() {
+            let again = "to train it again, give another `id` with --set";
+            print_note(format_args!("The server has this run already, and it stays {}; {again}.", run.state));
+        } else if !run.state.has_ended() {
             print_note(format_args!("Resuming at step {}.", run.step));
-            self.server.resume_run(run, self.args.workers, self.spec.get("priority")).await?;
+            if self.spec.get("priority").is_some_and(|priority| *priority != run.priority) {
+                print_note(format_args!(
+                    "warning: its priority stays {}; `shoal priority` changes that",
+                    run.priority
+                ));
+            }
+            self.server.resume_run(run, self.args.workers).await?;
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ impl TrainingServer {
     /// has any other run or data set, as it may after its dashboard was used, nothing is deleted.
     async fn clear_embedded(&self, id: &RunId, recorded: &[DatasetId]) -> anyhow::Result<bool> {
         let Some(LocalServer { control, .. }) = &self.embedded else { return Ok(false) };
-        let runs = control.runs.list(&RunFilter::default(), Paging::ALL).await?.items;
+        let runs = control.runs.list(&RunFilter::default(), Paging::ALL).await?.page.items;
         let datasets = control.datasets.list(None, Paging::ALL).await?.items;
         let expected: Vec<&DatasetId> =
             runs.iter().flat_map(|run| run.spec.datasets()).chain(recorded).collect();
@@ -135,17 +135,17 @@ impl TrainingServer {
         Ok(self.send(self.endpoint.request(Method::POST, "runs").json(spec)).await?.json().await?)
     }
 
-    /// Sets the number of workers and the priority if they were given, and resumes the run if it is paused.
-    pub async fn resume_run(
-        &self,
-        run: &Run,
-        workers: Option<u32>,
-        priority: Option<&Value>,
-    ) -> anyhow::Result<()> {
-        if let Some(priority) = priority.filter(|priority| **priority != run.priority) {
-            let edit = self.endpoint.request(Method::PATCH, &format!("runs/{}", run.id));
-            self.send(edit.json(&json!({"priority": priority}))).await?;
+    pub async fn token_name(&self) -> anyhow::Result<TokenName> {
+        #[derive(serde::Deserialize)]
+        struct Session {
+            name: Option<TokenName>,
         }
+        let session: Session = self.send(self.endpoint.get("session")).await?.json().await?;
+        session.name.context("this token is read-only")
+    }
+
+    /// Sets the number of workers if it was given, and resumes the run if it is paused.
+    pub async fn resume_run(&self, run: &Run, workers: Option<u32>) -> anyhow::Result<()> {
         let request =
             |method, route: &str| self.endpoint.request(method, &format!("runs/{}/{route}", run.id));
         if let Some(workers) = workers

@@ -10,8 +10,11 @@ use std::{io, sync::Arc};
 use conversions::ConversionQueue;
 pub use files::Upload;
 use files::{UploadRecord, convert_upload, link_originals, move_into_place};
+use shoal_dataset::StoredTable;
 use shoal_ingest::TrainingSchema;
-use shoal_protocol::{Conversion, Dataset, DatasetId, Description, Invalid, Preview, RunId, Time, TokenName};
+use shoal_protocol::{
+    Conversion, Dataset, DatasetId, Description, Invalid, Preview, RunId, Thumbnail, Time, TokenName,
+};
 use shoal_store::{Page, Paging};
 use tokio::task::JoinHandle;
 
@@ -20,6 +23,8 @@ use crate::{
     context::{Context, blocking, uninterrupted},
     registry::RunRegistry,
 };
+
+const MAX_LABEL_CHARS: usize = 200;
 
 #[derive(Clone)]
 pub struct Datasets {
@@ -105,7 +110,16 @@ impl Datasets {
         let context = self.context.clone();
         let name = upload.request.file.name.clone();
         let (description, folder) = blocking(move || convert_upload(&context, upload, &progress)).await?;
-        let dataset = Dataset { id: id.clone(), name, created_at: Time::now(), owner, key, description };
+        let dataset = Dataset {
+            id: id.clone(),
+            name,
+            label: None,
+            upload_bytes: 0,
+            created_at: Time::now(),
+            owner,
+            key,
+            description,
+        };
 
         let store = &self.context.store;
         store.datasets().reserve(id).await?;
@@ -118,7 +132,7 @@ impl Datasets {
             store.datasets().remove(id).await.ok();
             return Err(error);
         }
-        Ok(dataset)
+        Ok(Dataset { upload_bytes: store.datasets().upload_bytes(id), ..dataset })
     }
 
     /// Returns how far an upload's conversion is, or why it failed. Returns `None` once it is a data set, and for an
@@ -173,6 +187,21 @@ impl Datasets {
             ));
         }
         Ok(file)
+    }
+
+    pub async fn set_label(&self, id: &DatasetId, label: Option<String>) -> Result<Dataset, Error> {
+        if label.as_ref().is_some_and(|label| !(1..=MAX_LABEL_CHARS).contains(&label.chars().count())) {
+            return Err(Invalid::new("label", format!("must have 1 to {MAX_LABEL_CHARS} characters")).into());
+        }
+        self.get(id).await?;
+        self.context.store.datasets().set_label(id, label.as_deref()).await?;
+        self.get(id).await
+    }
+
+    pub async fn thumbnails(&self, id: &DatasetId) -> Result<Vec<Thumbnail>, Error> {
+        self.get(id).await?;
+        let path = self.context.store.folder.dataset(id);
+        blocking(move || Ok(shoal_ingest::thumbnails(&StoredTable::open(&path)?)?)).await
     }
 
     pub async fn preview(&self, id: &DatasetId) -> Result<Preview, Error> {

@@ -18,4 +18,4 @@ pub use scoring::{Scorer, training_schema};
 pub use script::{Location, Manifest, Origin, ScriptState, check_index};
 pub use state::{ModelState, StateContents};
 pub use trained::{TrainedModel, WEIGHTS_FILE, open_weights, read_run_card};
-pub use unstored::{NOT_STORED_WARNING, UnstoredModels};
+pub use unstored::UnstoredModels;

@@ -103,7 +103,10 @@ impl Scorer {
     fn output_columns(&self, input: &PredictionInput) -> Vec<String> {
         let probabilities =
             self.predictor.card.encoder.target.classes().iter().map(|class| format!("p_{class}"));
-        input.kept_columns.iter().cloned().chain(["prediction".to_owned()]).chain(probabilities).collect()
+        let outputs: Vec<String> = ["prediction".to_owned()].into_iter().chain(probabilities).collect();
+        let kept =
+            |name: &String| if outputs.contains(name) { format!("{name} (kept)") } else { name.clone() };
+        input.kept_columns.iter().map(kept).chain(outputs.iter().cloned()).collect()
     }
 
     /// Calls `write_row` with each row's kept cells and its prediction.

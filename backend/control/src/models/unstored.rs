@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use shoal_protocol::Which;
+use shoal_protocol::{NoticeKind, Which};
 use shoal_store::{Checkpoint, JournalRecord, RunKey, StoredRun};
 use tokio::{sync::Mutex, time::sleep};
 
@@ -22,9 +22,6 @@ use crate::{
     stored_events::{checkpoint_steps, finish_validation},
 };
 
-/// The start of the warning that such a run shows. Warnings are stored as text, so this is also how the warning is found
-/// again when it no longer holds.
-pub const NOT_STORED_WARNING: &str = "the model was not stored";
 /// The delay after a failed attempt doubles from the first of these to the second.
 const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
@@ -117,10 +114,13 @@ impl UnstoredModels {
             let _held_until_written = weights_lock;
             state.store(&folder, &mut run)?;
             run.bytes = folder.bytes();
-            run.warnings.retain(|warning| !warning.starts_with(NOT_STORED_WARNING));
+            run.end_notices(NoticeKind::ModelNotStored);
             let step = state.step();
             if step < run.step {
-                run.warnings.push(format!("its model is that of step {step}, the last that was saved"));
+                run.add_notice(
+                    NoticeKind::Other
+                        .saying(format!("its model is that of step {step}, the last that was saved")),
+                );
             }
             Ok(run)
         });

@@ -25,6 +25,8 @@ struct State {
     is_open: bool,
     runs: BTreeMap<LeaseId, Entry>,
     leases_made: u64,
+    /// How often a worker has been lent or a run has ended, which may free a machine that a run has not failed on.
+    openings: u64,
 }
 
 /// Leases are in the order of their runs' ages, which a restart keeps.
@@ -55,7 +57,15 @@ impl Scheduler {
         let mut capacity = provider_slots;
         capacity.extend([(Resource::Threads, threads), (Resource::Memory, bytes)]);
         capacity.extend([Device::Cpu, Device::Gpu].map(|device| (Resource::Lent(device), 0)));
-        Self { state: Mutex::new(State { capacity, is_open: false, runs: BTreeMap::new(), leases_made: 0 }) }
+        Self {
+            state: Mutex::new(State {
+                capacity,
+                is_open: false,
+                runs: BTreeMap::new(),
+                leases_made: 0,
+                openings: 0,
+            }),
+        }
     }
 
     pub fn open(&self) {
@@ -66,8 +76,14 @@ impl Scheduler {
 
     pub fn set_capacity(&self, resource: Resource, capacity: u64) {
         let mut state = self.state.lock();
-        state.capacity.insert(resource, capacity);
-        state.reallocate();
+        if state.capacity.insert(resource, capacity) != Some(capacity) {
+            state.reallocate();
+            state.wake_runs_that_can_grow();
+        }
+    }
+
+    pub fn announce_opening(&self) {
+        self.state.lock().announce_opening();
     }
 
     /// Fails if these amounts would not fit even with no other run. More workers may be lent at any time.
@@ -121,6 +137,11 @@ impl State {
         }
     }
 
+    fn announce_opening(&mut self) {
+        self.openings += 1;
+        self.runs.values().filter_map(|entry| entry.wake.as_ref()).for_each(|wake| wake());
+    }
+
     /// Call this when a run holds less than before.
     fn wake_runs_that_can_grow(&self) {
         for Entry { standing, wake } in self.runs.values() {
@@ -143,6 +164,8 @@ pub struct Allowance {
     pub grant: Grant,
     /// What the run has in use, with as much more of its grant as other runs have left free.
     pub held: Share,
+    /// When this has changed, a run that has given up on lent workers should try them again.
+    pub openings: u64,
 }
 
 impl Lease {
@@ -183,7 +206,7 @@ impl Lease {
         if !held.contains(&held_before) {
             state.wake_runs_that_can_grow();
         }
-        Allowance { grant, held }
+        Allowance { grant, held, openings: state.openings }
     }
 
     /// Gives back all but the model's memory, for a run that has ended and whose weights cannot be stored yet.
@@ -206,6 +229,6 @@ impl Drop for Lease {
         let mut state = self.scheduler.state.lock();
         state.runs.remove(&self.id);
         state.reallocate();
-        state.wake_runs_that_can_grow();
+        state.announce_opening();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_protocol::RunState;
+use shoal_protocol::{NoticeKind, RunState};
 use tokio::runtime::Handle;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     supervisor::{Departure, Supervisor},
 };
 use crate::{
-    models::{ModelState, NOT_STORED_WARNING, StateContents, UnstoredModels},
+    models::{ModelState, StateContents, UnstoredModels},
     stored_events::finish_validation,
 };
 
@@ -34,7 +34,7 @@ pub fn end_run(
     if state == RunState::Failed && engine.saved_step < engine.last_recorded_step {
         reason = reason.map(|reason| format!("{reason}; its model is that of step {}", engine.saved_step));
     }
-    run.recorder.intent_mut().timeline = run.recorder.timeline(supervisor.workers(), &run.engine);
+    run.recorder.intent_mut().timeline = run.recorder.timeline(supervisor.workers(), &run.engine, true);
     supervisor.dismiss_all(run, &Departure::RunEnded(state));
     if state == RunState::Failed && run.spec().is_external() {
         // A script's run can be resumed from there.
@@ -46,7 +46,7 @@ pub fn end_run(
     if state != RunState::Completed && !run.awaits_model() {
         let model = final_model_state(run);
         if let Err(error) = run.store_model(&model) {
-            run.recorder.warn(format!("{NOT_STORED_WARNING}: {error}"));
+            run.recorder.warn(NoticeKind::ModelNotStored, format!("the model was not stored: {error}"));
             // Stopping a run may be the user's way to free the disk, so its end does not wait for space.
             if !error.is_permanent() {
                 let lease = supervisor.take_lease().filter(|_| run.has_weights());

@@ -8,7 +8,7 @@ use shoal_protocol::{
     Role, Run, RunEdit, RunId, ServerId, Timeline, TokenName, Which, Worker, WorkerHello, WorkerId,
     WorkerWelcome,
 };
-use shoal_store::{RunKey, WriteFailureCause};
+use shoal_store::{RunKey, TimeSpent, WriteFailureCause};
 use shoal_wire::{ParamServerLink, WorkerLink};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -49,8 +49,8 @@ pub struct HeartbeatLink {
 }
 
 impl HeartbeatLink {
-    pub fn report_heartbeat(&self, is_transferring: bool) {
-        self.inbox.send(Input::Heartbeat { from: self.role, is_transferring });
+    pub fn report(&self, heartbeat: shoal_wire::Heartbeat) {
+        self.inbox.send(Input::Heartbeat(self.role, heartbeat));
     }
 }
 
@@ -209,6 +209,10 @@ impl RunHandle {
 
     pub(crate) async fn timeline(&self) -> Result<Timeline, Error> {
         self.request(|reply| Input::Query(Query::Timeline(reply))).await
+    }
+
+    pub(crate) async fn time_spent(&self) -> Result<Option<TimeSpent>, Error> {
+        self.request(|reply| Input::Query(Query::TimeSpent(reply))).await
     }
 
     pub(crate) async fn blocks(&self) -> Result<Vec<Block>, Error> {

@@ -36,11 +36,7 @@ pub enum Input {
     StoreFrame(Frame<FromReplica, Buffer>),
     /// The store has received this state whole. The frame that tells the engine so follows.
     StateReceived(Arc<ScriptState>),
-    Heartbeat {
-        from: Role,
-        /// Whether the sender's links have carried bytes since its previous heartbeat.
-        is_transferring: bool,
-    },
+    Heartbeat(Role, shoal_wire::Heartbeat),
     Disconnected(Role),
     /// A line that a launched worker has printed.
     WorkerOutput(WorkerId, String),
@@ -108,6 +104,7 @@ pub enum Query {
     Workers(Reply<Vec<Worker>>),
     Servers(Reply<Vec<ParamServer>>),
     Timeline(Reply<Timeline>),
+    TimeSpent(Reply<Option<shoal_store::TimeSpent>>),
     Blocks(Reply<Vec<Block>>),
     /// Asks for a token that is cancelled when this worker's or server's link closes, if it has a link.
     LinkClosed(Role, Reply<Option<CancellationToken>>),
@@ -142,9 +139,9 @@ impl Input {
                         | FromParamServer::Summed { .. }
                 )
             }
-            Self::Heartbeat { .. }
-            | Self::Query(_)
-            | Self::Fused(FusedReport::Steps { failure: None, .. }) => true,
+            Self::Heartbeat(..) | Self::Query(_) | Self::Fused(FusedReport::Steps { failure: None, .. }) => {
+                true
+            }
             _ => false,
         }
     }

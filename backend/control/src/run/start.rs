@@ -32,7 +32,7 @@ pub struct RunStart {
     /// The last step that is no longer stored one by one.
     pub compacted_through: Step,
     /// The warnings from a new run's creation.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<shoal_protocol::Notice>,
 }
 
 /// What only a script's run goes on from.

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use shoal_protocol::{Device, Invalid, MANUAL_PROVIDER, Run, RunId, RunState, Spec, WorkersSpec};
+use shoal_protocol::{Device, Invalid, MANUAL_PROVIDER, NoticeKind, Run, RunId, RunState, Spec, WorkersSpec};
 use shoal_store::{PoolSize, RunIntent, StoredRun};
 use tokio::sync::Semaphore;
 
@@ -161,9 +161,10 @@ impl RunCreator {
             layout: plan.model.layout(),
             open_keys: spec.omitted.iter().map(|key| key.to_string()).collect(),
             validation_file: new_plan.validation_file(),
+            time_spent: Some(Default::default()),
             ..RunIntent::default()
         };
-        new_plan.warnings.extend(warning);
+        new_plan.warnings.extend(warning.map(|warning| NoticeKind::Other.saying(warning)));
         Ok(CheckedRun { run, intent, plan: new_plan })
     }
 

@@ -2,7 +2,8 @@
 
 use shoal_protocol::{LogEntry, MembershipCost, RunId, Seq, WorkerId};
 use shoal_store::{
-    Bucket, JournalPosition, LogQuery, Page, Paging, RunKey, SeriesQuery, Store, WriteFailure,
+    Bucket, JournalPosition, LogQuery, Page, Paging, RunKey, Series, SeriesName, StepRange, Store,
+    WorkerMetric, WriteFailure,
 };
 
 use crate::{Error, registry::RunRegistry};
@@ -52,17 +53,18 @@ impl History {
         Ok(self.store.history().state_changes(paging).await?)
     }
 
-    pub async fn series(&self, run: RunKey, query: SeriesQuery) -> Result<Vec<Bucket>, Error> {
-        Ok(self.store.series().metric(run, query).await?)
+    pub async fn series(&self, run: RunKey, metric: &SeriesName, range: StepRange) -> Result<Series, Error> {
+        Ok(self.store.series().metric(run, metric, range).await?)
     }
 
-    pub async fn worker_speed(
+    pub async fn worker_series(
         &self,
         run: RunKey,
         worker: WorkerId,
-        query: SeriesQuery,
+        metric: WorkerMetric,
+        range: StepRange,
     ) -> Result<Vec<Bucket>, Error> {
-        Ok(self.store.series().worker_speed(run, worker, query).await?)
+        Ok(self.store.series().of_worker(run, worker, metric, range).await?)
     }
 
     pub async fn worker_log(&self, run: RunKey, worker: WorkerId) -> Result<Option<Vec<String>>, Error> {

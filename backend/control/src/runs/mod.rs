@@ -11,6 +11,7 @@ mod migration;
 mod models;
 mod planning;
 mod recovery;
+mod report;
 mod requests;
 mod shares;
 mod starter;

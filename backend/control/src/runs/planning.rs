@@ -5,7 +5,9 @@ use std::sync::Arc;
 use shoal_dataset::{StoredTable, time_order_warning};
 use shoal_hardware::Hardware;
 use shoal_ingest::TrainingSchema;
-use shoal_protocol::{Choice, DataFile, DatasetId, Init, Invalid, Run, RunId, Spec, Split};
+use shoal_protocol::{
+    Choice, DataFile, DatasetId, Init, Invalid, Notice, NoticeKind, Run, RunId, Spec, Split,
+};
 use shoal_store::{RunKey, StateDir, StoredFile};
 
 use super::{
@@ -34,10 +36,17 @@ pub struct NewPlan {
     pub plan: RunPlan,
     /// The values that were chosen from the data.
     pub choices: Vec<Choice>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Notice>,
     /// The weights of the run in `init`, as a safetensors file.
     first_model: Option<Blob>,
     validation: Option<OwnValidationData>,
+}
+
+fn warm_up_warning(spec: &Spec, plan: &RunPlan) -> Option<String> {
+    let (warm_up, total) = (spec.optimizer.schedule?.warmup_steps, plan.schedule.total_steps()?);
+    (u64::from(warm_up) > total.0).then(|| {
+        format!("the warm-up has {warm_up} steps and the run only {total}, so the rate never reaches `optimizer.lr`")
+    })
 }
 
 impl Planner {
@@ -86,12 +95,24 @@ impl Planner {
             warnings.extend(warning);
         }
 
+        let repeats_training_data = match spec.validation_dataset() {
+            Some(id) => self.datasets.get(id).await?.description.sha256 == training.description.sha256,
+            None => false,
+        };
+
         let plan = self.plan_builtin(spec, training, own_rows, card_source).await?;
+        warnings.extend(warm_up_warning(spec, &plan));
         warnings
             .extend(plan.unknown_classes.warning.iter().map(|warning| format!("validation data: {warning}")));
         if let (Model::Builtin { network, .. }, Some(file)) = (&plan.model, &first_model) {
             let fits = file.with_contents(|file| network.check_safetensors(file))?;
             fits.map_err(|error| Invalid::new("init", format!("its model is not `model`: {error}")))?;
+        }
+        let mut warnings: Vec<_> =
+            warnings.into_iter().map(|warning| NoticeKind::Other.saying(warning)).collect();
+        if repeats_training_data {
+            let message = "the validation data is the training data, so its score does not show how the model does on new rows";
+            warnings.push(NoticeKind::ValidatesOnTrainingData.saying(message));
         }
         Ok(NewPlan { plan, choices, warnings, first_model, validation })
     }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use shoal_coordinator::Group;
 use shoal_protocol::{
-    DepartureKind, EMBEDDED_PROVIDER, Event, MANUAL_PROVIDER, Rewound, RunState, Step, Time, WorkerState,
+    DepartureKind, EMBEDDED_PROVIDER, Event, MANUAL_PROVIDER, NoticeKind, Rewound, RunState, Step, Time,
+    WorkerState,
 };
 use shoal_store::{Checkpoint, CheckpointError, JournalRecord, LogQuery, Paging, RunKey, Store, StoredRun};
 
@@ -206,9 +207,10 @@ impl Recovery<'_> {
                 .checkpoints
                 .last()
                 .map_or("the start".to_owned(), |step| format!("that of step {step}"));
-            self.recorder.warn(format!(
-                "the checkpoint of step {step} is unusable: {damage}; resuming from {instead}"
-            ));
+            self.recorder.warn(
+                NoticeKind::Other,
+                format!("the checkpoint of step {step} is unusable: {damage}; resuming from {instead}"),
+            );
         }
         Ok(())
     }

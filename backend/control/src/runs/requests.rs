@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use shoal_protocol::{
-    Block, ParamServer, Run, RunEdit, RunId, RunState, ServerId, Spec, Timeline, TokenName, Worker, WorkerId,
+    Block, ParamServer, Run, RunEdit, RunId, RunReport, RunState, ServerId, Spec, Timeline, TokenName,
+    Worker, WorkerId,
 };
-use shoal_store::{JournalRecord, Page, Paging, RunFilter, RunIntent, RunKey, StoredRun};
+use shoal_store::{FoundRuns, JournalRecord, Page, Paging, RunFilter, RunIntent, RunKey, StoredRun};
 
 use super::{
     creation::{Created, RunCreator},
@@ -104,18 +105,18 @@ impl Runs {
         }
     }
 
-    pub async fn list(&self, filter: &RunFilter, paging: Paging) -> Result<Page<Run>, Error> {
+    pub async fn list(&self, filter: &RunFilter, paging: Paging) -> Result<FoundRuns, Error> {
         if filter.state.is_some() {
             self.context.store.journal.catch_up().await;
         }
-        let mut page = self.context.store.runs().list(filter, paging).await?;
+        let FoundRuns { mut page, total } = self.context.store.runs().list(filter, paging).await?;
         for run in &mut page.items {
             if let Some(handle) = self.registry.handle(&run.id) {
                 *run = handle.view();
             }
         }
         page.items.retain(|run| filter.state.is_none_or(|state| run.state == state));
-        Ok(page)
+        Ok(FoundRuns { page, total })
     }
 
     /// Returns the runs that have not ended. Their counters are durable, so not even a crash lowers them.
@@ -196,6 +197,15 @@ impl Runs {
         // The last timeline is stored together with the run's end.
         self.wait(id, END_TIMEOUT).await?;
         Ok(self.stored_intent(id).await?.timeline)
+    }
+
+    pub async fn report(&self, id: &RunId) -> Result<RunReport, Error> {
+        let key = self.registry.find_with_history(id).await?;
+        let (run, spent) = match self.ask_if_live(id, async |run| run.time_spent().await).await? {
+            Some(spent) => (self.get(id).await?, spent),
+            None => (self.wait(id, END_TIMEOUT).await?, self.stored_intent(id).await?.time_spent),
+        };
+        super::report::report(self.context.store.history(), key, &run, spent).await
     }
 
     /// Returns the converted file of the validation rows that belong to this run alone.

@@ -17,7 +17,7 @@ use shoal_wire::lending::welcome_and_exchange;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Notify, mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{
@@ -29,6 +29,9 @@ use crate::{
 const MAX_LENT_WORKERS: usize = 4096;
 /// How long a worker that is no longer wanted has to leave its run, before it is told to abort.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
+/// A worker that has failed gets no work for this long, doubled for each further failure in a row.
+const FIRST_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct LentWorkers(Arc<Shared>);
@@ -52,6 +55,8 @@ struct Lent {
     /// While it works for a run, this takes the reason for the end of that.
     on_end: Option<oneshot::Sender<String>>,
     idle_since: Instant,
+    failures: u32,
+    is_backing_off: bool,
 }
 
 /// A worker is lent for as long as this lives.
@@ -95,42 +100,89 @@ impl LentWorkers {
             state.last_id += 1;
             let (id, host, created_at) = (state.last_id, truncated(host), Time::now());
             tracing::info!(id, ?host, token = ?owner.as_str(), "a worker is lent");
-            let view = LentWorker { id, host, pid, device, owner, created_at, run: None, worker: None };
-            state.workers.insert(id, Lent { view, orders, on_end: None, idle_since: Instant::now() });
+            let view = LentWorker {
+                id,
+                host,
+                pid,
+                device,
+                owner,
+                created_at,
+                run: None,
+                worker: None,
+                failure: None,
+            };
+            state.workers.insert(
+                id,
+                Lent {
+                    view,
+                    orders,
+                    on_end: None,
+                    idle_since: Instant::now(),
+                    failures: 0,
+                    is_backing_off: false,
+                },
+            );
             self.report_capacity(&state, device);
+            self.0.scheduler.announce_opening();
             Registration(self, id)
         };
         self.0.became_idle.notify_waiters();
-        let on_end = |LentWorkEnded(reason)| self.set_idle(registration.1, reason);
+        let on_end = |ended| self.set_idle(registration.1, ended);
         welcome_and_exchange(socket, self.0.timers, outgoing, on_end).await
     }
 
     fn report_capacity(&self, state: &State, device: Device) {
-        let count = state.workers.values().filter(|lent| lent.view.device == device).count();
+        let count =
+            state.workers.values().filter(|lent| lent.view.device == device && !lent.is_backing_off).count();
         self.0.scheduler.set_capacity(Resource::Lent(device), count as u64);
     }
 
-    fn set_idle(&self, id: u64, reason: String) {
-        if let Some(lent) = self.0.state.lock().workers.get_mut(&id) {
-            lent.view.run = None;
-            lent.view.worker = None;
-            lent.idle_since = Instant::now();
-            lent.on_end.take().map(|on_end| on_end.send(reason));
+    fn set_idle(&self, id: u64, LentWorkEnded { reason, has_failed }: LentWorkEnded) {
+        let mut state = self.0.state.lock();
+        let Some(lent) = state.workers.get_mut(&id) else { return };
+        let Some(on_end) = lent.on_end.take() else { return };
+        let reason = truncated(reason);
+        lent.view = LentWorker {
+            run: None,
+            worker: None,
+            failure: has_failed.then(|| reason.clone()),
+            ..lent.view.clone()
+        };
+        lent.idle_since = Instant::now();
+        lent.is_backing_off = has_failed;
+        lent.failures = if has_failed { lent.failures + 1 } else { 0 };
+        if has_failed {
+            let backoff =
+                FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(lent.failures - 1)).min(MAX_BACKOFF);
+            tracing::warn!(id, host = ?lent.view.host, ?reason, "a lent worker has failed, and gets no work for {backoff:?}");
+            tokio::spawn(self.clone().end_backoff(id, backoff));
         }
+        let device = lent.view.device;
+        self.report_capacity(&state, device);
+        on_end.send(reason).ok();
         self.0.became_idle.notify_waiters();
     }
 
-    /// Gives the job to the worker that has been idle longest, so that one which keeps failing does not get every job.
+    async fn end_backoff(self, id: u64, after: Duration) {
+        sleep(after).await;
+        let mut state = self.0.state.lock();
+        let Some(lent) = state.workers.get_mut(&id) else { return };
+        lent.is_backing_off = false;
+        let device = lent.view.device;
+        self.report_capacity(&state, device);
+        self.0.became_idle.notify_waiters();
+    }
+
+    /// Gives the job to the worker that has failed least, and then has been idle longest.
     async fn assign(&self, run: &RunId, worker: WorkerId, device: Device) -> oneshot::Receiver<String> {
         loop {
             let became_idle = self.0.became_idle.notified();
             {
                 let mut state = self.0.state.lock();
-                let idle = state
-                    .workers
-                    .values_mut()
-                    .filter(|lent| lent.view.device == device && lent.on_end.is_none());
-                if let Some(lent) = idle.min_by_key(|lent| lent.idle_since) {
+                let idle = state.workers.values_mut().filter(|lent| {
+                    lent.view.device == device && lent.on_end.is_none() && !lent.is_backing_off
+                });
+                if let Some(lent) = idle.min_by_key(|lent| (lent.failures, lent.idle_since)) {
                     let (on_end, ended) = oneshot::channel();
                     lent.on_end = Some(on_end);
                     lent.view.run = Some(run.clone());

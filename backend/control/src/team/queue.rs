@@ -1,6 +1,6 @@
 //! Describes who has which slots, and who waits.
 
-use shoal_protocol::{Queue, QueuedRun, SHARED_PROVIDER, SlotHolder, SlotPool, SlotUnit};
+use shoal_protocol::{Queue, QueuedRun, RunState, SHARED_PROVIDER, SlotHolder, SlotPool, SlotUnit};
 
 use super::LentWorkers;
 use crate::{
@@ -44,6 +44,7 @@ fn describe_run(
         (false, true) => format!("to have all its workers, {shortage}"),
         (false, false) => format!("{shortage}; {}", shortage.remedy()),
     });
+    let reason = reason.or(view.reason.filter(|_| view.state == RunState::Waiting));
     Some(QueuedRun {
         run: run.clone(),
         name: view.name,

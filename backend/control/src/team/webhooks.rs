@@ -8,7 +8,7 @@ use reqwest::{Client, StatusCode, header, redirect};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::Sha256;
-use shoal_protocol::{Event, Invalid, Run, RunState, Time};
+use shoal_protocol::{Event, Invalid, NoticeKind, Run, RunState, Time};
 use shoal_store::{Paging, RunKey};
 use shoal_wire::{dial::root_cause, tls};
 use tokio::sync::Semaphore;
@@ -126,7 +126,8 @@ impl Webhook {
 fn message(occasion: Occasion, run: &Run) -> String {
     let Run { id, name, owner, state, step, .. } = run;
     // A run that has given up starting workers may still train, and then has a warning in place of a reason.
-    let reason = run.reason.as_ref().or(run.warnings.last().filter(|_| occasion == Occasion::Stalled));
+    let failed_launches = run.notices.iter().find(|notice| notice.kind == NoticeKind::LaunchesFailed);
+    let reason = run.reason.as_ref().or(failed_launches.map(|notice| &notice.message));
     let title = name.as_ref().map_or(id.to_string(), |name| format!("{name} ({id})"));
     let verb = match occasion {
         Occasion::Completed => "has completed",

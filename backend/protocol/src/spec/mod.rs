@@ -41,7 +41,9 @@ use crate::{
 pub struct Spec {
     /// The run's id. Sending the same spec again with the same id gives the same run.
     pub id: Option<RunId>,
+    /// A name for people, of up to 200 characters.
     pub name: Option<String>,
+    /// Up to 64 words by which to find the run.
     #[serde(default)]
     pub tags: Vec<String>,
     /// When runs want more workers than there are, a higher priority goes first. Only an admin may set it above 0.
@@ -62,15 +64,17 @@ pub struct Spec {
     pub bins: u32,
     #[serde(default)]
     pub optimizer: OptimizerSpec,
-    /// The number of rows in a batch, across all workers.
+    /// The number of rows in a batch, across all workers. If it is left out, the server chooses it from the data.
     #[serde(default = "default_u32::<128>")]
     pub batch_size: u32,
     /// The number of parts that each batch is cut into, which is also the most workers that can share a batch.
     #[serde(default = "default_u32::<8>")]
     pub shards: u32,
-    /// The number of passes over the training rows.
+    /// The number of passes over the training rows. If this and `max_steps` are left out, the server chooses them with
+    /// validation and early stopping. If you give either, the run is validated only if you also give `validation`.
     #[serde(default = "default_u32::<10>")]
     pub epochs: u32,
+    /// It decides the initial weights, the order of the rows and the dropout.
     #[serde(default)]
     pub seed: u64,
     /// Whether gradients are summed in one fixed order, so that the number of workers does not change the model.

@@ -185,7 +185,7 @@ impl Spec {
     }
 
     /// Returns the setting that rules out load balancing, if there is one.
-    fn load_balancing_conflict(&self) -> Option<&'static str> {
+    pub fn load_balancing_conflict(&self) -> Option<&'static str> {
         if self.scaling != ScalingSpec::Fixed {
             Some("scaling.type `linear`, where each member has one shard")
         } else if self.sync.staleness().is_some() {

@@ -21,13 +21,15 @@ class Arithmetic(NamedTuple):
     fingerprint: int
     description: str
     threads: int
-    # The GPU's name, if there is one.
+    # The GPU's name, and its UUID with no dashes, if there is one.
     adapter: str | None
+    uuid: str | None
 
 
 def describe_arithmetic(device: torch.device) -> Arithmetic:
     threads = torch.get_num_threads()
     adapter = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    uuid = str(torch.cuda.get_device_properties(device).uuid).replace("-", "") if adapter else None
     description = f"{adapter or 'its CPU'} with PyTorch {torch.__version__}"
     if device.type == "cpu":
         description += f" and threads={threads}"
@@ -36,7 +38,7 @@ def describe_arithmetic(device: torch.device) -> Arithmetic:
     with torch.autocast(device.type, enabled=False):
         probe = hash_tensor((values @ values.T / 100).softmax(1))
     features = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else ""
-    return Arithmetic(zlib.crc32(f"{description} {features} {probe}".encode()), description, threads, adapter)
+    return Arithmetic(zlib.crc32(f"{description} {features} {probe}".encode()), description, threads, adapter, uuid)
 
 
 @contextlib.contextmanager

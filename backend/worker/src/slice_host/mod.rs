@@ -97,6 +97,7 @@ impl SliceHost {
             interval: welcome.heartbeat,
             eviction: welcome.eviction,
             traffic,
+            measure: None,
         };
         let request_drain = move || to_run.send(FromParamServer::Drain.into());
         let end = session.supervise(serving, forwarding, heartbeats, request_drain).await;

@@ -21,7 +21,7 @@ import {
   taskCorrection,
 } from "./corrections";
 import { combinedChanges, type Correction } from "./dataset-converter";
-import { datasetName } from "./dataset-names";
+import { datasetName } from "../../dataset-name";
 import { ImagePreview } from "./image-preview";
 import { PreviewTable } from "./preview-table";
 import type { TrainingData } from "./use-training-data";

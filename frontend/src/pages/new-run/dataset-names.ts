@@ -1,9 +1,8 @@
 // Names data sets in the form's menus, so that two readings of one file can be told apart.
 import type { Dataset } from "../../api/types";
+import { datasetName } from "../../dataset-name";
 import * as format from "../../format";
 import { formatField } from "../../forms/fields";
-
-export const datasetName = ({ label, name }: Dataset) => label ?? name;
 
 /** Returns a menu of the data sets. Each says how it was read where others from a file of its name differ. */
 export function datasetMenu(stored: readonly Dataset[]): { value: string; label: string }[] {

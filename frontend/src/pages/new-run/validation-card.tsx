@@ -10,7 +10,7 @@ import { Card } from "../../ui/card";
 import { Icon } from "../../ui/icon";
 import { Warnings } from "../../ui/warnings";
 import { ConversionProgress } from "./conversion-status";
-import { datasetName } from "./dataset-names";
+import { datasetName } from "../../dataset-name";
 import { hasValidationSplit } from "./spec";
 import { useUploadGuard } from "./use-upload-guard";
 import type { ValidationUpload } from "./use-validation-upload";

@@ -52,6 +52,7 @@ function LentRow({ worker, lookOf }: { worker: LentWorker; lookOf: RunLooks }) {
       <td class="wraps" data-label="Works for">
         {run === null ? <span class="muted">idle</span> : <RunLabel {...lookOf(run)} />}
         {worker.worker !== null && <small>as worker {worker.worker}</small>}
+        {worker.failure !== null && <small>Its last work failed: {worker.failure}</small>}
       </td>
       <td class="name" data-label="Lent by">
         {owner}

@@ -8,6 +8,7 @@ import { ActionButton } from "../../ui/action-button";
 import { Card } from "../../ui/card";
 import { useCanCreate } from "../../ui/use-permissions";
 import { usePolled } from "../../ui/use-polled";
+import { DivergenceNotice } from "./divergence-notice";
 import { Predictor } from "./predictor";
 
 const FOLDING_POLL_MS = 10_000;
@@ -20,6 +21,7 @@ export function ExportCard({ run }: { run: Run }) {
   const isBestOlder = run.best_validation !== null && run.best_validation.step < run.step;
   return (
     <Card title="Use it" class="export">
+      <DivergenceNotice run={run} />
       <div class="buttons">
         <ActionButton icon="download" action={() => (external ? downloadWeights(run, "last") : downloadModel(run))}>
           Download the model

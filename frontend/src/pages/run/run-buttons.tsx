@@ -4,7 +4,8 @@ import { isExternal, isResumableFailure } from "../../api/external-runs";
 import { hasEnded } from "../../api/final-states";
 import * as api from "../../api/routes";
 import { changeRun, expectRun } from "../../api/run-identity";
-import { listDescendants, makeCheckpoint } from "../../api/run-routes";
+import { listRunsStartedFrom } from "../../api/routes";
+import { makeCheckpoint } from "../../api/run-routes";
 import { RunStarter } from "../../api/run-starter";
 import { nullIfNotFound } from "../../api/transport";
 import type { Run } from "../../api/types";
@@ -38,7 +39,7 @@ export function RunButtons({ run, refresh, onCheckpoint }: Props) {
     if (await confirm(stopConfirmation(run))) await control("stop");
   }
   async function remove() {
-    if (!(await confirm(deleteConfirmation(run, await listDescendants(run.id))))) return;
+    if (!(await confirm(deleteConfirmation(run, await listRunsStartedFrom(run.id))))) return;
     const page = location.hash;
     await api.deleteRun(run);
     if (location.hash === page) location.hash = RUNS_LINK;

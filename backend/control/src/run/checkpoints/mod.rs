@@ -13,7 +13,7 @@ use std::{
 };
 
 use schedule::{CheckpointSchedule, RunActivity};
-use shoal_protocol::{CheckpointInfo, Event, Step};
+use shoal_protocol::{CheckpointInfo, Event, NoticeKind, Step};
 use shoal_store::{JournalRecord, RunFolder, checkpoint_file_bytes};
 use tokio::runtime::Handle;
 
@@ -123,11 +123,13 @@ impl Checkpointer {
         match &outcome {
             Ok(checkpoint) => {
                 run.recorder.record_event(Event::Checkpoint(*checkpoint));
+                run.recorder.end_notices(NoticeKind::CheckpointFailed);
                 let dropped = self.schedule.begin_pruning(step);
                 self.start_pruning(run, dropped);
             }
             Err(failure) => {
-                run.recorder.warn(format!("a checkpoint was not written: {failure}"));
+                run.recorder
+                    .warn(NoticeKind::CheckpointFailed, format!("a checkpoint was not written: {failure}"));
                 self.schedule.finish();
             }
         }

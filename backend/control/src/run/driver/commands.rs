@@ -77,8 +77,9 @@ impl Driver {
             Query::Workers(reply) => drop(reply.send(Ok(supervisor.workers().cloned().collect()))),
             Query::Servers(reply) => drop(reply.send(Ok(supervisor.servers(&run.engine)))),
             Query::Timeline(reply) => {
-                drop(reply.send(Ok(run.recorder.timeline(supervisor.workers(), &run.engine))))
+                drop(reply.send(Ok(run.recorder.timeline(supervisor.workers(), &run.engine, false))))
             }
+            Query::TimeSpent(reply) => drop(reply.send(Ok(run.recorder.intent().time_spent))),
             Query::LinkClosed(role, reply) => drop(reply.send(Ok(supervisor.link_closed(role)))),
             Query::Blocks(reply) => drop(self.block_queries.insert(run.engine.describe_blocks(), reply)),
         }

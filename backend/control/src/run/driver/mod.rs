@@ -15,7 +15,7 @@ use std::{
 };
 
 use shoal_engine::{Engine, EngineOutput, ReplicaOutput, RewindReason};
-use shoal_protocol::{Block, Event, RequestId, Role, RunState, TokenName};
+use shoal_protocol::{Block, Event, NoticeKind, RequestId, Role, RunState, TokenName};
 use shoal_store::{Checkpoint, ChunkedVector, StoredRun};
 use tokio::runtime::Handle;
 
@@ -72,7 +72,7 @@ impl Driver {
         if let Some(reason) = recorder.run().spec.why_not_reproducible() {
             recorder.mark_irreproducible(reason);
         }
-        start.warnings.into_iter().for_each(|warning| recorder.warn(warning));
+        start.warnings.into_iter().for_each(|notice| recorder.warn(notice.kind, notice.message));
         recorder.publish();
 
         let (inbox_sender, inbox) = Inbox::open();
@@ -258,8 +258,11 @@ impl Driver {
             Input::StateReceived(state) => {
                 run.state_store().into_iter().for_each(|store| store.set_received(state.clone()))
             }
-            Input::Heartbeat { from, is_transferring } => {
-                supervisor.handle_heartbeat(run, from, is_transferring)
+            Input::Heartbeat(from, heartbeat) => {
+                if let (Role::Worker(id), Some(usage)) = (from, &heartbeat.usage) {
+                    supervisor.set_usage(id, usage);
+                }
+                supervisor.handle_heartbeat(run, from, heartbeat.is_transferring)
             }
             Input::Disconnected(Role::Worker(worker)) => {
                 supervisor.lose_worker(run, worker, Departure::Disconnected)
@@ -354,7 +357,8 @@ impl Driver {
             ReplicaOutput::LengthChanged(length) => run.set_length(length),
             ReplicaOutput::Warning { message, is_irreproducible } => {
                 run.recorder.run_mut().reproducible &= !is_irreproducible;
-                run.recorder.warn(truncated(message));
+                let kind = if is_irreproducible { NoticeKind::Irreproducible } else { NoticeKind::Other };
+                run.recorder.warn(kind, truncated(message));
             }
             ReplicaOutput::Failed(mut reason) => {
                 reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shoal_coordinator::Activity;
-use shoal_protocol::RunState;
+use shoal_protocol::{NoticeKind, RunState};
 
 use super::Driver;
 use crate::run::{
@@ -77,9 +77,10 @@ impl Driver {
             } else {
                 "a parameter server did not hand its slice back"
             };
-            self.run
-                .recorder
-                .warn(format!("{cause} in time, so the state is that of step {}", engine.saved_step));
+            self.run.recorder.warn(
+                NoticeKind::Other,
+                format!("{cause} in time, so the state is that of step {}", engine.saved_step),
+            );
         }
         Some(outcome)
     }
@@ -170,6 +171,10 @@ impl Driver {
         let has_waited_long =
             lifecycle.track_wait(is_waiting, run.now) >= run.context.settings.timeouts.stalled;
         run.recorder.set_stalled(has_waited_long || supervisor.has_given_up_on_workers());
+        run.recorder.set_lacks_slots(supervisor.shortage().is_some());
+        if !supervisor.has_given_up_on_any_pool() {
+            run.recorder.end_notices(NoticeKind::LaunchesFailed);
+        }
         let lacks_servers = matches!(status, Status::WaitingForServers { .. });
         let waited = lifecycle.track_server_wait(lacks_servers, run.now);
         match status {

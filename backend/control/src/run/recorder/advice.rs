@@ -3,13 +3,32 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytesize::ByteSize;
-use shoal_protocol::{Cause, GroupSnapshot, StepReport};
+use shoal_protocol::{Cause, Codec, GroupSnapshot, Spec, StepReport, SyncSpec};
 
 /// A speed is measured over at least this long, and at least this many steps.
 const MIN_DURATION: Duration = Duration::from_secs(3);
 const MIN_STEPS: usize = 10;
 /// A speed counts as lower below this share of the earlier one. Smaller falls are within a shared machine's noise.
 const SLOWDOWN: f64 = 0.75;
+
+/// Returns advice if the group has members that get no shard, because there are too few.
+pub fn advice_on_spares(snapshot: &GroupSnapshot, shards: u32) -> Option<String> {
+    let has_spares = snapshot.shard_assignment.iter().any(|member| member.start == member.end);
+    (has_spares && snapshot.world_size > shards).then(|| {
+        format!("the group has more workers than `shards` ({shards}), and the rest are idle spares; a run with more shards would use them")
+    })
+}
+
+/// Returns what would shorten a run's transfers, of the things that its spec allows and does not have yet.
+pub fn transfer_remedy(spec: &Spec) -> &'static str {
+    let can_take_local_steps = !spec.is_external() && spec.sync == SyncSpec::Sync;
+    match (spec.compression.codec == Codec::None, can_take_local_steps) {
+        (true, true) => "use a larger `batch_size`, `compression` or `local` steps",
+        (true, false) => "use a larger `batch_size`, or `bf16` compression",
+        (false, true) => "use a larger `batch_size`, or `local` steps",
+        (false, false) => "use a larger `batch_size`",
+    }
+}
 
 /// The rows and the time of one step, or of several.
 #[derive(Clone, Copy, Default)]
@@ -68,42 +87,29 @@ impl Adviser {
         self.before_joins = None;
     }
 
-    /// Returns advice when the first spare joins.
-    pub fn handle_snapshot(&mut self, snapshot: &GroupSnapshot, shards: u32) -> Option<String> {
+    pub fn handle_snapshot(&mut self, snapshot: &GroupSnapshot) {
         let current = self.window.speed().map(|speed| GroupSpeed { world_size: self.world_size, speed });
         let before_joins = self.before_joins.or(current);
         self.forget_speed();
         self.world_size = snapshot.world_size;
-        if snapshot.cause != Cause::Join {
-            return None;
-        }
-        self.before_joins = before_joins;
-        (snapshot.world_size == shards + 1).then(|| {
-            format!(
-                "the group has more workers than `shards` ({shards}), and the rest are idle spares; a run with more \
-                 shards would use them"
-            )
-        })
+        self.before_joins = before_joins.filter(|_| snapshot.cause == Cause::Join);
     }
 
     /// Returns advice when it turns out that the latest joins have slowed the run.
-    pub fn handle_step(&mut self, step: &StepReport, parameters: usize, is_script: bool) -> Option<String> {
+    pub fn handle_step(&mut self, step: &StepReport, parameters: usize, spec: &Spec) -> Option<String> {
         self.window.add(Throughput { rows: step.rows, seconds: step.rows as f64 / step.samples_per_second });
         let speed = self.window.speed()?;
         let before = self.before_joins.take()?;
-        let (moved, remedies) = if is_script {
-            ("a summed gradient", " or `compression`")
-        } else {
-            ("weights", ", `compression`, or the `sync` mode `local`")
-        };
+        let moved = if spec.is_external() { "a summed gradient" } else { "weights" };
         (speed < SLOWDOWN * before.speed).then(|| {
             format!(
                 "going from {} to {} workers slowed the run from {:.0} to {speed:.0} samples a second; each step moves {} \
-                 of {moved} to every worker, and a gradient back; remove the newest, or train with a larger batch_size{remedies}",
+                 of {moved} to every worker, and a gradient back; remove the newest, or {}",
                 before.world_size,
                 self.world_size,
                 before.speed,
-                ByteSize(4 * parameters as u64)
+                ByteSize(4 * parameters as u64),
+                transfer_remedy(spec)
             )
         })
     }
@@ -116,14 +122,15 @@ mod tests {
 
     use super::*;
 
-    /// Each period is a change to a group of some size, and then ten seconds at some speed. The run has three shards.
+    /// Each period is a change to a group of some size, and then ten seconds at some speed.
     fn advice(periods: &[(Cause, u32, f64)]) -> Vec<String> {
+        let spec = Spec::parse(br#"{"dataset": "a"}"#).unwrap();
         let mut adviser = Adviser::default();
         let mut advice = Vec::new();
         for &(cause, world_size, samples_per_second) in periods {
             let snapshot =
                 GroupSnapshot { cause, world_size, ..Group::restart_snapshot(Default::default(), Step(0)) };
-            advice.extend(adviser.handle_snapshot(&snapshot, 3));
+            adviser.handle_snapshot(&snapshot);
             let step = StepReport {
                 step: Step(1),
                 loss: 0.0,
@@ -135,7 +142,7 @@ mod tests {
                 metrics: Default::default(),
             };
             advice.extend(
-                (0..samples_per_second as usize).filter_map(|_| adviser.handle_step(&step, 1 << 18, false)),
+                (0..samples_per_second as usize).filter_map(|_| adviser.handle_step(&step, 1 << 18, &spec)),
             );
         }
         advice
@@ -154,16 +161,5 @@ mod tests {
             only.contains("2 to 3 workers slowed the run from 1900 to 400") && only.contains("1.0 MiB"),
             "{only}"
         );
-    }
-
-    #[test]
-    fn the_first_spare_is_reported() {
-        let advice = advice(&[
-            (Cause::Join, 3, 100.0),
-            (Cause::Join, 4, 100.0),
-            (Cause::Join, 5, 100.0),
-            (Cause::Leave, 4, 100.0),
-        ]);
-        assert!(matches!(&advice[..], [only] if only.contains("more workers than `shards` (3)")));
     }
 }

@@ -5,21 +5,26 @@
 mod advice;
 mod timeline;
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use advice::Adviser;
+use advice::{Adviser, advice_on_spares};
 use parking_lot::Mutex;
 use shoal_engine::{AnsweredTask, Engine, RewindReason};
 use shoal_protocol::{
-    Choice, Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, Rewound, Run, RunState, Seq, StateChange,
-    Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
+    Choice, Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, NoticeKind, Rewound, Run, RunState, Seq,
+    StateChange, Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
 };
 use shoal_store::{Journal, JournalRecord, RunIntent, RunKey, StoredRun};
 use timeline::TaskHistory;
 use tokio::sync::watch;
 use tracing::Span;
 
-const MAX_WARNINGS_IN_VIEW: usize = 20;
+/// A step's metrics reach the published view at most this often, since that copies the whole view.
+const METRICS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A run's totals. They never fall, since they include the steps that were rewound.
 #[derive(Clone, Copy, Default)]
@@ -75,6 +80,8 @@ pub struct Recorder {
     /// Whether `run` differs from what was published in more than the numbers that every step changes.
     is_view_changed: bool,
     counters: Arc<Mutex<Counters>>,
+    metrics_shown_at: Instant,
+    lacks_slots: bool,
     adviser: Adviser,
     tasks: TaskHistory,
     span: Span,
@@ -87,6 +94,8 @@ impl Recorder {
             published: watch::Sender::new(run.clone()),
             is_view_changed: false,
             counters: Arc::new(counters.into()),
+            metrics_shown_at: Instant::now(),
+            lacks_slots: false,
             adviser: Adviser::default(),
             tasks: TaskHistory::default(),
             // The span has the highest level, so that a line has the run's id whatever `SHOAL_LOG` lets through.
@@ -195,23 +204,29 @@ impl Recorder {
         run.finished_at = Some(Time::now());
         run.pause_at_step = None;
         run.stalled = false;
+        run.model_step = None;
+        NoticeKind::OF_LIVE_RUNS.into_iter().for_each(|kind| run.end_notices(kind));
         self.set_state(state, reason);
     }
 
-    pub fn warn(&mut self, message: String) {
+    pub fn warn(&mut self, kind: NoticeKind, message: String) {
         tracing::warn!(parent: &self.span, "{message}");
-        let warnings = &mut self.run_mut().warnings;
-        if !warnings.contains(&message) {
-            warnings.push(message.clone());
-            warnings.drain(..warnings.len().saturating_sub(MAX_WARNINGS_IN_VIEW));
-        }
+        self.run_mut().add_notice(kind.saying(message.clone()));
         self.record_with_view(Event::Warning(Warning { message }));
+    }
+
+    /// Call this when a state that the run may have warned of is over.
+    pub fn end_notices(&mut self, kind: NoticeKind) {
+        if self.run.has_notice(kind) {
+            self.run_mut().end_notices(kind);
+            self.store_view_and_intent();
+        }
     }
 
     /// Clears the run's `reproducible`, with a warning if it was set.
     pub fn mark_irreproducible(&mut self, reason: &str) {
         if mem::take(&mut self.run_mut().reproducible) {
-            self.warn(format!("the run is not reproducible: {reason}"));
+            self.warn(NoticeKind::Irreproducible, format!("the run is not reproducible: {reason}"));
         }
     }
 
@@ -226,45 +241,69 @@ impl Recorder {
         self.store_view_and_intent();
     }
 
+    pub fn set_lacks_slots(&mut self, lacks_slots: bool) {
+        self.lacks_slots = lacks_slots;
+    }
+
     pub fn add_elapsed_time(&mut self, elapsed: Duration) {
+        let seconds = elapsed.as_secs_f64();
         if self.is_running() {
-            self.run.training_seconds += elapsed.as_secs_f64();
+            self.run.training_seconds += seconds;
+        }
+        let Some(spent) = &mut self.intent.time_spent else { return };
+        match self.run.state {
+            RunState::Running => spent.of_members += seconds * f64::from(self.run.world_size),
+            RunState::Paused => spent.paused += seconds,
+            _ if self.lacks_slots || self.run.step == Step(0) => spent.queued += seconds,
+            _ => spent.stalled += seconds,
         }
     }
 
     /// `parameters` is the model's size, which the advice mentions.
     pub fn record_step(&mut self, mut report: StepReport, parameters: usize) {
         self.run.loss = Some(report.loss);
-        self.add_metric_names(&mut report.metrics);
-        let advice = self.adviser.handle_step(&report, parameters, self.run.spec.is_external());
+        self.show_metrics(&mut report.metrics);
+        let advice = self.adviser.handle_step(&report, parameters, &self.run.spec);
         self.record_event(Event::Step(report));
         if let Some(advice) = advice {
-            self.warn(advice);
+            self.warn(NoticeKind::SlowerWithMoreWorkers, advice);
         }
     }
 
-    /// Adds new names to the view, and drops those for which it has no room.
-    fn add_metric_names(&mut self, metrics: &mut Metrics) {
-        let known = self.run.metrics.len();
-        metrics.retain(|name, _| {
-            let names = &mut self.run.metrics;
+    /// Puts a step's metrics in the view, and drops those for whose names it has no room.
+    fn show_metrics(&mut self, metrics: &mut Metrics) {
+        let Run { metrics: names, latest_metrics, .. } = &mut self.run;
+        let known = names.len();
+        metrics.retain(|name, value| {
+            if let Some(latest) = latest_metrics.get_mut(name) {
+                *latest = *value;
+                return true;
+            }
             if !names.contains(name) && names.len() < MAX_METRICS {
                 names.push(name.clone());
             }
-            names.contains(name)
+            names.contains(name) && latest_metrics.insert(name.clone(), *value).is_none()
         });
         if self.run.metrics.len() > known {
             self.is_view_changed = true;
             self.store_view_and_intent();
+        } else if !metrics.is_empty() && self.metrics_shown_at.elapsed() >= METRICS_INTERVAL {
+            self.is_view_changed = true;
+            self.metrics_shown_at = Instant::now();
         }
     }
 
     pub fn record_snapshot(&mut self, snapshot: GroupSnapshot) {
-        self.run_mut().world_size = snapshot.world_size;
-        let advice = self.adviser.handle_snapshot(&snapshot, self.run.spec.shards);
+        if mem::replace(&mut self.run_mut().world_size, snapshot.world_size) != snapshot.world_size {
+            self.end_notices(NoticeKind::SlowerWithMoreWorkers);
+        }
+        self.adviser.handle_snapshot(&snapshot);
+        let advice = advice_on_spares(&snapshot, self.run.spec.shards);
         self.record_event(Event::Snapshot(snapshot));
-        if let Some(advice) = advice {
-            self.warn(advice);
+        match advice {
+            Some(_) if self.run.has_notice(NoticeKind::IdleSpares) => {}
+            Some(advice) => self.warn(NoticeKind::IdleSpares, advice),
+            None => self.end_notices(NoticeKind::IdleSpares),
         }
     }
 
@@ -272,6 +311,11 @@ impl Recorder {
         let reason = reason.to_string();
         self.run.loss = None;
         self.mark_irreproducible(&reason);
+        let message =
+            format!("the run went back to step {step}, and the later steps and validations no longer count");
+        let run = self.run_mut();
+        run.latest_metrics.clear();
+        run.add_notice(NoticeKind::Rewound.saying(message));
         self.record_event(Event::Rewound(Rewound { step, reason }));
     }
 
@@ -281,6 +325,10 @@ impl Recorder {
     }
 
     pub fn record_task(&mut self, worker: WorkerId, task: AnsweredTask) {
+        if let Some(spent) = &mut self.intent.time_spent {
+            spent.computing += timeline::compute_ms(&task) / 1e3;
+            spent.transferring += timeline::transfer_ms(&task) / 1e3;
+        }
         self.tasks.add(worker, task);
     }
 
@@ -288,14 +336,20 @@ impl Recorder {
         self.tasks.remove(worker);
     }
 
-    pub fn timeline<'a>(&self, workers: impl Iterator<Item = &'a Worker>, engine: &Engine) -> Timeline {
+    /// `is_last` is for the timeline that is stored at the run's end, when its group and its pace can no longer be changed.
+    pub fn timeline<'a>(
+        &self,
+        workers: impl Iterator<Item = &'a Worker>,
+        engine: &Engine,
+        is_last: bool,
+    ) -> Timeline {
         // No step waits for a spare, so it cannot be the bottleneck.
         let at_work: Vec<&Worker> =
             workers.filter(|worker| worker.partition.is_some_and(|shards| !shards.is_empty())).collect();
         // If every member is overdue, none of them is to blame.
         let overdue =
             at_work.iter().map(|worker| worker.id).find(|id| engine.is_overdue(*id) && !engine.is_stalled());
-        self.tasks.timeline(&self.run, &at_work, overdue, engine)
+        self.tasks.timeline(&self.run, &at_work, overdue, engine, is_last)
     }
 
     /// Copies the engine's position and validations to the view. During a replay the view keeps showing the history's end,
@@ -304,6 +358,10 @@ impl Recorder {
         let status = engine.status();
         if status.step == status.last_recorded_step {
             self.set_position(engine.position());
+        }
+        let model_step = Some(status.step).filter(|step| *step < status.last_recorded_step);
+        if model_step != self.run.model_step {
+            self.run_mut().model_step = model_step;
         }
         // A validation can have a large confusion matrix, so it is neither compared whole nor copied at every step.
         let identity =

@@ -2,7 +2,7 @@
 
 use shoal_buffers::FusedOrder;
 use shoal_coordinator::Trainer;
-use shoal_protocol::{Device, WorkerWelcome};
+use shoal_protocol::{Device, NoticeKind, WorkerWelcome};
 use shoal_worker::{
     DataFiles,
     compute::{FusedSetup, FusedThread},
@@ -38,7 +38,10 @@ impl FusedTrainerLink {
             match FusedThread::start(setup, move |report| inbox.send(Input::Fused(report))) {
                 Ok(thread) => self.thread = Some(thread),
                 Err(error) => {
-                    return run.recorder.warn(format!("the thread for fused steps did not start: {error}"));
+                    return run.recorder.warn(
+                        NoticeKind::Other,
+                        format!("the thread for fused steps did not start: {error}"),
+                    );
                 }
             }
         }

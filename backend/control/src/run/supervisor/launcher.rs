@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shoal_protocol::{Device, Role, Worker};
+use shoal_protocol::{Device, Role, SHARED_PROVIDER, Worker};
 use shoal_store::PoolSize;
 use tokio::sync::oneshot;
 
@@ -78,9 +78,11 @@ impl fmt::Display for ExhaustedPool<'_> {
             PoolKind::Workers => "workers",
             PoolKind::Servers => "parameter servers",
         };
+        let or_else =
+            if self.key.provider == SHARED_PROVIDER { "a machine is lent, a run ends, or " } else { "" };
         write!(
             f,
-            "{} {jobs} failed {} times in a row, so no more are started until you resume, scale or add a worker; the last: {}",
+            "{} {jobs} failed {} times in a row, so no more are started until {or_else}you resume, scale or add a worker; the last: {}",
             self.key.provider, self.state.failures, self.state.last_failure
         )
     }
@@ -185,6 +187,10 @@ impl Launcher {
     pub fn exhausted(&self, key: &PoolKey) -> Option<ExhaustedPool<'_>> {
         let (key, state) = self.pools.get_key_value(key)?;
         (state.failures > self.max_retries && state.desired > 0).then_some(ExhaustedPool { key, state })
+    }
+
+    pub fn has_exhausted_pool(&self) -> bool {
+        self.pools.keys().any(|key| self.exhausted(key).is_some())
     }
 
     pub fn exhausted_worker_pool(&self) -> Option<ExhaustedPool<'_>> {

@@ -25,7 +25,9 @@ pub use departure::{Departure, truncated};
 use launcher::{ExhaustedPool, JobVerdict, Launcher, PoolKey};
 use param_servers::{ParamServers, ServerSource};
 use resources::Resources;
-use shoal_protocol::{Admission, Event, Role, Run, RunState, ServerId, Step, WorkerId, WorkerState};
+use shoal_protocol::{
+    Admission, Event, NoticeKind, Role, Run, RunState, ServerId, Step, WorkerId, WorkerState,
+};
 use shoal_store::RunIntent;
 use tokio_util::sync::CancellationToken;
 use workers::Workers;
@@ -164,6 +166,10 @@ impl Supervisor {
         self.servers.empty_slot().is_none() || matches!(self.server_outlook(), Outlook::Starting)
     }
 
+    pub fn has_given_up_on_any_pool(&self) -> bool {
+        self.launcher.has_exhausted_pool()
+    }
+
     pub fn has_given_up_on_workers(&self) -> bool {
         self.launcher.exhausted_worker_pool().is_some()
     }
@@ -234,7 +240,7 @@ impl Supervisor {
     fn stop_job(&mut self, run: &mut LiveRun, role: Role, stop: JobStop, verdict: JobVerdict) {
         self.is_vacancy_check_due = true;
         if let Some(pool) = self.launcher.stop(role, stop, verdict, run.now) {
-            run.recorder.warn(pool.to_string());
+            run.recorder.warn(NoticeKind::LaunchesFailed, pool.to_string());
         }
     }
 

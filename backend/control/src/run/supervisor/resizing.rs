@@ -1,7 +1,7 @@
 //! Brings the group to the size that its user wants, as far as the scheduler grants that.
 
 use shoal_coordinator::MembershipError;
-use shoal_protocol::{Device, MANUAL_PROVIDER, Step, Worker, WorkerId, WorkerState};
+use shoal_protocol::{Device, MANUAL_PROVIDER, SHARED_PROVIDER, Step, Worker, WorkerId, WorkerState};
 
 use super::{
     Supervisor,
@@ -169,7 +169,14 @@ impl Supervisor {
             }
         }
         in_use.has_model = in_use.total() > 0 || run.has_weights_in_memory();
+        let openings = self.resources.allowance().openings;
         self.resources.renew(self.claim(run), in_use, &leaving);
+        if self.resources.allowance().openings != openings {
+            for pool in [Device::Cpu, Device::Gpu].map(|device| PoolKey::workers(SHARED_PROVIDER, device)) {
+                self.is_vacancy_check_due |= self.launcher.exhausted(&pool).is_some();
+                self.launcher.reset_pool_backoff(&pool);
+            }
+        }
     }
 
     fn launched_workers(&self) -> impl Iterator<Item = &Worker> {

@@ -3,10 +3,11 @@
 use shoal_buffers::{FromWorkerFrame, FusedOrder, ToWorkerFrame};
 use shoal_coordinator::{EvictionReason, MembershipError, Trainer};
 use shoal_engine::AnsweredTask;
+use shoal_hardware::Usage;
 use shoal_protocol::{
-    Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, Role, StateTransfer,
-    StatsSample, Step, ToReplica, ToTrainer, ToWorker, Worker, WorkerGpu, WorkerHello, WorkerId, WorkerState,
-    WorkerWelcome,
+    Cause, Device, Event, FromWorker, GroupSnapshot, Invalid, MANUAL_PROVIDER, NoticeKind, Role,
+    StateTransfer, StatsSample, Step, THREAD_PROVIDER, ToReplica, ToTrainer, ToWorker, Worker, WorkerGpu,
+    WorkerHello, WorkerId, WorkerState, WorkerWelcome,
 };
 use shoal_store::JournalRecord;
 use shoal_wire::{Link, WorkerLink};
@@ -203,7 +204,7 @@ impl Supervisor {
                 }
                 let fingerprint =
                     Fingerprint { checksum: fingerprint, description: truncated(arithmetic), is_software };
-                self.workers.handle_ready(id, threads, gpu.map(|gpu| gpu.name), fingerprint);
+                self.workers.handle_ready(id, threads, gpu, fingerprint);
                 run.engine.handle_worker_ready(id, warm_up, run.now);
             }
             FromWorker::Drain => self.drain_worker(run, id, DrainReason::Signal),
@@ -236,7 +237,7 @@ impl Supervisor {
             && let Some(warning) = devices::software_warning(&run.spec().parallel.gpu)
             && !run.recorder.run().warnings.contains(&warning)
         {
-            run.recorder.warn(warning);
+            run.recorder.warn(NoticeKind::Other, warning);
         }
     }
 
@@ -261,7 +262,23 @@ impl Supervisor {
         }
     }
 
-    pub fn sample_worker_stats(&self, run: &mut LiveRun) {
+    pub fn set_usage(&mut self, id: WorkerId, usage: &Usage) {
+        self.workers.set_usage(id, usage);
+    }
+
+    pub fn sample_worker_stats(&mut self, run: &mut LiveRun) {
+        // A thread sends no heartbeats, with which a process reports its machine's load.
+        let threads: Vec<_> = self
+            .workers
+            .views()
+            .filter(|worker| worker.provider == THREAD_PROVIDER)
+            .map(|worker| worker.id)
+            .collect();
+        if !threads.is_empty()
+            && let Some(usage) = Usage::measure()
+        {
+            threads.into_iter().for_each(|id| self.workers.set_usage(id, &usage));
+        }
         for worker in self.workers.views().filter(|worker| worker.state != WorkerState::Pending) {
             run.recorder.record_event(stats_sample(worker));
         }
@@ -312,7 +329,7 @@ impl Supervisor {
         let reason = view.reason.as_deref().unwrap_or_default();
         log_worker_departure(id, departure.kind(), reason);
         if let Departure::Evicted(cause @ EvictionReason::NonFinite(_)) = departure {
-            run.recorder.warn(format!("worker {id} was evicted: {cause}"));
+            run.recorder.warn(NoticeKind::WorkerEvicted, format!("worker {id} was evicted: {cause}"));
         }
         let verdict = match departure {
             // A worker that gives up without having done any work counts against its pool, however long that took it.
@@ -370,6 +387,7 @@ fn stats_sample(worker: &Worker) -> Event {
         worker_id: worker.id,
         parameter_version: worker.parameter_version,
         stats: worker.stats,
+        machine: worker.machine,
     })
 }
 

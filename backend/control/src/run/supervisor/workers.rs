@@ -11,9 +11,10 @@ use std::{
 use shoal_buffers::ToWorkerFrame;
 use shoal_coordinator::EvictionReason;
 use shoal_engine::AnsweredTask;
+use shoal_hardware::Usage;
 use shoal_protocol::{
-    Device, GroupSnapshot, ShardRange, StateTransfer, TaskAnswer, Time, ToWorker, Worker, WorkerHello,
-    WorkerId, WorkerState, WorkerStats,
+    Device, GroupSnapshot, MachineLoad, ShardRange, StateTransfer, TaskAnswer, Time, ToWorker, Worker,
+    WorkerGpu, WorkerHello, WorkerId, WorkerState, WorkerStats,
 };
 
 use super::departure::{Departure, DrainReason, MIN_HEALTHY_LIFETIME, truncated};
@@ -53,6 +54,7 @@ pub struct Workers {
 
 struct PresentWorker {
     view: Worker,
+    gpu_uuid: Option<String>,
     link: Option<PeerLink<ToWorkerFrame>>,
     log: WorkerLog,
     joined_at: Option<Instant>,
@@ -139,6 +141,7 @@ impl Workers {
             parameter_version: None,
             is_main: false,
             transfer: None,
+            machine: None,
             stats: WorkerStats::default(),
             created_at: Time::now(),
             ended_at: None,
@@ -146,6 +149,7 @@ impl Workers {
         let worker = PresentWorker {
             fused_stats: WorkerStats::default(),
             view: view.clone(),
+            gpu_uuid: None,
             link: None,
             log: WorkerLog::default(),
             joined_at: None,
@@ -185,14 +189,29 @@ impl Workers {
         &mut self,
         id: WorkerId,
         threads: u32,
-        adapter: Option<String>,
+        gpu: Option<WorkerGpu>,
         fingerprint: Fingerprint,
     ) {
         if let Some(worker) = self.present.get_mut(&id) {
             worker.view.threads = Some(threads);
-            worker.view.adapter = adapter.map(truncated);
+            (worker.view.adapter, worker.gpu_uuid) =
+                gpu.map_or((None, None), |gpu| (Some(truncated(gpu.name)), gpu.uuid));
             worker.fingerprint = Some(fingerprint);
         }
+    }
+
+    pub fn set_usage(&mut self, id: WorkerId, usage: &Usage) {
+        let Some(PresentWorker { view, gpu_uuid, .. }) = self.present.get_mut(&id) else { return };
+        let gpu = usage.gpus.iter().find(|gpu| Some(&gpu.uuid) == gpu_uuid.as_ref());
+        // JSON could not store a load that is not a number.
+        let share = |load: f64| if load > 0.0 { load.min(1.0) } else { 0.0 };
+        view.machine = Some(MachineLoad {
+            cpu_load: share(usage.cpu_load),
+            memory_bytes: usage.memory_bytes,
+            memory_total_bytes: usage.memory_total_bytes,
+            gpu_load: gpu.map(|gpu| share(gpu.load)),
+            gpu_memory_bytes: gpu.map(|gpu| gpu.memory_bytes),
+        });
     }
 
     /// Returns the number of workers that have warmed up.

@@ -57,6 +57,7 @@ impl GpuSource {
         let adapter = self.workspace.gpu.adapter;
         WorkerGpu {
             name: adapter.to_string(),
+            uuid: shoal_gpu::uuid(adapter),
             is_software: adapter.software,
             takes_fused_steps: self.resident.is_some(),
         }

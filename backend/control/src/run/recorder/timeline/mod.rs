@@ -9,10 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bottleneck::{Circumstances, MedianTask, diagnose, transfer_remedy};
+use bottleneck::{Circumstances, MedianTask, diagnose};
 use shoal_coordinator::Trainer;
 use shoal_engine::{AnsweredTask, Engine, PeerStatus};
-use shoal_protocol::{Bottleneck, BottleneckKind, Pass, Run, TaskTiming, Timeline, Worker, WorkerId};
+use shoal_protocol::{
+    Bottleneck, BottleneckKind, Pass, Run, RunState, THREAD_PROVIDER, TaskTiming, Timeline, Worker, WorkerId,
+};
+
+use super::advice::transfer_remedy;
 
 const TASKS_PER_WORKER: usize = 30;
 /// A worker with fewer training tasks than this is left out of the diagnosis.
@@ -44,23 +48,26 @@ impl TaskHistory {
         at_work: &[&Worker],
         overdue: Option<WorkerId>,
         engine: &Engine,
+        is_last: bool,
     ) -> Timeline {
         let peers = engine.peer_status();
         let spans =
             self.tasks.values().filter_map(|tasks| Some((tasks.front()?.sent, tasks.back()?.received)));
         let Some((start, end)) = spans.max_by_key(|(_, end)| *end) else { return Timeline::default() };
         let tasks = self.tasks.iter().flat_map(|(worker, tasks)| {
-            tasks.iter().filter(|task| task.received > start).map(|task| timing(*worker, task, start))
+            // A worker that has fallen behind still shows its last task.
+            let older = tasks.partition_point(|task| task.received <= start).min(tasks.len() - 1);
+            tasks.range(older..).map(|task| timing(*worker, task, start))
         });
         let bottleneck = match overdue {
-            Some(worker) => Some(Bottleneck {
-                kind: BottleneckKind::SlowWorker,
-                worker_id: Some(worker),
-                sentence: format!(
-                    "Worker {worker} has stopped answering in time, so the others do its share; remove it."
-                ),
-            }),
-            None => self.bottleneck(run, at_work, &peers, engine.trainer()),
+            Some(worker) => {
+                let remedy = if is_last { "" } else { "; remove it" };
+                let sentence = format!(
+                    "Worker {worker} has stopped answering in time, so the others do its share{remedy}."
+                );
+                Some(Bottleneck::new(BottleneckKind::SlowWorker, Some(worker), sentence))
+            }
+            None => self.bottleneck(run, at_work, &peers, engine.trainer(), is_last),
         };
         Timeline {
             span_ms: milliseconds(end - start),
@@ -76,25 +83,30 @@ impl TaskHistory {
         at_work: &[&Worker],
         peers: &PeerStatus,
         trainer: Option<Trainer>,
+        has_ended: bool,
     ) -> Option<Bottleneck> {
         let host = Some(shoal_hardware::host_name());
         let local_threads: u32 =
             at_work.iter().filter(|worker| worker.host == host).filter_map(|worker| worker.threads).sum();
         let circumstances = Circumstances {
             pace: run.max_steps_per_second,
-            has_load_balancing: run.spec.parallel.optimization.load_balancing,
+            is_running: run.state == RunState::Running,
+            has_ended,
+            can_balance: !run.spec.parallel.optimization.load_balancing
+                && run.spec.load_balancing_conflict().is_none(),
+            can_grow: run.world_size < run.spec.shards,
             is_oversubscribed: local_threads > shoal_hardware::cores(),
             trainer,
             transfer_remedy: transfer_remedy(&run.spec),
             peers,
         };
-        diagnose(at_work.iter().filter_map(|worker| self.median_task(worker.id)).collect(), &circumstances)
+        diagnose(at_work.iter().filter_map(|worker| self.median_task(worker)).collect(), &circumstances)
     }
 
-    fn median_task(&self, worker: WorkerId) -> Option<MedianTask> {
+    fn median_task(&self, worker: &Worker) -> Option<MedianTask> {
         let tasks: Vec<&AnsweredTask> = self
             .tasks
-            .get(&worker)?
+            .get(&worker.id)?
             .iter()
             .filter(|answered| answered.task.plan.pass != Pass::Validate)
             .collect();
@@ -102,7 +114,9 @@ impl TaskHistory {
             return None;
         }
         Some(MedianTask {
-            worker,
+            worker: worker.id,
+            is_thread: worker.provider == THREAD_PROVIDER,
+            rows: median(tasks.iter().map(|answered| answered.task.rows() as f64)),
             compute: median(tasks.iter().map(|task| compute_ms(task))),
             transfer: median(tasks.iter().map(|task| transfer_ms(task))),
             period: median(tasks.windows(2).map(|pair| milliseconds(pair[1].sent - pair[0].sent))),
@@ -120,11 +134,11 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values.get(values.len() / 2).copied().unwrap_or_default()
 }
 
-fn compute_ms(task: &AnsweredTask) -> f64 {
+pub fn compute_ms(task: &AnsweredTask) -> f64 {
     milliseconds(task.busy.min(task.received - task.sent))
 }
 
-fn transfer_ms(task: &AnsweredTask) -> f64 {
+pub fn transfer_ms(task: &AnsweredTask) -> f64 {
     milliseconds((task.received - task.sent).saturating_sub(task.busy))
 }
 

@@ -21,7 +21,7 @@ pub fn blame_links(peers: &PeerStatus, slowest: &MedianTask, remedy: &str) -> Op
             links.unreachable[0].reason
         );
         let worker_id = peers.is_in_use.then_some(links.worker_id);
-        return Some(Bottleneck { kind: BottleneckKind::SlowLink, worker_id, sentence });
+        return Some(Bottleneck::new(BottleneckKind::SlowLink, worker_id, sentence));
     }
     if !peers.is_in_use {
         return None;
@@ -36,11 +36,7 @@ pub fn blame_links(peers: &PeerStatus, slowest: &MedianTask, remedy: &str) -> Op
             megabits(typical),
             100.0 * on_slow_host().map(|links| links.slice).sum::<f64>(),
         );
-        return Some(Bottleneck {
-            kind: BottleneckKind::SlowLink,
-            worker_id: Some(first.worker_id),
-            sentence,
-        });
+        return Some(Bottleneck::new(BottleneckKind::SlowLink, Some(first.worker_id), sentence));
     }
     let rate = peers
         .typical_bits_per_second
@@ -48,5 +44,5 @@ pub fn blame_links(peers: &PeerStatus, slowest: &MedianTask, remedy: &str) -> Op
     let sentence = format!(
         "Exchanging gradients between the workers takes {transfer:.2} ms a task{rate}, and arithmetic only {compute:.2} ms; {remedy}."
     );
-    Some(Bottleneck { kind: BottleneckKind::Transfer, worker_id: None, sentence })
+    Some(Bottleneck::new(BottleneckKind::Transfer, None, sentence))
 }
