@@ -129,7 +129,8 @@ def test_a_run_that_need_not_be_reproducible_pushes_one_sum_and_says_so(server, 
 
 def test_workers_beyond_the_shards_are_spares(server):
     run = server.train(3, shards=2, epochs=1)
-    assert "more workers than `shards` (2)" in run.finish()["warnings"][0]
+    assert run.finish()["warnings"] == []
+    assert "more workers than `shards` (2)" in run.items("events", types="warning")[0]["message"]
     last = run.items("snapshots")[-1]
     assert [(share["start"], share["end"]) for share in last["shard_assignment"]] == [(0, 1), (1, 2), (2, 2)]
     assert (last["members"], last["scaled_lr"], last["averaging_factor"]) == ([1, 2, 3], 0.001, 1 / 3)

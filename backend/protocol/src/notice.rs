@@ -45,9 +45,9 @@ impl Run {
         self.notices.iter().any(|notice| notice.kind == kind)
     }
 
-    /// A state's notice takes the place of an earlier one of its kind.
+    /// A failed checkpoint's notice takes the place of an earlier one's.
     pub fn add_notice(&mut self, notice: Notice) {
-        if NoticeKind::OF_LIVE_RUNS.contains(&notice.kind) {
+        if notice.kind == NoticeKind::CheckpointFailed {
             self.end_notices(notice.kind);
         }
         if !self.notices.contains(&notice) {
@@ -58,7 +58,11 @@ impl Run {
     }
 
     pub fn end_notices(&mut self, kind: NoticeKind) {
-        self.notices.retain(|notice| notice.kind != kind);
+        self.end_notices_where(|notice| notice.kind == kind);
+    }
+
+    pub fn end_notices_where(&mut self, is_over: impl Fn(&Notice) -> bool) {
+        self.notices.retain(|notice| !is_over(notice));
         self.copy_notices_to_warnings();
     }
 

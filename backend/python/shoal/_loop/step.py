@@ -74,20 +74,25 @@ class Step:
         `loss` and `lr` replace the values that Shoal would record for the step.
         """
         self._progress.check_not_ended()
-        metrics = _checked_metrics(numbers)
-        for name in metrics:
-            if name in RESERVED_NAMES or name.startswith("validation."):
-                raise Unsupported(f"the run has a series {name!r} of its own; log the value under another name")
+        metrics = _as_floats(numbers)
         names = self._progress.training.metric_names
-        if not names >= metrics.keys() and len(names | metrics.keys()) > MAX_METRICS:
-            raise Unsupported(f"a run may log {MAX_METRICS} names, and {min(metrics.keys() - names)!r} is one too many")
-        names.update(metrics)
+        # A name is checked only the first time, since a script may log dozens at every step.
+        if not names >= metrics.keys():
+            _check_names(metrics)
+            for name in metrics:
+                if name in RESERVED_NAMES or name.startswith("validation."):
+                    raise Unsupported(f"the run has a series {name!r} of its own; log the value under another name")
+            if len(names | metrics.keys()) > MAX_METRICS:
+                surplus = min(metrics.keys() - names)
+                raise Unsupported(f"a run may log {MAX_METRICS} names, and {surplus!r} is one too many")
+            names.update(metrics)
         (self._progress.shard or self._progress).metrics.update(metrics)
 
     def log_validation(self, /, **numbers: float | Tensor) -> None:
         """Records how well the model does after this step. `monitor`, or else `accuracy` or `loss`, picks the best."""
         self._progress.check_between_passes()
-        validation = self._progress.validation | _checked_metrics(numbers)
+        _check_names(numbers)
+        validation = self._progress.validation | _as_floats(numbers)
         if len(validation) > MAX_METRICS:
             raise Unsupported(f"a validation may have {MAX_METRICS} metrics, and this one has {len(validation)}")
         self._progress.validation = validation
@@ -103,8 +108,13 @@ def _number(name: str, value: Any) -> float:
         raise problem from error
 
 
-def _checked_metrics(numbers: dict[str, Any]) -> dict[str, float]:
+def _check_names(numbers: dict[str, Any]) -> None:
     for name in numbers:
         if not 0 < len(name) <= MAX_METRIC_NAME_CHARS or not name.isprintable():
             raise Unsupported(f"a metric's name has 1 to {MAX_METRIC_NAME_CHARS} printable characters: {name[:50]!r}")
-    return {name: _number(f"the metric {name}", value) for name, value in numbers.items()}
+
+
+def _as_floats(numbers: dict[str, Any]) -> dict[str, float]:
+    return {
+        name: value if type(value) is float else _number(f"the metric {name}", value) for name, value in numbers.items()
+    }

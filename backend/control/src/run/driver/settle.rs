@@ -172,9 +172,9 @@ impl Driver {
             lifecycle.track_wait(is_waiting, run.now) >= run.context.settings.timeouts.stalled;
         run.recorder.set_stalled(has_waited_long || supervisor.has_given_up_on_workers());
         run.recorder.set_lacks_slots(supervisor.shortage().is_some());
-        if !supervisor.has_given_up_on_any_pool() {
-            run.recorder.end_notices(NoticeKind::LaunchesFailed);
-        }
+        run.recorder.end_notices_where(|notice| {
+            notice.kind == NoticeKind::LaunchesFailed && !supervisor.has_given_up_on_pool_of(&notice.message)
+        });
         let lacks_servers = matches!(status, Status::WaitingForServers { .. });
         let waited = lifecycle.track_server_wait(lacks_servers, run.now);
         match status {

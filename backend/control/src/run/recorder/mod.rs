@@ -15,8 +15,9 @@ use advice::{Adviser, advice_on_spares};
 use parking_lot::Mutex;
 use shoal_engine::{AnsweredTask, Engine, RewindReason};
 use shoal_protocol::{
-    Choice, Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, NoticeKind, Rewound, Run, RunState, Seq,
-    StateChange, Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
+    Choice, Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, Notice, NoticeKind, Rewound, Run, RunState,
+    Seq, StateChange, Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker,
+    WorkerId,
 };
 use shoal_store::{Journal, JournalRecord, RunIntent, RunKey, StoredRun};
 use timeline::TaskHistory;
@@ -217,8 +218,12 @@ impl Recorder {
 
     /// Call this when a state that the run may have warned of is over.
     pub fn end_notices(&mut self, kind: NoticeKind) {
-        if self.run.has_notice(kind) {
-            self.run_mut().end_notices(kind);
+        self.end_notices_where(|notice| notice.kind == kind);
+    }
+
+    pub fn end_notices_where(&mut self, is_over: impl Fn(&Notice) -> bool) {
+        if self.run.notices.iter().any(&is_over) {
+            self.run_mut().end_notices_where(is_over);
             self.store_view_and_intent();
         }
     }

@@ -72,18 +72,27 @@ pub struct ExhaustedPool<'a> {
     state: &'a PoolState,
 }
 
-impl fmt::Display for ExhaustedPool<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl ExhaustedPool<'_> {
+    /// Returns the words that its description begins with.
+    pub fn subject(&self) -> String {
         let jobs = match self.key.kind {
             PoolKind::Workers => "workers",
             PoolKind::Servers => "parameter servers",
         };
+        format!("{} {jobs}", self.key.provider)
+    }
+}
+
+impl fmt::Display for ExhaustedPool<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let or_else =
             if self.key.provider == SHARED_PROVIDER { "a machine is lent, a run ends, or " } else { "" };
         write!(
             f,
-            "{} {jobs} failed {} times in a row, so no more are started until {or_else}you resume, scale or add a worker; the last: {}",
-            self.key.provider, self.state.failures, self.state.last_failure
+            "{} failed {} times in a row, so no more are started until {or_else}you resume, scale or add a worker; the last: {}",
+            self.subject(),
+            self.state.failures,
+            self.state.last_failure
         )
     }
 }
@@ -189,8 +198,8 @@ impl Launcher {
         (state.failures > self.max_retries && state.desired > 0).then_some(ExhaustedPool { key, state })
     }
 
-    pub fn has_exhausted_pool(&self) -> bool {
-        self.pools.keys().any(|key| self.exhausted(key).is_some())
+    pub fn exhausted_pools(&self) -> impl Iterator<Item = ExhaustedPool<'_>> {
+        self.pools.keys().filter_map(|key| self.exhausted(key))
     }
 
     pub fn exhausted_worker_pool(&self) -> Option<ExhaustedPool<'_>> {

@@ -166,8 +166,9 @@ impl Supervisor {
         self.servers.empty_slot().is_none() || matches!(self.server_outlook(), Outlook::Starting)
     }
 
-    pub fn has_given_up_on_any_pool(&self) -> bool {
-        self.launcher.has_exhausted_pool()
+    /// Whether the pool that an earlier warning of failed launches was about still launches nothing.
+    pub fn has_given_up_on_pool_of(&self, warning: &str) -> bool {
+        self.launcher.exhausted_pools().any(|pool| warning.starts_with(&pool.subject()))
     }
 
     pub fn has_given_up_on_workers(&self) -> bool {
