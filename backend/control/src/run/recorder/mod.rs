@@ -1,73 +1,29 @@
 //! Keeps a run's public view, numbers its events on their way to the journal, and writes the server's log about it.
 //!
-//! `advice.rs` watches the steps for things to warn of, and `timeline.rs` keeps the workers' latest tasks.
+//! `advice.rs` watches the steps for things to warn of, and `timeline/` keeps the workers' latest tasks. `metrics.rs` and
+//! `time_spent.rs` keep a script's metrics and the run's times, and `published.rs` is what other threads read.
 
 mod advice;
+mod metrics;
+mod published;
+mod time_spent;
 mod timeline;
 
-use std::{
-    mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{mem, sync::Arc, time::Duration};
 
 use advice::{Adviser, advice_on_spares};
+use metrics::{Due, MetricTracker};
 use parking_lot::Mutex;
+pub use published::{Counters, PublishedRun};
 use shoal_engine::{AnsweredTask, Engine, RewindReason};
 use shoal_protocol::{
-    Choice, Event, GroupSnapshot, LogEntry, MAX_METRICS, Metrics, Notice, NoticeKind, Rewound, Run, RunState,
-    Seq, StateChange, Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker,
-    WorkerId,
+    Choice, Event, GroupSnapshot, LogEntry, Notice, NoticeKind, Rewound, Run, RunState, Seq, StateChange,
+    Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
 };
 use shoal_store::{Journal, JournalRecord, RunIntent, RunKey, StoredRun};
 use timeline::TaskHistory;
 use tokio::sync::watch;
 use tracing::Span;
-
-/// A step's metrics reach the published view at most this often, since that copies the whole view.
-const METRICS_INTERVAL: Duration = Duration::from_secs(1);
-
-/// A run's totals. They never fall, since they include the steps that were rewound.
-#[derive(Clone, Copy, Default)]
-pub struct Counters {
-    pub steps: u64,
-    pub samples: u64,
-    /// The training time as it was last stored.
-    pub training_seconds: f64,
-}
-
-/// What other threads can read of a run without asking its thread.
-pub struct PublishedRun {
-    view: watch::Receiver<Run>,
-    counters: Arc<Mutex<Counters>>,
-}
-
-impl PublishedRun {
-    pub fn view(&self) -> Run {
-        self.view.borrow().clone()
-    }
-
-    pub fn counters(&self) -> Counters {
-        *self.counters.lock()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.view.borrow().state.has_ended()
-    }
-
-    pub fn is_stalled(&self) -> bool {
-        self.view.borrow().stalled
-    }
-
-    pub async fn stands_still(&self) {
-        self.view.clone().wait_for(|run| run.state != RunState::Running).await.ok();
-    }
-
-    /// Resolves when the run has ended, or its recorder is gone.
-    pub async fn ended(&self) {
-        self.view.clone().wait_for(|run| run.state.has_ended()).await.ok();
-    }
-}
 
 pub struct Recorder {
     run: Run,
@@ -81,7 +37,7 @@ pub struct Recorder {
     /// Whether `run` differs from what was published in more than the numbers that every step changes.
     is_view_changed: bool,
     counters: Arc<Mutex<Counters>>,
-    metrics_shown_at: Instant,
+    metrics: MetricTracker,
     lacks_slots: bool,
     adviser: Adviser,
     tasks: TaskHistory,
@@ -95,7 +51,7 @@ impl Recorder {
             published: watch::Sender::new(run.clone()),
             is_view_changed: false,
             counters: Arc::new(counters.into()),
-            metrics_shown_at: Instant::now(),
+            metrics: MetricTracker::new(),
             lacks_slots: false,
             adviser: Adviser::default(),
             tasks: TaskHistory::default(),
@@ -255,46 +211,23 @@ impl Recorder {
         if self.is_running() {
             self.run.training_seconds += seconds;
         }
-        let Some(spent) = &mut self.intent.time_spent else { return };
-        match self.run.state {
-            RunState::Running => spent.of_members += seconds * f64::from(self.run.world_size),
-            RunState::Paused => spent.paused += seconds,
-            _ if self.lacks_slots || self.run.step == Step(0) => spent.queued += seconds,
-            _ => spent.stalled += seconds,
+        if let Some(spent) = &mut self.intent.time_spent {
+            time_spent::add_elapsed(spent, &self.run, self.lacks_slots, seconds);
         }
     }
 
     /// `parameters` is the model's size, which the advice mentions.
     pub fn record_step(&mut self, mut report: StepReport, parameters: usize) {
         self.run.loss = Some(report.loss);
-        self.show_metrics(&mut report.metrics);
+        let due = self.metrics.add(&mut self.run, &mut report.metrics);
+        self.is_view_changed |= due != Due::Nothing;
+        if due == Due::PublishAndStore {
+            self.store_view_and_intent();
+        }
         let advice = self.adviser.handle_step(&report, parameters, &self.run.spec);
         self.record_event(Event::Step(report));
         if let Some(advice) = advice {
             self.warn(NoticeKind::SlowerWithMoreWorkers, advice);
-        }
-    }
-
-    /// Puts a step's metrics in the view, and drops those for whose names it has no room.
-    fn show_metrics(&mut self, metrics: &mut Metrics) {
-        let Run { metrics: names, latest_metrics, .. } = &mut self.run;
-        let known = names.len();
-        metrics.retain(|name, value| {
-            if let Some(latest) = latest_metrics.get_mut(name) {
-                *latest = *value;
-                return true;
-            }
-            if !names.contains(name) && names.len() < MAX_METRICS {
-                names.push(name.clone());
-            }
-            names.contains(name) && latest_metrics.insert(name.clone(), *value).is_none()
-        });
-        if self.run.metrics.len() > known {
-            self.is_view_changed = true;
-            self.store_view_and_intent();
-        } else if !metrics.is_empty() && self.metrics_shown_at.elapsed() >= METRICS_INTERVAL {
-            self.is_view_changed = true;
-            self.metrics_shown_at = Instant::now();
         }
     }
 
@@ -331,8 +264,7 @@ impl Recorder {
 
     pub fn record_task(&mut self, worker: WorkerId, task: AnsweredTask) {
         if let Some(spent) = &mut self.intent.time_spent {
-            spent.computing += timeline::compute_ms(&task) / 1e3;
-            spent.transferring += timeline::transfer_ms(&task) / 1e3;
+            time_spent::add_task(spent, &task);
         }
         self.tasks.add(worker, task);
     }
@@ -438,6 +370,7 @@ impl Recorder {
 
 #[cfg(test)]
 mod tests {
+    use shoal_protocol::Metrics;
     use shoal_store::{LogQuery, Paging, StateDir, Store};
     use tempfile::TempDir;
 
