@@ -33,7 +33,7 @@ test("a run is paused, resumed and stopped, and its model is downloaded", async 
   const sha256 = createHash("sha256").update(await readFile(await download.path()));
   const stopped = await server.call<Run>("GET", `/runs/${run.id}`);
   expect(sha256.digest("hex")).toBe(stopped.weights_sha256);
-  expect(await view.chartedStep()).toBe(stopped.step);
+  await expect.poll(view.chartedStep).toBe(stopped.step);
 });
 
 test("the read-only token shows a run, and nothing that would steer it", async ({ page, server }) => {
