@@ -9,7 +9,14 @@ from harness.standard import StandardServer, final_outcome
 from harness.vulkan import VulkanDrivers
 
 ALL_ONLY_MARKERS = ("large", "pytorch", "root", "ecosystem", "cluster")
-FILES_THAT_IMPORT_PYTORCH = ("test_fit.py", "test_join.py", "test_join_refusals.py", "test_state_encoding.py")
+FILES_THAT_IMPORT_PYTORCH = (
+    "test_fit.py",
+    "test_join.py",
+    "test_join_refusals.py",
+    "test_lightning.py",
+    "test_state_encoding.py",
+    "test_transformers.py",
+)
 
 
 def pytest_addoption(parser):

@@ -100,7 +100,7 @@ class Run:
         meanwhile()
         self.until(lambda view: view["state"] == "paused" and view["step"] == goal, f"a pause at step {goal}")
 
-    def finish(self, timeout: float = TIMEOUT) -> Json:
+    def finish(self, timeout: float = TIMEOUT, stops_early: bool = False) -> Json:
         """Lifts any pause and pace, and checks that the run completes with each step once."""
         self.server.http.put(f"{self.path}/pace", json={"max_steps_per_second": None})
         self.server.http.post(f"{self.path}/resume", json={"until_step": 2**53})
@@ -112,7 +112,8 @@ class Run:
         view = until(ended_view, "the end", 0, timeout)
         assert view["state"] == "completed", view
         steps = self.items("steps")
-        assert [step["step"] for step in steps] == list(range(1, (view["total_steps"] or view["step"]) + 1))
+        last_step = view["step"] if stops_early else view["total_steps"] or view["step"]
+        assert [step["step"] for step in steps] == list(range(1, last_step + 1))
         assert sum(step["rows"] for step in steps) == view["samples_seen"]
         return view
 

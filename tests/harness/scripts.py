@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from harness.run import Json, Run
 from harness.server import ROOT, Server
@@ -16,6 +17,8 @@ EXAMPLES = ROOT / "backend/python/examples"
 SMALL = ROOT / "tests/scripts/small.py"
 LOOP = ROOT / "tests/scripts/loop.py"
 WIDE = ROOT / "tests/scripts/wide.py"
+FINE_TUNE = ROOT / "tests/scripts/fine_tune.py"
+LIGHTNING_CLASSIFIER = ROOT / "tests/scripts/lightning_classifier.py"
 PLAIN_JOIN = ROOT / "tests/scripts/plain_join.py"
 
 
@@ -67,3 +70,8 @@ def wait_for_output(script: subprocess.Popen[str], status: int = 0) -> str:
     printed = script.communicate(timeout=TIMEOUT)[0]
     assert script.returncode == status, printed
     return printed
+
+
+def last_json_line(printed: str) -> Any:
+    """Returns the last line that is a JSON object, since a progress bar or a warning may follow it."""
+    return json.loads(next(line for line in reversed(printed.splitlines()) if line.startswith('{"')))

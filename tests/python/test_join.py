@@ -306,7 +306,7 @@ def test_rows_may_keep_their_order_or_come_from_an_endless_sampler():
 def test_a_later_join_of_a_process_waits_for_no_other_worker(monkeypatch, in_tmp_path):
     monkeypatch.delenv("SHOAL_URL")
     for _ in range(2):
-        assert train(shoal.join, new_state()).spec["workers"]["count"] == 0
+        assert train(shoal.join, new_state()).view["spec"]["workers"]["count"] == 0
 
 
 class InDatabase(Rows):

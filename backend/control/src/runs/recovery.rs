@@ -191,6 +191,9 @@ impl Recovery<'_> {
 
     /// Reads the header of the newest sound checkpoint, and drops the damaged ones after it.
     async fn find_checkpoint(&mut self, plan: &RunPlan) -> Result<(), Error> {
+        if let Model::Script(origin) = &plan.model {
+            self.start.engine.checkpoint.position = origin.state.header.position;
+        }
         self.start.checkpoints = checkpoint_steps(self.store, self.key).await?;
         while let Some(&step) = self.start.checkpoints.last() {
             let path = self.store.folder.run(self.key).checkpoint(step);

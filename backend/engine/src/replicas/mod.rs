@@ -137,6 +137,7 @@ impl ReplicaEngine {
     pub fn supply_model(&mut self, config: EngineConfig, script: ReplicaConfig, now: Instant) {
         let supplied = Self::new(config, script, ResumePoint::default(), now);
         self.coordinator.supply_settings(supplied.config, now);
+        self.coordinator.set_position(supplied.position());
         self.config = supplied.config;
         self.progress = supplied.progress;
         self.passes = supplied.passes;

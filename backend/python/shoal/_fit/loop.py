@@ -63,7 +63,7 @@ def fit(
     objective = Objective(model, loss, metrics, device, autocast)
     optimizers = list(optimizer) if isinstance(optimizer, Sequence) else [optimizer]
     checks.check_objective(objective, keep, has_validation=validation is not None)
-    options = JoinOptions(run, seed, threads, workers, listen, dict(spec or {}), repeats_shards=True)
+    options = JoinOptions(run, seed, threads, workers, listen, dict(spec or {}), keep=keep, repeats_shards=True)
     checks.check_optimizers(model.to(device), optimizers, scheduler, clip_norm, has_validation=validation is not None)
     training = BatchSource("train_set", train_set, collate_fn)
     held_out = None if validation is None else BatchSource("validation", validation, collate_fn)
@@ -81,8 +81,8 @@ def fit(
             options.spec.setdefault("validation", {})
         trained = [parameter for each in optimizers for parameter in optimized_parameters(each)]
 
-        with Run(state, options, keep) as joined:
-            every_steps = (joined.spec["validation"] or {}).get("every_steps")
+        with Run(state, options) as joined:
+            every_steps = (joined.view["spec"]["validation"] or {}).get("every_steps")
             settings: Json = {"batch_size": batch_size, "shards": shards, "epochs": epochs}
             for step in joined.steps(train_set, **settings, collate_fn=collate_fn, device=device):
                 for batch in step:

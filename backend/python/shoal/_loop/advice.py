@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from shoal._loop.membership import Membership
 from shoal._loop.schedule import Schedule
 from shoal._loop.state import TrainingState
+from shoal._native import MAX_METRIC_NAME_CHARS, MAX_METRICS
 
 # BatchNorm's statistics are too noisy on shards of fewer rows than this.
 MIN_BATCH_NORM_ROWS = 8
@@ -57,6 +58,10 @@ class Adviser:
             self._warn("rate", f"{problem}; {remedy}, or step it only when an epoch ends")
         if validation and self._monitor and self._monitor not in validation:
             self._warn("monitor", f"monitor is {self._monitor!r}, and the validation of step {step} has no such metric")
+
+    def handle_uncharted_metric(self, name: str) -> None:
+        limits = f"{MAX_METRICS} names, each of up to {MAX_METRIC_NAME_CHARS} printable characters"
+        self._warn("uncharted", f"the dashboard leaves out {name[:50]!r} and any like it, since a run may log {limits}")
 
     def handle_zero_weights(self, step: int) -> None:
         self._warn("zero weights", f"every shard of step {step} had the weight 0, so it gave no gradient")

@@ -4,12 +4,14 @@ Every JSON object is a tag with one key, so that tuples, integer keys and infini
 """
 
 import base64
+import json
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -115,3 +117,28 @@ def decode(value: Any, tensors: Mapping[str, Tensor]) -> Any:
         case "scalar":
             return tensors[content].numpy()[()]
     return _SEQUENCES[tag](decode(content, tensors))
+
+
+def pack(value: Any, path: str) -> bytes:
+    """Returns the value and a copy of its tensors as one string of bytes."""
+    encoder = Encoder()
+    structure = json.dumps(encoder.encode(value, path)).encode()
+    tensors = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in encoder.tensors.items()
+    }
+    return len(structure).to_bytes(8) + structure + safetensors.torch.save(tensors)
+
+
+def unpack(packed: bytes) -> Any:
+    """Returns what `pack` was given, with its tensors on the CPU."""
+    end = 8 + int.from_bytes(packed[:8])
+    return decode(json.loads(packed[8:end]), safetensors.torch.load(packed[end:]))
+
+
+def pack_as_text(value: Any, path: str) -> str:
+    return base64.b64encode(pack(value, path)).decode()
+
+
+def unpack_text(text: str) -> Any:
+    return unpack(base64.b64decode(text))

@@ -42,10 +42,9 @@ def describe_arithmetic(device: torch.device) -> Arithmetic:
 
 
 @contextlib.contextmanager
-def training_environment(threads: int) -> Iterator[None]:
-    """Sets the number of threads. Afterwards it restores that, and the global generators that training has reseeded."""
+def keeping_generators() -> Iterator[None]:
+    """Restores the global generators afterwards."""
     with contextlib.ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(torch.set_rng_state, torch.get_rng_state())
@@ -53,6 +52,14 @@ def training_environment(threads: int) -> Iterator[None]:
             # Asking for another GPU's generator would take memory on that GPU.
             index = torch.cuda.current_device()
             stack.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(index), index)
+        yield
+
+
+@contextlib.contextmanager
+def training_environment(threads: int) -> Iterator[None]:
+    """Sets the number of threads. Afterwards it restores that, and the global generators that training has reseeded."""
+    with keeping_generators(), contextlib.ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
         if dynamo := sys.modules.get("torch._dynamo"):
             # After one shorter shard, `torch.compile` would move to kernels for any shape, which round differently.
             stack.enter_context(dynamo.config.patch(automatic_dynamic_shapes=False))

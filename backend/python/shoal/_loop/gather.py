@@ -1,18 +1,16 @@
 """`run.gather`: a function's results for all rows of a data set, computed by all replicas and given to each."""
 
 import contextlib
-import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from shoal._loop.encoding import Encoder, decode
+from shoal._loop.encoding import pack, unpack
 from shoal._loop.loading import BatchSource, to_device
 from shoal._loop.membership import Membership
 from shoal._loop.schedule import balanced_part
@@ -44,50 +42,64 @@ class Gathering:
             while len(results) < batches:
                 # The first pass has one batch, which shows how large the results are.
                 count = max(1, PASS_BYTES * len(results) // size) if size else 1
-                notes = self._share(range(len(results), min(len(results) + count, batches)), membership, next_point())
-                size += sum(map(len, notes))
-                results += [result for note in notes for result in _unpack(note)]
-                self._check_size(size)
+                wanted = range(len(results), min(len(results) + count, batches))
+                layout = f"of {self.source.row_count} rows"
+                shared, shared_bytes = share(wanted, self._compute, self.shards, membership, next_point(), layout)
+                results += shared
+                size += shared_bytes
+                _check_size(size)
         return _joined(results, "the result")
-
-    @staticmethod
-    def _check_size(size: int) -> None:
-        if size > MAX_RESULT_BYTES:
-            raise Unsupported("gather's results take more than 1 GiB; return less for each row, such as its argmax")
-
-    def _share(self, batches: range, membership: Membership, point: Json | None) -> list[bytes]:
-        """Returns each shard's note."""
-        shape = {"kind": "gather", "rows": len(batches), "values": 0, "layout": f"of {self.source.row_count} rows"}
-        notes: dict[int, bytes] = {}
-
-        def note(shard: int) -> bytes:
-            if shard not in notes:
-                notes[shard] = _pack(
-                    [self._compute(batches[at]) for at in balanced_part(len(batches), self.shards, shard)]
-                )
-                self._check_size(sum(map(len, notes.values())))
-            return notes[shard]
-
-        if point and membership.open_pass(point, shape):
-            while (message := membership.next_in_pass())["type"] != "lost":
-                if message["type"] == "commit":
-                    return list(message["attachment"].notes)
-                if message["type"] == "task":
-                    task = message["attachment"]
-                    started = time.perf_counter()
-                    shards = range(task.pieces[0][0], task.pieces[-1][1])
-                    answers = [note(shard) for shard in shards if membership.link.is_wanted(task)]
-                    if len(answers) == len(shards):
-                        membership.link.answer(task, answers, time.perf_counter() - started)
-                    else:
-                        membership.link.skip(task)
-        return [note(shard) for shard in range(self.shards)]
 
     def _compute(self, batch: int) -> Any:
         rows = range(batch * self.batch_size, min((batch + 1) * self.batch_size, self.source.row_count))
         loaded = self.source.load(list(rows), derive_seed(self.seed, "gather load", batch))
         seed_all(derive_seed(self.seed, "gather", batch))
         return _as_plain(self.function(to_device(loaded, self.device)))
+
+
+def share(
+    batches: range, compute: Callable[[int], Any], shards: int, membership: Membership, point: Json | None, layout: str
+) -> tuple[list[Any], int]:
+    """Returns `compute(batch)` for each batch, from one pass in which the replicas divide them, and the results' size.
+
+    `layout` describes the data, and must be the same in every replica. Without a `point`, this one computes them all.
+    """
+    notes: dict[int, bytes] = {}
+
+    def note(shard: int) -> bytes:
+        if shard not in notes:
+            results = [compute(batches[at]) for at in balanced_part(len(batches), shards, shard)]
+            notes[shard] = pack(results, "result") if results else b""
+            _check_size(sum(map(len, notes.values())))
+        return notes[shard]
+
+    committed = None
+    if point and membership.open_pass(point, {"kind": "gather", "rows": len(batches), "values": 0, "layout": layout}):
+        committed = _answer_tasks(membership, note)
+    whole = committed or [note(shard) for shard in range(shards)]
+    return [result for each in whole if each for result in unpack(each)], sum(map(len, whole))
+
+
+def _answer_tasks(membership: Membership, note: Callable[[int], bytes]) -> list[bytes] | None:
+    """Returns every shard's note, or None if the replica has lost its group."""
+    while (message := membership.next_in_pass())["type"] != "lost":
+        if message["type"] == "commit":
+            return list(message["attachment"].notes)
+        if message["type"] == "task":
+            task = message["attachment"]
+            started = time.perf_counter()
+            shards = range(task.pieces[0][0], task.pieces[-1][1])
+            answers = [note(shard) for shard in shards if membership.link.is_wanted(task)]
+            if len(answers) == len(shards):
+                membership.link.answer(task, answers, time.perf_counter() - started)
+            else:
+                membership.link.skip(task)
+    return None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_RESULT_BYTES:
+        raise Unsupported("gather's results take more than 1 GiB; return less for each row, such as its argmax")
 
 
 @contextlib.contextmanager
@@ -124,21 +136,6 @@ def _as_plain(result: Any) -> Any:
 
 def _has_one_value_a_row(values: list[Any]) -> bool:
     return all(type(value) in (str, int, float, bool) for value in values)
-
-
-def _pack(results: list[Any]) -> bytes:
-    if not results:
-        return b""
-    encoder = Encoder()
-    structure = json.dumps(encoder.encode(results, "result")).encode()
-    return len(structure).to_bytes(8) + structure + safetensors.torch.save(encoder.tensors)
-
-
-def _unpack(note: bytes) -> list[Any]:
-    if not note:
-        return []
-    end = 8 + int.from_bytes(note[:8])
-    return list(decode(json.loads(note[8:end]), safetensors.torch.load(note[end:])))
 
 
 def _joined(parts: list[Any], path: str) -> Any:

@@ -235,6 +235,14 @@ class ShardLoader:
 
     def load(self, step: int, shard: int) -> Any:
         """Returns the shard's batch. This may reseed the global generators."""
+        return to_device(self._take(step, shard, keeps_copy=self._keeps_batches), self._device)
+
+    def preview(self, step: int) -> Any:
+        """Returns a copy of the first batch that this worker expects in a step. This may reseed the generators."""
+        shard = self._expected_shards[0]
+        return self._take(step, shard if self._schedule.shard_size(step, shard) else 0, keeps_copy=True)
+
+    def _take(self, step: int, shard: int, keeps_copy: bool) -> Any:
         key = (step, shard)
         if step != self._step:
             self._step = step
@@ -248,7 +256,7 @@ class ShardLoader:
         batch = self._loaded.pop(key, None)
         if batch is None:
             batch = self._source.load(*self._request(step, shard))
-        if self._keeps_batches:
+        if keeps_copy:
             # The script may change its batch in place.
             self._loaded[key] = copy.deepcopy(batch)
-        return to_device(batch, self._device)
+        return batch

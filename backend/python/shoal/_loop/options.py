@@ -37,8 +37,15 @@ class JoinOptions:
     monitor: Json | None = None
     on_main: Callable[[], object] | None = None
     average_buffers: tuple[str, ...] = ()
-    # `fit` sets these three. A script's own loop has no validation set that Shoal knows, and cannot repeat a shard.
+    # Whether the model ends with the "last" or the "best" weights.
+    keep: str = "last"
+    # Further things that must be the same in all of a run's scripts, as `origin.py` describes.
     facts: dict[str, str] = field(default_factory=dict)
+    # The device that the script trains on, if its state is defined only after it has entered the run.
+    device: torch.device | None = None
+    # This is called in the script that supplies the run's first state. It may load a checkpoint, and returns its step.
+    load_first_state: Callable[[], int] = lambda: 0
+    # `fit` sets these two. A script's own loop has no validation set that Shoal knows, and cannot repeat a shard.
     validation_rows: int | None = None
     repeats_shards: bool = False
     can_start_copies: bool = field(init=False, default_factory=_local_server.can_start_copies)

@@ -44,7 +44,7 @@ def supply_or_check(
 ) -> None:
     """Gives the run its origin if this script is the first. Raises a Mismatch if the script differs from the run."""
     settings = {"batch_size": schedule.batch_size, "shards": schedule.shards, "seed": schedule.seed}
-    facts = _state_facts(state) | {key: str(value) for key, value in settings.items()}
+    facts = state_facts(state) | {key: str(value) for key, value in settings.items()}
     facts |= source.facts("the training set") | schedule.facts() | options.facts
     while (view := session.client.run(session.run))["total_steps"] is None:
         if session.had_already_ended or membership.departure:
@@ -57,6 +57,7 @@ def supply_or_check(
                 "monitor": options.monitor,
                 "params": options.params,
                 "facts": facts,
+                "first_state_step": options.load_first_state(),
             }
             _upload(session, state, manifest)
         else:
@@ -77,7 +78,7 @@ def _check_length(view: Json, schedule: Schedule) -> None:
         )
 
 
-def _state_facts(state: TrainingState) -> dict[str, str]:
+def state_facts(state: TrainingState) -> dict[str, str]:
     facts = {f"the entry {name} of state": type(entry).__name__ for name, entry in state.entries.items()}
     for prefix, module in state.submodules():
         facts[f"the module {prefix.rstrip('.:') or 'itself'}"] = type(module).__name__

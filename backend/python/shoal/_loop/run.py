@@ -21,7 +21,7 @@ from shoal._loop.loading import BatchSource, Collate, ShardLoader
 from shoal._loop.membership import Membership
 from shoal._loop.options import JoinOptions, Monitor, check_counts
 from shoal._loop.pass_guard import GuardSettings
-from shoal._loop.schedule import Schedule
+from shoal._loop.schedule import BatchSchedule, Schedule
 from shoal._loop.state import TrainingState
 from shoal._loop.step import Step
 from shoal._loop.step_progress import StepProgress
@@ -94,11 +94,10 @@ class Steps:
 class Run:
     """A script's part in a run. `result` is set when the block has ended."""
 
-    def __init__(self, state: TrainingState, join_options: JoinOptions, keep: str = "last") -> None:
+    def __init__(self, state: TrainingState, join_options: JoinOptions) -> None:
         self.result: Result | None = None
         self._state = state
         self._options = join_options
-        self._keep = keep
         self._on_main = join_options.on_main
         self._training: Training | None = None
         self._device: torch.device | None = None
@@ -109,12 +108,12 @@ class Run:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.enter_context(training_environment(self._options.threads))
-            device = self._state.device()
+            device = self._options.device or self._state.device()
             self._session = stack.enter_context(connect(self._options, device.index if device.type == "cuda" else None))
             self._membership = Membership(self._session.link, self._state, self._session.local_server is not None)
             self._leaving = Leaving(self._session, self._membership, self._state)
-            # The run's spec, as it was when the script found it.
-            self.spec: Json = self._session.open(self._options.spec)["spec"]
+            # The run as the API showed it when the script found it.
+            self.view: Json = self._session.open(self._options.spec)
             _launcher_link.report_run(self._session.run)
             if not self._session.had_already_ended:
                 stack.callback(self._membership.close)
@@ -147,7 +146,7 @@ class Run:
         self,
         data: Any,
         *,
-        batch_size: int = DEFAULT_BATCH_SIZE,
+        batch_size: int | None = None,
         shards: int = DEFAULT_SHARDS,
         epochs: int | None = None,
         max_steps: int | None = None,
@@ -155,28 +154,38 @@ class Run:
         drop_last: bool = False,
         shuffle: bool = True,
         sampler: Any = None,
+        batch_sampler: Any = None,
         num_workers: int = 0,
         device: str | torch.device | None = None,
     ) -> Steps:
         """Returns the run's steps, from the one that the group takes next. Call it once.
 
         `batch_size` is the whole batch, which is cut into `shards`. The run ends after `epochs` or `max_steps`, or
-        after one epoch if neither is given. Each batch is moved to `device`. The other arguments are `DataLoader`'s.
+        after one epoch if neither is given. Each batch is moved to `device`. With a `batch_sampler`, each of its
+        batches is a shard. The other arguments are `DataLoader`'s.
         """
         if self._training:
             raise Unsupported("run.steps was called twice; call it once with epochs=N, and test step.ends_epoch")
         max_steps = self._options.spec.get("max_steps") if max_steps is None else max_steps
-        check_counts(batch_size=batch_size, shards=shards)
-        check_counts(**{name: n for name, n in (("epochs", epochs), ("max_steps", max_steps)) if n is not None})
+        counts = {"batch_size": batch_size, "epochs": epochs, "max_steps": max_steps}
+        check_counts(shards=shards, **{name: count for name, count in counts.items() if count is not None})
         check_counts(0, num_workers=num_workers)
         self._device = None if device is None else options.checked_device(device)
         source = BatchSource("the training set", data, collate_fn)
         if sampler is None and not shuffle:
             sampler = range(source.row_count)
         seed = self._options.seed
-        schedule = Schedule(
-            source.row_count, batch_size=batch_size, shards=shards, seed=seed, drop_last=drop_last, sampler=sampler
-        )
+        if batch_sampler is None:
+            rows = batch_size or DEFAULT_BATCH_SIZE
+            schedule = Schedule(
+                source.row_count, batch_size=rows, shards=shards, seed=seed, drop_last=drop_last, sampler=sampler
+            )
+        elif batch_size or drop_last or sampler is not None:
+            raise Unsupported(
+                "batch_sampler makes the batches, so leave out batch_size, drop_last, shuffle and sampler"
+            )
+        else:
+            schedule = BatchSchedule(source.row_count, batch_sampler, shards=shards, seed=seed)
         schedule.set_length(epochs, max_steps or self._session.spec_max_steps)
         # The loader's processes start before this one reads a row, so that they share no file that a row opens.
         loader = ShardLoader(source, schedule, num_workers, self._device)
@@ -282,7 +291,7 @@ class Run:
             raise Unsupported("the block has ended before its loop over run.steps(...) began")
         if not self._session.had_already_ended:
             self._membership.finish()
-        result = self._leaving.collect_result(self._keep)
+        result = self._leaving.collect_result(self._options.keep)
         self._notice_main()
         self.result = result
 

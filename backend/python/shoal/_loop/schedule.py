@@ -2,10 +2,13 @@
 
 import itertools
 import operator
+from array import array
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch.utils.data import BatchSampler
 
 from shoal._loop.seeds import derive_seed, seed_all
 from shoal._native import hash_bytes, rows_at
@@ -32,7 +35,7 @@ class Schedule:
         self._sampler = sampler
         self._sampled: dict[int, NDArray[np.int64]] = {}
         if sampler is not None:
-            _check_sampler(sampler)
+            _check_sampler("sampler", sampler)
         self._order_length = rows if sampler is None else len(sampler)
         self.epoch_rows = self._order_length - (self._order_length % batch_size if drop_last else 0)
         if not self.epoch_rows:
@@ -90,12 +93,7 @@ class Schedule:
         return self._sampled[epoch]
 
     def _sample(self, epoch: int) -> NDArray[np.int64]:
-        seed = derive_seed(self.seed, "sampler", epoch)
-        seed_all(seed)
-        if hasattr(self._sampler, "set_epoch"):
-            self._sampler.set_epoch(epoch)
-        if hasattr(getattr(self._sampler, "generator", None), "manual_seed"):
-            self._sampler.generator.manual_seed(seed)
+        _begin_epoch(self._sampler, self.seed, epoch)
         # A sampler may be nearly endless, for a run that `max_steps` ends.
         length = min(self._order_length, self.total_steps * self.batch_size)
         if length > MAX_SAMPLED_ROWS:
@@ -112,10 +110,86 @@ class Schedule:
         return order
 
 
-def _check_sampler(sampler: Any) -> None:
-    if not (hasattr(sampler, "__len__") and hasattr(sampler, "__iter__")):
-        raise Unsupported(f"sampler is a {type(sampler).__name__}, and must have a length and be iterable")
-    if getattr(sampler, "num_replicas", 1) > 1:
-        raise Unsupported(
-            f"sampler is a {type(sampler).__name__} for one rank; Shoal divides the rows, so leave it out"
-        )
+class BatchSchedule(Schedule):
+    """Each shard is one batch of a batch sampler. If those are of uneven sizes, the steps' sizes are estimates."""
+
+    def __init__(self, rows: int, batch_sampler: Any, *, shards: int, seed: int) -> None:
+        _check_sampler("batch_sampler", batch_sampler)
+        self._batch_sampler = batch_sampler
+        self._epoch_batches = len(batch_sampler)
+        if not self._epoch_batches:
+            raise Unsupported("batch_sampler has no batches; with drop_last, the data must fill at least one")
+        shard_rows = getattr(batch_sampler, "batch_size", None) or -(-rows // self._epoch_batches)
+        rows = shard_rows * self._epoch_batches
+        if type(batch_sampler) is BatchSampler:
+            rows = min(rows, len(batch_sampler.sampler))  # type: ignore[arg-type]
+        super().__init__(rows, batch_size=shard_rows * shards, shards=shards, seed=seed, drop_last=False, sampler=None)
+        # For each epoch at hand, all of its rows, and the place in them at which each batch starts.
+        self._batches: dict[int, tuple[NDArray[np.int64], NDArray[np.int64]]] = {}
+
+    def shard_size(self, step: int, shard: int) -> int:
+        """This may reseed the global generators."""
+        return len(self._batch(step, shard))
+
+    def shard_rows(self, step: int, shard: int) -> list[int]:
+        return list(self._batch(step, shard).tolist())
+
+    def facts(self) -> dict[str, str]:
+        return {
+            "the number of batches in an epoch": str(self._epoch_batches),
+            "the checksum of the sampler's first batch": hash_bytes(self._batch(1, 0).view(np.uint8))[:12],
+        }
+
+    def _batch(self, step: int, shard: int) -> NDArray[np.int64]:
+        epoch = self.epoch(step)
+        if epoch not in self._batches:
+            self._batches = {other: kept for other, kept in self._batches.items() if abs(other - epoch) == 1}
+            self._batches[epoch] = self._sample_batches(epoch)
+        order, starts = self._batches[epoch]
+        index = self.index_in_epoch(step) * self.shards + shard
+        return order[starts[index] : starts[index + 1]] if index + 1 < len(starts) else order[:0]
+
+    def _sample_batches(self, epoch: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        _begin_epoch(self._batch_sampler, self.seed, epoch)
+        count = min(self._epoch_batches, self.total_steps * self.shards)
+        order = array("q")
+        starts = array("q", [0])
+        for batch in itertools.islice(self._batch_sampler, count + (count == self._epoch_batches)):
+            try:
+                order.extend(map(operator.index, batch))
+            except TypeError as error:
+                raise Unsupported(f"batch_sampler must yield lists of the rows' indices ({error})") from error
+            if not starts[-1] < len(order) <= MAX_SAMPLED_ROWS:
+                raise Unsupported(f"batch_sampler yields an empty batch, or over {MAX_SAMPLED_ROWS} rows in an epoch")
+            starts.append(len(order))
+        if len(starts) - 1 != count:
+            problem = f"has the length {self._epoch_batches}, and yields another number in epoch {epoch}"
+            raise Unsupported(f"batch_sampler {problem}")
+        return np.frombuffer(order, np.int64), np.frombuffer(starts, np.int64)
+
+
+def _with_inner_samplers(sampler: Any) -> Iterator[Any]:
+    """Yields a sampler, and each one that it wraps."""
+    while sampler is not None:
+        yield sampler
+        sampler = getattr(sampler, "sampler", None)
+
+
+def _begin_epoch(outermost: Any, run_seed: int, epoch: int) -> None:
+    seed = derive_seed(run_seed, "sampler", epoch)
+    seed_all(seed)
+    for sampler in _with_inner_samplers(outermost):
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(epoch)
+        if hasattr(getattr(sampler, "generator", None), "manual_seed"):
+            sampler.generator.manual_seed(seed)
+
+
+def _check_sampler(name: str, outermost: Any) -> None:
+    if not (hasattr(outermost, "__len__") and hasattr(outermost, "__iter__")):
+        raise Unsupported(f"{name} is a {type(outermost).__name__}, and must have a length and be iterable")
+    for sampler in _with_inner_samplers(outermost):
+        if getattr(sampler, "num_replicas", 1) > 1:
+            raise Unsupported(
+                f"sampler is a {type(sampler).__name__} for one rank; Shoal divides the rows, so leave it out"
+            )

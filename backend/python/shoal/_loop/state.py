@@ -4,13 +4,13 @@ import json
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.optim import LBFGS, Optimizer
 
-from shoal._loop.encoding import Encoder, decode
+from shoal._loop.encoding import Encoder, decode, pack_as_text, unpack_text
 from shoal.client import Json
 from shoal.errors import Mismatch, Unsupported
 
@@ -31,10 +31,23 @@ class Snapshot:
     weights: frozenset[str]
 
 
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> None: ...
+
+
 class TrainingState:
-    def __init__(self, entries: Mapping[str, Any]) -> None:
+    def __init__(self, entries: Mapping[str, Any] | None = None) -> None:
+        """Without `entries`, call `define` before the run's steps."""
+        if entries is not None:
+            self.define(entries)
+
+    def define(self, entries: Mapping[str, Any], records: Stateful | None = None) -> None:
+        """A joiner takes over `records` too, but replicas do not compare them, so they may hold times and paths."""
         _check_entries(entries)
         self.entries = dict(entries)
+        self.records = records
         self.modules = {name: entry for name, entry in entries.items() if isinstance(entry, nn.Module)}
         self.optimizers = {name: entry for name, entry in entries.items() if hasattr(entry, "param_groups")}
         scalers = [entry for entry in entries.values() if isinstance(entry, torch.amp.GradScaler)]
@@ -109,16 +122,20 @@ class TrainingState:
     def flags(self, snapshot: Snapshot) -> str:
         """Returns what a joiner takes over, and replicas do not compare."""
         tensors = snapshot.tensors.items()
-        flags = {
+        flags: Json = {
             "training": [module.training for _, module in self.submodules()],
             "requires_grad": [parameter.requires_grad for parameter in self.parameters().values()],
             "strides": {name: tensor.stride() for name, tensor in tensors if not tensor.is_contiguous()},
             "on_gpu": [name for name, tensor in tensors if not tensor.is_cpu],
         }
+        if self.records:
+            flags["records"] = pack_as_text(self.records.state_dict(), "the trainer's state")
         return json.dumps(flags, separators=(",", ":"))
 
     def restore(self, values: Mapping[str, str], flags: Json, tensors: Mapping[str, Tensor]) -> None:
         """Loads a state. Those of `tensors` that are not this state's own live ones become part of it."""
+        if self.records:
+            self.records.load_state_dict(unpack_text(flags["records"]))
         for name, entry in self.entries.items():
             value = json.loads(values[name])
             try:

@@ -1,6 +1,5 @@
 """One step of a run, as the script's loop sees it."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,7 +64,7 @@ class Step:
         if weight:
             shard.losses.append(loss.detach())
             if loss.requires_grad:
-                with shard.early_push.hooks(weight) if shard.early_push else contextlib.nullcontext():
+                with shard.pushing_early(weight):
                     loss.backward(**options)  # type: ignore[no-untyped-call]
 
     def log(self, /, **numbers: float | Tensor) -> None:

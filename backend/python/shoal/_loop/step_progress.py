@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from shoal._loop.gather import share
 from shoal._loop.seeds import derive_seed, seed_all
 from shoal._loop.state import optimized_parameters
 from shoal._loop.training_pass import Shard, Training, TrainingPass
@@ -25,6 +26,8 @@ class StepProgress:
         self.metrics: dict[str, float] = {}
         self.validation: dict[str, float] = {}
         self.gathered_rows = 0
+        # The shards' reports from the latest pass.
+        self.reports: list[Any] = []
         self.open_pass: TrainingPass | None = None
         # Comparing every value costs time, so it is done in a replica's first step and then ever more rarely.
         self._is_careful = is_first or number.bit_count() == 1
@@ -73,6 +76,7 @@ class StepProgress:
         self._has_trained = True
         self._with_gradients = current.updated
         self.metrics |= current.metrics
+        self.reports = current.reports
         if current.loss is not None:
             self.loss = current.loss
         if current.has_only_zero_weights:
@@ -87,6 +91,22 @@ class StepProgress:
         point = self.point
         self._passes += 1
         return point
+
+    def share(self, count: int, compute: Callable[[int], Any]) -> list[Any]:
+        """Returns `compute(index)` for each index below `count`. The replicas divide that, so each must call this."""
+        self.check_between_passes()
+        schedule = self.training.schedule
+        point = self.next_gather_point()
+
+        def compute_seeded(index: int) -> Any:
+            seed_all(derive_seed(schedule.seed, "share", self.number, point["passes"], index))
+            return compute(index)
+
+        results, _ = share(
+            range(count), compute_seeded, schedule.shards, self.training.membership, point, "a trainer's"
+        )
+        self.resume_outside()
+        return results
 
     def check_optimizer_step(self, optimizer: Any) -> None:
         """Call this before any optimizer steps."""

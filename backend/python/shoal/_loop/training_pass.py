@@ -1,5 +1,6 @@
 """One pass of a step: it hands the script this replica's shards, and ends with the whole batch's mean gradient."""
 
+import contextlib
 import functools
 import json
 import math
@@ -64,6 +65,12 @@ class Shard:
     metrics: dict[str, float] = field(default_factory=dict)
     # This is set if the shard's gradients are pushed during its backward pass.
     early_push: EarlyPush | None = None
+    # JSON that every replica gets after the pass.
+    report: Any = None
+
+    def pushing_early(self, weight: float) -> contextlib.AbstractContextManager[None]:
+        """Returns the context in which to backpropagate."""
+        return self.early_push.hooks(weight) if self.early_push and weight else contextlib.nullcontext()
 
 
 class _RoundOver(Exception):
@@ -103,6 +110,8 @@ class TrainingPass:
         self.shard_index: int | None = None
         self.loss: float | None = None
         self.metrics: dict[str, float] = {}
+        # The reports of the shards that made one, in their order.
+        self.reports: list[Any] = []
         self.has_only_zero_weights = False
         # The ids of the parameters that the pass has given a gradient.
         self.updated: set[int] = set()
@@ -279,6 +288,8 @@ class TrainingPass:
         piece = self._take_gradients(shard)
         deltas, note = self.guard.end_shard()
         note |= {"rows": rows, "used": hex(sum(1 << slot for slot in piece)), "metrics": shard.metrics}
+        if shard.report is not None:
+            note["report"] = shard.report
         if shard.weight is not None:
             note["weight"] = shard.weight
         if shard.weight:
@@ -360,6 +371,7 @@ class TrainingPass:
             self.loss = sum(note["loss"] * note["weight"] for note in weighted) / sum(n["weight"] for n in weighted)
         self.has_only_zero_weights = not weighted and any("weight" in note for note in notes)
         self.metrics = _mean_metrics(notes)
+        self.reports = [note["report"] for note in notes if "report" in note]
 
 
 def _mean_metrics(notes: list[Json]) -> dict[str, float]:

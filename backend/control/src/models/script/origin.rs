@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use shoal_model::{WeightsFileError, open_safetensors};
 use shoal_protocol::{
-    BlockLayout, Invalid, LayerSize, MAX_PASS_VALUES, Monitor, StateHeader, StateIndex, TensorInfo,
-    parse_json,
+    BlockLayout, Invalid, LayerSize, MAX_PASS_VALUES, Monitor, StateHeader, StateIndex, Step, TensorInfo,
+    TrainingPosition, parse_json,
 };
 
 use super::{
@@ -42,7 +42,7 @@ pub enum OriginError {
     Version(u32),
     #[error("it has no suitable tensor {0:?}")]
     MissingTensor(String),
-    #[error("it has no rows, or too many rows or parameters")]
+    #[error("it has no rows, or too many rows, steps or parameters")]
     Size,
     #[error("its params take more than {MAX_PARAMS_BYTES} bytes")]
     Params,
@@ -67,8 +67,33 @@ pub struct Manifest {
     pub monitor: Option<Monitor>,
     #[serde(default)]
     pub params: BTreeMap<String, Value>,
+    /// The step that the state is from. It is above 0 if the script has loaded a checkpoint of another library's.
+    #[serde(default)]
+    pub first_state_step: Step,
     /// The name in the file of each tensor that is the same as another.
     aliases: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    /// Returns the position of the origin's state, or `None` if the numbers are too large.
+    fn position(&self) -> Option<TrainingPosition> {
+        let step = self.first_state_step;
+        if step == Step(0) {
+            return Some(TrainingPosition::default());
+        }
+        let batch_size = self.settings.get("batch_size")?.as_u64().filter(|size| *size > 0)?;
+        let epoch_steps = self.rows.div_ceil(batch_size);
+        let epoch = u32::try_from(step.0 / epoch_steps).ok()?;
+        let offset = step.0 % epoch_steps * batch_size;
+        let samples_seen = self.rows.checked_mul(epoch.into())?.checked_add(offset)?;
+        (samples_seen <= MAX_ROWS).then(|| TrainingPosition {
+            step,
+            epoch,
+            offset,
+            samples_seen,
+            ..TrainingPosition::default()
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -139,11 +164,13 @@ impl Origin {
         if !(1..=MAX_ROWS).contains(&manifest.rows) || parameters > MAX_PASS_VALUES {
             return Err(OriginError::Size);
         }
+        let position = manifest.position().ok_or(OriginError::Size)?;
+        let header = StateHeader { position, ..StateHeader::default() };
         let index = StateIndex { values, flags, tensors: tensors.into_values().collect() };
         Ok(Self {
             manifest,
             layout: vec![LayerSize { name: "gradient".to_owned(), values: parameters.max(1) }].into(),
-            state: ScriptState::new(StateHeader::default(), index, Vec::new(), locations).into(),
+            state: ScriptState::new(header, index, Vec::new(), locations).into(),
             flat_layout,
         })
     }

@@ -1,0 +1,126 @@
+"""Turns a library's settings into those of a run, and refuses the ones that cannot work."""
+
+import json
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from shoal._loop import Run
+from shoal._loop.options import JoinOptions, checked_params
+from shoal.client import Json
+from shoal.errors import Unsupported
+
+MAX_ID_CHARS = 64
+# A longer setting, such as a vocabulary among the hyperparameters, is cut short in the run's `params`.
+MAX_PARAM_CHARS = 500
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """The arguments of `shoal.join` that both integrations pass on."""
+
+    threads: int | None
+    workers: int
+    listen: str
+    spec: Json | None
+
+    def to_join_options(self, name: str | None, seed: int, params: Mapping[str, Any], **others: Any) -> JoinOptions:
+        """`name` may be any text. The run has it as its name, and the nearest valid id."""
+        spec = dict(self.spec or {})
+        run = None if name is None else re.sub(r"[^A-Za-z0-9._-]+", "-", name).lstrip("._-")[:MAX_ID_CHARS]
+        if name is not None and run != name:
+            # The checksum keeps two names apart that differ only in what an id cannot have.
+            run = f"{(run or 'run')[: MAX_ID_CHARS - 9].rstrip('-')}-{zlib.crc32(name.encode()):08x}"
+            spec.setdefault("name", name)
+        shown = {key: _shortened(value) for key, value in checked_params(params).items()}
+        threads = 1 if self.threads is None else self.threads
+        return JoinOptions(run, seed, threads, self.workers, self.listen, spec, shown, **others)
+
+    def note_idle_cores(self, device: torch.device) -> None:
+        """Call this before entering the run, which sets the number of threads."""
+        cores = torch.get_num_threads()
+        if device.type == "cpu" and self.threads is None and cores > 1:
+            print(
+                f"Each worker computes on one thread, so that the model does not depend on its machine. To use {cores} "
+                f"cores, start {cores} workers with `shoal launch`, or pass threads={cores}.",
+                file=sys.stderr,
+            )
+
+
+def _shortened(value: Any) -> Any:
+    text = value if isinstance(value, str) else json.dumps(value)
+    return value if len(text) <= MAX_PARAM_CHARS else f"{text[:MAX_PARAM_CHARS]}…"
+
+
+def check_hooks(library: Any, tested_version: str, hooks: Iterable[tuple[Any, str]]) -> None:
+    """`hooks` pairs an object or a class with the names, separated by spaces, that it must have."""
+    for owner, names in hooks:
+        for name in names.split():
+            if not hasattr(owner, name):
+                kind = owner if isinstance(owner, type) else type(owner)
+                raise Unsupported(
+                    f"{library.__name__} {library.__version__} has no {kind.__name__}.{name}, which Shoal needs; "
+                    f"install {library.__name__}=={tested_version}, with which Shoal is tested"
+                )
+
+
+def refuse_first(refusals: Iterable[tuple[Any, str, str]]) -> None:
+    """Each refusal has whether it applies, the setting's name, and the reason or the remedy."""
+    for applies, name, explanation in refusals:
+        if applies:
+            raise Unsupported(f"Shoal does not support {name}: {explanation}")
+
+
+def loader_arguments(loader: Any, own_init_function: Callable[..., None]) -> Json:
+    """Returns the arguments of `run.steps` that load what this DataLoader does, with one of its batches as a shard.
+
+    `own_init_function` is the library's `worker_init_fn`, which only seeds a loader's process.
+    """
+    if not isinstance(loader, DataLoader):
+        raise Unsupported(f"the training loader is a {type(loader).__name__}, and must be a DataLoader")
+    init_function = getattr(loader.worker_init_fn, "func", loader.worker_init_fn)
+    refuse_first(
+        [
+            (
+                isinstance(loader.dataset, IterableDataset),
+                f"an iterable data set, such as this {type(loader.dataset).__name__}",
+                "any worker must be able to load any row, so give it __len__ and __getitem__, and do not stream it",
+            ),
+            (loader.batch_sampler is None, "a loader with batch_size=None", "let the loader make the batches"),
+            (
+                loader.num_workers and init_function not in (None, own_init_function),
+                "worker_init_fn",
+                "Shoal seeds each batch itself, and may load one in the script's own process; delete it",
+            ),
+        ]
+    )
+    return {
+        "data": loader.dataset,
+        "batch_sampler": loader.batch_sampler,
+        "collate_fn": loader.collate_fn,
+        "num_workers": loader.num_workers,
+    }
+
+
+def idle_loader_settings(loader: Any) -> list[str]:
+    """Returns the loader's settings that are not at their defaults, and that Shoal's own loading has no use for."""
+    defaults = {"prefetch_factor": 2, "timeout": 0, "multiprocessing_context": None, "in_order": True}
+    changed = (name for name, default in defaults.items() if getattr(loader, name) != default)
+    return [f"the training loader's {name}" for name in changed] if loader.num_workers else []
+
+
+def warn(run: Run, message: str) -> None:
+    """Main adds the warning to the run, and prints it."""
+    if run.is_main and not run.result:
+        run._membership.warn(message)
+
+
+def warn_of_idle_settings(run: Run, names: list[str]) -> None:
+    if names:
+        warn(run, f"under Shoal, these settings have no effect: {', '.join(names)}")
