@@ -45,7 +45,7 @@ def train_language_model(workload: str, uses_shoal: bool, workers: int) -> bool:
         ddp_find_unused_parameters=None if uses_shoal else False,
     )
     texts = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(8192, (1000, 64))]
-    options = {"spec": {"workers": {"min": workers}}} if uses_shoal else {}
+    options: dict[str, Any] = {"spec": {"workers": {"min": workers}}} if uses_shoal else {}
     trainer_class = Trainer if uses_shoal else transformers.Trainer
     trainer = trainer_class(model, args, train_dataset=texts, callbacks=[Timer()], **options)
     trainer.train()

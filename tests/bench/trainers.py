@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 from bench.trainer_script import WORKLOADS
-from harness.server import ROOT, binary
+from harness.server import ROOT
 
 SCRIPT = str(ROOT / "tests/bench/trainer_script.py")
 
@@ -24,7 +24,7 @@ def launcher(uses_shoal: bool, workers: int) -> list[str]:
 
 def step_seconds(workload: str, uses_shoal: bool, workers: int) -> float:
     command = [*launcher(uses_shoal, workers), SCRIPT, workload, "shoal" if uses_shoal else "stock", str(workers)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "SHOAL_BIN": str(binary("release"))}
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     found = re.search(r"^seconds a step: (\S+)", done.stdout, re.MULTILINE)
