@@ -15,6 +15,10 @@ export const isResumableFailure = (run: Run) => isExternal(run) && run.state ===
 /** Whether the run is an external one that no script has joined yet. */
 export const isWaitingForScript = (run: Run) => isExternal(run) && run.total_steps === null;
 
+/** Whether a provider starts the run's script, as it then would for a fork of the run. */
+export const isScriptStartedByServer = ({ spec: { workers } }: Run) =>
+  workers?.provider !== "manual" && (workers?.count ?? 0) > 0;
+
 /** The keys of a spec that say how the server trains its own models. A script's run has only their defaults. */
 const BUILT_IN_KEYS = ["optimizer", "scaling", "sync", "bins"];
 

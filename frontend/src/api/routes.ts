@@ -2,7 +2,7 @@
 import { parseExactJson } from "./exact-json";
 import { fetchAllItems, fetchList } from "./pagination";
 import { changeRun, type RunIdentity, runPath } from "./run-identity";
-import { openSocket, request, requestJson } from "./transport";
+import { nullIfNotFound, openSocket, request, requestJson } from "./transport";
 import type { Block, LogEntry, Machine, Page, ParamServer, Run, RunState, Snapshot, Worker } from "./types";
 
 /** Lists runs, newest first. */
@@ -25,6 +25,12 @@ export const listRunsStartedFrom = async (id: string) =>
   (await fetchList<Run>("/runs", { limit: Infinity }, { init: id })).items;
 
 export const getRun = (id: string) => requestJson<Run>("GET", runPath(id));
+
+/** Returns the run that `child` started from, or null if it is gone. A run that is newer has only taken its id. */
+export async function findParent(parentId: string, child: Pick<Run, "created_at">): Promise<Run | null> {
+  const parent = await nullIfNotFound(getRun(parentId));
+  return parent && Date.parse(parent.created_at) <= Date.parse(child.created_at) ? parent : null;
+}
 
 export const controlRun = (run: RunIdentity, action: "pause" | "resume" | "stop") =>
   changeRun(run, (path) => requestJson<Run>("POST", `${path}/${action}`));

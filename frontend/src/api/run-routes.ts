@@ -99,6 +99,9 @@ export const downloadModel = (run: RunIdentity, at?: "last") =>
 export const downloadWeights = (run: RunIdentity, at: "last" | "best") =>
   download(run, "model.safetensors", `${at}.safetensors`, { at });
 
+export const downloadCheckpoint = (run: RunIdentity, step: number) =>
+  download(run, `checkpoints/${step}`, `${step}.checkpoint`);
+
 export const downloadHistory = (run: RunIdentity) => download(run, "history.csv", "history.csv");
 
 export const downloadValidations = (run: RunIdentity) =>

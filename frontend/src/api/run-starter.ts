@@ -1,6 +1,7 @@
 // Makes starting a run idempotent. The client picks the run's id, and the server returns the existing run when it
 // receives the same spec and id again.
 import { getRun } from "./routes";
+import { changeRun, type RunIdentity } from "./run-identity";
 import { ApiError, nullIfNotFound, requestJson } from "./transport";
 import type { Run } from "./types";
 
@@ -17,10 +18,19 @@ export class RunStarter {
   #id = randomId();
 
   /** Starts a run. If the spec has its own `id`, that one is used in place of the generated one. */
-  async start(spec: { id?: unknown }): Promise<Run> {
-    const id = spec.id ?? this.#id;
+  start(spec: { id?: unknown }): Promise<Run> {
+    return this.#post("/runs", spec);
+  }
+
+  /** Starts a run that goes on from one of `parent`'s checkpoints. `request` has its step, and the keys to change. */
+  fork(parent: RunIdentity, request: Record<string, unknown>): Promise<Run> {
+    return changeRun(parent, (path) => this.#post(`${path}/fork`, request));
+  }
+
+  async #post(path: string, body: { id?: unknown }): Promise<Run> {
+    const id = body.id ?? this.#id;
     try {
-      const run = await requestJson<Run>("POST", "/runs", { body: { ...spec, id } });
+      const run = await requestJson<Run>("POST", path, { body: { ...body, id } });
       this.#id = randomId();
       return run;
     } catch (error) {

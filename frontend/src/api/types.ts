@@ -5,6 +5,7 @@ type Schemas = components["schemas"];
 
 export type Run = Schemas["Run"];
 export type RunState = Schemas["RunState"];
+export type ForkPoint = Schemas["ForkPoint"];
 export type Spec = Schemas["Spec"];
 export type Worker = Schemas["Worker"];
 export type WorkerState = Schemas["WorkerState"];

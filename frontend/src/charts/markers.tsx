@@ -1,4 +1,4 @@
-// Draws a chart's markers for membership changes, rewinds and gaps. Each cause has a shape as well as a colour.
+// Draws a chart's markers for membership changes, rewinds, forks and gaps. Each cause has a shape as well as a colour.
 import type { StepRange } from "../api/run-routes";
 import type { Cause } from "../api/types";
 import { describeSource, type LineGap } from "./line";
@@ -17,7 +17,12 @@ const SHAPES: Record<Cause, string> = {
 };
 
 const KILL_SHAPE = "M1 1h10v10H1z";
-const REWIND_SHAPE = "M6 1v10L0 6zM12 1v10L6 6z";
+
+const EVENT_SHAPES: Record<ChartEvent["cause"], string> = {
+  ...SHAPES,
+  rewind: "M6 1v10L0 6zM12 1v10L6 6z",
+  fork: "M1 1h2.5v10H1zM5 1l7 5-7 5z",
+};
 
 /** The plot sets `--axis-width`, which depends on its labels. */
 const OVERLAY_STYLE = { inset: `${INSET.top}px ${INSET.right}px ${INSET.bottom}px var(--axis-width, ${INSET.left}px)` };
@@ -27,7 +32,7 @@ const position = (step: number, { from, to }: StepRange) => `${((step - from) / 
 export function CauseIcon({ cause, killed }: Pick<ChartEvent, "cause" | "killed">) {
   return (
     <svg class="cause" data-cause={cause} viewBox="0 0 12 12" aria-hidden="true">
-      <path d={cause === "rewind" ? REWIND_SHAPE : killed ? KILL_SHAPE : SHAPES[cause]} />
+      <path d={killed ? KILL_SHAPE : EVENT_SHAPES[cause]} />
     </svg>
   );
 }

@@ -1,6 +1,6 @@
-// Describes membership changes in words, and groups them and the rewinds into markers for a chart.
+// Describes membership changes in words, and groups them, the rewinds and a fork's start into markers for a chart.
 import type { Rewind } from "../api/run-routes";
-import type { Cause, Snapshot } from "../api/types";
+import type { Cause, ForkPoint, Snapshot } from "../api/types";
 import * as format from "../format";
 import type { TimedSnapshot } from "../live/history";
 
@@ -18,7 +18,7 @@ export function describeChange({ cause, worker_id, killed }: Snapshot & { killed
 
 /** Something that happened to a run, at its place on the axis of steps. */
 export interface ChartEvent {
-  cause: Cause | "rewind";
+  cause: Cause | "rewind" | "fork";
   /** Whether a worker that left was killed, and not drained. */
   killed?: boolean;
   step: number;
@@ -39,6 +39,10 @@ export function chartEvents(snapshots: readonly TimedSnapshot[], rewinds: readon
     return { cause: "rewind", step: Math.min(...rewinds.slice(index).map((later) => later.step)), description };
   });
   return [...changes, ...returns];
+}
+
+export function forkEvent({ run, step }: Pick<ForkPoint, "run" | "step">): ChartEvent {
+  return { cause: "fork", step, description: `Continued from ${run} at step ${format.count(step)}` };
 }
 
 export interface Marker {

@@ -32,16 +32,39 @@ interface Series {
 
 export async function loadCurve(run: Run, metric: string): Promise<RunCurve> {
   const fetchSeries = (query: Query) => requestJson<Series>("GET", `${runPath(run.id)}/series`, { query });
-  const [series, start] = await Promise.all([
+  const [series, start, wait] = await Promise.all([
     fetchSeries({ metric, points: metric.startsWith("validation.") ? VALIDATION_POINTS : STEP_POINTS }),
     fetchSeries({ metric: "rows", to: 1, points: 1 }),
+    loadForkWait(run),
   ]);
   const startedAt = Date.parse(start.items[0]?.time ?? run.created_at);
-  const points = toPoints(series, startedAt);
+  const points = withoutWait(toPoints(series, startedAt), wait);
   const last = points.at(-1);
   if (last?.value == null || last.firstStep === last.step) return { points, latest: last };
   const lastStep = await fetchSeries({ metric, from: last.step, to: last.step, points: 1 });
-  return { points, latest: toPoints(lastStep, startedAt).at(-1) ?? last };
+  return { points, latest: withoutWait(toPoints(lastStep, startedAt), wait).at(-1) ?? last };
+}
+
+/** How long a fork's checkpoint lay unused. The steps up to it have the times at which the parent took them. */
+interface ForkWait {
+  step: number;
+  seconds: number;
+}
+
+async function loadForkWait({ id, forked_from, created_at }: Run): Promise<ForkWait | null> {
+  if (!forked_from) return null;
+  const { step } = forked_from;
+  const query = { metric: "rows", from: step, to: step, points: 1 };
+  const { items } = await requestJson<Series>("GET", `${runPath(id)}/series`, { query });
+  const waitedMs = Date.parse(created_at) - Date.parse(items[0]?.time ?? created_at);
+  return { step, seconds: Math.max(0, waitedMs) / 1000 };
+}
+
+function withoutWait(points: CurvePoint[], wait: ForkWait | null): CurvePoint[] {
+  if (!wait) return points;
+  return points.map((point) =>
+    point.step > wait.step ? { ...point, seconds: Math.max(0, point.seconds - wait.seconds) } : point,
+  );
 }
 
 /** Merges a series' buckets and gaps, in the order of their steps. */

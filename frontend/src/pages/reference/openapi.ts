@@ -52,7 +52,7 @@ export type Endpoint = Operation & { method: string; path: string; parameters: P
 /** The groups of routes, in the page's order. A route belongs to the first group that matches it. */
 const GROUPS: [title: string, pattern: RegExp][] = [
   ["Data sets", /^\/datasets/],
-  ["Runs", /^\/runs(\/\{id\}(\/(pause|resume|stop|pace|checkpoints|report|shares.*))?)?$/],
+  ["Runs", /^\/runs(\/\{id\}(\/(pause|resume|stop|pace|fork|checkpoints.*|report|shares.*))?)?$/],
   ["Workers and parameter servers", /^\/runs\/.*\/(workers|scale|ticket|timeline|param-servers|blocks)/],
   ["Models", /^\/runs\/.*\/(model|predict)/],
   ["History and streams", /\/(stream|events|steps|series|validations|snapshots|costs|history)/],

@@ -39,7 +39,10 @@ export function KeyMetrics({ run, history, refresh }: Props) {
             ? "in the largest group"
             : `${format.count(spec.workers?.min)} to ${format.count(spec.workers?.max)} allowed`}
         </MetricTile>
-        <MetricTile label="Training time" value={format.duration(run.training_seconds)}>
+        <MetricTile
+          label={run.forked_from ? "Own training time" : "Training time"}
+          value={format.duration(run.training_seconds)}
+        >
           {format.count(run.epoch)} of {format.plural(spec.epochs ?? 0, "epoch")} done
         </MetricTile>
       </dl>

@@ -7,7 +7,6 @@ import { changeRun, expectRun } from "../../api/run-identity";
 import { listRunsStartedFrom } from "../../api/routes";
 import { makeCheckpoint } from "../../api/run-routes";
 import { RunStarter } from "../../api/run-starter";
-import { nullIfNotFound } from "../../api/transport";
 import type { Run } from "../../api/types";
 import { allowedPriority } from "../../permissions";
 import { runLink, RUNS_LINK } from "../../route";
@@ -16,7 +15,12 @@ import { useConfirm } from "../../ui/confirm";
 import { PriorityControl } from "../../ui/priority-control";
 import { useCanChange, useCanCreate, usePermissions } from "../../ui/use-permissions";
 import { useUnmountSignal } from "../../ui/use-unmount-signal";
-import { deleteConfirmation, freshStartConfirmation, stopConfirmation } from "./run-confirmations";
+import {
+  deleteConfirmation,
+  forkRestartConfirmation,
+  freshStartConfirmation,
+  stopConfirmation,
+} from "./run-confirmations";
 import { ShareButton } from "./share-dialog";
 
 interface Props {
@@ -47,7 +51,8 @@ export function RunButtons({ run, refresh, onCheckpoint }: Props) {
   async function runAgain() {
     const { spec } = expectRun(run, await api.getExactRun(run.id));
     const again = { ...spec, id: undefined, priority: allowedPriority(permissions, spec.priority ?? 0) };
-    if (spec.init && (await wasDeleted(spec.init.run, run))) {
+    if (run.forked_from && !(await confirm(forkRestartConfirmation(run, run.forked_from)))) return;
+    if (spec.init && !(await api.findParent(spec.init.run, run))) {
       if (!(await confirm(freshStartConfirmation(run, spec.init.run)))) return;
       again.init = undefined;
     }
@@ -108,10 +113,4 @@ function describeResume(run: Run): string | null {
   if (run.notices.some(({ kind }) => kind === "launches_failed")) return "Try again to start its workers";
   const waitsForLostWorkers = run.state === "waiting" && run.spec.parallel?.fault_tolerance?.on_worker_loss === "wait";
   return waitsForLostWorkers ? "Go on without the workers that were lost" : null;
-}
-
-/** Whether the run that `child` started from is gone. A run that is newer than `child` has only taken its id. */
-async function wasDeleted(parentId: string, child: Run): Promise<boolean> {
-  const parent = await nullIfNotFound(api.getRun(parentId));
-  return parent === null || Date.parse(parent.created_at) > Date.parse(child.created_at);
 }

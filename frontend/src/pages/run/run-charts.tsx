@@ -19,7 +19,7 @@ import { SeriesChart } from "./series-chart";
 import { useChartView } from "./use-chart-view";
 
 export function RunCharts({ run, history }: { run: Run; history: RunHistory }) {
-  const view = useChartView(run.id, history);
+  const view = useChartView(run.id, history, run.forked_from);
   const ended = hasEnded(run);
   const shared = { view, emptyText: ended ? "No steps were taken" : "No steps yet" };
   const mode = run.spec.sync?.type;

@@ -1,5 +1,5 @@
 // Words the questions that are asked before a run is stopped, deleted, or run again without its starting weights.
-import type { Run } from "../../api/types";
+import type { ForkPoint, Run } from "../../api/types";
 import * as format from "../../format";
 import type { ConfirmRequest } from "../../ui/confirm";
 import { runConfirmItem } from "../../ui/run-confirm-item";
@@ -36,6 +36,18 @@ export function deleteConfirmation(run: Run, descendants: readonly Run[]): Confi
     subjects: [runConfirmItem(run)],
     message: `Its history, checkpoints and models are deleted for good.${warning}`,
     action: "Delete the run",
+  };
+}
+
+export function forkRestartConfirmation(run: Run, point: ForkPoint): ConfirmRequest {
+  return {
+    title: `Run ${nameOf(run)} again from step 0?`,
+    subjects: [runConfirmItem(run)],
+    message:
+      `It went on from step ${format.count(point.step)} of the run ${point.run}. A new run has the same settings, ` +
+      "but uses them from its first step, so its results may differ. To go on from a checkpoint, press Continue " +
+      "under Checkpoints.",
+    action: "Start from step 0",
   };
 }
 

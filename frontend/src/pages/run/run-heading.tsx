@@ -8,6 +8,7 @@ import { ServerText } from "../../ui/server-text";
 import { StateBadge, TONES } from "../../ui/state-badge";
 import { Tags } from "../../ui/tags";
 import { useCanChange, useCanCreate, useIsShared } from "../../ui/use-permissions";
+import { ForkOrigin } from "./fork-origin";
 import { RenameButton } from "./rename-dialog";
 import { RunButtons } from "./run-buttons";
 
@@ -32,12 +33,13 @@ export function RunHeading({ run, refresh }: { run: Run; refresh: () => Promise<
             {run.name && <code>{run.id}</code>}
             <span>Started {format.dateTime(run.created_at)}</span>
             <span>Owned by {run.owner}</span>
+            {run.forked_from && <ForkOrigin run={run} point={run.forked_from} />}
             {run.stopped_by !== null && <span>Stopped by {run.stopped_by}</span>}
             {run.priority !== 0 && <span>Priority {run.priority}</span>}
             <Tags tags={run.tags} />
             {!isShared && <a href={compareLink([run.id])}>Compare</a>}
             {canCreate && !isExternal(run) && (
-              <a href={cloneLink(run.id)} title="Start a new run from this spec, with changes">
+              <a href={cloneLink(run.id)} title="Start a new run at step 0 from this spec, with changes">
                 Clone
               </a>
             )}

@@ -1,7 +1,8 @@
 // Works out what all of a run's charts share: the range of steps, the options, the markers, and when to load again.
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { ForkPoint } from "../../api/types";
 import type { ChartView } from "../../charts/chart";
-import { chartEvents } from "../../charts/membership";
+import { chartEvents, forkEvent } from "../../charts/membership";
 import { clampRange } from "../../charts/zoom";
 import type { RunHistory } from "../../live/history";
 import type { SeriesRequest } from "../../live/series-loader";
@@ -16,7 +17,7 @@ export interface RunChartView extends ChartView {
   request: SeriesRequest;
 }
 
-export function useChartView(runId: string, history: RunHistory): RunChartView {
+export function useChartView(runId: string, history: RunHistory, forkPoint: ForkPoint | null = null): RunChartView {
   const [zoom, setZoom] = useZoom();
   const [options] = useChartOptions();
   const { snapshots, rewinds, revision } = history;
@@ -27,7 +28,10 @@ export function useChartView(runId: string, history: RunHistory): RunChartView {
   const { from, to } = zoom ?? { from: 0, to: lastStep };
   const version = `${Math.min(to, storedStep)} ${Math.min(to, validatedStep)}`;
   const request = useMemo(() => ({ range: { from, to }, revision, version }), [from, to, revision, version]);
-  const events = useMemo(() => chartEvents(snapshots, rewinds), [snapshots, rewinds]);
+  const events = useMemo(
+    () => [...(forkPoint ? [forkEvent(forkPoint)] : []), ...chartEvents(snapshots, rewinds)],
+    [forkPoint, snapshots, rewinds],
+  );
   return {
     runId,
     lastStep,
