@@ -1,6 +1,7 @@
 """The fixtures that the tests share, and the hooks that leave some tests to `--all`."""
 
 import contextlib
+import sys
 
 import pytest
 
@@ -78,6 +79,8 @@ def use_test_server(server, monkeypatch):
     """Makes `shoal.join` and `shoal.fit` in this process use the test's server."""
     monkeypatch.setenv("SHOAL_URL", server.url)
     monkeypatch.setenv("SHOAL_TOKEN", server.token)
+    if trainers := sys.modules.get("shoal._trainers.settings"):
+        trainers.finished_trainings.clear()
 
 
 @pytest.fixture(scope="session")

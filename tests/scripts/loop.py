@@ -23,6 +23,7 @@ DEFAULTS = {
     "epochs": 5,
     "workers": 1,
     "spec": {},
+    "fork": None,
     "every_optimizer": False,
     "num_workers": 0,
     "lr": 0.01,
@@ -105,7 +106,13 @@ def train(options):
     held_out = Rows(50, seed=9)
     became_main = lambda: print("became main", flush=True)  # noqa: E731
     with shoal.join(
-        options.run, state, workers=options.workers, spec=options.spec, params={"lr": options.lr}, on_main=became_main
+        options.run,
+        state,
+        workers=options.workers,
+        spec=options.spec,
+        params={"lr": options.lr},
+        on_main=became_main,
+        fork=options.fork,
     ) as run:
         for step in run.steps(
             Rows(ROWS, 0), batch_size=21, shards=4, epochs=options.epochs, num_workers=options.num_workers

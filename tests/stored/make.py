@@ -62,6 +62,8 @@ def create_runs(server: Server, with_script: bool) -> None:
     server.http.post("/runs", json=spec | {"id": "owned", "priority": -1}, headers=member).raise_for_status()
     Run(server, "owned").finish()
     server.call("PATCH", "/runs/owned", {"name": "renamed", "tags": ["kept"]})
+    server.call("POST", "/runs/ended/fork", {"id": "forked", "epochs": 7, "pause_at_step": 55})
+    Run(server, "forked").until_state("paused")
     if with_script:
         run = scripts.create_external_run(server, id="script", pause_at_step=35)
         scripts.start_script(run, scripts.SMALL, "{}")
@@ -82,7 +84,7 @@ def main() -> None:
         recorded = json.loads(PREDICTIONS.read_text()) | {options.name: predictions(server)}
         PREDICTIONS.write_text(json.dumps(recorded, indent=1) + "\n")
         assert server.stop() == 0
-        for name in ("ballast", "identity"):
+        for name in ("ballast", "identity", "shoal.location"):
             (server.state / name).unlink(missing_ok=True)
         with tarfile.open(Path(__file__).with_name(f"{options.name}.tar.xz"), "w:xz") as archive:
             for name in ("state", "account.json"):

@@ -21,8 +21,9 @@ RULES = {
         GET /runs/{id}/costs, GET /runs/{id}/validations, GET /runs/{id}/checkpoints, GET /runs/{id}/series,
         GET /runs/{id}/report,
         GET /runs/{id}/history.csv, GET /runs/{id}/timeline, GET /runs/{id}/events, GET /runs/{id}/stream""",
-    f"{READERS} share script": "GET /runs/{id}, GET /runs/{id}/model.safetensors, GET /runs/{id}/origin",
-    "member": "POST /datasets, POST /datasets/{id}/reread, POST /runs, POST /runs/{id}/predict",
+    f"{READERS} share script": """GET /runs/{id}, GET /runs/{id}/model.safetensors, GET /runs/{id}/origin,
+        GET /runs/{id}/checkpoints/{step}""",
+    "member": "POST /datasets, POST /datasets/{id}/reread, POST /runs, POST /runs/{id}/predict, POST /runs/{id}/fork",
     "member worker ticket": "GET /datasets/{id}/file, GET /runs/{id}/validation-file",
     "owner": """PATCH /datasets/{id}, DELETE /datasets/{id}, PATCH /runs/{id}, DELETE /runs/{id}, POST /runs/{id}/pause,
         POST /runs/{id}/resume, POST /runs/{id}/stop, PUT /runs/{id}/pace, PUT /runs/{id}/scale,
@@ -33,7 +34,7 @@ RULES = {
     "owner worker ticket": """GET /runs/{id}/link, GET /runs/{id}/heartbeat, GET /runs/{id}/server-link,
         GET /runs/{id}/server-heartbeat""",
     "worker": "GET /lend",
-    "": "POST /tokens, GET /tokens, DELETE /tokens/{name}, GET /audit",
+    "": "POST /tokens, GET /tokens, DELETE /tokens/{name}, GET /audit, POST /backup",
 }
 ALLOWED = {route.strip(): set(who.split()) for who, routes in RULES.items() for route in routes.split(",")}
 UNDOCUMENTED = {route for route in ALLOWED if route.endswith(("link", "heartbeat", "/lend", "/metrics", ".json"))}
@@ -60,7 +61,7 @@ def create_as(server, token, is_script):
 def status(server, token, route, run, dataset):
     method, path = route.split()
     ids = {"id": dataset if path.startswith("/datasets") else run.id, "worker": 1, "server": 0, "share": "s"}
-    url = server.url + path if path == "/metrics" else path.format(**ids, name="nobody")
+    url = server.url + path if path == "/metrics" else path.format(**ids, name="nobody", step=1)
     return server.http.request(method, url, headers=bearer(token)).status_code
 
 

@@ -22,6 +22,7 @@ mod predict;
 mod reading;
 mod scratch;
 mod serve;
+mod setting;
 mod signals;
 mod train;
 mod worker;
@@ -34,9 +35,10 @@ use clap::{
 };
 use client::{
     ServerArgs,
+    backup::{BackupArgs, RestoreArgs},
     follow::{LogsArgs, WaitArgs},
     runs::{RunArgs, RunsArgs},
-    steer::{PriorityArgs, ScaleArgs},
+    steer::{ForkArgs, PriorityArgs, ScaleArgs},
     team::{AuditArgs, TokenCommand},
 };
 pub use logging::{DefaultLog, InvalidLogFilter, init_logging};
@@ -101,6 +103,9 @@ enum Command {
     Resume(RunArgs),
     /// End a run for good, and store its model
     Stop(RunArgs),
+    /// Start a run that goes on from another's checkpoint, and print its id
+    #[command(after_help = "Example: shoal fork first --set epochs=20 --set optimizer.lr=0.0001")]
+    Fork(ForkArgs),
     /// Wait until runs have ended. The exit status is 1 if one has failed
     #[command(after_help = "Example: shoal wait $(shoal train sales.csv --target churn --detach)")]
     Wait(WaitArgs),
@@ -111,6 +116,12 @@ enum Command {
     Token(TokenCommand),
     /// Show who has changed what on a server
     Audit(AuditArgs),
+    /// Copy a running server's state to a file, without pausing its runs
+    #[command(after_help = "Example: shoal backup monday.tar --server http://127.0.0.1:7420")]
+    Backup(BackupArgs),
+    /// Make a state folder from a backup
+    #[command(after_help = "Example: shoal restore monday.tar --state-dir /var/lib/shoal")]
+    Restore(RestoreArgs),
     /// Print a shell's completions
     #[command(
         after_help = "Example: shoal completions bash > ~/.local/share/bash-completion/completions/shoal"
@@ -194,6 +205,9 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Pause(args) => client::steer::send(args, "pause").await,
             Command::Resume(args) => client::steer::send(args, "resume").await,
             Command::Stop(args) => client::steer::send(args, "stop").await,
+            Command::Fork(args) => client::steer::fork(args).await,
+            Command::Backup(args) => client::backup::backup(args).await,
+            Command::Restore(args) => client::backup::restore(args),
             Command::Token(command) => client::team::token(command).await,
             Command::Audit(args) => client::team::audit(args).await,
             Command::Completions { shell } => {

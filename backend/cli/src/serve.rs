@@ -82,7 +82,7 @@ impl LocalServer {
         let folder = StateDir::open(&root.context("this user has no data folder; give --state-dir")?)?;
         let given_token = optional_token()?;
         let is_token_given = given_token.is_some();
-        let token = given_token.map_or_else(|| load_or_create_secret(&folder, &folder.token()), Ok)?;
+        let token = given_token.map_or_else(|| load_or_create_token(&folder), Ok)?;
         let port = listener::listen(args.listen.as_deref(), if_taken, &args.tls).await?;
         let local_url = format!("{}://{}", port.scheme(), listener::dialable(port.address));
         // Child processes get copies, since the files may be renewed while this server still presents the old ones.
@@ -117,7 +117,7 @@ impl LocalServer {
             token: token.clone(),
             state_dir: folder.root().to_owned(),
             datasets_dir: folder.datasets(),
-            identity: load_or_create_secret(&folder, &folder.identity())?,
+            identity: folder.load_identity(shoal_hardware::host_name())?,
         };
         let providers = start_providers(providers_config, server_info, endpoint)?;
         let stall_timeout = settings.timeouts.eviction.max(settings.timeouts.subscriber);
@@ -195,8 +195,9 @@ fn read_settings(path: &Path) -> anyhow::Result<(Settings, ProvidersConfig)> {
     read().with_context(|| format!("cannot use the configuration {}", path.display()))
 }
 
-/// Returns the random secret in a file of the state folder. The first start creates it.
-fn load_or_create_secret(folder: &StateDir, path: &Path) -> anyhow::Result<String> {
+/// Returns the random token in the state folder. The first start creates it.
+fn load_or_create_token(folder: &StateDir) -> anyhow::Result<String> {
+    let path = &folder.token();
     if !path.exists() {
         let fresh = hex::encode(rand::random::<[u8; SECRET_BYTES]>());
         write_atomically(&folder.scratch(), path, |out| writeln!(out, "{fresh}"))?;

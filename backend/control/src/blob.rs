@@ -60,6 +60,10 @@ impl Blob {
         }
     }
 
+    pub(crate) fn copy_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        self.with_contents(|contents| out.write_all(contents))?
+    }
+
     /// Calls `read` with the whole contents, through a memory map.
     pub fn with_contents<T>(&self, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
         match &*self.0 {

@@ -8,7 +8,7 @@ use shoal_store::{Retention, Store};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Datasets, DiskSpace, Error, History, Keys, Models, Provider, Providers, Runs, Settings, Shares,
+    Backups, Datasets, DiskSpace, Error, History, Keys, Models, Provider, Providers, Runs, Settings, Shares,
     context::Context,
     models::UnstoredModels,
     registry::RunRegistry,
@@ -30,6 +30,7 @@ pub struct Control {
     pub tokens: Tokens,
     pub audit: Audit,
     pub lent: LentWorkers,
+    pub backups: Backups,
     /// The requests that are being answered.
     pub requests: TaskTracker,
     /// This is cancelled when a shutdown stops waiting for those requests.
@@ -85,6 +86,7 @@ impl Control {
             shares: Shares::new(context.store.clone(), registry.clone()),
             tokens: Tokens::load(context.store.clone()).await?,
             audit: Audit::new(context.store.clone()),
+            backups: Backups::new(context.clone()),
             lent,
             models,
             datasets,

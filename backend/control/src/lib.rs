@@ -8,6 +8,7 @@
 //! The modules import each other in this order, each only those after it: `runs`, `team`, `datasets`, `registry`, `run`, `plan`,
 //! `models`, `context`, `resources`.
 
+mod backups;
 mod blob;
 mod context;
 mod control;
@@ -25,6 +26,7 @@ mod settings;
 mod stored_events;
 mod team;
 
+pub use backups::{Backup, Backups};
 pub use blob::Blob;
 pub use control::Control;
 pub use datasets::{Datasets, PendingConversion, Upload};

@@ -1,6 +1,6 @@
 //! Which rows each step takes, when the weights are validated, and when the run is over.
 
-use shoal_protocol::{LrRamp, ScalingSpec, Spec, Step, SyncSpec, TrainingPosition};
+use shoal_protocol::{DataPosition, LrRamp, ScalingSpec, Spec, Step, SyncSpec, TrainingPosition};
 
 /// The parts of a spec, and the sizes of its data, that fix the sequence of batches.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +18,8 @@ pub struct Schedule {
     pub validate_every: Option<u64>,
     /// The number of validations without improvement that ends the run.
     pub patience: Option<u32>,
+    /// Where these settings took effect. The steps before a fork may have had another size.
+    pub start: DataPosition,
 }
 
 impl Schedule {
@@ -25,7 +27,19 @@ impl Schedule {
         let Spec { batch_size, scaling, sync, epochs, max_steps, .. } = *spec;
         let validate_every = spec.validation.as_ref().and_then(|validation| validation.every_steps);
         let patience = spec.early_stopping.map(|rule| rule.patience);
-        Self { rows, validation_rows, batch_size, scaling, sync, epochs, max_steps, validate_every, patience }
+        let start = DataPosition::default();
+        Self {
+            rows,
+            validation_rows,
+            batch_size,
+            scaling,
+            sync,
+            epochs,
+            max_steps,
+            validate_every,
+            patience,
+            start,
+        }
     }
 
     /// Returns the number of rows in a full step, before scaling.
@@ -38,7 +52,11 @@ impl Schedule {
         if self.scaling != ScalingSpec::Fixed {
             return None;
         }
-        let steps = Step(self.rows.div_ceil(self.step_rows().into()) * u64::from(self.epochs));
+        let DataPosition { step, epoch, offset } = self.start;
+        let steps_for = |rows: u64| rows.div_ceil(self.step_rows().into());
+        let later_epochs = self.epochs.saturating_sub(epoch + 1);
+        let steps =
+            Step(step.0 + steps_for(self.rows - offset) + steps_for(self.rows) * u64::from(later_epochs));
         Some(self.max_steps.map_or(steps, |limit| limit.min(steps)))
     }
 

@@ -12,6 +12,7 @@
 mod block;
 mod dataset;
 mod event;
+mod fork;
 mod fused;
 mod gpu;
 mod ids;
@@ -38,6 +39,7 @@ mod worker;
 pub use block::*;
 pub use dataset::*;
 pub use event::*;
+pub use fork::*;
 pub use fused::*;
 pub use gpu::*;
 pub use ids::*;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Invalid, Metrics, Notice, OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, TokenName, Validation,
+    ForkPoint, Invalid, Metrics, Notice, OmittedWorkerKeys, Plateau, RunId, Spec, Step, Time, TokenName,
+    Validation,
 };
 
 /// One training run: its spec, its state and its progress.
@@ -42,6 +43,9 @@ pub struct Run {
     /// The size of the run's checkpoints and models on disk.
     pub bytes: u64,
     pub spec: Spec,
+    /// The checkpoint that the run has gone on from, if it is a fork. Its history up to there is a copy of its parent's.
+    #[schema(required)]
+    pub forked_from: Option<ForkPoint>,
     /// The values that were chosen for keys that the spec omitted, each with its reason.
     pub choices: Vec<Choice>,
     /// The number of steps that are done.
@@ -116,6 +120,7 @@ impl Run {
             finished_at: None,
             training_seconds: 0.0,
             bytes: 0,
+            forked_from: None,
             choices: Vec::new(),
             step: Step(0),
             total_steps,
@@ -151,6 +156,11 @@ impl Run {
         self.priority = spec.priority;
         self.spec = spec;
         Ok(())
+    }
+
+    /// Returns the last step that the run has from its parent, or 0 if it is no fork.
+    pub fn inherited_step(&self) -> Step {
+        self.forked_from.as_ref().map_or(Step(0), |point| point.position.step)
     }
 
     /// Whether this is a script's run to which no script has supplied a model yet. Its steps are counted when one does.

@@ -1,6 +1,7 @@
 """One script's requests about its run: creating or finding it, and moving its files."""
 
 import contextlib
+import json
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -40,12 +41,14 @@ class Session:
     had_already_ended: bool = False
     # The run's `max_steps`, if that was not a script's choice.
     spec_max_steps: int | None = None
+    # The `epochs` that a fork was asked for, which take the place of its script's.
+    spec_epochs: int | None = None
 
     @property
     def restart_hint(self) -> str:
         return f"To train anew, choose another `run` than {self.run!r}, or delete that run."
 
-    def open(self, spec: Json) -> Json:
+    def open(self, spec: Json, fork: tuple[str, int | None] | None, params: Json) -> Json:
         """Returns the run, and first creates it if there is none.
 
         When several scripts start together, one of them creates the run, and the others get a 409 and use it.
@@ -59,9 +62,9 @@ class Session:
             # A script gives its `max_steps` together with its model, as it does its other settings.
             spec = {key: value for key, value in spec.items() if key != "max_steps"}
             spec["workers"] = self.default_workers | spec.get("workers", {})
-            with suppress_refusal(409):
-                self.client.create(**spec, id=self.run, model={"type": "external"})
-            view = self.client.run(self.run)
+            view = self._create(spec | {"id": self.run, "model": {"type": "external"}}, fork, params)
+        if fork and (view["forked_from"] or {}).get("run") != fork[0]:
+            raise Mismatch(f"the run {self.run} exists, and is not a fork of {fork[0]}; choose another name for yours")
         if view["spec"]["model"]["type"] != "external":
             raise Mismatch(f"the run {self.run} trains one of Shoal's own models, and not a script's")
         if self.local_server:
@@ -72,9 +75,21 @@ class Session:
             if view["step"]:
                 print(f"Resuming at step {view['step']}, with the spec that the run began with", file=sys.stderr)
         self.had_already_ended = view["state"] in ENDED
-        if not any(choice["key"] == "max_steps" for choice in view["choices"]):
+        chosen_keys = {choice["key"] for choice in view["choices"]}
+        if "max_steps" not in chosen_keys:
             self.spec_max_steps = view["spec"]["max_steps"]
+        if view["forked_from"] and "epochs" not in chosen_keys:
+            self.spec_epochs = view["spec"]["epochs"]
         return view
+
+    def _create(self, spec: Json, fork: tuple[str, int | None] | None, params: Json) -> Json:
+        try:
+            return self.client.fork(*fork, **spec, params=params) if fork else self.client.create(**spec)
+        except Refused as refusal:
+            if refusal.status == 409:
+                with suppress_refusal(404):
+                    return self.client.run(self.run)
+            raise
 
     def _refuse_colleagues_run(self, owner: str) -> None:
         # A ticket or a worker's token is meant for another's run, and may not read its own session.
@@ -94,9 +109,18 @@ class Session:
             if self.client.run(self.run)["total_steps"] is None:
                 raise
 
-    def read_origin(self, start: int, size: int) -> bytes:
+    def read_origin_header(self) -> Json:
+        """Returns the header of the origin's safetensors file."""
+        return dict(json.loads(self._read("origin", 8, int.from_bytes(self._read("origin", 0, 8), "little"))))
+
+    def read_checkpoint_header(self, step: int) -> Json:
+        """The header follows 12 bytes of magic and version, and 4 with its length."""
+        route = f"checkpoints/{step}"
+        return dict(json.loads(self._read(route, 16, int.from_bytes(self._read(route, 12, 4), "little"))))
+
+    def _read(self, route: str, start: int, size: int) -> bytes:
         headers = {"Range": f"bytes={start}-{start + size - 1}"}
-        return self.client.request("GET", f"runs/{self.run}/origin", headers=headers).content
+        return self.client.request("GET", f"runs/{self.run}/{route}", headers=headers).content
 
     @contextlib.contextmanager
     def download(self, route: str, **query: str) -> Iterator[IO[bytes]]:

@@ -22,7 +22,7 @@ SCRATCH = "shoal.tmp"
 RUN_FOLDER = "runs/1"
 RUN_FILES = ("[0-9]*.checkpoint", "model.json", "first.safetensors", "last.safetensors", "best.safetensors")
 DATABASE_FILES = ("shoal.db-stamp", "shoal.db-wal", "shoal.db-shm", "shoal.db")
-SERVER_FILES = (*DATABASE_FILES, "ballast", "identity", "token", LOG, SERVER_LOCK)
+SERVER_FILES = (*DATABASE_FILES, "ballast", "identity", "shoal.location", "token", LOG, SERVER_LOCK)
 SUBFOLDERS = (RUN_FOLDER, "runs", "datasets")
 
 

@@ -134,6 +134,10 @@ class Client:
     def create(self, **spec: Any) -> Json:
         return self._json("POST", "runs", json=spec)
 
+    def fork(self, run: str, step: int | None = None, **changes: Any) -> Json:
+        """Creates a run that goes on from a checkpoint of `run`, by default its newest. `changes` go to its spec."""
+        return self._json("POST", f"runs/{run}/fork", json=changes | {"step": step})
+
     def run(self, run: str) -> Json:
         return self._json("GET", f"runs/{run}")
 

@@ -89,7 +89,9 @@ impl DatasetTable<'_> {
     pub async fn remove(self, id: &DatasetId) -> Result<(), Error> {
         let rows = self.folder.dataset(id);
         let originals = self.folder.originals(id);
+        let removals = self.folder.removals.clone();
         let remove = move || {
+            let _removing = removals.read();
             files::remove_own(&originals, |name| ["file", "labels", UPLOAD_RECORD].contains(&name));
             if files::remove(&rows).is_err() {
                 files::report_kept(&[rows]);

@@ -10,6 +10,7 @@
 //! `writer.rs` (how a run's history is written), `history.rs` (how it is read) and `checkpoint.rs`. The schema is in
 //! the repository's `migrations/` folder.
 
+mod backup;
 mod buckets;
 mod checkpoint;
 mod checkpoint_file;
@@ -22,6 +23,8 @@ mod error;
 mod events;
 mod files;
 mod history;
+mod history_copy;
+mod identity;
 mod inventory;
 mod journal;
 mod migrations;
@@ -41,6 +44,7 @@ mod team;
 mod worker_series;
 mod writer;
 
+pub use backup::{BackupError, BackupSummary, Snapshot, has_entries, restore_backup, verify_backup};
 pub use buckets::COMPACTION_STEPS;
 pub use checkpoint::{Checkpoint, CheckpointShape, VectorsHeader};
 pub use checkpoint_file::{

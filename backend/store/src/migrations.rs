@@ -8,7 +8,7 @@ use sqlx::{
 };
 
 /// The SQL of each migration, from version 1. A released one never changes, since every database holds its checksum.
-const MIGRATIONS: [(&str, &str); 8] = [
+const MIGRATIONS: [(&str, &str); 9] = [
     ("runs", include_str!("../../../migrations/0001_runs.sql")),
     ("buckets", include_str!("../../../migrations/0002_buckets.sql")),
     ("shares and accounts", include_str!("../../../migrations/0003_shares_and_accounts.sql")),
@@ -17,6 +17,7 @@ const MIGRATIONS: [(&str, &str); 8] = [
     ("topology", include_str!("../../../migrations/0006_topology.sql")),
     ("team", include_str!("../../../migrations/0007_team.sql")),
     ("search", include_str!("../../../migrations/0008_search.sql")),
+    ("forks", include_str!("../../../migrations/0009_forks.sql")),
 ];
 
 pub(crate) fn migrator() -> Migrator {

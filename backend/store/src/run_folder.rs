@@ -4,8 +4,10 @@ use std::{
     fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use parking_lot::RwLock;
 use shoal_protocol::Step;
 use tempfile::NamedTempFile;
 
@@ -22,6 +24,7 @@ const LAST_MODEL: &str = "last.safetensors";
 pub struct RunFolder {
     pub(crate) path: PathBuf,
     pub(crate) scratch: PathBuf,
+    pub(crate) removals: Arc<RwLock<()>>,
 }
 
 fn checkpoint_step(name: &str) -> Option<Step> {
@@ -115,14 +118,22 @@ impl RunFolder {
 
     /// Removes these checkpoints. A file that cannot be removed is tried again at the next startup.
     pub fn remove_checkpoints(&self, steps: &[Step]) {
-        for step in steps {
-            files::remove(&self.checkpoint(*step)).ok();
-        }
+        self.remove_files(steps.iter().map(|step| self.checkpoint(*step)));
     }
 
     /// Removes the weights that the run ended with. Call it once the database shows that the run goes on.
     pub fn remove_models(&self) {
-        for path in [self.last_model(), self.best_model()] {
+        self.remove_files([self.last_model(), self.best_model()]);
+    }
+
+    /// Call this once the database shows that the run has ended. Deleting the run removes the file too.
+    pub fn remove_validation_file(&self) {
+        self.remove_files([self.validation_file()]);
+    }
+
+    fn remove_files(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        for path in paths.into_iter().filter(|path| path.exists()) {
+            let _removing = self.removals.read();
             files::remove(&path).ok();
         }
     }
@@ -139,6 +150,7 @@ impl RunFolder {
             BEST_MODEL => written.best_model,
             _ => checkpoint_step(name).is_some_and(|step| written.checkpoints.contains(&step)),
         };
+        let _removing = self.removals.read();
         files::remove_own(&self.path, is_own);
     }
 }

@@ -8,7 +8,7 @@ use sqlx::{QueryBuilder, query, query_as, query_scalar, types::Json};
 use crate::{
     Error, Page, Paging, RunIntent, RunKey, StateDir, StoredRun,
     database::Database,
-    files,
+    files, history_copy,
     run_folder::WrittenFiles,
     run_search::{self, FoundRuns, RunFilter},
 };
@@ -44,6 +44,11 @@ impl RunTable<'_> {
             .execute(&self.database.writer)
             .await?;
         Ok(())
+    }
+
+    /// Gives a reserved run a copy of `parent`'s steps and validations up to `step`, and of that step's checkpoint event.
+    pub async fn copy_history(self, parent: RunKey, fork: RunKey, step: Step) -> Result<(), Error> {
+        history_copy::copy(&self.database.writer, parent, fork, step).await
     }
 
     /// Returns the key and the public view of the run with this id.

@@ -4,8 +4,10 @@ use std::{
     fs::{self, File, Permissions, TryLockError},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use parking_lot::RwLock;
 use shoal_protocol::DatasetId;
 
 use crate::{
@@ -21,6 +23,8 @@ const TEMPORARY_PREFIX: &str = ".tmp";
 /// The state folder, which stays locked for as long as this value lives.
 pub struct StateDir {
     pub disk: Disk,
+    /// Whoever removes a file of a run or a data set takes this for reading. A backup takes it for writing, to hold them up.
+    pub(crate) removals: Arc<RwLock<()>>,
     root: PathBuf,
     _lock: File,
 }
@@ -47,8 +51,12 @@ impl StateDir {
                 root.display()
             );
         }
-        let folder =
-            Self { disk: Disk::new(root.join(SCRATCH_FOLDER), root.join("ballast")), root, _lock: lock };
+        let folder = Self {
+            disk: Disk::new(root.join(SCRATCH_FOLDER), root.join("ballast")),
+            removals: Arc::default(),
+            root,
+            _lock: lock,
+        };
         folder.clear_scratch();
         for path in [folder.scratch(), folder.datasets(), folder.runs()] {
             create_private_folder(&path).map_err(unwritable)?;
@@ -88,11 +96,6 @@ impl StateDir {
         files::has_contents(&self.database())
     }
 
-    /// Returns the path of the file whose contents tell this server's jobs on a cluster from any other server's.
-    pub fn identity(&self) -> PathBuf {
-        self.root.join("identity")
-    }
-
     /// Returns the path of the file that holds the API's token.
     pub fn token(&self) -> PathBuf {
         self.root.join("token")
@@ -129,6 +132,10 @@ impl StateDir {
 
     /// Returns a run's folder, which need not exist yet.
     pub fn run(&self, key: RunKey) -> RunFolder {
-        RunFolder { path: self.runs().join(key.0.to_string()), scratch: self.scratch() }
+        RunFolder {
+            path: self.runs().join(key.0.to_string()),
+            scratch: self.scratch(),
+            removals: self.removals.clone(),
+        }
     }
 }

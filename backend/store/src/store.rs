@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
+
 use crate::{
     AuditTable, DatasetTable, Error, History, Journal, Retention, RunTable, SeriesReader, ShareTable,
-    StateDir, TokenTable, database::Database, database_files, inventory, retention, writer::JournalWriter,
+    Snapshot, StateDir, TokenTable, database::Database, database_files, inventory, retention,
+    writer::JournalWriter,
 };
 
 /// Everything that a server keeps on disk. Clones share the same folder, database and journal.
@@ -35,6 +38,21 @@ impl Store {
     pub async fn close(&self) {
         self.database.close().await;
         database_files::remove_stamp(&self.folder);
+    }
+
+    /// Returns the size of the database, with what its write-ahead log has added.
+    pub async fn database_bytes(&self) -> Result<u64, Error> {
+        let select =
+            sqlx::query_scalar("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+        Ok(select.fetch_one(&self.database.readers).await?)
+    }
+
+    /// Returns the database and its files as they are now, for a backup.
+    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        let Self { folder, database, .. } = self.clone();
+        let runtime = Handle::current();
+        let taken = tokio::task::spawn_blocking(move || Snapshot::take(&database, &folder, &runtime)).await;
+        taken.map_err(|error| Error::File(self.folder.scratch(), error.into()))?
     }
 
     /// Returns the stored runs and their workers.

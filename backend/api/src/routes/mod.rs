@@ -4,6 +4,7 @@
 //! its operation id, unless it states one.
 
 mod access;
+mod backups;
 mod datasets;
 mod history;
 mod history_csv;
@@ -79,6 +80,7 @@ fn dataset_routes(table: RouteTable) -> RouteTable {
 fn run_routes(table: RouteTable) -> RouteTable {
     table
         .change(routes!(runs::create), &[Member])
+        .change(routes!(runs::fork), &[Member])
         .read(routes!(runs::list), &[Viewer])
         .read(routes!(runs::show), &[Viewer, Share, Script])
         .change(routes!(runs::edit), &[Owner])
@@ -119,6 +121,7 @@ fn history_routes(table: RouteTable) -> RouteTable {
         .read(routes!(history::validations), &[Viewer, Share])
         .read(routes!(history::checkpoints), &[Viewer, Share])
         .change(routes!(history::checkpoint), &[Owner])
+        .read(routes!(models::checkpoint), &[Viewer, Share, Script])
         .read(routes!(history::series), &[Viewer, Share])
         .read(routes!(history_csv::export), &[Viewer, Share])
         .read(routes!(history::report), &[Viewer, Share])
@@ -139,6 +142,7 @@ fn access_routes(table: RouteTable) -> RouteTable {
         .read(routes!(team::list_tokens), ADMINS_ONLY)
         .change(routes!(team::revoke_token), ADMINS_ONLY)
         .read(routes!(team::audit), ADMINS_ONLY)
+        .upload(routes!(backups::backup), ADMINS_ONLY)
 }
 
 fn link_routes(table: RouteTable) -> RouteTable {
@@ -165,6 +169,7 @@ fn add_shared_definitions(openapi: &mut utoipa::openapi::OpenApi) {
             let schema = Ref::from_schema_name(match name {
                 "worker" => "WorkerId",
                 "server" => "ServerId",
+                "step" => "Step",
                 "share" => "ShareId",
                 "name" => "TokenName",
                 _ if template.starts_with("/datasets") => "DatasetId",

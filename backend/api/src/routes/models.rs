@@ -1,10 +1,10 @@
-//! Routes that download a run's model.
+//! Routes that download a run's model or a checkpoint.
 
 use std::io;
 
-use axum::{extract::State, response::IntoResponse};
+use axum::{extract::State, http::HeaderMap, response::IntoResponse};
 use serde::Deserialize;
-use shoal_protocol::{RunId, Which};
+use shoal_protocol::{RunId, Step, Which};
 use tokio::task::spawn_blocking;
 use utoipa::IntoParams;
 
@@ -52,4 +52,18 @@ pub async fn folder(
     let _permit = download::acquire_read_permit().await;
     let zip = spawn_blocking(move || model_zip(trained)).await.map_err(io::Error::from)??;
     Ok((attachment("model.zip", "application/zip"), zip))
+}
+
+/// Download one of the checkpoints that a run has kept
+///
+/// A script's checkpoint leaves out the tensors that are the same as in the run's origin.
+#[utoipa::path(get, path = "/runs/{id}/checkpoints/{step}", operation_id = "download_checkpoint",
+    responses((status = 200, content_type = "application/octet-stream")))]
+pub async fn checkpoint(
+    State(control): ControlState,
+    Path((id, step)): Path<(RunId, Step)>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Problem> {
+    let file = control.runs.checkpoint_file(&id, step).await?;
+    Ok((attachment(&format!("{id}-{step}.checkpoint"), OCTET_STREAM), download::resumable(file, &headers)))
 }

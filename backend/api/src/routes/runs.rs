@@ -3,7 +3,7 @@
 use axum::{Extension, Json, extract::State, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Deserializer, Serialize};
 use shoal_control::{Created, FoundRuns, RunFilter, Until};
-use shoal_protocol::{Invalid, Run, RunEdit, RunId, RunState, Spec, Step};
+use shoal_protocol::{ForkRequest, Invalid, Run, RunEdit, RunId, RunState, Spec, Step};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
@@ -24,11 +24,30 @@ pub async fn create(
     caller: Caller,
     RawBody(spec): RawBody,
 ) -> Result<impl IntoResponse, Problem> {
-    let (status, run) = match control.runs.create(Spec::parse(&spec)?, caller.actor()?).await? {
+    Ok(respond_with(control.runs.create(Spec::parse(&spec)?, caller.actor()?).await?))
+}
+
+/// Start a run that goes on from one of this run's checkpoints
+///
+/// It has the weights, the optimizer's state and the position, and a copy of the history up to there. The body's other keys
+/// replace those of the spec.
+#[utoipa::path(post, path = "/runs/{id}/fork", operation_id = "fork_run", request_body = Option<ForkRequest>,
+    responses((status = 201, body = Run), (status = 200, body = Run, description = "The same fork and id were sent before")))]
+pub async fn fork(
+    State(control): ControlState,
+    Path(id): Path<RunId>,
+    caller: Caller,
+    RawBody(request): RawBody,
+) -> Result<impl IntoResponse, Problem> {
+    Ok(respond_with(control.runs.fork(id, ForkRequest::parse(&request)?, caller.actor()?).await?))
+}
+
+fn respond_with(created: Created) -> impl IntoResponse {
+    let (status, run) = match created {
         Created::New(run) => (StatusCode::CREATED, run),
         Created::Existing(run) => (StatusCode::OK, run),
     };
-    Ok((status, Extension(Concerns::run(run.id.clone())), Json(run)))
+    (status, Extension(Concerns::run(run.id.clone())), Json(run))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,5 +1,6 @@
 //! The commands that ask a running server something, or tell it something, through its API.
 
+pub mod backup;
 pub mod follow;
 pub mod runs;
 pub mod steer;

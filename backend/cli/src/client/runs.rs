@@ -132,6 +132,10 @@ fn describe_run(run: &Run) -> String {
         ("Run", Some(run.id.to_string())),
         ("Name", run.name.clone()),
         ("Tags", (!run.tags.is_empty()).then(|| run.tags.join(", "))),
+        (
+            "Forked from",
+            run.forked_from.as_ref().map(|point| format!("{} at step {}", point.run, point.position.step)),
+        ),
         ("Owner", Some(run.owner.to_string())),
         ("Priority", Some(run.priority.to_string())),
         ("State", Some(run.state.to_string())),

@@ -1,10 +1,11 @@
-//! `shoal scale`, `pause`, `resume`, `stop` and `priority`, which change a run.
+//! `shoal scale`, `pause`, `resume`, `stop` and `priority`, which change a run, and `shoal fork`.
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Map, json};
 use shoal_protocol::Run;
 
 use super::{Client, printable, runs::RunArgs};
+use crate::setting::Setting;
 
 /// Says in one line what state a run is in, and why.
 pub fn state_line(run: &Run) -> String {
@@ -54,4 +55,24 @@ pub async fn set_priority(
     client.print(&client.ask(request).await?, |run: &Run| {
         format!("{} has the priority {}", run.id, run.priority)
     })
+}
+
+#[derive(clap::Args)]
+pub struct ForkArgs {
+    #[command(flatten)]
+    run: RunArgs,
+    /// The step of the checkpoint to go on from [default: the newest]
+    #[arg(long)]
+    step: Option<u64>,
+    /// Change a key of the spec, as in epochs=20. The value null removes the key
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<Setting>,
+}
+
+pub async fn fork(ForkArgs { run: RunArgs { run, server }, step, settings }: ForkArgs) -> anyhow::Result<()> {
+    let client = Client::new(server)?;
+    let mut body = Map::from_iter(step.map(|step| ("step".to_owned(), step.into())));
+    settings.iter().try_for_each(|setting| setting.apply(&mut body))?;
+    let request = client.request(Method::POST, &format!("runs/{run}/fork")).json(&body);
+    client.print(&client.ask(request).await?, |fork: &Run| fork.id.to_string())
 }

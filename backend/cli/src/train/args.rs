@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 use shoal_protocol::{MANUAL_PROVIDER, Spec, parse_json};
 use url::Url;
 
-use super::setting::Setting;
 use crate::reading::ReadingArgs;
+use crate::setting::Setting;
 
 #[derive(clap::Args)]
 #[command(

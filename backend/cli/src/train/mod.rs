@@ -9,7 +9,6 @@ mod follow;
 mod out_folder;
 mod progress_bar;
 mod report;
-mod setting;
 mod state;
 mod submission;
 mod training_server;

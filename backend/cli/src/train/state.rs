@@ -25,13 +25,14 @@ const SERVER_SCRATCH: &str = "shoal.tmp";
 /// The folders that a server leaves, empty, once it has no runs and no data sets.
 const SERVER_FOLDERS: [&str; 2] = ["datasets", "runs"];
 /// The files that such a server leaves.
-const SERVER_FILES: [&str; 8] = [
+const SERVER_FILES: [&str; 9] = [
     "shoal.db-stamp",
     "shoal.db-wal",
     "shoal.db-shm",
     "shoal.db",
     "token",
     "identity",
+    "shoal.location",
     "ballast",
     SERVER_LOCK,
 ];

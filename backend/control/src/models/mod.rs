@@ -15,7 +15,7 @@ pub use builtin_state::{BuiltinState, WeightsSource, checkpoint_shape, unusable_
 pub use exports::Exports;
 pub use model::Model;
 pub use scoring::{Scorer, training_schema};
-pub use script::{Location, Manifest, Origin, ScriptState, check_index};
+pub use script::{Location, Manifest, Origin, ScriptState, check_index, check_params};
 pub use state::{ModelState, StateContents};
 pub use trained::{TrainedModel, WEIGHTS_FILE, open_weights, read_run_card};
 pub use unstored::UnstoredModels;

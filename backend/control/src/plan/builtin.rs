@@ -28,7 +28,7 @@ pub struct ValidationTable {
 pub enum CardSource {
     /// The encoder is fitted to the training data.
     Fit(RunId),
-    /// The encoder is that of the run that the spec's `init` names.
+    /// The encoder is that of the run that the spec's `init` names, or of a fork's parent.
     Inherit(RunId, Arc<ModelCard>),
     /// The run is resumed, and has its card.
     Stored(Arc<ModelCard>),

@@ -7,6 +7,8 @@ use crate::models::Manifest;
 
 /// The keys of a spec that a script's own arguments set.
 const SCRIPT_KEYS: [&str; 4] = ["batch_size", "shards", "epochs", "seed"];
+/// The reason of a `Choice` that the script has made.
+pub const SCRIPTS_CHOICE: &str = "the script's";
 
 /// Returns the spec with the script's settings, and a choice for each of those that the spec had omitted. A setting that
 /// the spec gave must be the same in the script.
@@ -22,7 +24,7 @@ pub fn merge_script_settings(
     for key in SCRIPT_KEYS.into_iter().chain(max_steps) {
         let value = manifest.settings.get(key).ok_or_else(|| Invalid::new(key, "the script gave none"))?;
         if merged[key] == Value::Null || omitted_keys.iter().any(|omitted| omitted == key) {
-            choices.push(Choice::new(key, value, "the script's"));
+            choices.push(Choice::new(key, value, SCRIPTS_CHOICE));
             merged[key] = value.clone();
         } else if merged[key] != *value {
             return Err(Invalid::new(

@@ -1,4 +1,4 @@
-//! A run's last steps: dismissing its workers and servers, and storing its model or a checkpoint.
+//! A run's last steps: dismissing its workers and servers, and storing its model and a checkpoint.
 
 use std::sync::Arc;
 
@@ -41,7 +41,6 @@ pub fn end_run(
         checkpointer.write_now(run);
     }
     checkpointer.wait_until_idle(run);
-    checkpointer.compact_history(run);
 
     if state != RunState::Completed && !run.awaits_model() {
         let model = final_model_state(run);
@@ -54,6 +53,11 @@ pub fn end_run(
             }
         }
     }
+    // A fork can go on from there. The model comes first, if the disk has room for only one of them.
+    if run.has_weights() && run.context.disk.usable_bytes().is_ok() {
+        checkpointer.write_now(run);
+    }
+    checkpointer.compact_history(run);
     run.recorder.run_mut().bytes = run.folder.bytes();
     run.recorder.end(state, reason);
 }

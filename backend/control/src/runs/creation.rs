@@ -2,13 +2,16 @@
 
 use std::{mem, sync::Arc};
 
-use shoal_protocol::{Device, Invalid, MANUAL_PROVIDER, NoticeKind, Run, RunId, RunState, Spec, WorkersSpec};
+use shoal_protocol::{
+    Device, ForkRequest, Invalid, MANUAL_PROVIDER, NoticeKind, Run, RunId, RunState, Spec, WorkersSpec,
+};
 use shoal_store::{PoolSize, RunIntent, StoredRun};
 use tokio::sync::Semaphore;
 
 use super::{
+    fork::Parent,
     planning::{NewPlan, Planner},
-    recovery::reopen_run,
+    recovery::{reopen_run, start_fork},
     starter::RunStarter,
 };
 use crate::{
@@ -54,21 +57,40 @@ impl RunCreator {
     }
 
     pub async fn create(&self, spec: Spec, actor: &Actor) -> Result<Created, Error> {
+        self.create_from(spec, None, actor).await
+    }
+
+    pub async fn fork(&self, parent: &RunId, request: ForkRequest, actor: &Actor) -> Result<Created, Error> {
+        let permit = self.planning_permits.acquire().await;
+        let parent = Parent::open(&self.context.store, &self.starter.registry, parent, request).await?;
+        drop(permit);
+        self.create_from(parent.fork_spec(actor.is_admin)?, Some(&parent), actor).await
+    }
+
+    async fn create_from(
+        &self,
+        spec: Spec,
+        parent: Option<&Parent>,
+        actor: &Actor,
+    ) -> Result<Created, Error> {
         let id = spec.id.clone().unwrap_or_else(RunId::random);
-        if let Some(run) = self.find_existing(&id, &spec, actor).await? {
+        if let Some(run) = self.find_existing(&id, &spec, parent, actor).await? {
             return Ok(Created::Existing(run));
         }
         actor.check_priority(0, spec.priority)?;
         self.check_run_limit()?;
-        let checked =
-            self.context.closing.run_until_cancelled(self.plan_and_check(id, spec.clone(), actor)).await;
+        let checked = self
+            .context
+            .closing
+            .run_until_cancelled(self.plan_and_check(id, spec.clone(), parent, actor))
+            .await;
         let CheckedRun { run, intent, plan } = checked.ok_or(Error::Closing)??;
         self.context.disk.check()?;
 
         let runs = self.context.store.runs();
         let stored = runs.reserve(run, intent).await?;
         let key = stored.key;
-        let created = self.publish_and_start(&spec, stored, plan, actor).await;
+        let created = self.publish_and_start(&spec, stored, plan, parent, actor).await;
         if !matches!(created, Ok(Created::New(_))) && runs.unlist(key).await.is_ok() {
             // The next start removes whatever this leaves.
             runs.remove(key).await.ok();
@@ -96,13 +118,24 @@ impl RunCreator {
     }
 
     /// Returns the run that this spec has already created. It is an error if another spec has taken the id.
-    async fn find_existing(&self, id: &RunId, spec: &Spec, actor: &Actor) -> Result<Option<Run>, Error> {
+    async fn find_existing(
+        &self,
+        id: &RunId,
+        spec: &Spec,
+        parent: Option<&Parent>,
+        actor: &Actor,
+    ) -> Result<Option<Run>, Error> {
+        let has_same_start = |run: &Run| match (parent, &run.forked_from) {
+            (Some(parent), Some(point)) => parent.may_have_given(point),
+            (None, None) => true,
+            _ => false,
+        };
         match self.starter.registry.find(id).await {
             Ok((_, run)) if !actor.is_admin && run.owner != actor.name => Err(Error::Conflict(format!(
                 "id: the run {id} exists, and belongs to {}; choose another id",
                 run.owner
             ))),
-            Ok((_, run)) if run.was_created_from(spec) => Ok(Some(run)),
+            Ok((_, run)) if run.was_created_from(spec) && has_same_start(&run) => Ok(Some(run)),
             Ok(_) => Err(Error::Conflict(format!("id: the run {id} exists, with a different spec"))),
             Err(Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -116,9 +149,15 @@ impl RunCreator {
     }
 
     /// Fills in what the spec omits, and checks that the server can run it.
-    async fn plan_and_check(&self, id: RunId, mut spec: Spec, actor: &Actor) -> Result<CheckedRun, Error> {
+    async fn plan_and_check(
+        &self,
+        id: RunId,
+        mut spec: Spec,
+        parent: Option<&Parent>,
+        actor: &Actor,
+    ) -> Result<CheckedRun, Error> {
         let permit = self.planning_permits.acquire().await;
-        let mut new_plan = self.planner.plan_new_run(&id, &mut spec).await?;
+        let mut new_plan = self.planner.plan_new_run(&id, &mut spec, parent).await?;
         drop(permit);
         let plan = &new_plan.plan;
         let providers = &self.starter.services.providers;
@@ -149,14 +188,14 @@ impl RunCreator {
         let local_workers = if is_local { spec.workers.count } else { 0 };
         plan.check_memory("model", &spec, local_workers, self.context.resources.scheduler.held_bytes())?;
         let total_steps = if spec.is_external() { None } else { plan.schedule.total_steps() };
-        let run = Run { choices, ..Run::unstarted(id, spec, actor.name.clone(), total_steps) };
+        let mut run = Run { choices, ..Run::unstarted(id, spec, actor.name.clone(), total_steps) };
         let spec = &run.spec;
         // The script that supplies an external model may be one of the minimum.
         let claim = claim(&run, plan, providers, &pools, spec.is_external().into());
         check_can_fit(&self.context.resources.scheduler, &claim)
             .map_err(|shortage| Invalid::new("workers", shortage))?;
 
-        let intent = RunIntent {
+        let mut intent = RunIntent {
             pools,
             layout: plan.model.layout(),
             open_keys: spec.omitted.iter().map(|key| key.to_string()).collect(),
@@ -165,6 +204,9 @@ impl RunCreator {
             ..RunIntent::default()
         };
         new_plan.warnings.extend(warning.map(|warning| NoticeKind::Other.saying(warning)));
+        if let Some(parent) = parent {
+            parent.pass_on(&mut run, &mut intent, &new_plan.plan);
+        }
         Ok(CheckedRun { run, intent, plan: new_plan })
     }
 
@@ -172,8 +214,9 @@ impl RunCreator {
     async fn publish_and_start(
         &self,
         sent_spec: &Spec,
-        stored: StoredRun,
+        mut stored: StoredRun,
         mut plan: NewPlan,
+        parent: Option<&Parent>,
         actor: &Actor,
     ) -> Result<Created, Error> {
         let store = &self.context.store;
@@ -182,10 +225,14 @@ impl RunCreator {
         let id = stored.run.id.clone();
         let key = stored.key;
         let plan = blocking(move || plan.write_files(&state_dir, key, &id)).await?;
+        if let Some(parent) = parent {
+            parent.copy_to(store, key).await?;
+            stored.run.bytes = store.folder.run(key).bytes();
+        }
 
         // Other requests may have been answered since the first checks.
         let _listing = self.starter.registry.lock_listing().await;
-        if let Some(run) = self.find_existing(&stored.run.id, sent_spec, actor).await? {
+        if let Some(run) = self.find_existing(&stored.run.id, sent_spec, parent, actor).await? {
             return Ok(Created::Existing(run));
         }
         self.check_run_limit()?;
@@ -197,6 +244,12 @@ impl RunCreator {
             }
         }
         store.runs().publish(key, &stored.run.id).await?;
+        if let Some(parent) = parent {
+            let id = stored.run.id.clone();
+            warnings.into_iter().for_each(|notice| stored.run.add_notice(notice));
+            start_fork(&self.planner, &self.starter, stored, plan, &parent.run.id).await?;
+            return Ok(Created::New(self.starter.registry.find(&id).await?.1));
+        }
         let handle = self.starter.start(stored, plan, RunStart { warnings, ..RunStart::default() })?;
         Ok(Created::New(handle.view()))
     }

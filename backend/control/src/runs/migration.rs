@@ -31,7 +31,7 @@ async fn write_card(planner: &Planner, StoredRun { key, run, .. }: &StoredRun) -
     if folder.model_card().exists() {
         return Ok(Model::read(run, &folder)?.layout());
     }
-    let mut new_plan = planner.plan_new_run(&run.id, &mut run.spec.clone()).await?;
+    let mut new_plan = planner.plan_new_run(&run.id, &mut run.spec.clone(), None).await?;
     // These runs were trained on unscaled numbers, so one that has taken a step must go on with those.
     if run.step > Step(0)
         && let Model::Builtin { card, .. } = &mut new_plan.plan.model

@@ -2,10 +2,12 @@
 //!
 //! `requests.rs` lists, stops and deletes runs, and finds the `RunHandle` through which a live one takes other commands.
 //! `history.rs`, `models.rs` and `shares.rs` read what a run has made. A new run goes through `creation.rs`, and a stored
-//! one through `recovery.rs`. Both get its plan from `planning.rs`, and its thread from `starter.rs`.
+//! one through `recovery.rs`. A fork goes through both, with what `fork.rs` reads of its parent. Each gets its plan from
+//! `planning.rs`, and its thread from `starter.rs`.
 
 mod costs;
 mod creation;
+mod fork;
 mod history;
 mod migration;
 mod models;

@@ -11,6 +11,7 @@ use shoal_protocol::{
 use shoal_store::{RunKey, StateDir, StoredFile};
 
 use super::{
+    fork::Parent,
     models::Models,
     validation_data::{OwnValidationData, own_validation_file, reread_if_needed},
 };
@@ -50,10 +51,16 @@ fn warm_up_warning(spec: &Spec, plan: &RunPlan) -> Option<String> {
 }
 
 impl Planner {
-    /// Plans a new run, and fills in the keys of `spec` that depend on the data.
-    pub async fn plan_new_run(&self, id: &RunId, spec: &mut Spec) -> Result<NewPlan, Error> {
+    /// Plans a new run, and fills in the keys of `spec` that depend on the data. A fork has the model of its `parent`.
+    pub async fn plan_new_run(
+        &self,
+        id: &RunId,
+        spec: &mut Spec,
+        parent: Option<&Parent>,
+    ) -> Result<NewPlan, Error> {
         let Some(dataset) = &spec.dataset else {
-            let plan = RunPlan::external(spec, Model::Awaited, self.tuning(spec));
+            let model = parent.map_or(Model::Awaited, |parent| parent.model.clone());
+            let plan = RunPlan::external(spec, model, self.tuning(spec));
             return Ok(NewPlan {
                 plan,
                 choices: Vec::new(),
@@ -64,10 +71,10 @@ impl Planner {
         };
         let mut training = self.open_dataset("dataset", dataset).await?;
         let init = match &spec.init {
-            Some(Init { run, at }) => {
+            Some(Init { run, at }) if parent.is_none() => {
                 Some(self.models.trained(run, *at).await.map_err(|error| Invalid::new("init", error))?)
             }
-            None => None,
+            _ => None,
         };
         let inherited_model = init.as_ref().map(|init| &init.card.model);
         let choices = defaults::choose(
@@ -78,12 +85,16 @@ impl Planner {
         );
         builtin::check_task(spec, &training.description)?;
 
-        let (schema, card_source, first_model) = match init {
-            Some(TrainedModel { card, weights }) => {
-                (training_schema(&card), CardSource::Inherit(id.clone(), card), Some(weights))
-            }
-            None => (TrainingSchema::of(&training.description), CardSource::Fit(id.clone()), None),
+        let (card, first_model) = match init {
+            Some(TrainedModel { card, weights }) => (Some(card), Some(weights)),
+            None => (parent.and_then(|parent| parent.model.card().cloned()), None),
         };
+        let schema = match &card {
+            Some(card) if spec.init.is_some() => training_schema(card),
+            _ => TrainingSchema::of(&training.description),
+        };
+        let card_source =
+            card.map_or(CardSource::Fit(id.clone()), |card| CardSource::Inherit(id.clone(), card));
         let (validation, mut warnings) =
             reread_if_needed(&self.context, &self.datasets, spec, &training.description, schema).await?;
         let own_rows = validation.as_ref().map(|own| StoredTable::open(own.file.path())).transpose()?;
@@ -100,7 +111,8 @@ impl Planner {
             None => false,
         };
 
-        let plan = self.plan_builtin(spec, training, own_rows, card_source).await?;
+        let mut plan = self.plan_builtin(spec, training, own_rows, card_source).await?;
+        plan.schedule.start = parent.map(|parent| parent.point().position).unwrap_or_default();
         warnings.extend(warm_up_warning(spec, &plan));
         warnings
             .extend(plan.unknown_classes.warning.iter().map(|warning| format!("validation data: {warning}")));
@@ -133,6 +145,7 @@ impl Planner {
         let own_rows = validation.map(|_| StoredTable::open(&folder.validation_file())).transpose()?;
         let training = self.open_dataset("dataset", dataset).await?;
         let mut plan = self.plan_builtin(&run.spec, training, own_rows, CardSource::Stored(card)).await?;
+        plan.schedule.start = run.forked_from.as_ref().map(|point| point.position).unwrap_or_default();
         if let Some(stored) = validation {
             plan.model.add_data(own_validation_file(state_dir, key, &run.id, stored));
         }
@@ -189,7 +202,7 @@ impl NewPlan {
         let Self { mut plan, first_model, validation, .. } = self;
         let folder = state_dir.run(key);
         if let Some(file) = &first_model {
-            folder.write(&folder.first_model(), |out| file.with_contents(|file| out.write_all(file))?)?;
+            folder.write(&folder.first_model(), |out| file.copy_to(out))?;
         }
         if let Some(OwnValidationData { file, stored }) = validation {
             folder.place(file, &folder.validation_file())?;

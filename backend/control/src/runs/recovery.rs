@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use shoal_coordinator::Group;
 use shoal_protocol::{
-    DepartureKind, EMBEDDED_PROVIDER, Event, MANUAL_PROVIDER, NoticeKind, Rewound, RunState, Step, Time,
-    WorkerState,
+    DepartureKind, EMBEDDED_PROVIDER, Event, MANUAL_PROVIDER, NoticeKind, Rewound, RunId, RunState, Step,
+    Time, WorkerState,
 };
 use shoal_store::{Checkpoint, CheckpointError, JournalRecord, LogQuery, Paging, RunKey, Store, StoredRun};
 
@@ -25,7 +25,7 @@ const SERVER_DIED: &str = "the server died";
 /// an error, so that no run is given up because of a wrong permission or an older binary.
 pub async fn recover_runs(planner: &Planner, starter: &RunStarter) -> Result<(), Error> {
     for stored in planner.context.store.runs().unended().await? {
-        recover_run(planner, starter, stored, "the server has restarted, and the run resumed").await?;
+        recover_run(planner, starter, stored, None, "the server has restarted, and the run resumed").await?;
     }
     Ok(())
 }
@@ -47,14 +47,29 @@ pub async fn reopen_run(planner: &Planner, starter: &RunStarter, mut stored: Sto
         return Err(Error::NotDurable(store.journal.write_failure()));
     }
     store.folder.run(*key).remove_models();
-    recover_run(planner, starter, stored, "it had failed, and was resumed").await
+    recover_run(planner, starter, stored, None, "it had failed, and was resumed").await
 }
 
-/// `cause` is the start of the run's reason.
+/// Starts a fork that has just been stored, as if it were resumed from its one checkpoint.
+pub async fn start_fork(
+    planner: &Planner,
+    starter: &RunStarter,
+    mut stored: StoredRun,
+    plan: RunPlan,
+    parent: &RunId,
+) -> Result<(), Error> {
+    // The report would otherwise count the time of the copy as a server that was down.
+    stored.intent.time_spent.get_or_insert_default().queued =
+        Time::now().since(stored.run.created_at).as_secs_f64();
+    recover_run(planner, starter, stored, Some(plan), &format!("it is a fork of {parent}, and starts")).await
+}
+
+/// `cause` is the start of the run's reason. Without a `plan`, one is made from the run's files.
 async fn recover_run(
     planner: &Planner,
     starter: &RunStarter,
     stored: StoredRun,
+    plan: Option<RunPlan>,
     cause: &str,
 ) -> Result<(), Error> {
     let store = &planner.context.store;
@@ -64,7 +79,7 @@ async fn recover_run(
     let mut recovery = Recovery { store, key, recorder, start: RunStart::default() };
     let outcome = async {
         let incarnation = store.runs().raise_incarnation(key).await?;
-        Ok::<_, Error>((incarnation, recovery.run(planner, cause).await?))
+        Ok::<_, Error>((incarnation, recovery.run(planner, plan, cause).await?))
     };
     match outcome.await {
         Ok((incarnation, plan)) => {
@@ -93,11 +108,14 @@ struct Recovery<'a> {
 }
 
 impl Recovery<'_> {
-    async fn run(&mut self, planner: &Planner, cause: &str) -> Result<RunPlan, Error> {
+    async fn run(&mut self, planner: &Planner, plan: Option<RunPlan>, cause: &str) -> Result<RunPlan, Error> {
         self.end_workers().await?;
         self.end_servers().await?;
         let validation_file = self.recorder.intent().validation_file.as_ref();
-        let plan = planner.plan_stored_run(self.key, self.recorder.run(), validation_file).await?;
+        let plan = match plan {
+            Some(plan) => plan,
+            None => planner.plan_stored_run(self.key, self.recorder.run(), validation_file).await?,
+        };
         self.find_checkpoint(&plan).await?;
         self.read_steps_after_checkpoint().await?;
         self.check_format(&plan);
@@ -203,6 +221,10 @@ impl Recovery<'_> {
                 Err(error) if error.is_permanent() && !matches!(error, CheckpointError::Mismatch) => error,
                 Err(error) => return Err(unusable_checkpoint(&path, &error)),
             };
+            // A fork's first steps were its parent's, which it cannot repeat under its own spec.
+            if self.start.checkpoints.len() == 1 && self.recorder.run().forked_from.is_some() {
+                return Err(unusable_checkpoint(&path, &damage));
+            }
             self.start.checkpoints.pop();
             self.recorder.record(JournalRecord::DropCheckpoint(step));
             let instead = self

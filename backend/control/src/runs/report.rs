@@ -13,7 +13,7 @@ pub async fn report(
     spent: Option<TimeSpent>,
 ) -> Result<RunReport, Error> {
     let mut changes = membership_costs(history, key, Paging::ALL).await?.items;
-    changes.retain(|change| change.step.0 > 0 && change.step < run.step);
+    changes.retain(|change| change.step > run.inherited_step() && change.step < run.step);
     let between_same_steps = changes.chunk_by(|a, b| a.step == b.step);
     Ok(RunReport {
         time: spent.map(|spent| divide_time(run, spent)),

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use shoal_protocol::{
-    Block, ParamServer, Run, RunEdit, RunId, RunReport, RunState, ServerId, Spec, Timeline, TokenName,
-    Worker, WorkerId,
+    Block, ForkRequest, ParamServer, Run, RunEdit, RunId, RunReport, RunState, ServerId, Spec, Step,
+    Timeline, TokenName, Worker, WorkerId,
 };
 use shoal_store::{FoundRuns, JournalRecord, Page, Paging, RunFilter, RunIntent, RunKey, StoredRun};
 
@@ -43,6 +43,12 @@ impl Runs {
         let creator = self.creator.clone();
         uninterrupted(self.context.tasks.track_future(async move { creator.create(spec, &actor).await }))
             .await
+    }
+
+    pub async fn fork(&self, parent: RunId, request: ForkRequest, actor: Actor) -> Result<Created, Error> {
+        let creator = self.creator.clone();
+        let fork = async move { creator.fork(&parent, request, &actor).await };
+        uninterrupted(self.context.tasks.track_future(fork)).await
     }
 
     pub async fn get(&self, id: &RunId) -> Result<Run, Error> {
@@ -216,6 +222,15 @@ impl Runs {
             return Err(Error::not_found("validation file of the run", id));
         }
         Blob::open(&path)
+    }
+
+    pub async fn checkpoint_file(&self, id: &RunId, step: Step) -> Result<Blob, Error> {
+        let store = &self.context.store;
+        let key = self.registry.find_with_history(id).await?;
+        if !stored_events::checkpoint_steps(store, key).await?.contains(&step) {
+            return Err(Error::not_found("checkpoint of step", step));
+        }
+        Blob::open(&store.folder.run(key).checkpoint(step))
     }
 
     pub async fn delete(&self, id: RunId) -> Result<(), Error> {

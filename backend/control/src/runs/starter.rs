@@ -43,8 +43,7 @@ impl RunStarter {
                 return;
             }
             if has_ended {
-                // Deleting the run removes this file too, so a failure here only wastes space.
-                std::fs::remove_file(store.folder.run(key).validation_file()).ok();
+                store.folder.run(key).remove_validation_file();
             }
             registry.remove(key);
         };

@@ -43,6 +43,7 @@ impl Fixture {
                 max_steps: None,
                 validate_every: None,
                 patience: None,
+                start: Default::default(),
             },
             summation: Summation { shards: 8, along_tree: true },
             optimizer: OptimizerSpec {

@@ -92,6 +92,7 @@ impl ToyJob {
             validate_every: None,
             patience: None,
             max_steps: Some(Step(10)),
+            start: Default::default(),
         };
         let config = CoordinatorConfig {
             incarnation: Incarnation(0),
@@ -130,6 +131,7 @@ impl ToyJob {
         job.slices.optimizer = optimizer;
         job.config = CoordinatorConfig {
             schedule: Schedule {
+                start: Default::default(),
                 sync,
                 rows: rng.u64(10..60),
                 validation_rows: if rng.bool() { rng.u64(1..30) } else { 0 },

@@ -17,7 +17,7 @@ from shoal._fit.figures import FigureFn, Metrics, Objective, mean_over_batches
 from shoal._loop import Run, Step
 from shoal._loop.environment import training_environment
 from shoal._loop.loading import BatchSource, Collate
-from shoal._loop.options import JoinOptions, check_counts, checked_device
+from shoal._loop.options import Fork, JoinOptions, check_counts, checked_device, checked_fork
 from shoal._loop.schedule import Schedule
 from shoal._loop.state import TrainingState, optimized_parameters
 from shoal._result import Result
@@ -44,6 +44,7 @@ def fit(
     device: str | torch.device | None = None,
     autocast: torch.dtype | None = None,
     run: str | None = None,
+    fork: Fork | None = None,
     keep: Literal["last", "best"] = "last",
     seed: int = 0,
     threads: int = 1,
@@ -63,7 +64,9 @@ def fit(
     objective = Objective(model, loss, metrics, device, autocast)
     optimizers = list(optimizer) if isinstance(optimizer, Sequence) else [optimizer]
     checks.check_objective(objective, keep, has_validation=validation is not None)
-    options = JoinOptions(run, seed, threads, workers, listen, dict(spec or {}), keep=keep, repeats_shards=True)
+    options = JoinOptions(
+        run, seed, threads, workers, listen, dict(spec or {}), keep=keep, fork=checked_fork(fork), repeats_shards=True
+    )
     checks.check_optimizers(model.to(device), optimizers, scheduler, clip_norm, has_validation=validation is not None)
     training = BatchSource("train_set", train_set, collate_fn)
     held_out = None if validation is None else BatchSource("validation", validation, collate_fn)

@@ -1,6 +1,7 @@
 """What becomes of a script once it no longer works in its run: its weights, its result, its exit and its files."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ import time
 
 import safetensors
 
+from shoal import _launcher_link
 from shoal._loop.environment import DrainSignals
 from shoal._loop.membership import Membership
 from shoal._loop.state import TrainingState
@@ -60,6 +62,13 @@ class Leaving:
         if self._membership.held is None or (view["state"] in ENDED and view["step"] != self._membership.held):
             with suppress_refusal(409):
                 self.load_weights("last")
+            if self._state.records:
+                with suppress_refusal(404):
+                    self._state.restore_records(
+                        json.loads(session.read_checkpoint_header(view["step"])["index"]["flags"])
+                    )
+        if session.had_already_ended:
+            self.is_last_main = _launcher_link.is_main_of(session.run)
         if session.local_server and not session.had_already_ended and not self.is_last_main:
             self.is_last_main = not any(worker["is_main"] for worker in self._other_scripts())
         return view

@@ -22,6 +22,7 @@ SECRET_NAME = re.compile(
 )
 
 Monitor = str | tuple[str, str]
+Fork = str | tuple[str, int]
 
 
 @dataclass
@@ -37,6 +38,10 @@ class JoinOptions:
     monitor: Json | None = None
     on_main: Callable[[], object] | None = None
     average_buffers: tuple[str, ...] = ()
+    # The run to go on from, and the step of its checkpoint unless that is the newest.
+    fork: tuple[str, int | None] | None = None
+    # This tells a trainer's later trainings from its first, which have the same name.
+    run_suffix: str = ""
     # Whether the model ends with the "last" or the "best" weights.
     keep: str = "last"
     # Further things that must be the same in all of a run's scripts, as `origin.py` describes.
@@ -56,6 +61,8 @@ class JoinOptions:
             raise Unsupported(f"seed must be a whole number from 0, not {self.seed!r}")
         if reserved := sorted(self.spec.keys() & RESERVED_SPEC_KEYS):
             raise Unsupported(f"spec has {reserved[0]}, which the script's own arguments set")
+        if self.fork and not _local_server.shared_url():
+            raise Unsupported(f"fork needs the server that has the run {self.fork[0]}; name it in SHOAL_URL")
         if self.workers > 1 and not _local_server.shared_url() and not self.can_start_copies:
             raise Unsupported(
                 "workers above 1 starts the script again, so it is for the first `fit` or `join` of a script's file"
@@ -92,6 +99,17 @@ def checked_monitor(monitor: Monitor | None) -> Json | None:
         case (str() as metric, "min" | "max" as mode):
             return {"metric": metric, "higher_is_better": mode == "max"}
     raise Unsupported(f'monitor must be the name of a metric, or a pair such as ("f1", "max"), not {monitor!r}')
+
+
+def checked_fork(fork: Fork | None) -> tuple[str, int | None] | None:
+    match fork:
+        case None:
+            return None
+        case str():
+            return fork, None
+        case (str() as run, int() as step):
+            return run, step
+    raise Unsupported(f'fork must be the id of a run, or a pair such as ("first", 500), not {fork!r}')
 
 
 def checked_params(params: Mapping[str, Any] | None) -> Json:

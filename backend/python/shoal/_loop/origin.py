@@ -62,7 +62,7 @@ def supply_or_check(
             _upload(session, state, manifest)
         else:
             membership.poll(ORIGIN_POLL_SECONDS)
-    _check_facts(session, state, facts)
+    _check_facts(session, state, facts, compares_settings=not options.run_suffix)
     _check_length(view, schedule)
 
 
@@ -140,12 +140,15 @@ def _chunks(snapshot: Snapshot, names: list[str]) -> Iterator[bytes]:
             yield values[start : start + UPLOAD_CHUNK_BYTES].tobytes()
 
 
-def _check_facts(session: Session, state: TrainingState, ours: dict[str, str]) -> None:
-    """Raises a Mismatch that names the first few facts in which this script differs from the run."""
-    header_bytes = int.from_bytes(session.read_origin(0, 8), "little")
-    manifest = json.loads(json.loads(session.read_origin(8, header_bytes))["__metadata__"][MANIFEST_KEY])
+def _check_facts(session: Session, state: TrainingState, ours: dict[str, str], compares_settings: bool) -> None:
+    """Raises a Mismatch that names the first few facts in which this script differs from the run.
+
+    Settings are not compared in a script's later training, since a worker that missed the first has other ones.
+    """
+    manifest = json.loads(session.read_origin_header()["__metadata__"][MANIFEST_KEY])
     theirs = manifest.get("facts", {})
     different = [fact for fact in theirs | ours if ours.get(fact) != theirs.get(fact)]
+    different = [fact for fact in different if compares_settings or not fact.startswith(SETTINGS_FACT)]
     if manifest["format"] == 1:
         format_1.check_optimizer(state, manifest)
         different = [fact for fact in different if fact in ours and fact in theirs]

@@ -19,7 +19,7 @@ from shoal._loop.gather import Gathering
 from shoal._loop.leaving import Leaving
 from shoal._loop.loading import BatchSource, Collate, ShardLoader
 from shoal._loop.membership import Membership
-from shoal._loop.options import JoinOptions, Monitor, check_counts
+from shoal._loop.options import Fork, JoinOptions, Monitor, check_counts
 from shoal._loop.pass_guard import GuardSettings
 from shoal._loop.schedule import BatchSchedule, Schedule
 from shoal._loop.state import TrainingState
@@ -49,13 +49,15 @@ def join(
     monitor: Monitor | None = None,
     on_main: Callable[[], object] | None = None,
     average_buffers: Sequence[str] = (),
+    fork: Fork | None = None,
 ) -> "Run":
     """Returns a context manager that creates the run or joins it, and whose block has the script's training loop.
 
     `state` names all that a joiner must be given: objects with `state_dict` and `load_state_dict`, and dicts of plain
     values. `params` are settings to show. `monitor` is the validation metric that picks the best weights. `on_main` is
-    called when this worker first becomes main. `spec` has further keys for a run that this call creates. Without
-    SHOAL_URL, the call starts a server on `listen`, and `workers - 1` copies of the script.
+    called when this worker first becomes main. `spec` has further keys for a run that this call creates, and
+    `fork` names a run whose checkpoint that one goes on from. Without SHOAL_URL, the call starts a server on `listen`,
+    and `workers - 1` copies of the script.
     """
     checked = JoinOptions(
         run=run,
@@ -67,6 +69,7 @@ def join(
         params=options.checked_params(params),
         monitor=options.checked_monitor(monitor),
         on_main=on_main,
+        fork=options.checked_fork(fork),
         average_buffers=(average_buffers,) if isinstance(average_buffers, str) else tuple(average_buffers),
     )
     return Run(TrainingState(state or {}), checked)
@@ -113,7 +116,7 @@ class Run:
             self._membership = Membership(self._session.link, self._state, self._session.local_server is not None)
             self._leaving = Leaving(self._session, self._membership, self._state)
             # The run as the API showed it when the script found it.
-            self.view: Json = self._session.open(self._options.spec)
+            self.view: Json = self._session.open(self._options.spec, self._options.fork, self._options.params)
             _launcher_link.report_run(self._session.run)
             if not self._session.had_already_ended:
                 stack.callback(self._membership.close)
@@ -186,7 +189,9 @@ class Run:
             )
         else:
             schedule = BatchSchedule(source.row_count, batch_sampler, shards=shards, seed=seed)
-        schedule.set_length(epochs, max_steps or self._session.spec_max_steps)
+        if (forks_epochs := self._session.spec_epochs) and epochs not in (None, forks_epochs):
+            print(f"The run was forked to go on for {forks_epochs} epochs in all, and not {epochs}.", file=sys.stderr)
+        schedule.set_length(forks_epochs or epochs, max_steps or self._session.spec_max_steps)
         # The loader's processes start before this one reads a row, so that they share no file that a row opens.
         loader = ShardLoader(source, schedule, num_workers, self._device)
         self._stack.callback(loader.close)
@@ -277,7 +282,8 @@ class Run:
     def _notice_main(self) -> None:
         is_main = self._membership.is_main or self._leaving.is_last_main
         # A worker that has lost its server may be main again, and its errors must be seen meanwhile.
-        _launcher_link.show_output(is_main or self._membership.was_main)
+        if not self._session.had_already_ended:
+            _launcher_link.show_output(is_main or self._membership.was_main)
         if is_main and (on_main := self._on_main):
             self._on_main = None
             on_main()

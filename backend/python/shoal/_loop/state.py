@@ -134,8 +134,7 @@ class TrainingState:
 
     def restore(self, values: Mapping[str, str], flags: Json, tensors: Mapping[str, Tensor]) -> None:
         """Loads a state. Those of `tensors` that are not this state's own live ones become part of it."""
-        if self.records:
-            self.records.load_state_dict(unpack_text(flags["records"]))
+        self.restore_records(flags)
         for name, entry in self.entries.items():
             value = json.loads(values[name])
             try:
@@ -157,6 +156,10 @@ class TrainingState:
             module.training = training
         for parameter, requires_grad in zip(self.parameters().values(), flags["requires_grad"], strict=False):
             parameter.requires_grad_(requires_grad)
+
+    def restore_records(self, flags: Json) -> None:
+        if self.records:
+            self.records.load_state_dict(unpack_text(flags["records"]))
 
     def _check_modules(self) -> None:
         for prefix, module in self.submodules():

@@ -8,5 +8,5 @@ mod format_1;
 mod origin;
 mod state;
 
-pub use origin::{Manifest, Origin};
+pub use origin::{Manifest, Origin, check_params};
 pub use state::{Location, ScriptState, check_index};

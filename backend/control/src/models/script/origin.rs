@@ -74,6 +74,14 @@ pub struct Manifest {
     aliases: BTreeMap<String, String>,
 }
 
+pub fn check_params(params: &BTreeMap<String, Value>) -> Result<(), OriginError> {
+    if serde_json::json!(params).to_string().len() > MAX_PARAMS_BYTES {
+        Err(OriginError::Params)
+    } else {
+        Ok(())
+    }
+}
+
 impl Manifest {
     /// Returns the position of the origin's state, or `None` if the numbers are too large.
     fn position(&self) -> Option<TrainingPosition> {
@@ -134,9 +142,7 @@ impl Origin {
             return Err(OriginError::Version(format));
         }
         let manifest: Manifest = parse_json(json)?;
-        if serde_json::json!(manifest.params).to_string().len() > MAX_PARAMS_BYTES {
-            return Err(OriginError::Params);
-        }
+        check_params(&manifest.params)?;
 
         let mut tensors = BTreeMap::new();
         let mut locations = HashMap::new();

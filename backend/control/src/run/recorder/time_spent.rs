@@ -1,7 +1,7 @@
 //! Counts what a run's time is spent on, for its report.
 
 use shoal_engine::AnsweredTask;
-use shoal_protocol::{Run, RunState, Step};
+use shoal_protocol::{Run, RunState};
 use shoal_store::TimeSpent;
 
 use super::timeline::{compute_ms, transfer_ms};
@@ -11,7 +11,7 @@ pub fn add_elapsed(spent: &mut TimeSpent, run: &Run, lacks_slots: bool, seconds:
     match run.state {
         RunState::Running => spent.of_members += seconds * f64::from(run.world_size),
         RunState::Paused => spent.paused += seconds,
-        _ if lacks_slots || run.step == Step(0) => spent.queued += seconds,
+        _ if lacks_slots || run.step == run.inherited_step() => spent.queued += seconds,
         _ => spent.stalled += seconds,
     }
 }

@@ -1,0 +1,158 @@
+"""Runs that go on from another run's checkpoint."""
+
+import json
+import signal
+
+import pytest
+
+from harness import commands, scripts
+from harness.data import blobs_csv
+from harness.run import Run
+from harness.standard import ROWS
+from harness.team import bearer, create_token
+
+EPOCH_STEPS = 13
+
+
+def fork(parent, **changes):
+    response = parent.server.http.post(f"{parent.path}/fork", json=changes)
+    assert response.status_code == 201, response.text
+    return Run(parent.server, response.json()["id"])
+
+
+def outcome(run):
+    view = run.finish()
+    return {
+        "view": {key: view[key] for key in ("weights_sha256", "reproducible", "best_validation", "samples_seen")},
+        "steps": [(step["step"], step["loss"], step["lr"], step["rows"]) for step in run.items("steps")],
+        "validations": [(each["step"], each["loss"]) for each in run.items("validations")],
+        "chart": [(each["step"], each["mean"]) for each in run.call("GET", "series", points=2)["items"]],
+    }
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        {"validation": {"fraction": 0.3}, "model": {"hidden": [9], "dropout": 0.2}, "class_weights": "balanced"},
+        {"optimizer": {"type": "sgd", "momentum": 0.9, "schedule": {"type": "step", "step_size": 20}}},
+    ],
+    ids=["standard", "split", "scheduled"],
+)
+def test_three_epochs_forked_to_seven_are_seven_epochs_even_once_the_parent_is_deleted(server, spec):
+    parent = server.train(epochs=3, **spec)
+    last = parent.finish()["step"]
+    assert parent.items("checkpoints")[-1]["step"] == last
+    child = fork(parent, epochs=7, pause_at_step=last + 5, workers={"count": 3})
+    assert child.view()["forked_from"] == {"run": parent.id, "step": last, "epoch": 3, "offset": 0}
+    server.call("DELETE", parent.path)
+    child.until_state("paused")
+    server.stop(signal.SIGKILL)
+    server.start()
+    assert outcome(child) == outcome(server.train(epochs=7, **spec))
+
+
+def test_a_live_run_is_forked_at_any_kept_step_with_other_settings_and_goes_on_undisturbed(server):
+    parent = server.train(epochs=3, pause_at_step=5, name="first")
+    for steps in (0, 12):
+        parent.advance(steps)
+        parent.call("POST", "checkpoints")
+    same, slower = fork(parent, step=5), fork(parent, optimizer={"lr": 0.0001}, batch_size=100, name="slower")
+    expected = outcome(server.train(epochs=3))
+    assert outcome(same) == expected == outcome(parent)
+
+    steps = outcome(slower)["steps"]
+    assert steps[:17] == expected["steps"][:17]
+    assert [(lr, rows) for _, _, lr, rows in steps[17:]] == [(0.0001, rows) for rows in (100, 100, 100, 44, *[100] * 5)]
+    assert (slower.view()["name"], slower.view()["samples_seen"], same.view()["name"]) == ("slower", 3 * ROWS, "first")
+    grandchild = fork(slower, epochs=4, workers={"count": 1})
+    assert outcome(grandchild)["steps"][: len(steps)] == steps
+    report = grandchild.call("GET", "report")
+    assert (report["changes"], report["time"]["stalled_seconds"]) == (0, 0)
+
+
+def test_a_long_history_is_copied_with_its_folded_steps(start_server):
+    server = start_server("[history]\nkeep_steps = 1024\n[checkpoints]\nkeep = 1")
+    spec = {"batch_size": 1, "shards": 1, "model": {"type": "linear"}, "validation": None}
+    parent = server.train(1, epochs=11, **spec)
+    parent.until_state("completed")
+    child = fork(parent, epochs=12)
+    child.until_state("completed")
+    assert child.items("steps")[0]["step"] > 4096
+    charts = [run.call("GET", "series", to=5120, points=5)["items"] for run in (parent, child)]
+    assert charts[0] == charts[1] and len(charts[0]) == 5
+
+
+def test_a_fork_that_does_not_fit_its_checkpoint_is_refused_with_the_key_and_makes_nothing(server):
+    parent = server.train(epochs=3, max_steps=20)
+    parent.finish()
+    longer = {"max_steps": None}
+    for key, changes in [
+        ("model", longer | {"model": {"type": "linear"}}),
+        ("optimizer", longer | {"optimizer": {"type": "sgd"}}),
+        ("optimizer.lr", longer | {"optimizer": {"lr": -1}}),
+        ("dataset", longer | {"dataset": server.upload(blobs_csv(50))}),
+        ("validation", longer | {"validation": {"dataset": None, "fraction": 0.5}}),
+        ("seed", longer | {"seed": 1}),
+        ("step", longer | {"step": 7}),
+        ("epochs", longer | {"epochs": 1}),
+        ("max_steps", {"epochs": 9}),
+        ("workers.provider", longer | {"workers": {"provider": "nobody"}}),
+    ]:
+        refusal = server.http.post(f"{parent.path}/fork", json=changes)
+        assert (refusal.status_code, refusal.json()["field"]) == (422, key), refusal.text
+    unstarted = server.train(pause_at_step=0)
+    assert "has no checkpoint" in server.http.post(f"{unstarted.path}/fork").json()["detail"]
+    assert len(server.items("/runs")) == 2 and len(list(server.state.glob("runs/*"))) == 2
+
+
+def test_a_member_forks_anothers_run_once_for_each_id_and_without_its_priority(server):
+    parent = server.train(epochs=1, priority=5)
+    parent.finish()
+    member = bearer(create_token(server, "ada"))
+    answers = [
+        server.http.post(f"{parent.path}/fork", json={"id": "b", "epochs": n}, headers=member) for n in (2, 2, 3)
+    ]
+    assert [answer.status_code for answer in answers] == [201, 200, 409]
+    assert (answers[0].json()["owner"], answers[0].json()["priority"]) == ("ada", 0)
+    printed = commands.run("fork", "b", "--set", "epochs=3", "--set", "id=c", "--server", server.url).stdout
+    assert printed == "c\n" and Run(server, "c").finish()["step"] == 3 * EPOCH_STEPS
+
+
+def test_a_checkpoint_is_downloaded_as_it_is_stored_and_a_stopped_run_has_one_of_its_last_step(server):
+    run = server.train(max_steps_per_second=50)
+    run.until_step(3)
+    step = run.call("POST", "stop")["step"]
+    (stored,) = server.state.glob(f"runs/*/{step}.checkpoint")
+    assert server.http.get(f"{run.path}/checkpoints/{step}").content == stored.read_bytes()
+    assert server.http.get(f"{run.path}/checkpoints/{step + 1}").status_code == 404
+
+
+def test_a_fork_whose_only_checkpoint_is_damaged_fails_and_does_not_start_anew(server):
+    parent = server.train(epochs=1)
+    parent.finish()
+    child = fork(parent, epochs=2, pause_at_step=EPOCH_STEPS)
+    server.stop()
+    (server.state / f"runs/2/{EPOCH_STEPS}.checkpoint").write_bytes(b"damaged")
+    server.start()
+    assert "checksum" in child.until_state("failed")["reason"]
+
+
+@pytest.mark.pytorch
+def test_a_scripts_three_epochs_forked_to_seven_are_seven_epochs(server):
+    def start(run_id, **options):
+        return scripts.start_script(Run(server, run_id), scripts.LOOP, json.dumps(options))
+
+    def state_hash(script):
+        return scripts.last_json_line(scripts.wait_for_output(script))["state_hash"]
+
+    whole, short, stopped = start("whole", epochs=7), start("short", epochs=3), start("stopped", **{"break": 24})
+    expected = state_hash(whole)
+    assert state_hash(short) != expected != state_hash(stopped)
+    # The first fork is the script's own. The second is asked for its epochs, which then count in place of the script's.
+    asked = fork(Run(server, "stopped"), epochs=7)
+    named, started = start("named", epochs=7, fork="short"), start(asked.id)
+    assert state_hash(named) == expected == state_hash(started)
+    for run in (Run(server, "named"), asked):
+        assert outcome(run) == outcome(Run(server, "whole"))
+    assert "is not a fork of short" in scripts.wait_for_output(start("whole", fork="short"), 1)
