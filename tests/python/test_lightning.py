@@ -17,6 +17,7 @@ import shoal
 from harness.run import Run
 from harness.scripts import LIGHTNING_CLASSIFIER, create_external_run, last_json_line, start_script, wait_for_output
 from scripts.lightning_classifier import Classifier, rows, weights_hash
+from shoal._trainers.settings import finished_trainings
 from shoal.lightning import ShoalStrategy
 
 pytestmark = [pytest.mark.pytorch, pytest.mark.usefixtures("use_test_server", "in_tmp_path")]
@@ -143,6 +144,20 @@ def test_a_new_run_goes_on_from_a_checkpoint_of_lightnings(server, tmp_path, eve
     assert Run(server, "resumed").items("steps")[0]["step"] == step + 1
     with pytest.raises(shoal.Unsupported, match="an epoch now has 19 steps"):
         fit(Classifier(), DataLoader(rows(150, seed=1), 2), run="other", checkpoint=tmp_path / f"step={step}.ckpt")
+
+
+def test_a_second_fit_goes_on_in_a_new_run_and_a_late_worker_finds_the_best_checkpoint(server):
+    def train():
+        model = Classifier(watches="val_loss")
+        trainer = fit(model, max_epochs=2, callbacks=[callbacks.ModelCheckpoint("saved", monitor="val_loss")])
+        trainer.fit_loop.max_epochs = 3
+        trainer.fit(model, DataLoader(rows(150, seed=1), 8), DataLoader(rows(50, seed=2), 16))
+        finished_trainings.clear()
+        return weights_hash(model), trainer.global_step, trainer.checkpoint_callback.best_model_path
+
+    outcome = train()
+    assert [step["step"] for step in Run(server, "run-2").items("steps")] == [11, 12, 13, 14, 15]
+    assert train() == outcome and outcome[2].endswith("epoch=2-step=15.ckpt")
 
 
 def test_each_shard_is_a_batch_of_the_loaders_own_sampler():

@@ -13,6 +13,7 @@ import shoal
 from harness.run import Run
 from harness.scripts import FINE_TUNE, create_external_run, last_json_line, start_script, wait_for_output
 from scripts.fine_tune import VOCABULARY, build, collate, language_model, texts, weights_hash
+from shoal._trainers.settings import finished_trainings
 from shoal.transformers import Seq2SeqTrainer, Trainer
 
 pytestmark = [pytest.mark.pytorch, pytest.mark.usefixtures("use_test_server")]
@@ -147,6 +148,35 @@ def test_a_new_run_goes_on_from_a_checkpoint_of_the_trainer(server, tmp_path):
     assert [step["step"] for step in Run(server, "resumed").items("steps")] == [8, 9, 10]
     assert Run(server, "resumed").view()["samples_seen"] == 140
     assert train("finished", tmp_path / "whole/checkpoint-10") == whole
+
+
+def test_a_second_training_is_a_run_of_its_own_and_a_late_worker_gets_the_records_of_both(server, tmp_path):
+    def train_twice():
+        trainer = build(Trainer, tmp_path / "run", max_steps=3, logging_steps=1)
+        outcomes = [(trainer.train().training_loss, logged(trainer, "loss"), weights_hash(trainer.model)) for _ in "12"]
+        finished_trainings.clear()
+        return outcomes
+
+    first, second = train_twice()
+    assert second[0] < first[0] and [run["id"] for run in server.items("runs")] == ["run", "run-2"]
+    assert train_twice() == [first, second]
+
+
+def test_a_collators_own_seed_gives_masks_that_do_not_depend_on_who_loads_them(tmp_path):
+    def train(seed, loaders):
+        words = {
+            word: index
+            for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(35))])
+        }
+        collator = transformers.DataCollatorForLanguageModeling(
+            transformers.BertTokenizer(words), mlm_probability=0.5, seed=seed
+        )
+        options = {"data_collator": collator, "shards": 2}
+        trainer = build(Trainer, tmp_path, trainer_options=options, max_steps=3, dataloader_num_workers=loaders)
+        trainer.train()
+        return weights_hash(trainer.model)
+
+    assert train(1, loaders=0) == train(1, loaders=2) != train(2, loaders=0)
 
 
 def test_a_sequence_to_sequence_trainer_generates_in_its_shared_evaluations(tmp_path):

@@ -12,9 +12,12 @@ from shoal._native import Link
 from shoal._session import Session
 from shoal.client import Client, Json, address, checked_token
 
+MAX_ID_CHARS = 64
+
 
 class ConnectOptions(Protocol):
     run: str | None
+    run_suffix: str
     listen: str
     workers: int
     can_start_copies: bool
@@ -29,6 +32,8 @@ def connect(options: ConnectOptions, gpu: int | None) -> Iterator[Session]:
     url = _local_server.shared_url()
     launch = _launcher_link.LAUNCH
     chosen_name = (url and os.environ.get("SHOAL_RUN")) or options.run or (launch and launch.default_run) or None
+    if chosen_name and options.run_suffix:
+        chosen_name = chosen_name[: MAX_ID_CHARS - len(options.run_suffix)] + options.run_suffix
     run = chosen_name or f"run-{secrets.token_hex(4)}"
     token = checked_token(os.environ.get("SHOAL_TOKEN", ""))
     workers: Json = {"count": launch.workers} if launch else {}

@@ -33,8 +33,10 @@ class Worker:
 
 class Launcher:
     def __init__(
-        self, command: list[str], workers: int, name: str, environment: dict[str, str], client: Client
+        self, command: list[str], workers: int, name: str, environment: dict[str, str], client: Client, ended: list[str]
     ) -> None:
+        """`ended` has the runs of the launcher's own server that an earlier launch has finished."""
+        self._ended = ended
         self._command = command
         self._workers = workers
         self._name = name
@@ -81,16 +83,22 @@ class Launcher:
             return 128 + self._signal
         return int(has_lost_work or (has_given_up and not is_done) or (view is not None and view["state"] == "failed"))
 
+    def joined_runs(self) -> list[str]:
+        return os.pread(self._report.fileno(), 1 << 20, 0).decode().split()
+
     def view(self) -> Json | None:
         """Returns the run that the workers have joined, if they have and the server answers."""
-        runs = os.pread(self._report.fileno(), 1 << 20, 0).decode().split()
+        runs = self.joined_runs()
         with contextlib.suppress(ConnectionError, Refused):
             return self._client.run(runs[-1]) if runs else None
         return None
 
     def _start(self, place: int, is_shown: bool) -> None:
         log = tempfile.TemporaryFile()  # noqa: SIM115 (`run` closes it when the worker has exited)
-        launch = Launch(self._workers, self._name, self._terminal, log.fileno(), self._report.fileno(), is_shown)
+        main_of = self._ended if place == 0 else []
+        launch = Launch(
+            self._workers, self._name, self._terminal, log.fileno(), self._report.fileno(), is_shown, main_of
+        )
         environment = self._environment | {_launcher_link.VARIABLE: json.dumps(dataclasses.asdict(launch))}
         if self._gpus:
             environment |= {_gpus.VARIABLE: self._gpus[place % len(self._gpus)], "SHOAL_DEVICE": "gpu"}
@@ -156,16 +164,21 @@ def launch(script: list[str], workers: int, listen: str) -> int:
             for run in runs:
                 if run["state"] == "failed":
                     client.resume(run["id"])
-        status = Launcher([sys.executable, *script], workers, name, environment, client).run()
+        ended = [run["id"] for run in runs if server and run["state"] in ("completed", "stopped")]
+        launcher = Launcher([sys.executable, *script], workers, name, environment, client, ended)
+        status = launcher.run()
         if server:
+            runs = list(client.items("runs"))
             # A script may fail in its last lines, before it has saved the model.
-            server.folder.is_kept = any(
-                run["step"] and (status or run["state"] not in ENDED) for run in client.items("runs")
-            )
+            server.folder.is_kept = any(run["step"] and (status or run["state"] not in ENDED) for run in runs)
             if server.folder.is_kept:
                 print(
                     f"The run is kept in {server.folder.path}. Launch the script again to resume it.", file=sys.stderr
                 )
+            elif len(runs) > 1 and all(run["id"] in launcher.joined_runs() and run["state"] in ENDED for run in runs):
+                # The folder is removed only if it has one run, and the next launch would find these ended.
+                for run in runs:
+                    client.request("DELETE", f"runs/{run['id']}")
         return status
 
 

@@ -22,6 +22,8 @@ class Launch:
     log: int
     report: int
     is_shown: bool
+    # The runs that had ended before the launch, and whose main this worker stands in for, so that it saves the model.
+    main_of: list[str]
 
 
 # The variable is removed, since the script's own children do not have the descriptors.
@@ -31,6 +33,10 @@ LAUNCH = Launch(**json.loads(text)) if (text := os.environ.pop(VARIABLE, "")) el
 def report_run(run: str) -> None:
     if LAUNCH:
         os.write(LAUNCH.report, f"{run}\n".encode())
+
+
+def is_main_of(run: str) -> bool:
+    return LAUNCH is not None and run in LAUNCH.main_of
 
 
 def show_output(is_shown: bool) -> None:

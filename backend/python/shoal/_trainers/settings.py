@@ -1,24 +1,32 @@
 """Turns a library's settings into those of a run, and refuses the ones that cannot work."""
 
+import copy
 import json
+import random
 import re
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from shoal import _launcher_link, _local_server
+from shoal._connection import MAX_ID_CHARS
 from shoal._loop import Run
-from shoal._loop.options import JoinOptions, checked_params
+from shoal._loop.options import Fork, JoinOptions, checked_fork, checked_params
+from shoal._loop.seeds import derive_seed, seed_all
 from shoal.client import Json
 from shoal.errors import Unsupported
 
-MAX_ID_CHARS = 64
 # A longer setting, such as a vocabulary among the hyperparameters, is cut short in the run's `params`.
 MAX_PARAM_CHARS = 500
+# How many trainings of each name this process has finished. The next one is a new run.
+finished_trainings: Counter[str | None] = Counter()
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class WorkerOptions:
     workers: int
     listen: str
     spec: Json | None
+    fork: Fork | None
 
     def to_join_options(self, name: str | None, seed: int, params: Mapping[str, Any], **others: Any) -> JoinOptions:
         """`name` may be any text. The run has it as its name, and the nearest valid id."""
@@ -40,12 +49,15 @@ class WorkerOptions:
             spec.setdefault("name", name)
         shown = {key: _shortened(value) for key, value in checked_params(params).items()}
         threads = 1 if self.threads is None else self.threads
+        suffix = f"-{finished_trainings[run] + 1}" if finished_trainings[run] else ""
+        others |= {"run_suffix": suffix, "fork": checked_fork(self.fork)}
         return JoinOptions(run, seed, threads, self.workers, self.listen, spec, shown, **others)
 
     def note_idle_cores(self, device: torch.device) -> None:
         """Call this before entering the run, which sets the number of threads."""
         cores = torch.get_num_threads()
-        if device.type == "cpu" and self.threads is None and cores > 1:
+        is_alone = self.workers == 1 and not _launcher_link.LAUNCH and not _local_server.shared_url()
+        if is_alone and device.type == "cpu" and self.threads is None and cores > 1:
             print(
                 f"Each worker computes on one thread, so that the model does not depend on its machine. To use {cores} "
                 f"cores, start {cores} workers with `shoal launch`, or pass threads={cores}.",
@@ -103,9 +115,36 @@ def loader_arguments(loader: Any, own_init_function: Callable[..., None]) -> Jso
     return {
         "data": loader.dataset,
         "batch_sampler": loader.batch_sampler,
-        "collate_fn": loader.collate_fn,
+        "collate_fn": with_run_seeds(loader.collate_fn),
         "num_workers": loader.num_workers,
     }
+
+
+class _ReseededCollator:
+    """Has a collator draw from the global generators, once seeded from their own state and the collator's seed."""
+
+    def __init__(self, collator: Any) -> None:
+        self._seed = collator.seed
+        self._collator = copy.copy(collator)
+        self._collator.seed = self._collator.generator = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_collator"), name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        seed_all(derive_seed(self._seed, random.getrandbits(63)))
+        return self._collator(*arguments, **options)
+
+
+def with_run_seeds(collator: Any) -> Any:
+    """A collator of transformers that is given a `seed` has its own generator, which would depend on who loads what."""
+    has_own_generator = getattr(collator, "seed", None) is not None and hasattr(collator, "get_generator")
+    return _ReseededCollator(collator) if has_own_generator else collator
+
+
+def folder_name(run: Run) -> str:
+    """Returns a name for the run's logs, which is the same in all of its workers and differs from an earlier run's."""
+    return f"{run.view['id']}-{datetime.fromisoformat(run.view['created_at']):%Y%m%d-%H%M%S}"
 
 
 def idle_loader_settings(loader: Any) -> list[str]:

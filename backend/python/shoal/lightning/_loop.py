@@ -122,6 +122,7 @@ class FitLoop:
 
     def finish(self) -> None:
         assert self.run.result
+        settings.finished_trainings[self._options.run] += 1
         if self._trainer.global_step != self.run.result.step:
             self._set_counters(self.run.result.step)
         self._follow_main()

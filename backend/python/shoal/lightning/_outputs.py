@@ -19,7 +19,7 @@ from lightning.pytorch.trainer import call
 from lightning.pytorch.utilities import rank_zero_only
 
 from shoal._loop import Run
-from shoal._trainers.settings import warn
+from shoal._trainers.settings import folder_name, warn
 
 
 class Outputs:
@@ -29,7 +29,7 @@ class Outputs:
         self._run = run
         self._created = datetime.fromisoformat(run.view["created_at"])
         self._checkpoints = [each for each in trainer.callbacks if isinstance(each, ModelCheckpoint)]
-        self._name_folders(f"version_{run.view['id']}-{self._created:%Y%m%d-%H%M%S}")
+        self._name_folders(f"version_{folder_name(run)}")
         for callback in self._checkpoints:
             callback.file_exists = functools.partial(self._is_name_taken, callback)
         self.has_been_main = self.follow_main()

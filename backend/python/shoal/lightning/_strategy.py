@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 import tempfile
 import zlib
 from typing import IO, Any
@@ -9,11 +10,12 @@ from typing import IO, Any
 import torch
 from lightning.fabric.utilities.data import _auto_add_worker_init_fn
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch.utils.data import DataLoader
 
-from shoal._loop.options import check_counts
+from shoal._loop.options import Fork, check_counts
 from shoal._loop.run import DEFAULT_SHARDS
 from shoal._result import Result
-from shoal._trainers.settings import WorkerOptions
+from shoal._trainers.settings import WorkerOptions, with_run_seeds
 from shoal.client import Json
 from shoal.lightning import _settings
 from shoal.lightning._loader import StepLoader
@@ -39,6 +41,7 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
         workers: int = 1,
         listen: str = "127.0.0.1:0",
         spec: Json | None = None,
+        fork: Fork | None = None,
     ) -> None:
         super().__init__()
         check_counts(shards=shards)
@@ -46,7 +49,7 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
         self._run_name = run
         self._shards = shards
         self._seed = seed
-        self._worker_options = WorkerOptions(threads, workers, listen, spec)
+        self._worker_options = WorkerOptions(threads, workers, listen, spec, fork)
         self._fit: FitLoop | None = None
         self._is_in_run = False
         self._preparation_lock: IO[str] | None = None
@@ -93,6 +96,8 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
             return StepLoader(dataloader, self._shards)
         # Every worker validates on all rows, and must draw the same random numbers for them.
         _auto_add_worker_init_fn(dataloader, rank=0)
+        if isinstance(dataloader, DataLoader):
+            dataloader.collate_fn = with_run_seeds(dataloader.collate_fn)
         return dataloader
 
     def _run_fit_loop(self) -> None:
@@ -110,6 +115,9 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
 
     def on_exception(self, exception: BaseException) -> None:
         self._leave_run(exception)
+        if isinstance(exception, KeyboardInterrupt):
+            # Lightning exits without showing the exception, whose notes say how to resume.
+            print(*getattr(exception, "__notes__", ()), sep="\n", file=sys.stderr)
 
     def teardown(self) -> None:
         if self._fit:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from accelerate import PartialState
 from torch.optim.lr_scheduler import ReduceLROnPlateau
+from transformers.integrations import TensorBoardCallback
 from transformers.optimization import GreedyLR
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint, seed_worker
 
@@ -76,6 +77,7 @@ class TrainingLoop:
             settings.warn_of_idle_settings(self.run, idle_settings + self._idle_settings)
             if self._checkpoint and self.run.view["total_steps"] is not None:
                 print("The run exists, so it goes on from its own state, not resume_from_checkpoint.", file=sys.stderr)
+            self._name_tensorboard_folder()
             self.follow_main()
             self._notify("on_train_begin")
             self._has_begun = True
@@ -88,6 +90,7 @@ class TrainingLoop:
                     break
             self.step = None
         assert self.run.result
+        settings.finished_trainings[options.run] += 1
         trainer.state.global_step = self.run.result.step
         self.follow_main()
         self._find_best_checkpoint()
@@ -96,6 +99,14 @@ class TrainingLoop:
     def _notify(self, event: str) -> None:
         trainer = self._trainer
         trainer.control = getattr(trainer.callback_handler, event)(trainer.args, trainer.state, trainer.control)
+
+    def _name_tensorboard_folder(self) -> None:
+        """Each main would name a folder after its own clock and host, and so start a curve of its own."""
+        for callback in self._trainer.callback_handler.callbacks:
+            if isinstance(callback, TensorBoardCallback) and callback.logging_dir is None:
+                callback.logging_dir = os.path.join(
+                    self._trainer.args.output_dir, "runs", settings.folder_name(self.run)
+                )
 
     def _load_checkpoint(self) -> int:
         """Loads `resume_from_checkpoint`, and returns its step."""

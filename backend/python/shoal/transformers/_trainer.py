@@ -10,9 +10,9 @@ from unittest import mock
 import transformers
 from transformers.trainer_utils import has_length
 
-from shoal._loop.options import check_counts
+from shoal._loop.options import Fork, check_counts
 from shoal._result import Result
-from shoal._trainers.settings import WorkerOptions
+from shoal._trainers.settings import WorkerOptions, with_run_seeds
 from shoal._trainers.trainer_step import TrainerStep
 from shoal.client import Json
 from shoal.transformers import _arguments
@@ -28,8 +28,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     """Hugging Face's `Trainer`, whose `train` creates a Shoal run or joins it.
 
     The run is `args.run_name`, or else the name of `args.output_dir`. A step has `shards` batches of
-    `per_device_train_batch_size` rows, or else `gradient_accumulation_steps` of them. `threads`, `workers`, `listen`
-    and `spec` are those of `shoal.join`. After `train`, `shoal_result` is what `join` has as `run.result`.
+    `per_device_train_batch_size` rows, or else `gradient_accumulation_steps` of them. `threads`, `workers`, `listen`,
+    `spec` and `fork` are those of `shoal.join`. After `train`, `shoal_result` is what `join` has as `run.result`.
     """
 
     def __init__(
@@ -42,10 +42,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         workers: int = 1,
         listen: str = "127.0.0.1:0",
         spec: Json | None = None,
+        fork: Fork | None = None,
         **options: Any,
     ) -> None:
         self.shoal_result: Result | None = None
-        self._worker_options = WorkerOptions(threads, workers, listen, spec)
+        self._worker_options = WorkerOptions(threads, workers, listen, spec, fork)
         self._idle_settings: list[str] = []
         self._training_loop: TrainingLoop | None = None
         self._checkpoint_to_resume: str | bool | None = None
@@ -70,9 +71,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return super().train(None, None, *others, **options)
 
     def _inner_training_loop(self, *_: Any, ignore_keys_for_eval: list[str] | None = None, **_others: Any) -> Any:
-        loop = self._training_loop = TrainingLoop(self, self._checkpoint_to_resume, ignore_keys_for_eval)
         try:
-            output = loop.train(self._worker_options, self._idle_settings)
+            with mock.patch.object(self, "data_collator", with_run_seeds(self.data_collator)):
+                loop = self._training_loop = TrainingLoop(self, self._checkpoint_to_resume, ignore_keys_for_eval)
+                output = loop.train(self._worker_options, self._idle_settings)
         finally:
             self._training_loop = None
         self.shoal_result = loop.run.result
