@@ -35,6 +35,8 @@ jobs:
         with:
           python-version: "3.11"
 
+      - uses: mamba-org/setup-micromamba@v2
+
       - name: Install Rust
         run: |
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt

@@ -1,4 +1,4 @@
-"""Workers and parameter servers on real Ray, Slurm and Spark."""
+"""Workers and parameter servers on real Ray, Slurm, Spark and Kubernetes."""
 
 import contextlib
 import json
@@ -17,13 +17,14 @@ from harness import scripts
 from harness.config import providers_config
 from harness.data import blobs_csv
 from harness.engines import Ray, Slurm, Spark, isolated
+from harness.kubernetes import Kubernetes
 from harness.server import ROOT, TOKEN, binary
 from harness.standard import SPEC, final_outcome
 from harness.team import until_shares
 from harness.waiting import until
 
 pytestmark = pytest.mark.cluster
-ENGINES = {"ray": Ray, "slurm": Slurm, "spark": Spark}
+ENGINES = {"ray": Ray, "slurm": Slurm, "spark": Spark, "kubernetes": Kubernetes}
 # A shell, Slurm or a format string would each misread some of this, if it were not quoted.
 ODD_TEXT = 'it\'s "a" $(touch pwned) `touch pwned` ${HOME} %j; \\ é'
 every_engine = pytest.mark.parametrize("kind", ENGINES)
@@ -62,8 +63,8 @@ def test_a_run_grows_loses_a_worker_and_shrinks_and_ends_with_the_local_result(e
     run.until_world_size(3)
     run.advance(100, lambda: engine.kill(job_of(engine, "worker-2")))
     run.until_worker(4, "active")
-    expected_reason = {"ray": "STOPPED", "slurm": "was cancelled", "spark": "cancelled"}[kind]
-    until(lambda: expected_reason in run.workers()[1]["reason"], "the engine's reason")
+    reasons = {"ray": "STOPPED", "slurm": "was cancelled", "spark": "cancelled", "kubernetes": "was deleted"}
+    until(lambda: reasons[kind] in run.workers()[1]["reason"], "the engine's reason")
     run.advance(20)
     assert all(worker["provider"] == "pool" for worker in run.workers()) and len(run.workers("active")) == 3
     run.call("PUT", "scale", {"workers": 1})

@@ -16,7 +16,7 @@ use std::{
     },
 };
 
-use memmap2::{MmapRaw, UncheckedAdvice};
+use memmap2::MmapRaw;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use shoal_protocol::SharedMemory;
@@ -194,8 +194,10 @@ impl Drop for Slot {
         if self.region.file_and_name.is_some() && !*self.is_abandoned.get_mut() {
             let Region { map, slot_bytes, .. } = &*self.region;
             // SAFETY: this zeroes the slot, and the host has only this `Slot` for it. For a guest, see `deref`.
-            unsafe { map.unchecked_advise_range(UncheckedAdvice::Remove, self.byte_offset(), *slot_bytes) }
-                .ok();
+            unsafe {
+                map.unchecked_advise_range(memmap2::UncheckedAdvice::Remove, self.byte_offset(), *slot_bytes)
+            }
+            .ok();
         }
         let mut slots = self.region.slots.lock();
         if let Entry::Occupied(mut held) = slots.held.entry(self.index) {

@@ -1,4 +1,4 @@
-//! The interface to a cluster's scheduler, which Ray, Slurm and Spark implement.
+//! The interface to a cluster's scheduler, which Kubernetes, Ray, Slurm and Spark implement.
 
 use std::time::Duration;
 
@@ -18,6 +18,11 @@ pub trait ClusterBackend: Send + Sync + 'static {
     const POLL_INTERVAL: Duration;
     /// How long after its end a job is deleted. It is `None` for a scheduler that forgets ended jobs by itself.
     const DELETE_AFTER: Option<Duration> = None;
+
+    /// Returns what has become of a job that was submitted and is no longer listed.
+    fn exit_of_missing_job() -> JobExit {
+        format!("{} no longer knows its job", Self::NAME).into()
+    }
 
     /// Submits a job, and returns the id that `cancel` and `delete` take.
     fn submit(&self, job: &JobSpec) -> impl Future<Output = Result<String, ClusterError>> + Send;
@@ -47,6 +52,8 @@ pub enum JobState {
     Running {
         time_left: Option<Duration>,
     },
+    /// The job still runs, and has been told to end, for this reason.
+    Stopping(String),
     /// The scheduler has given up waiting for resources, for this reason.
     DroppedFromQueue(String),
     Ended(JobExit),

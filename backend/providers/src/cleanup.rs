@@ -34,7 +34,7 @@ impl OrphanCleanup {
         for JobStatus { id, state, .. } in jobs {
             match state {
                 JobState::Queued(_) => live.insert((id, LiveStage::Queued)),
-                JobState::Running { .. } => live.insert((id, LiveStage::Running)),
+                JobState::Running { .. } | JobState::Stopping(_) => live.insert((id, LiveStage::Running)),
                 JobState::DroppedFromQueue(_) | JobState::Ended(_) => ended.insert(id),
             };
         }

@@ -150,7 +150,7 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
             let state = match found.as_mut().map(|found| found.remove(name)) {
                 Ok(Some(job)) => Ok(job.state),
                 _ if submitted_at.is_none_or(|submitted_at| submitted_at >= poll_started) => continue,
-                Ok(None) => Ok(JobState::Ended(format!("{} no longer knows its job", Backend::NAME).into())),
+                Ok(None) => Ok(JobState::Ended(Backend::exit_of_missing_job())),
                 Err(error) => Err(error.clone()),
             };
             updates.send_replace(Some(state));
@@ -192,7 +192,13 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
         tracing::debug!(run = %run.id(), %role, job = %id, "the job has ended, or is being cancelled");
         match outcome {
             Ok(JobOutcome::Requeue) if stop.is_terminated() => Err(cancelled()),
-            Ok(outcome) => Ok(outcome),
+            Ok(outcome) => {
+                // A server that is shutting down would not poll again.
+                if Backend::DELETE_AFTER == Some(Duration::ZERO) {
+                    timeout(CANCEL_TIMEOUT, self.backend.delete(&id)).await.ok();
+                }
+                Ok(outcome)
+            }
             Err(error) => {
                 timeout(CANCEL_TIMEOUT, self.backend.cancel(&id)).await.ok();
                 Err(error)
@@ -219,10 +225,17 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
         let mut reported = None;
         let mut has_started = false;
         let mut drain_margin = None;
+        let mut stop_reason = None;
         loop {
             polled.changed().await.expect("the sender is kept until the job has been followed");
             let progress = match polled.borrow_and_update().clone() {
-                Some(Ok(JobState::Ended(exit))) => return Ok(JobOutcome::Exited(exit)),
+                Some(Ok(JobState::Ended(exit))) => {
+                    let preemption = stop_reason.map(|reason| JobExit { reason, was_preempted: true });
+                    return Ok(JobOutcome::Exited(preemption.unwrap_or(exit)));
+                }
+                Some(Ok(JobState::Stopping(reason))) => {
+                    JobProgress::Expiring(stop_reason.insert(reason).clone())
+                }
                 // The job started just as the scheduler gave up on it, so it may have used its ticket.
                 Some(Ok(JobState::DroppedFromQueue(reason))) if has_started => {
                     return Ok(JobOutcome::Exited(JobExit { reason, was_preempted: true }));

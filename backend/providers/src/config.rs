@@ -24,6 +24,7 @@ pub struct ProvidersConfig {
 pub enum ProviderKind {
     #[default]
     Process,
+    Kubernetes,
     Ray,
     Slurm,
     Spark,
@@ -48,6 +49,11 @@ pub struct ProviderConfig {
     pub poll: Option<Duration>,
     #[serde(default, with = "humantime_serde")]
     pub queue_timeout: Option<Duration>,
+    pub image: Option<String>,
+    pub namespace: Option<String>,
+    pub context: Option<String>,
+    pub gpu_resource: Option<String>,
+    pub template: Option<serde_json::Value>,
     pub address: Option<String>,
     pub address_ca: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
@@ -83,7 +89,7 @@ impl ProviderConfig {
     /// Checks that the table has the keys that its `type` needs, and none of another type.
     fn check_keys(&self) -> Result<(), Invalid> {
         use KeyUse::{Forbidden, Optional, Required};
-        use ProviderKind::{Process, Ray, Slurm, Spark};
+        use ProviderKind::{Kubernetes, Process, Ray, Slurm, Spark};
 
         let only_for = |kind, key_use| if self.kind == kind { key_use } else { Forbidden };
         let command = if self.kind == Process { Required } else { Optional };
@@ -98,6 +104,11 @@ impl ProviderConfig {
         for_clusters.check("memory", self.memory.is_some())?;
         for_clusters.check("poll", self.poll.is_some())?;
         for_clusters.check("queue_timeout", self.queue_timeout.is_some())?;
+        only_for(Kubernetes, Required).check("image", self.image.is_some())?;
+        only_for(Kubernetes, Optional).check("namespace", self.namespace.is_some())?;
+        only_for(Kubernetes, Optional).check("context", self.context.is_some())?;
+        only_for(Kubernetes, Optional).check("gpu_resource", self.gpu_resource.is_some())?;
+        only_for(Kubernetes, Optional).check("template", self.template.is_some())?;
         only_for(Ray, Required).check("address", self.address.is_some())?;
         only_for(Ray, Optional).check("address_ca", self.address_ca.is_some())?;
         only_for(Ray, Optional).check("token_file", self.token_file.is_some())?;

@@ -16,7 +16,7 @@ pub enum ClusterError {
     Command(#[from] shlex::QuoteError),
     #[error("cannot run {program}: {cause}")]
     CannotRun { program: String, cause: String },
-    #[error("{program} failed: {message}")]
+    #[error("{program} failed: {}", message.replace('\n', "; "))]
     ProgramFailed { program: String, message: String },
     #[error("cannot read {path}: {cause}")]
     TokenFile { path: PathBuf, cause: String },
@@ -26,6 +26,8 @@ pub enum ClusterError {
     RayRefused { status: reqwest::StatusCode, message: String },
     #[error("{address} does not answer as Ray's dashboard")]
     NotRay { address: String },
+    #[error("kubectl's list of pods is unreadable: {0}")]
+    PodList(String),
     #[error("the Spark driver ({python}) failed: {cause}")]
     SparkDriver { python: PathBuf, cause: String },
     #[error("the Spark driver answered {0:?}")]

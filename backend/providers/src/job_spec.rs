@@ -18,6 +18,8 @@ const SUFFIX_BYTES: usize = 3;
 pub struct JobSpec {
     /// A unique name, made only of characters that every scheduler accepts.
     pub name: String,
+    pub run: String,
+    pub role: String,
     /// A description for people. It includes the run's name, which may be any text.
     pub description: String,
     pub command: Vec<String>,
@@ -43,6 +45,7 @@ impl JobSpec {
         };
         let program = match &config.program {
             Some(path) => vec![path.clone()],
+            None if config.kind == ProviderKind::Kubernetes => vec!["shoal".to_owned()],
             None => server.program.clone(),
         };
         let default_command = [program, arguments].concat();
@@ -64,6 +67,8 @@ impl JobSpec {
         let title = run.view().name.unwrap_or_else(|| run.id().to_string());
         Self {
             name: format!("{tag}.{}.{role}.{}", run.id(), hex::encode(rand::random::<[u8; SUFFIX_BYTES]>())),
+            run: run.id().to_string(),
+            role: role.to_string(),
             description: format!("{role} of {}", title.replace(char::is_control, " ")),
             command: custom_command.clone().unwrap_or(default_command),
             environment,

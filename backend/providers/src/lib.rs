@@ -5,7 +5,7 @@
 //!
 //! Start with `registry.rs`, which builds the providers that `config.rs` describes, and then `process.rs`, which is
 //! the default provider. For clusters, read `backend.rs` (what a cluster must offer), `cluster.rs` (the logic that all
-//! clusters share), and then one of `ray.rs`, `slurm/mod.rs` and `spark.rs`.
+//! clusters share), and then one of `kubernetes/mod.rs`, `ray.rs`, `slurm/mod.rs` and `spark.rs`.
 
 mod backend;
 mod cleanup;
@@ -13,12 +13,14 @@ mod cluster;
 mod config;
 mod error;
 mod job_spec;
+mod kubernetes;
 mod process;
 mod ray;
 mod registry;
 mod server_info;
 mod slurm;
 mod spark;
+mod subprocess;
 mod thread;
 
 pub use config::ProvidersConfig;

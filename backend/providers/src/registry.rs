@@ -10,6 +10,7 @@ use shoal_wire::dial::Endpoint;
 use crate::{
     cluster::ClusterProvider,
     config::{PROCESS, ProviderKind, ProvidersConfig, qualify_field},
+    kubernetes::Kubernetes,
     process::ProcessProvider,
     ray::Ray,
     server_info::ServerInfo,
@@ -40,6 +41,9 @@ pub fn start_providers(
         let server = server.clone();
         let provider: Arc<dyn Provider> = match config.kind {
             ProviderKind::Process => Arc::new(ProcessProvider { server, config: Some(config) }),
+            ProviderKind::Kubernetes => {
+                ClusterProvider::start(Kubernetes::new(&config, &tag).map_err(qualify)?, tag, config, server)
+            }
             ProviderKind::Ray => {
                 ClusterProvider::start(Ray::new(&config).map_err(qualify)?, tag, config, server)
             }
@@ -55,7 +59,7 @@ pub fn start_providers(
 
 /// Returns the prefix of the names of a provider's jobs, which marks those that it may cancel and delete.
 fn job_tag(server: &ServerInfo, provider: &str) -> String {
-    // A copy of a state folder has the same identity, and must not cancel the jobs of its original.
+    // A copy of a folder that has not yet recorded its location has its original's identity, and differs only in this.
     let inode = server.datasets_dir.metadata().map_or(0, |folder| folder.ino());
     let digest = Sha256::digest(format!("{} {inode} {provider}", server.identity));
     format!("shoal-{}", hex::encode(&digest[..5]))

@@ -19,7 +19,7 @@ pub struct ServerInfo {
     pub state_dir: PathBuf,
     /// The folder of data sets within the state folder.
     pub datasets_dir: PathBuf,
-    /// A random name of the state folder. It stays the same after a restart, and only a copy of the folder shares it.
+    /// A random name of the state folder. It stays the same after a restart, unless the folder has been moved.
     pub identity: String,
 }
 

@@ -2,17 +2,18 @@
 
 mod options;
 
-use std::{process::Stdio, time::Duration};
+use std::time::Duration;
 
 use shoal_control::JobExit;
 use shoal_protocol::Invalid;
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::process::Command;
 
 use crate::{
     backend::{ClusterBackend, JobState, JobStatus},
     config::ProviderConfig,
     error::ClusterError,
     job_spec::{JobSpec, TOKEN_VARIABLE},
+    subprocess::run_command,
 };
 
 /// The columns have no widths, so that nothing is truncated. The name comes last, because the names of other jobs may
@@ -47,28 +48,6 @@ impl Slurm {
         }
         command.args(self.cluster.iter().map(|name| format!("--clusters={name}")));
         command
-    }
-}
-
-/// Runs a command with this standard input, and returns its standard output.
-async fn run_command(command: &mut Command, input: &str) -> Result<String, ClusterError> {
-    let program = command.as_std().get_program().display().to_string();
-    let run = async {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn()?;
-        let mut stdin = child.stdin.take().expect("it is piped");
-        // A command that refuses its arguments reads nothing, and its own message says more than a broken pipe.
-        stdin.write_all(input.as_bytes()).await.ok();
-        drop(stdin);
-        child.wait_with_output().await
-    };
-    match run.await {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        Ok(output) => {
-            let message = String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ");
-            Err(ClusterError::ProgramFailed { program, message })
-        }
-        Err(error) => Err(ClusterError::CannotRun { program, cause: error.to_string() }),
     }
 }
 
