@@ -307,6 +307,30 @@ def test_launch_serves_the_run_itself_and_keeps_it_when_the_script_fails(server,
     assert not (tmp_path / ".shoal").exists()
 
 
+TWO_RUNS = """
+import pathlib, torch, shoal
+model = torch.nn.Linear(1, 1)
+for name in ("first", "second"):
+    with shoal.join(name, {"model": model}) as run:
+        for step in run.steps(torch.ones(8, 1), batch_size=4, shards=2):
+            for batch in step:
+                step.backward(model(batch).mean())
+    if run.is_main:
+        print("saving", name)
+        pathlib.Path("out", name).touch()
+"""
+
+
+def test_a_second_launch_saves_the_runs_that_had_ended_when_the_script_failed_and_leaves_no_folder(server, tmp_path):
+    (tmp_path / "script.py").write_text(TWO_RUNS)
+    with start_locally(tmp_path, server.program, "launch", "script.py") as launcher:
+        assert "FileNotFoundError" in wait_for_output(launcher, 1)
+    (tmp_path / "out").mkdir()
+    with start_locally(tmp_path, server.program, "launch", "--workers=2", "script.py") as launcher:
+        assert wait_for_output(launcher).count("saving first") == 1
+    assert sorted(os.listdir(tmp_path / "out")) == ["first", "second"] and not (tmp_path / ".shoal").exists()
+
+
 def test_copies_on_gpus_each_take_one_that_is_free(tmp_path):
     (tmp_path / "lock").touch()
     script = "import os, sys; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); sys.stdin.read()"
