@@ -52,6 +52,15 @@ def test_three_epochs_forked_to_seven_are_seven_epochs_even_once_the_parent_is_d
     assert outcome(child) == outcome(server.train(epochs=7, **spec))
 
 
+@pytest.mark.parametrize("end", [4, 9, 16, 19])
+def test_a_validation_that_only_ended_the_parent_counts_neither_for_the_best_weights_nor_against_patience(server, end):
+    spec = {"epochs": 4, "optimizer": {"lr": 0.5}, "validation": {"every_steps": 10}, "early_stopping": {"patience": 2}}
+    parent = server.train(max_steps=end, **spec)
+    assert parent.finish()["validation"]["step"] == end
+    child, whole = fork(parent, max_steps=None), server.train(**spec)
+    assert outcome(child) == outcome(whole) and child.model() == whole.model()
+
+
 def test_a_live_run_is_forked_at_any_kept_step_with_other_settings_and_goes_on_undisturbed(server):
     parent = server.train(epochs=3, pause_at_step=5, name="first")
     for steps in (0, 12):
@@ -156,3 +165,59 @@ def test_a_scripts_three_epochs_forked_to_seven_are_seven_epochs(server):
     for run in (Run(server, "named"), asked):
         assert outcome(run) == outcome(Run(server, "whole"))
     assert "is not a fork of short" in scripts.wait_for_output(start("whole", fork="short"), 1)
+
+
+def train_in_process(run, epochs, schedule, lr=0.1, fork=None):
+    """Returns the learning rate of each step that this call takes."""
+    import torch
+
+    import shoal
+
+    torch.manual_seed(0)
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr)
+    schedulers = torch.optim.lr_scheduler
+    scheduler = {
+        "cosine": lambda: schedulers.CosineAnnealingLR(optimizer, 2 * epochs),
+        "cycle": lambda: schedulers.OneCycleLR(optimizer, lr, total_steps=2 * epochs),
+        "linear": lambda: schedulers.LambdaLR(optimizer, lambda step: 1 - step / (2 * epochs)),
+        "steps": lambda: schedulers.StepLR(optimizer, 4),
+        "chained": lambda: schedulers.ChainedScheduler([schedulers.StepLR(optimizer, 4)]),
+    }[schedule]()
+    rates = []
+    with shoal.join(run, {"model": model, "optimizer": optimizer, "scheduler": scheduler}, fork=fork) as joined:
+        for step in joined.steps(torch.ones(8, 1), batch_size=4, shards=2, epochs=epochs):
+            for batch in step:
+                step.backward(model(batch).mean())
+            rates.append(optimizer.param_groups[0]["lr"])
+            optimizer.step()
+            scheduler.step()
+    return rates
+
+
+@pytest.mark.pytorch
+@pytest.mark.usefixtures("use_test_server")
+@pytest.mark.parametrize("schedule", ["cosine", "cycle", "linear", "steps"])
+def test_a_scripts_fork_follows_its_own_schedule_from_the_checkpoints_step(schedule):
+    train_in_process("first", 3, schedule)
+    assert train_in_process("longer", 5, schedule, fork="first") == train_in_process("five", 5, schedule)[6:]
+    slower = train_in_process("slower", 5, schedule, 0.01, fork="first")
+    assert slower == train_in_process("slow", 5, schedule, 0.01)[6:]
+    # This one goes back to the settings of the first.
+    assert train_in_process("back", 7, schedule, fork="slower") == train_in_process("seven", 7, schedule)[10:]
+
+
+@pytest.mark.pytorch
+@pytest.mark.usefixtures("use_test_server")
+def test_a_scripts_fork_that_cannot_go_on_is_refused_and_the_mended_script_gets_it(server):
+    import shoal
+
+    train_in_process("first", 3, "chained")
+    for epochs, lr, parent, words in [
+        (5, 0.1, "missing", "which this server lacks"),
+        (3, 0.1, "first", "no step to take"),
+        (5, 0.2, "first", "cannot bring state"),
+    ]:
+        with pytest.raises(shoal.Unsupported, match=words):
+            train_in_process("longer", epochs, "chained", lr, fork=parent)
+    assert len(train_in_process("longer", 5, "chained", fork="first")) == 4

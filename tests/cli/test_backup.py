@@ -1,6 +1,7 @@
 """`shoal backup` of a server whose runs are training, and `shoal restore`."""
 
 import json
+import os
 import tarfile
 
 import pytest
@@ -11,6 +12,7 @@ from harness.run import Run
 from harness.server import Server
 from harness.standard import final_outcome
 from harness.team import bearer, create_token
+from harness.waiting import until
 from stored.make import describe_state
 
 # Checkpoints come and go all the time, so that files are removed while a backup is taken.
@@ -110,3 +112,16 @@ def test_a_damaged_backup_or_a_destination_in_use_is_refused_with_nothing_writte
     member = commands.ENV | {"SHOAL_TOKEN": create_token(server, "ada")}
     back_up(server, work / "forbidden", code=1, env=member)
     assert (commands.contents(work), sorted(work.iterdir())) == before
+
+
+def test_a_restore_that_is_interrupted_leaves_nothing(server, tmp_path):
+    server.train(epochs=1).finish()
+    back_up(server, tmp_path / "backup")
+    os.mkfifo(tmp_path / "pipe")
+    arguments = ("restore", str(tmp_path / "pipe"), "--state-dir", str(tmp_path / "new"))
+    with commands.started(*arguments) as process, (tmp_path / "pipe").open("wb", buffering=0) as pipe:
+        pipe.write((tmp_path / "backup").read_bytes()[:20_000])
+        until(lambda: list(tmp_path.glob("new/*/shoal.db")), "the first file")
+        process.terminate()
+        assert process.wait() == 1
+    assert not (tmp_path / "new").exists()

@@ -26,7 +26,7 @@ from harness.waiting import until
 pytestmark = pytest.mark.cluster
 ENGINES = {"ray": Ray, "slurm": Slurm, "spark": Spark, "kubernetes": Kubernetes}
 # A shell, Slurm or a format string would each misread some of this, if it were not quoted.
-ODD_TEXT = 'it\'s "a" $(touch pwned) `touch pwned` ${HOME} %j; \\ é'
+ODD_TEXT = 'it\'s "a" $(touch pwned) `touch pwned` ${HOME} $$ $(SHOAL_RUN) %j; \\ é'
 every_engine = pytest.mark.parametrize("kind", ENGINES)
 
 

@@ -140,8 +140,13 @@ def test_a_cluster_that_refuses_a_pod_gives_its_reason_and_the_run_goes_on(
             "quota": "exceeded quota: few",
             "no kubectl": "cannot run kubectl",
         }
-        run.until_worker(2, "failed", words.get(cause, 'unknown field "spec.toleration"'))
+        state = "pending" if cause in ("down", "quota") else "failed"
+        run.until_worker(2, state, words.get(cause, 'unknown field "spec.toleration"'))
+        if cause == "quota":
+            cluster.call("PATCH", f"{quotas}/few/status", {"status": {"hard": {"pods": "1"}}})
+            run.until_worker(2, "active")
         assert final_outcome(run) == baseline
+        until_no_pod(cluster)
     finally:
         if cause == "quota":
             cluster.call("DELETE", f"{quotas}/few")

@@ -264,3 +264,16 @@ def test_a_version_that_lacks_a_hook_is_refused(monkeypatch):
     monkeypatch.delattr(_FitLoop, "on_advance_start")
     with pytest.raises(shoal.Unsupported, match=r"has no _FitLoop\.on_advance_start.*install lightning==2"):
         fit(Classifier())
+
+
+def test_a_fork_goes_on_as_a_longer_fit_would_and_refuses_another_length_than_its_own(server):
+    def train(run, epochs):
+        model = Classifier(watches="val_loss")
+        fit(model, run=run, max_epochs=epochs)
+        return weights_hash(model)
+
+    train("first", 1)
+    server.call("POST", "/runs/first/fork", {"id": "longer", "epochs": 2})
+    with pytest.raises(shoal.Unsupported, match="forked to end at step 10, and the script ends at step 5"):
+        train("longer", 1)
+    assert train("longer", 2) == train("whole", 2)

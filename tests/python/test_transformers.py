@@ -162,6 +162,17 @@ def test_a_second_training_is_a_run_of_its_own_and_a_late_worker_gets_the_record
     assert train_twice() == [first, second]
 
 
+def test_a_fork_takes_the_rate_and_the_schedule_of_its_own_arguments(tmp_path):
+    def rates(run, fork=None, **arguments):
+        trainer = build(Trainer, tmp_path / run, None, {"fork": fork}, logging_steps=1, **arguments)
+        trainer.train()
+        return logged(trainer, "learning_rate")
+
+    first = rates("first", max_steps=3)
+    for name, arguments in [("longer", {"max_steps": 6}), ("slower", {"max_steps": 6, "learning_rate": 0.001})]:
+        assert rates(name, "first", **arguments) == first + rates(f"{name}-whole", **arguments)[3:]
+
+
 def test_a_collators_own_seed_gives_masks_that_do_not_depend_on_who_loads_them(tmp_path):
     def train(seed, loaders):
         words = {

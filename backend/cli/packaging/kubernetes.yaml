@@ -51,6 +51,8 @@ kind: Service
 metadata:
   name: shoal
 spec:
+  # A restarted server starts its workers before its first probe.
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: shoal
   ports:

@@ -207,7 +207,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Stop(args) => client::steer::send(args, "stop").await,
             Command::Fork(args) => client::steer::fork(args).await,
             Command::Backup(args) => client::backup::backup(args).await,
-            Command::Restore(args) => client::backup::restore(args),
+            Command::Restore(args) => client::backup::restore(args).await,
             Command::Token(command) => client::team::token(command).await,
             Command::Audit(args) => client::team::audit(args).await,
             Command::Completions { shell } => {

@@ -8,7 +8,7 @@ use serde_json::{Map, Number, Value};
 #[derive(Clone)]
 pub struct Setting {
     /// The sections and the key, joined by dots.
-    path: String,
+    pub path: String,
     value: Value,
 }
 

@@ -113,11 +113,12 @@ impl Schedule {
             ramp: Some(ramp),
             plateau: before.plateau,
         };
-        let is_scheduled =
-            self.validate_every.map_or(offset == 0, |every| after.step.0.is_multiple_of(every));
-        TrainingPosition {
-            validation_due: self.validation_rows > 0 && (is_scheduled || self.is_over(after)),
-            ..after
-        }
+        TrainingPosition { validation_due: self.validates_at(after), ..after }
+    }
+
+    /// Returns whether the weights at this position are validated. The last ones always are.
+    pub fn validates_at(&self, position: TrainingPosition) -> bool {
+        self.validation_rows > 0
+            && (position.has_scheduled_validation(self.validate_every) || self.is_over(position))
     }
 }

@@ -56,7 +56,12 @@ impl ForkRequest {
         keys.retain(|_, value| !value.is_null());
         let will_be_external = keys.get("model").is_some_and(|model| model["type"] == "external");
         if will_be_external != parent.is_external() {
-            return Err(Invalid::new("model", OTHER_MODEL));
+            let problem = if will_be_external {
+                "the checkpoint has one of Shoal's own models, which a script cannot go on from"
+            } else {
+                "the checkpoint has a script's model, which only a script can go on from"
+            };
+            return Err(Invalid::new("model", problem));
         }
         let mut spec = Spec::parse(Value::Object(keys).to_string().as_bytes())?;
         if spec.is_external() {

@@ -273,6 +273,13 @@ pub struct TrainingPosition {
     pub plateau: Plateau,
 }
 
+impl TrainingPosition {
+    /// Returns whether a run that goes on validates here. Without `every_steps`, it does so at each epoch's end.
+    pub fn has_scheduled_validation(self, every_steps: Option<u64>) -> bool {
+        every_steps.map_or(self.offset == 0, |every| self.step.0.is_multiple_of(every))
+    }
+}
+
 /// A linear change of the learning rate after a resize, from the rate that was in force to the new group's. Both are
 /// multiples of the spec's `lr`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,6 +19,11 @@ pub trait ClusterBackend: Send + Sync + 'static {
     /// How long after its end a job is deleted. It is `None` for a scheduler that forgets ended jobs by itself.
     const DELETE_AFTER: Option<Duration> = None;
 
+    /// Returns whether a submission that has failed in this way waits as if in a queue, and is tried again.
+    fn is_transient(_error: &ClusterError) -> bool {
+        false
+    }
+
     /// Returns what has become of a job that was submitted and is no longer listed.
     fn exit_of_missing_job() -> JobExit {
         format!("{} no longer knows its job", Self::NAME).into()

@@ -26,6 +26,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 const EXIT_GRACE: Duration = Duration::from_secs(8);
 /// The time between two polls while the cluster is down and the polls only look for orphaned jobs.
 const ORPHAN_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const POLLS_BETWEEN_SUBMISSIONS: u32 = 5;
 const DEFAULT_QUEUE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_DRAIN_BEFORE: Duration = Duration::from_secs(60);
 
@@ -167,12 +168,10 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
         queued_since: Instant,
     ) -> Result<JobOutcome, ClusterError> {
         let cancelled = || ClusterError::Cancelled { backend: Backend::NAME };
-        run.report_progress(
-            *role,
-            JobProgress::Queued(format!("it is being submitted to {}", Backend::NAME)),
-        );
+        let report = |progress| run.report_progress(*role, progress);
+        report(JobProgress::Queued(format!("it is being submitted to {}", Backend::NAME)));
         let id = tokio::select! {
-            id = with_timeout::<Backend, _>(self.backend.submit(job)) => id?,
+            id = self.submit(job, queued_since, report) => id?,
             _ = &mut *stop => return Err(cancelled()),
         };
         tracing::info!(run = %run.id(), %role, job = %id, "submitted a job to {}", Backend::NAME);
@@ -185,7 +184,7 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
             }
         };
         let outcome = tokio::select! {
-            outcome = self.follow_job(&id, polled, queued_since, |progress| run.report_progress(*role, progress)) => outcome,
+            outcome = self.follow_job(&id, polled, queued_since, report) => outcome,
             () = overdue => Err(cancelled()),
         };
         // The reason is not logged, since it may quote the job's output, and so a token.
@@ -206,6 +205,38 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
         }
     }
 
+    /// Returns the reason as the progress of a job that has not started, unless the job has waited too long.
+    fn still_queued(&self, queued_since: Instant, reason: String) -> Result<JobProgress, ClusterError> {
+        let within = self.config.queue_timeout.unwrap_or(DEFAULT_QUEUE_TIMEOUT);
+        if queued_since.elapsed() < within {
+            Ok(JobProgress::Queued(reason))
+        } else {
+            Err(ClusterError::QueueTimeout { within, reason })
+        }
+    }
+
+    /// Submits a job, again and again while the cluster has a passing problem, and returns its id.
+    async fn submit(
+        &self,
+        job: &JobSpec,
+        queued_since: Instant,
+        report: impl Fn(JobProgress),
+    ) -> Result<String, ClusterError> {
+        let mut reported = None;
+        loop {
+            let progress = match with_timeout::<Backend, _>(self.backend.submit(job)).await {
+                Err(error) if Backend::is_transient(&error) => {
+                    self.still_queued(queued_since, error.to_string())?
+                }
+                outcome => return outcome,
+            };
+            if reported.replace(progress.clone()).as_ref() != Some(&progress) {
+                report(progress);
+            }
+            sleep(POLLS_BETWEEN_SUBMISSIONS * self.poll_interval()).await;
+        }
+    }
+
     /// Reports a job's progress until it ends. After an error the job may still be alive, so the caller must cancel it.
     async fn follow_job(
         &self,
@@ -214,14 +245,7 @@ impl<Backend: ClusterBackend> JobTracker<Backend> {
         queued_since: Instant,
         report: impl Fn(JobProgress),
     ) -> Result<JobOutcome, ClusterError> {
-        let queue_timeout = self.config.queue_timeout.unwrap_or(DEFAULT_QUEUE_TIMEOUT);
-        let still_queued = |reason: String| {
-            if queued_since.elapsed() < queue_timeout {
-                Ok(JobProgress::Queued(reason))
-            } else {
-                Err(ClusterError::QueueTimeout { within: queue_timeout, reason })
-            }
-        };
+        let still_queued = |reason| self.still_queued(queued_since, reason);
         let mut reported = None;
         let mut has_started = false;
         let mut drain_margin = None;

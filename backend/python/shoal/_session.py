@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import IO
 from shoal._local_server import LocalServer
 from shoal._native import Link
 from shoal.client import ENDED, Client, Json
-from shoal.errors import Mismatch, Refused
+from shoal.errors import Mismatch, Refused, Unsupported
 
 
 @contextlib.contextmanager
@@ -63,7 +64,9 @@ class Session:
             spec = {key: value for key, value in spec.items() if key != "max_steps"}
             spec["workers"] = self.default_workers | spec.get("workers", {})
             view = self._create(spec | {"id": self.run, "model": {"type": "external"}}, fork, params)
-        if fork and (view["forked_from"] or {}).get("run") != fork[0]:
+        parent = (view["forked_from"] or {}).get("run")
+        # A provider may have started the script for a fork of the run that the script's own `fork` has made.
+        if fork and parent != fork[0] and not (parent and os.environ.get("SHOAL_RUN")):
             raise Mismatch(f"the run {self.run} exists, and is not a fork of {fork[0]}; choose another name for yours")
         if view["spec"]["model"]["type"] != "external":
             raise Mismatch(f"the run {self.run} trains one of Shoal's own models, and not a script's")
@@ -86,6 +89,9 @@ class Session:
         try:
             return self.client.fork(*fork, **spec, params=params) if fork else self.client.create(**spec)
         except Refused as refusal:
+            if fork and refusal.status == 404:
+                advice = "name the server that has it in SHOAL_URL, or with --join of `shoal launch`"
+                raise Unsupported(f"fork names the run {fork[0]}, which this server lacks; {advice}") from None
             if refusal.status == 409:
                 with suppress_refusal(404):
                     return self.client.run(self.run)

@@ -21,16 +21,23 @@ const COPY_RANGE: [&str; 3] = [
 ];
 
 /// Copies the events that still count, and the one of the checkpoint of the step ?3, which the parent may have pruned.
+/// Validations are copied up to the step ?4.
 const COPY_EVENTS: &str = "
     INSERT INTO events (run, seq, type, step, body)
     SELECT ?2, seq, type, step, body FROM events WHERE run = ?1 AND (
-        (type = 'validation' AND step <= ?3 AND NOT void)
+        (type = 'validation' AND step <= ?4 AND NOT void)
         OR (type = 'compacted' AND body ->> 'step' <= ?3)
         OR key = (SELECT max(key) FROM events WHERE run = ?1 AND type = 'checkpoint' AND step = ?3)
     ) ORDER BY seq";
 
 /// The newest steps are copied first, so that the copy has no gap if the parent folds its oldest ones meanwhile.
-pub(crate) async fn copy(writer: &SqlitePool, parent: RunKey, fork: RunKey, last: Step) -> Result<(), Error> {
+pub(crate) async fn copy(
+    writer: &SqlitePool,
+    parent: RunKey,
+    fork: RunKey,
+    last: Step,
+    validated_through: Step,
+) -> Result<(), Error> {
     let mut through = last.0;
     while through > 0 {
         let after = (through - 1) / STEPS_PER_TRANSACTION * STEPS_PER_TRANSACTION;
@@ -47,6 +54,12 @@ pub(crate) async fn copy(writer: &SqlitePool, parent: RunKey, fork: RunKey, last
         transaction.commit().await?;
         through = if has_earlier { after } else { 0 };
     }
-    query(COPY_EVENTS).bind(parent.0).bind(fork.0).bind(last.0 as i64).execute(writer).await?;
+    query(COPY_EVENTS)
+        .bind(parent.0)
+        .bind(fork.0)
+        .bind(last.0 as i64)
+        .bind(validated_through.0 as i64)
+        .execute(writer)
+        .await?;
     Ok(())
 }

@@ -46,9 +46,15 @@ impl RunTable<'_> {
         Ok(())
     }
 
-    /// Gives a reserved run a copy of `parent`'s steps and validations up to `step`, and of that step's checkpoint event.
-    pub async fn copy_history(self, parent: RunKey, fork: RunKey, step: Step) -> Result<(), Error> {
-        history_copy::copy(&self.database.writer, parent, fork, step).await
+    /// Gives a reserved run a copy of `parent`'s steps up to `step`, of that step's checkpoint event, and of its validations.
+    pub async fn copy_history(
+        self,
+        parent: RunKey,
+        fork: RunKey,
+        step: Step,
+        validated_through: Step,
+    ) -> Result<(), Error> {
+        history_copy::copy(&self.database.writer, parent, fork, step, validated_through).await
     }
 
     /// Returns the key and the public view of the run with this id.

@@ -1,8 +1,7 @@
 //! `shoal backup`, which downloads a running server's state, and `shoal restore`, which makes a state folder from that.
 
 use std::{
-    fs::File,
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,12 +10,15 @@ use bytesize::ByteSize;
 use reqwest::Method;
 use shoal_store::{BackupSummary, has_entries, restore_backup, verify_backup};
 use tempfile::NamedTempFile;
+use tokio::{fs::File, io::BufReader};
+use tokio_util::io::SyncIoBridge;
 
 use super::{Client, ServerArgs, plain_error, table::to_second};
 use crate::{console::print_result, signals::StopSignals};
 
 /// The name of a backup whose destination is a folder.
 const FILE_NAME: &str = "shoal-backup.tar";
+const PIPE_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -45,6 +47,16 @@ fn describe(summary: &BackupSummary) -> String {
 
 pub async fn backup(BackupArgs { destination, server }: BackupArgs) -> anyhow::Result<()> {
     let client = Client::new(server)?;
+    ensure!(
+        destination != Path::new("-"),
+        "a backup is checked before it is kept, so give the name of a file"
+    );
+    let names_folder = destination.as_os_str().as_encoded_bytes().ends_with(b"/");
+    ensure!(
+        !names_folder || destination.is_dir(),
+        "there is no folder {}; make it first",
+        destination.display()
+    );
     let path = std::path::absolute(backup_file(&destination))?;
     ensure!(
         !has_entries(&destination) && path.symlink_metadata().is_err(),
@@ -74,10 +86,28 @@ pub async fn backup(BackupArgs { destination, server }: BackupArgs) -> anyhow::R
     client.print(&summary, |summary| format!("{} has {}", path.display(), describe(summary)))
 }
 
-pub fn restore(RestoreArgs { source, state_dir }: RestoreArgs) -> anyhow::Result<()> {
+pub async fn restore(RestoreArgs { source, state_dir }: RestoreArgs) -> anyhow::Result<()> {
     let path = backup_file(&source);
-    let restore = || anyhow::Ok(restore_backup(File::open(&path)?, &state_dir)?);
-    let summary = restore().with_context(|| format!("cannot restore {}", path.display()))?;
+    let cannot_restore = || format!("cannot restore {}", path.display());
+    let file = File::open(&path).await.with_context(cannot_restore)?;
+    let mut signals = StopSignals::catch()?;
+    // After a signal the pipe ends early, so the restore removes what it has written.
+    let (reader, mut writer) = tokio::io::duplex(PIPE_BYTES);
+    let reader = SyncIoBridge::new(reader);
+    let root = state_dir.clone();
+    let restoring = tokio::task::spawn_blocking(move || restore_backup(reader, &root));
+    let mut source = BufReader::with_capacity(PIPE_BYTES, file);
+    let copied = tokio::select! {
+        copied = tokio::io::copy_buf(&mut source, &mut writer) => copied,
+        () = signals.any() => Err(io::Error::other("interrupted, so nothing was kept")),
+    };
+    drop(writer);
+    let summary = match (restoring.await?, copied) {
+        (Err(_), Err(cause)) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(cause).with_context(cannot_restore)
+        }
+        (summary, _) => summary.with_context(cannot_restore),
+    }?;
     let folder = state_dir.display();
     print_result(|out| {
         writeln!(out, "{folder} has {}. Serve it with: shoal serve --state-dir {folder}", describe(&summary))

@@ -72,6 +72,13 @@ pub struct ForkArgs {
 pub async fn fork(ForkArgs { run: RunArgs { run, server }, step, settings }: ForkArgs) -> anyhow::Result<()> {
     let client = Client::new(server)?;
     let mut body = Map::from_iter(step.map(|step| ("step".to_owned(), step.into())));
+    // The server takes a section with a `type` for the whole of it, which would reset its other keys.
+    for section in ["model", "optimizer"] {
+        if settings.iter().any(|setting| setting.path == format!("{section}.type")) {
+            let parent: Run = client.get(&format!("runs/{run}")).await?;
+            body.insert(section.to_owned(), json!(parent.spec)[section].take());
+        }
+    }
     settings.iter().try_for_each(|setting| setting.apply(&mut body))?;
     let request = client.request(Method::POST, &format!("runs/{run}/fork")).json(&body);
     client.print(&client.ask(request).await?, |fork: &Run| fork.id.to_string())

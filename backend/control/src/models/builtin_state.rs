@@ -94,12 +94,12 @@ impl WeightsSource {
         let shape = CheckpointShape { parameters, optimizer_vectors: self.optimizer_vectors };
         let mut checkpoint =
             Checkpoint::read(&path, shape).map_err(|error| unusable_checkpoint(&path, &error))?;
-        // The header may have been given a validation from the history, which the file lacks.
-        if checkpoint.position.validation_due
-            && !header.position.validation_due
-            && let Some(validation) = &header.latest
-        {
-            checkpoint.finish_validation(validation.clone());
+        // The header may have been given a validation from the history, which the file lacks. Or else a fork skips it.
+        if checkpoint.position.validation_due && !header.position.validation_due {
+            match header.latest.clone().filter(|validation| validation.step == step) {
+                Some(validation) => checkpoint.finish_validation(validation),
+                None => checkpoint.position.validation_due = false,
+            }
         }
         Ok(checkpoint)
     }

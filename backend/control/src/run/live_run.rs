@@ -157,6 +157,17 @@ impl LiveRun {
         ModelState { contents, incarnation: self.engine.incarnation() }
     }
 
+    /// Returns the saved state, to be written as a checkpoint.
+    pub fn checkpoint_state(&self) -> ModelState {
+        let mut state = self.model_state();
+        if let (StateContents::Builtin(builtin), Engine::Builtin(engine)) =
+            (&mut state.contents, &self.engine)
+        {
+            builtin.checkpoint = engine.saved_for_checkpoint().clone();
+        }
+        state
+    }
+
     /// Gives the engine its weights, if it lacks them. Only a permanent failure is returned. After any other the run
     /// waits, and shows `load_failure` as its reason.
     pub fn load_weights(&mut self) -> Result<(), Error> {

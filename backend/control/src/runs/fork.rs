@@ -55,7 +55,11 @@ impl Parent {
         let folder = store.folder.run(key);
         let view = run.clone();
         let (model, mut header, state) = blocking(move || read_checkpoint(&view, &folder, step)).await?;
-        finish_validation(store, key, &mut header).await?;
+        let every_steps = run.spec.validation.as_ref().and_then(|validation| validation.every_steps);
+        // A validation that the parent had only because it ended must not count towards the fork's early stopping.
+        if header.position.has_scheduled_validation(every_steps) {
+            finish_validation(store, key, &mut header).await?;
+        }
         let paging = Paging { after: Some(step.0 - 1), limit: 1, ..Paging::ALL };
         let last_step = match events(store, key, LogQuery::Steps, paging).await?.pop() {
             Some(Event::Step(report)) if report.step == step => Some(report),
@@ -102,7 +106,13 @@ impl Parent {
         let is_binding = |key| !spec.is_external() || self.changes(key);
         let has_unfinished = matches!(self.state, SavedState::Builtin { has_unfinished_batches: true, .. });
         let (key, problem) = if is_binding("epochs") && spec.epochs <= epoch {
-            ("epochs", format!("the checkpoint has done {epoch} of them, so give more than that"))
+            (
+                "epochs",
+                format!(
+                    "it is {}, and the checkpoint has done {epoch} of them, so give more than that",
+                    spec.epochs
+                ),
+            )
         } else if is_binding("max_steps") && spec.max_steps.is_some_and(|limit| limit <= step) {
             ("max_steps", format!("the checkpoint is from step {step}, so give more than that, or null"))
         } else if spec.early_stopping.is_some_and(|rule| rule.patience <= plateau.length) {
@@ -165,7 +175,8 @@ impl Parent {
         let step = self.position.step;
         let state = self.state.clone();
         blocking(move || state.write(&folder, step)).await?;
-        store.runs().copy_history(self.key, fork, step).await?;
+        let validated_through = Step(step.0 - u64::from(self.position.validation_due));
+        store.runs().copy_history(self.key, fork, step, validated_through).await?;
         match store.runs().has_ended(self.key).await? {
             Some(_) => Ok(()),
             None => Err(Error::Conflict(format!("the run {} has just been deleted", self.run.id))),
@@ -190,14 +201,16 @@ impl SavedState {
 fn choose_step(id: &RunId, mut kept: Vec<Step>, asked: Option<Step>) -> Result<Step, Error> {
     kept.retain(|step| *step > Step(0));
     let Some(newest) = kept.last() else {
-        return Err(Error::Conflict(format!("the run {id} has no checkpoint of any step to go on from")));
+        return Err(Error::Conflict(format!(
+            "the run {id} has no checkpoint after its first step; while it trains, POST /runs/{id}/checkpoints writes one"
+        )));
     };
     match asked {
         Some(step) if !kept.contains(&step) => {
             let steps = kept.iter().map(Step::to_string).collect::<Vec<_>>().join(", ");
             Err(Invalid::new(
                 "step",
-                format!("the run {id} has no checkpoint of it; it has those of {steps}"),
+                format!("the run {id} has kept no checkpoint of step {step}; choose one of {steps}"),
             )
             .into())
         }

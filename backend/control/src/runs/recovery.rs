@@ -117,6 +117,9 @@ impl Recovery<'_> {
             None => planner.plan_stored_run(self.key, self.recorder.run(), validation_file).await?,
         };
         self.find_checkpoint(&plan).await?;
+        // A fork does not validate where its parent did so only because it ended.
+        let position = &mut self.start.engine.checkpoint.position;
+        position.validation_due &= plan.schedule.validates_at(*position);
         self.read_steps_after_checkpoint().await?;
         self.check_format(&plan);
         let run = self.recorder.run_mut();

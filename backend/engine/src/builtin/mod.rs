@@ -134,6 +134,11 @@ impl BuiltinEngine {
         self.saves.latest()
     }
 
+    /// Returns the saved state as a checkpoint has it. A validation that only ends the run is still due there.
+    pub fn saved_for_checkpoint(&self) -> &Arc<Checkpoint> {
+        self.saves.resumable()
+    }
+
     pub(crate) fn latest_validation(&self) -> Option<&Validation> {
         self.validator.latest()
     }

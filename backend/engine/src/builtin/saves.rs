@@ -17,6 +17,10 @@ pub struct Saves {
     /// The saves whose blocks are still arriving, oldest first.
     pending: VecDeque<PendingSave>,
     last_request: RequestId,
+    /// The header from before the *closing* validation, which is one that a run has only because it ends there.
+    header_before_closing: Option<Checkpoint>,
+    /// The same with its vectors, once the state after that validation is saved.
+    before_closing: Option<Arc<Checkpoint>>,
 }
 
 struct PendingSave {
@@ -34,11 +38,22 @@ impl Saves {
             has_weights: false,
             pending: VecDeque::new(),
             last_request: RequestId(0),
+            header_before_closing: None,
+            before_closing: None,
         }
     }
 
     pub fn latest(&self) -> &Arc<Checkpoint> {
         &self.latest
+    }
+
+    /// Returns `latest` without a closing validation, which must not count in a fork that goes further.
+    pub fn resumable(&self) -> &Arc<Checkpoint> {
+        self.before_closing.as_ref().unwrap_or(&self.latest)
+    }
+
+    pub fn set_header_before_closing(&mut self, header: Checkpoint) {
+        self.header_before_closing = Some(header);
     }
 
     pub fn has_weights(&self) -> bool {
@@ -60,6 +75,7 @@ impl Saves {
             optimizer: vec![ChunkedVector::default(); optimizer.len()],
             best: best.as_ref().map(|(validation, _)| (validation.clone(), ChunkedVector::default())),
         });
+        self.before_closing = None;
         self.has_weights = false;
     }
 
@@ -92,6 +108,7 @@ impl Saves {
 
     pub fn cancel_pending(&mut self) {
         self.pending.clear();
+        self.header_before_closing = None;
     }
 
     /// Takes one block of a model that has `blocks` of them. If that completes the oldest save, it becomes `latest`, and
@@ -101,6 +118,15 @@ impl Saves {
         save.blocks.insert(saved.block, saved.vectors);
         let complete = self.pending.pop_front_if(|save| save.blocks.len() == blocks)?;
         let checkpoint = complete.into_checkpoint(&self.latest);
+        let TrainingPosition { step, validation_due, .. } = checkpoint.position;
+        if let Some(header) =
+            self.header_before_closing.take_if(|header| header.position.step == step && !validation_due)
+        {
+            let earlier_best = checkpoint.best.clone().filter(|(best, _)| best.step != step);
+            let best = earlier_best.or_else(|| self.latest.best.clone());
+            let Checkpoint { weights, optimizer, .. } = checkpoint.clone();
+            self.before_closing = Some(Arc::new(Checkpoint { weights, optimizer, best, ..header }));
+        }
         Some(mem::replace(&mut self.latest, Arc::new(checkpoint)))
     }
 }

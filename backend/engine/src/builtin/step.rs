@@ -14,9 +14,9 @@ use shoal_coordinator::{Action, Commit};
 use shoal_param_server::{NonFiniteUpdate, SavedBlock, SliceOutput};
 use shoal_protocol::{
     FromParamServer, FromWorker, GroupSnapshot, LossSum, Metrics, Pass, StepReport, SyncSpec, Task,
-    TaskAnswer, ToParamServer, ToWorker, WorkerId,
+    TaskAnswer, ToParamServer, ToWorker, TrainingPosition, WorkerId,
 };
-use shoal_store::Chunk;
+use shoal_store::{Checkpoint, Chunk};
 
 use super::{BuiltinEngine, rounds::RoundResults};
 use crate::{Divergence, EngineOutput, RewindReason, servers::EMBEDDED_SLOT, tasks::WeightsVersion};
@@ -214,6 +214,10 @@ impl BuiltinEngine {
         self.validator.add_batch(results);
         if self.position.validation_due {
             return;
+        }
+        if !self.position.has_scheduled_validation(self.config.schedule.validate_every) {
+            let position = TrainingPosition { validation_due: true, ..self.position };
+            self.saves.set_header_before_closing(Checkpoint { position, ..self.checkpoint_header() });
         }
         let finished = self.validator.finish(self.position);
         self.position.plateau = finished.plateau;

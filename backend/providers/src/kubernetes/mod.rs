@@ -23,6 +23,19 @@ use crate::{
     subprocess::run_command,
 };
 
+/// kubectl has one exit status for all errors. These words show a full quota, or a cluster that is down or overloaded.
+const TRANSIENT_ERRORS: [&str; 9] = [
+    "exceeded quota",
+    "was refused",
+    "dial tcp",
+    "Unable to connect",
+    "(Conflict)",
+    "(InternalError)",
+    "(ServiceUnavailable)",
+    "(Timeout)",
+    "(TooManyRequests)",
+];
+
 pub struct Kubernetes {
     template: PodTemplate,
     /// The flags that choose the namespace and the context.
@@ -68,6 +81,15 @@ impl ClusterBackend for Kubernetes {
     /// A pod that has ended stays until it is deleted. The worker's row keeps how it ended.
     const DELETE_AFTER: Option<Duration> = Some(Duration::ZERO);
 
+    fn is_transient(error: &ClusterError) -> bool {
+        match error {
+            ClusterError::ProgramFailed { message, .. } => {
+                TRANSIENT_ERRORS.iter().any(|words| message.contains(words))
+            }
+            other => matches!(other, ClusterError::NoAnswer { .. }),
+        }
+    }
+
     /// A pod that is taken away is removed as soon as its worker has left, which may be between two polls.
     fn exit_of_missing_job() -> JobExit {
         JobExit { reason: "its pod was deleted or evicted".to_owned(), was_preempted: true }
@@ -75,7 +97,13 @@ impl ClusterBackend for Kubernetes {
 
     async fn submit(&self, job: &JobSpec) -> Result<String, ClusterError> {
         let (name, pod) = self.template.pod(job);
-        self.kubectl(&["create", "--filename=-"], &pod.to_string()).await.map(|_| name)
+        match self.kubectl(&["create", "--filename=-"], &pod.to_string()).await {
+            // An earlier attempt has made the pod, and its answer was lost.
+            Err(ClusterError::ProgramFailed { message, .. }) if message.contains("(AlreadyExists)") => {
+                Ok(name)
+            }
+            outcome => outcome.map(|_| name),
+        }
     }
 
     async fn list(&self) -> Result<Vec<JobStatus>, ClusterError> {

@@ -104,7 +104,9 @@ impl PodTemplate {
     /// Returns the pod's name and its manifest.
     pub fn pod(&self, job: &JobSpec) -> (String, Value) {
         let run = dns_label(&job.run[..job.run.len().min(MAX_RUN_CHARS)]);
-        let name = format!("shoal-{run}-{}-{}", dns_label(&job.role), hex::encode(rand::random::<[u8; 3]>()));
+        // The job's name ends with a random part, so a submission that is repeated has the same pod's name.
+        let random = job.name.rsplit('.').next().unwrap_or_default();
+        let name = format!("shoal-{run}-{}-{random}", dns_label(&job.role));
         let mut metadata =
             json!({"name": name, "labels": self.metadata.labels, "annotations": self.metadata.annotations});
         metadata["labels"][OWNER_LABEL] = json!(self.tag);
@@ -139,18 +141,23 @@ impl PodTemplate {
 
         let variables =
             job.environment.iter().map(|(name, value)| (*name, value)).chain([(TOKEN_VARIABLE, &job.ticket)]);
-        // Kubernetes expands `$(NAME)` in a value, and the later of two variables with one name counts.
-        let own = variables.map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
+        // Of two variables with one name, the later counts.
+        let own = variables.map(|(name, value)| json!({"name": name, "value": escaped(value)}));
         let container = json!({
             "name": CONTAINER,
             "image": self.image,
-            "command": job.command,
+            "command": job.command.iter().map(|argument| escaped(argument)).collect::<Vec<_>>(),
             "env": env.iter().cloned().chain(own).collect::<Vec<_>>(),
             "resources": overlaid(amounts, &resources.others),
             "terminationMessagePolicy": "FallbackToLogsOnError",
         });
         overlaid(container, others)
     }
+}
+
+/// Kubernetes would expand `$(NAME)` in a command or a variable.
+fn escaped(text: &str) -> String {
+    text.replace('$', "$$")
 }
 
 fn overlaid(mut object: Value, keys: &Keys) -> Value {

@@ -40,6 +40,8 @@ class JoinOptions:
     average_buffers: tuple[str, ...] = ()
     # The run to go on from, and the step of its checkpoint unless that is the newest.
     fork: tuple[str, int | None] | None = None
+    # Whether the script cannot take another number of steps than it has asked for.
+    has_fixed_length: bool = False
     # This tells a trainer's later trainings from its first, which have the same name.
     run_suffix: str = ""
     # Whether the model ends with the "last" or the "best" weights.

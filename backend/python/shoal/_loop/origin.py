@@ -31,7 +31,7 @@ UPLOAD_CHUNK_BYTES = 1 << 20
 ORIGIN_POLL_SECONDS = 0.1
 # The facts that start with this are about settings that the run keeps in its state.
 SETTINGS_FACT = "the settings of "
-_NOT_SETTINGS = ("params", "param_names")
+NOT_SETTINGS = ("params", "param_names")
 
 
 def supply_or_check(
@@ -41,14 +41,17 @@ def supply_or_check(
     options: JoinOptions,
     source: BatchSource,
     schedule: Schedule,
-) -> None:
-    """Gives the run its origin if this script is the first. Raises a Mismatch if the script differs from the run."""
+) -> dict[str, str]:
+    """Gives the run its origin if this script is the first. Raises a Mismatch if the script differs from the run.
+
+    Returns the origin's facts about settings, which a fork compares later.
+    """
     settings = {"batch_size": schedule.batch_size, "shards": schedule.shards, "seed": schedule.seed}
     facts = state_facts(state) | {key: str(value) for key, value in settings.items()}
     facts |= source.facts("the training set") | schedule.facts() | options.facts
     while (view := session.client.run(session.run))["total_steps"] is None:
         if session.had_already_ended or membership.departure:
-            return
+            return {}
         if membership.is_main:
             manifest = {
                 "settings": settings | {"epochs": schedule.epochs, "max_steps": schedule.max_steps},
@@ -62,8 +65,11 @@ def supply_or_check(
             _upload(session, state, manifest)
         else:
             membership.poll(ORIGIN_POLL_SECONDS)
-    _check_facts(session, state, facts, compares_settings=not options.run_suffix)
+    manifest = json.loads(session.read_origin_header()["__metadata__"][MANIFEST_KEY])
+    # A worker that has missed a script's first training has other settings in the second.
+    _check_facts(view, manifest, state, facts, compares_settings=not options.run_suffix and not view["forked_from"])
     _check_length(view, schedule)
+    return {fact: value for fact, value in manifest.get("facts", {}).items() if fact.startswith(SETTINGS_FACT)}
 
 
 def _check_length(view: Json, schedule: Schedule) -> None:
@@ -84,9 +90,14 @@ def state_facts(state: TrainingState) -> dict[str, str]:
         facts[f"the module {prefix.rstrip('.:') or 'itself'}"] = type(module).__name__
     for name, parameter in state.parameters().items():
         facts[f"the tensor {name}"] = f"{parameter.dtype} {list(parameter.shape)}"
+    return facts | settings_facts(state)
+
+
+def settings_facts(state: TrainingState) -> dict[str, str]:
+    facts = {}
     for name, optimizer in state.optimizers.items():
         for index, group in enumerate(optimizer.param_groups):
-            settings = {key: value for key, value in group.items() if key not in _NOT_SETTINGS}
+            settings = {key: value for key, value in group.items() if key not in NOT_SETTINGS}
             facts[f"{SETTINGS_FACT}{name}'s group {index}"] = f"{settings} on {len(group['params'])}"
     for name, entry in state.entries.items():
         if isinstance(entry, LRScheduler):
@@ -140,12 +151,10 @@ def _chunks(snapshot: Snapshot, names: list[str]) -> Iterator[bytes]:
             yield values[start : start + UPLOAD_CHUNK_BYTES].tobytes()
 
 
-def _check_facts(session: Session, state: TrainingState, ours: dict[str, str], compares_settings: bool) -> None:
-    """Raises a Mismatch that names the first few facts in which this script differs from the run.
-
-    Settings are not compared in a script's later training, since a worker that missed the first has other ones.
-    """
-    manifest = json.loads(session.read_origin_header()["__metadata__"][MANIFEST_KEY])
+def _check_facts(
+    view: Json, manifest: Json, state: TrainingState, ours: dict[str, str], compares_settings: bool
+) -> None:
+    """Raises a Mismatch that names the first few facts in which this script differs from the run."""
     theirs = manifest.get("facts", {})
     different = [fact for fact in theirs | ours if ours.get(fact) != theirs.get(fact)]
     different = [fact for fact in different if compares_settings or not fact.startswith(SETTINGS_FACT)]
@@ -161,7 +170,10 @@ def _check_facts(session: Session, state: TrainingState, ours: dict[str, str], c
     more = f"; and {len(different) - len(shown)} more" if len(different) > len(shown) else ""
     message = f"the script differs from its run: {'; '.join(shown)}{more}"
     if all(fact.startswith(SETTINGS_FACT) for fact in different):
-        raise SettingChanged(f"{message}. A run keeps these in its state; to change one on the way, set it in the loop")
+        advice = "to change one on the way, fork the run, or set it in the loop"
+        raise SettingChanged(f"{message}. A run keeps these in its state; {advice}")
+    if point := view["forked_from"]:
+        raise Mismatch(f"{message}. A fork has these from {point['run']}, and cannot change them")
     raise Mismatch(f"{message}. Anything random, such as a split, must have the same seed in every worker")
 
 

@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from shoal import _launcher_link
 from shoal._connection import connect
-from shoal._loop import options, origin
+from shoal._loop import fork, options, origin
 from shoal._loop.advice import Adviser
 from shoal._loop.environment import describe_arithmetic, training_environment
 from shoal._loop.gather import Gathering
@@ -103,6 +103,7 @@ class Run:
         self._options = join_options
         self._on_main = join_options.on_main
         self._training: Training | None = None
+        self._fork_settings: fork.ForkSettings | None = None
         self._device: torch.device | None = None
         # The step that the script is in, or was in when it left its loop.
         self._step: StepProgress | None = None
@@ -189,9 +190,9 @@ class Run:
             )
         else:
             schedule = BatchSchedule(source.row_count, batch_sampler, shards=shards, seed=seed)
-        if (forks_epochs := self._session.spec_epochs) and epochs not in (None, forks_epochs):
-            print(f"The run was forked to go on for {forks_epochs} epochs in all, and not {epochs}.", file=sys.stderr)
-        schedule.set_length(forks_epochs or epochs, max_steps or self._session.spec_max_steps)
+        schedule.set_length(epochs, max_steps or self._session.spec_max_steps)
+        if self.view["forked_from"]:
+            fork.set_length(schedule, self._session, self.view, self._options.has_fixed_length)
         # The loader's processes start before this one reads a row, so that they share no file that a row opens.
         loader = ShardLoader(source, schedule, num_workers, self._device)
         self._stack.callback(loader.close)
@@ -202,7 +203,9 @@ class Run:
             self._state, self._membership, schedule, loader, guard_settings, adviser, self._notice_main
         )
 
-        origin.supply_or_check(self._session, self._membership, self._state, self._options, source, schedule)
+        settings = origin.supply_or_check(self._session, self._membership, self._state, self._options, source, schedule)
+        if point := self.view["forked_from"]:
+            self._fork_settings = fork.ForkSettings(self._state, settings, point["step"] + 1)
         if not self._session.had_already_ended:
             length = {"epochs": schedule.epochs, "max_steps": schedule.max_steps}
             self._membership.prepare(describe_arithmetic(self._state.device()), length)
@@ -215,6 +218,8 @@ class Run:
         try:
             with self._leaving.signals.installed():
                 while not self._session.had_already_ended and (number := self._membership.await_step()) is not None:
+                    if self._fork_settings:
+                        self._fork_settings.before_step(number)
                     self._step = StepProgress(number, training, is_first)
                     is_first = False
                     self._step.resume_outside()

@@ -48,6 +48,8 @@ class TrainingState:
         _check_entries(entries)
         self.entries = dict(entries)
         self.records = records
+        # The facts about the settings that a fork has put in force. Without them, those of the run's origin are.
+        self.forks_settings: dict[str, str] | None = None
         self.modules = {name: entry for name, entry in entries.items() if isinstance(entry, nn.Module)}
         self.optimizers = {name: entry for name, entry in entries.items() if hasattr(entry, "param_groups")}
         scalers = [entry for entry in entries.values() if isinstance(entry, torch.amp.GradScaler)]
@@ -128,6 +130,8 @@ class TrainingState:
             "strides": {name: tensor.stride() for name, tensor in tensors if not tensor.is_contiguous()},
             "on_gpu": [name for name, tensor in tensors if not tensor.is_cpu],
         }
+        if self.forks_settings:
+            flags["settings"] = self.forks_settings
         if self.records:
             flags["records"] = pack_as_text(self.records.state_dict(), "the trainer's state")
         return json.dumps(flags, separators=(",", ":"))
@@ -135,6 +139,7 @@ class TrainingState:
     def restore(self, values: Mapping[str, str], flags: Json, tensors: Mapping[str, Tensor]) -> None:
         """Loads a state. Those of `tensors` that are not this state's own live ones become part of it."""
         self.restore_records(flags)
+        self.forks_settings = flags.get("settings")
         for name, entry in self.entries.items():
             value = json.loads(values[name])
             try:

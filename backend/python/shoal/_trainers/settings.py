@@ -50,7 +50,7 @@ class WorkerOptions:
         shown = {key: _shortened(value) for key, value in checked_params(params).items()}
         threads = 1 if self.threads is None else self.threads
         suffix = f"-{finished_trainings[run] + 1}" if finished_trainings[run] else ""
-        others |= {"run_suffix": suffix, "fork": checked_fork(self.fork)}
+        others |= {"run_suffix": suffix, "fork": None if suffix else checked_fork(self.fork), "has_fixed_length": True}
         return JoinOptions(run, seed, threads, self.workers, self.listen, spec, shown, **others)
 
     def note_idle_cores(self, device: torch.device) -> None:

@@ -80,7 +80,9 @@ class Outputs:
             if present.keys() == callback.best_k_models.keys():
                 continue
             missing = ", ".join(os.path.basename(path) for path in callback.best_k_models if path not in present)
-            warn(self._run, f"the new main lacks {missing}, so its best checkpoint is the best of those that it has")
+            # A fork's first main has a folder of its own, without its parent's checkpoints.
+            if self._trainer.global_step != (self._run.view["forked_from"] or {}).get("step"):
+                warn(self._run, f"the new main lacks {missing}, so its best checkpoint is the best of its own")
             ranked = sorted(present, key=present.__getitem__, reverse=callback.mode == "max")
             callback.best_k_models = present
             callback.best_model_path, callback.kth_best_model_path = (ranked[0], ranked[-1]) if ranked else ("", "")

@@ -15,7 +15,7 @@ pub use snapshot::Snapshot;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
-    #[error("it is not a backup of Shoal's")]
+    #[error("it is not a backup of Shoal's; if you have compressed one, decompress it first")]
     NotBackup,
     #[error("it has format {0}, which a later Shoal wrote")]
     Version(u32),

@@ -97,7 +97,7 @@ impl Checkpointer {
     }
 
     fn start_writing(&mut self, run: &mut LiveRun) {
-        let state = run.model_state();
+        let state = run.checkpoint_state();
         let step = state.step();
         self.schedule.begin_writing();
         run.recorder.intent_mut().unlisted_checkpoint = Some(step);
