@@ -195,7 +195,7 @@ def test_every_route_refuses_a_missing_token_and_a_foreign_origin(server):
     with httpx.Client(trust_env=False) as client:
         for headers, status in attempts:
             for method, path in routes:
-                url = f"{server.url}/api/v1{path.format(id=run.id, worker=1, server=0, share='s', name='n')}"
+                url = f"{server.url}/api/v1{path.format(id=run.id, worker=1, server=0, share='s', name='n', step=1)}"
                 assert client.request(method, url, headers=headers).status_code == status, (method, path, headers)
             for path in ("/stream", f"{run.path}/stream"):
                 with (

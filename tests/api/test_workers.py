@@ -250,4 +250,4 @@ def test_a_run_that_is_stopped_or_completes_goes_straight_to_its_end(server):
     completed.finish()
     for run, end in ((stopped, "stopped"), (completed, "completed")):
         events = run.items("events", types="state,checkpoint")
-        assert [event.get("state") for event in events[-2:]] == ["running", end]
+        assert [event.get("state", event["type"]) for event in events[-3:]] == ["running", "checkpoint", end]

@@ -115,15 +115,13 @@ def test_an_older_database_loses_no_checkpoint_or_model_that_was_written_since(s
     server.stop()
     older = (server.state / "shoal.db").read_bytes()
     server.start()
-    run.advance(30)
-    run.call("POST", "checkpoints")
-    run.finish()
+    last = run.finish()["step"]
     server.stop()
     before = stored_files(server)
     (server.state / "shoal.db").write_bytes(older)
 
     server.start()
-    assert "40.checkpoint" in server.log() and "last.safetensors" in server.log()
+    assert f"{last}.checkpoint" in server.log() and "last.safetensors" in server.log()
     run.until(lambda view: view["reason"] == "it was asked to pause at step 10", "the replay to end")
     run.advance(10)
     run.call("POST", "checkpoints")

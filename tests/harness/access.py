@@ -12,7 +12,7 @@ def route_statuses(server: StandardServer, token: str, run: Run) -> dict[tuple[s
 
     def status(method: str, path: str) -> int:
         resource = server.data["dataset"] if path.startswith("/datasets") else run.id
-        url = path.format(id=resource, worker=1, server=0, share="s", name="n")
+        url = path.format(id=resource, worker=1, server=0, share="s", name="n", step=1)
         return server.http.request(method, url, headers=headers).status_code
 
     return {route: status(*route) for route in routes}
