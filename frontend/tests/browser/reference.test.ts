@@ -16,7 +16,7 @@ test("the reference lists every route, and leads from a body to its schemas", as
   const events = page.getByRole("region", { name: "Events" });
   await events.getByText("rewound").click();
   await expect(events.getByRole("term")).toContainText(["reason", "step"]);
-  await page.getByText("Start a run").click();
+  await page.getByText("Start a run", { exact: true }).click();
   await page.getByRole("link", { name: "WorkersSpec" }).click();
   await expect(page.getByText("The run waits while it has fewer workers than this.")).toBeInViewport();
 });
