@@ -128,6 +128,15 @@ def test_a_member_forks_anothers_run_once_for_each_id_and_without_its_priority(s
     assert printed == "c\n" and Run(server, "c").finish()["step"] == 3 * EPOCH_STEPS
 
 
+def test_the_command_changes_an_optimizers_type_and_keeps_its_other_keys(server):
+    parent = server.train(epochs=1, optimizer={"type": "adam", "lr": 0.05})
+    parent.finish()
+    settings = ("--set", "epochs=2", "--set", "optimizer.type=adamw")
+    printed = commands.run("fork", parent.id, *settings, "--server", server.url).stdout
+    optimizer = Run(server, printed.strip()).finish()["spec"]["optimizer"]
+    assert (optimizer["type"], optimizer["lr"]) == ("adamw", 0.05)
+
+
 def test_a_checkpoint_is_downloaded_as_it_is_stored_and_a_stopped_run_has_one_of_its_last_step(server):
     run = server.train(max_steps_per_second=50)
     run.until_step(3)
