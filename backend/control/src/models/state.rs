@@ -6,9 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use sha2::{Digest, Sha256};
 use shoal_protocol::{Incarnation, Run, Step, TensorInfo, Validation, Which};
-use shoal_store::RunFolder;
+use shoal_store::{Hashing, RunFolder};
 
 use super::{builtin_state::BuiltinState, script::ScriptState};
 use crate::Error;
@@ -102,9 +101,10 @@ impl ModelState {
         let loaded = self.load()?;
         let stage = |which| {
             folder.stage(|out| {
-                let mut out = HashingWriter { out, hash: Sha256::new() };
+                let mut out = Hashing::new(out);
                 loaded.write_safetensors(which, &mut out)?;
-                Ok::<_, Error>(hex::encode(out.hash.finalize()))
+                let (_, sha256) = out.finish();
+                Ok::<_, Error>(sha256)
             })
         };
         if let StateContents::Builtin(BuiltinState { card, .. }) = &self.contents {
@@ -121,22 +121,5 @@ impl ModelState {
         run.weights_sha256 = Some(sha256);
         run.best_validation = loaded.best().cloned();
         Ok(())
-    }
-}
-
-struct HashingWriter<'a> {
-    out: &'a mut dyn Write,
-    hash: Sha256,
-}
-
-impl Write for HashingWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.out.write(bytes)?;
-        self.hash.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
     }
 }

@@ -9,10 +9,10 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use shoal_protocol::Time;
 
 use super::BackupError;
+use crate::Hashing;
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "shoal-backup.json";
@@ -36,30 +36,8 @@ pub struct BackupSummary {
     pub sha256: String,
 }
 
-/// Hashes what passes through a reader or a writer.
-struct Hashing<T> {
-    inner: T,
-    hash: Sha256,
-}
-
-impl<T: Write> Write for Hashing<T> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.inner.write(bytes).inspect(|written| self.hash.update(&bytes[..*written]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
-    }
-}
-
-impl<T: Read> Read for Hashing<T> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(bytes).inspect(|read| self.hash.update(&bytes[..*read]))
-    }
-}
-
 pub(super) fn write(root: &Path, files: &[PathBuf], out: impl Write) -> io::Result<()> {
-    let out = Hashing { inner: BufWriter::with_capacity(BUFFER_BYTES, out), hash: Sha256::new() };
+    let out = Hashing::new(BufWriter::with_capacity(BUFFER_BYTES, out));
     let mut archive = tar::Builder::new(out);
     let created_at = Time::now();
     let header = |bytes: u64| {
@@ -76,9 +54,9 @@ pub(super) fn write(root: &Path, files: &[PathBuf], out: impl Write) -> io::Resu
         let bytes = file.metadata()?.len();
         archive.append_data(&mut header(bytes), path, io::BufReader::with_capacity(BUFFER_BYTES, file))?;
     }
-    let Hashing { mut inner, hash } = archive.into_inner()?;
-    writeln!(inner, "{}", hex::encode(hash.finalize()))?;
-    inner.flush()
+    let (mut out, sha256) = archive.into_inner()?.finish();
+    writeln!(out, "{sha256}")?;
+    out.flush()
 }
 
 /// Reads a whole backup, and checks it.
@@ -92,7 +70,7 @@ pub(super) fn read(
     mut take: impl FnMut(&Path, &mut dyn Read) -> Result<(), BackupError>,
 ) -> Result<BackupSummary, BackupError> {
     let damaged = |error: io::Error| BackupError::Damaged(error.to_string());
-    let backup = Hashing { inner: io::BufReader::with_capacity(BUFFER_BYTES, backup), hash: Sha256::new() };
+    let backup = Hashing::new(io::BufReader::with_capacity(BUFFER_BYTES, backup));
     let mut archive = tar::Archive::new(backup);
     // Shoal's paths are short, so it writes none of the extensions that a reader would hold in memory.
     let mut entries = archive.entries().map_err(damaged)?.raw(true);
@@ -123,9 +101,9 @@ pub(super) fn read(
     let mut rest = archive.into_inner();
     let ends_early = |_| BackupError::Damaged("it ends before its checksum".to_owned());
     rest.read_exact(&mut [0; BLOCK_BYTES]).map_err(ends_early)?;
-    let sha256 = hex::encode(rest.hash.finalize());
+    let (rest, sha256) = rest.finish();
     let mut last_line = Vec::new();
-    rest.inner.take(BLOCK_BYTES as u64).read_to_end(&mut last_line).map_err(damaged)?;
+    rest.take(BLOCK_BYTES as u64).read_to_end(&mut last_line).map_err(damaged)?;
     if last_line != format!("{sha256}\n").as_bytes() {
         return Err(BackupError::Damaged("its checksum does not match".to_owned()));
     }
