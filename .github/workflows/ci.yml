@@ -20,8 +20,6 @@ jobs:
     env:
       # Ubuntu's `chromium` package is a snap, so the browser tests use the Chrome that the runner already has.
       CHROMIUM: /usr/bin/google-chrome
-      # A single build gains nothing from incremental state, which takes much of the disk.
-      CARGO_INCREMENTAL: "0"
     steps:
       - uses: actions/checkout@v6
         with:
@@ -51,6 +49,6 @@ jobs:
         # still reach the binary under the runner's home.
         run: |
           chmod o+rx "$HOME"
-          sudo --preserve-env=CI,CHROMIUM,CARGO_INCREMENTAL \
+          sudo --preserve-env=CI,CHROMIUM \
             env PATH="$PATH" RUSTUP_HOME="$HOME/.rustup" CARGO_HOME="$HOME/.cargo" \
             .ci/run
