@@ -169,6 +169,10 @@ def test_runs_are_searched_sorted_and_paged_by_the_server(server):
     assert {text: ids(search=text) for text in searches} == searches and ids(init="b") == ["d"]
     assert scores[0]["accuracy"] > scores[1]["accuracy"]
     assert ids(sort="score", order="newest", limit=1) == ["a2c4e", "b", "d", "c"]
+    seconds = {run["id"]: run["training_seconds"] for run in server.items("/runs")}
+    shortest = sorted(seconds, key=seconds.get)
+    assert ids(sort="shortest", limit=1) == shortest and ids(sort="longest", limit=3) == shortest[::-1]
+    assert ids(ended=False) == ["d"] and ids(ended=True, order="newest", limit=2) == ["c", "b", "a2c4e"]
     assert server.call("GET", "/runs", search="sweep", limit=1)["total"] == 2
     server.call("DELETE", "/runs/c")
     assert ids(order="newest", limit=2) == ["d", "b", "a2c4e"]

@@ -43,7 +43,8 @@ def measure_requests(server: Server) -> None:
     server.start()
     charts = [("/runs/long/series", {"metric": name}) for name in ["loss", "lr", "samples_per_second", *METRICS[:6]]]
     print(f"Nine charts of {STEPS:,} steps with {len(METRICS)} metrics: {seconds_for(server, charts):.2f} s")
-    for query in ({}, {"search": "sweep 2"}, {"search": "nothing"}, {"search": "v1 mlp", "sort": "score"}):
+    searches: list[Json] = [{"search": "sweep 2"}, {"search": "nothing"}, {"search": "v1 mlp", "sort": "score"}]
+    for query in ({}, *searches, {"sort": "longest"}):
         seconds = seconds_for(server, [("/runs", query | {"limit": 50, "order": "newest"})])
         print(f"The first 50 of {RUNS:,} runs for {query}: {seconds:.3f} s")
 

@@ -44,5 +44,5 @@ pub use team::{Actor, Audit, LentWorkers, TokenGrant, Tokens};
 // Callers name these types in their queries, and need no dependency on the store for that.
 pub use shoal_store::{
     AuditFilter, Bucket, FoundRuns, Gap, JournalPosition, LogQuery, Metric, Page, Paging, RunFilter, RunKey,
-    Series, SeriesName, StepRange, WorkerMetric,
+    RunSort, Series, SeriesName, StepRange, WorkerMetric,
 };

@@ -62,7 +62,7 @@ pub use journal::{Journal, JournalPosition, JournalRecord, WriteFailure, WriteFa
 pub use page::{Page, Paging};
 pub use retention::Retention;
 pub use run_folder::RunFolder;
-pub use run_search::{FoundRuns, RunFilter};
+pub use run_search::{FoundRuns, RunFilter, RunSort};
 pub use runs::RunTable;
 pub use series::{Bucket, Gap, Metric, Series, SeriesName, SeriesReader, StepRange};
 pub use shares::{ShareTable, SharedRun};

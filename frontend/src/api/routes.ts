@@ -3,22 +3,14 @@ import { parseExactJson } from "./exact-json";
 import { fetchAllItems, fetchList } from "./pagination";
 import { changeRun, type RunIdentity, runPath } from "./run-identity";
 import { nullIfNotFound, openSocket, request, requestJson } from "./transport";
-import type { Block, LogEntry, Machine, Page, ParamServer, Run, RunState, Snapshot, Worker } from "./types";
+import type { Block, LogEntry, Machine, Page, ParamServer, Run, Snapshot, Worker } from "./types";
 
 /** Lists runs, newest first. */
 export const listRuns = (limit: number, after?: number) => fetchList<Run>("/runs", { order: "newest", limit, after });
 
-export const UNFINISHED_STATES: readonly RunState[] = ["waiting", "running", "paused"];
-
 /** Lists the runs that have not ended, oldest first. */
-export async function listUnfinishedRuns(): Promise<Run[]> {
-  const pages = await Promise.all(
-    UNFINISHED_STATES.map((state) => fetchList<Run>("/runs", { limit: Infinity }, { state })),
-  );
-  // A run that changes its state between two requests may come in both answers.
-  const runs = new Map(pages.flatMap(({ items }) => items).map((run) => [run.id, run]));
-  return [...runs.values()].sort((a, b) => Date.parse(a.created_at) - Date.parse(b.created_at));
-}
+export const listUnfinishedRuns = async () =>
+  (await fetchList<Run>("/runs", { limit: Infinity }, { ended: false })).items;
 
 /** Lists the runs that started from a run's weights. */
 export const listRunsStartedFrom = async (id: string) =>

@@ -9,7 +9,7 @@ const SAVE_GRACE_MS = 60_000;
 /** The code with which the server closes a socket whose token has expired or was revoked. */
 const POLICY_VIOLATION = 1008;
 
-export type Query = Record<string, string | number | undefined>;
+export type Query = Record<string, string | number | boolean | undefined>;
 
 /** An error response from the server. The message is the `detail` of its problem document. */
 export class ApiError extends Error {

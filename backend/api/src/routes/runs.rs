@@ -2,7 +2,7 @@
 
 use axum::{Extension, Json, extract::State, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Deserializer, Serialize};
-use shoal_control::{Created, FoundRuns, RunFilter, Until};
+use shoal_control::{Created, FoundRuns, RunFilter, RunSort, Until};
 use shoal_protocol::{ForkRequest, Invalid, Run, RunEdit, RunId, RunState, Spec, Step};
 use utoipa::{IntoParams, ToSchema};
 
@@ -62,6 +62,8 @@ pub struct RunsQuery {
     order: Option<Order>,
     /// List only the runs in this state.
     state: Option<RunState>,
+    /// List only the runs that have ended, or only those that have not.
+    ended: Option<bool>,
     /// List only the runs that have exactly this tag.
     tag: Option<String>,
     /// Up to 16 words, each of which must match. A word matches a part of the name, the owner or the data file's name, a
@@ -69,16 +71,19 @@ pub struct RunsQuery {
     search: Option<String>,
     /// List only the runs that started from this run's weights.
     init: Option<RunId>,
-    /// With `score`, the best validation comes first, and `order` decides among equals.
+    /// With `score`, the best validation comes first. `shortest` and `longest` go by `training_seconds`. `order` decides
+    /// among equals.
     #[param(inline)]
     sort: Option<Sort>,
 }
 
-#[derive(PartialEq, Deserialize, ToSchema)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sort {
     Created,
     Score,
+    Shortest,
+    Longest,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -94,11 +99,17 @@ pub struct RunList {
 /// List runs
 #[utoipa::path(get, path = "/runs", operation_id = "list_runs", params(RunsQuery), responses((status = 200, body = RunList)))]
 pub async fn list(State(control): ControlState, Query(query): Query<RunsQuery>) -> JsonResult<RunList> {
-    let RunsQuery { after, limit, order, state, tag, search, init, sort } = query;
+    let RunsQuery { after, limit, order, state, ended, tag, search, init, sort } = query;
     if search.iter().flat_map(|text| text.split_whitespace()).count() > MAX_SEARCH_WORDS {
         return Err(Invalid::new("search", format!("may have at most {MAX_SEARCH_WORDS} words")).into());
     }
-    let filter = RunFilter { state, tag, search, init, by_score: sort == Some(Sort::Score) };
+    let sort = match sort {
+        None | Some(Sort::Created) => RunSort::Created,
+        Some(Sort::Score) => RunSort::BestScore,
+        Some(Sort::Shortest) => RunSort::Shortest,
+        Some(Sort::Longest) => RunSort::Longest,
+    };
+    let filter = RunFilter { state, has_ended: ended, tag, search, init, sort };
     let FoundRuns { page, total } =
         control.runs.list(&filter, ListQuery { after, limit, order }.paging()?).await?;
     Ok(Json(RunList { items: page.items, next: page.next, total }))

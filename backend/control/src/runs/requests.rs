@@ -112,7 +112,7 @@ impl Runs {
     }
 
     pub async fn list(&self, filter: &RunFilter, paging: Paging) -> Result<FoundRuns, Error> {
-        if filter.state.is_some() {
+        if filter.state.is_some() || filter.has_ended.is_some() {
             self.context.store.journal.catch_up().await;
         }
         let FoundRuns { mut page, total } = self.context.store.runs().list(filter, paging).await?;
@@ -122,6 +122,7 @@ impl Runs {
             }
         }
         page.items.retain(|run| filter.state.is_none_or(|state| run.state == state));
+        page.items.retain(|run| filter.has_ended.is_none_or(|has_ended| run.state.has_ended() == has_ended));
         Ok(FoundRuns { page, total })
     }
 
