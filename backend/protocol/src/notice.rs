@@ -58,11 +58,7 @@ impl Run {
     }
 
     pub fn end_notices(&mut self, kind: NoticeKind) {
-        self.end_notices_where(|notice| notice.kind == kind);
-    }
-
-    pub fn end_notices_where(&mut self, is_over: impl Fn(&Notice) -> bool) {
-        self.notices.retain(|notice| !is_over(notice));
+        self.notices.retain(|notice| notice.kind != kind);
         self.copy_notices_to_warnings();
     }
 

@@ -67,7 +67,11 @@ fn status_apart_from_replay(conditions: &Conditions) -> Status {
     let waiting = |reason: String| Status::Show(RunState::Waiting, Some(reason));
     let paused = |reason: String| Status::Show(RunState::Paused, Some(reason));
     if conditions.awaits_model {
-        return waiting(format!("{AWAITING_MODEL}{}", failure_suffix(&availability.workers)));
+        let failure = match availability.workers {
+            Outlook::Starting => last_failure_suffix(availability),
+            _ => failure_suffix(&availability.workers),
+        };
+        return waiting(format!("{AWAITING_MODEL}{failure}"));
     }
     if *activity == Activity::Finished {
         return Status::Finished;
@@ -104,9 +108,16 @@ fn failure_suffix(outlook: &Outlook) -> String {
     if let Outlook::GaveUp(pool) = outlook { format!("; {pool}") } else { String::new() }
 }
 
+fn last_failure_suffix(availability: &Availability) -> String {
+    availability
+        .last_worker_failure
+        .map(|cause| format!("; the last worker to fail: {cause}"))
+        .unwrap_or_default()
+}
+
 fn worker_outlook(conditions: &Conditions) -> String {
     match &conditions.availability.workers {
-        Outlook::Starting => "more are starting".to_owned(),
+        Outlook::Starting => format!("more are starting{}", last_failure_suffix(&conditions.availability)),
         Outlook::NeedsUser => format!("add a worker, or start one with `{}`", join_command(conditions.run)),
         Outlook::GaveUp(pool) => pool.to_string(),
     }
@@ -137,14 +148,8 @@ fn stall_reason(conditions: &Conditions) -> String {
     if !conditions.run.spec.parallel.optimization.work_stealing {
         return "a member has not answered in time, and work_stealing is off; kill it, or wait for its eviction".to_owned();
     }
-    let last_failure = conditions
-        .availability
-        .last_worker_failure
-        .map(|cause| format!("; the last worker to fail: {cause}"));
-    format!(
-        "no member has answered in time; add a worker, or wait for their eviction{}",
-        last_failure.unwrap_or_default()
-    )
+    let last_failure = last_failure_suffix(&conditions.availability);
+    format!("no member has answered in time; add a worker, or wait for their eviction{last_failure}")
 }
 
 #[cfg(test)]
@@ -217,6 +222,19 @@ mod tests {
         }
         conditions.activity = Activity::Finished;
         assert_eq!(status(&conditions), Status::Finished);
+    }
+
+    #[test]
+    fn a_run_that_starts_workers_again_says_why_the_last_one_failed() {
+        let run = new_run();
+        for awaits_model in [false, true] {
+            let activity = Activity::Waiting(WaitReason::TooFew { have: 0, need: 1 });
+            let mut conditions = Conditions { activity, awaits_model, ..running(&run) };
+            conditions.availability.workers = Outlook::Starting;
+            conditions.availability.last_worker_failure = Some("exit status 3");
+            let (_, reason) = shown(&conditions);
+            assert!(reason.ends_with("the last worker to fail: exit status 3"), "{reason}");
+        }
     }
 
     #[test]

@@ -172,9 +172,7 @@ impl Driver {
             lifecycle.track_wait(is_waiting, run.now) >= run.context.settings.timeouts.stalled;
         run.recorder.set_stalled(has_waited_long || supervisor.has_given_up_on_workers());
         run.recorder.set_lacks_slots(supervisor.shortage().is_some());
-        run.recorder.end_notices_where(|notice| {
-            notice.kind == NoticeKind::LaunchesFailed && !supervisor.has_given_up_on_pool_of(&notice.message)
-        });
+        run.recorder.set_notices(NoticeKind::LaunchesFailed, supervisor.describe_exhausted_pools());
         let lacks_servers = matches!(status, Status::WaitingForServers { .. });
         let waited = lifecycle.track_server_wait(lacks_servers, run.now);
         match status {

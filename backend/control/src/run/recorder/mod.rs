@@ -9,7 +9,7 @@ mod published;
 mod time_spent;
 mod timeline;
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use advice::{Adviser, advice_on_spares};
 use metrics::{Due, MetricTracker};
@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 pub use published::{Counters, PublishedRun};
 use shoal_engine::{AnsweredTask, Engine, RewindReason};
 use shoal_protocol::{
-    Choice, Event, GroupSnapshot, LogEntry, Notice, NoticeKind, Rewound, Run, RunState, Seq, StateChange,
-    Step, StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
+    Choice, Event, GroupSnapshot, LogEntry, NoticeKind, Rewound, Run, RunState, Seq, StateChange, Step,
+    StepReport, Time, Timeline, TrainingPosition, Validation, Warning, Worker, WorkerId,
 };
 use shoal_store::{Journal, JournalRecord, RunIntent, RunKey, StoredRun};
 use timeline::TaskHistory;
@@ -174,14 +174,19 @@ impl Recorder {
 
     /// Call this when a state that the run may have warned of is over.
     pub fn end_notices(&mut self, kind: NoticeKind) {
-        self.end_notices_where(|notice| notice.kind == kind);
+        self.set_notices(kind, BTreeSet::new());
     }
 
-    pub fn end_notices_where(&mut self, is_over: impl Fn(&Notice) -> bool) {
-        if self.run.notices.iter().any(&is_over) {
-            self.run_mut().end_notices_where(is_over);
-            self.store_view_and_intent();
+    /// Replaces the run's notices of one kind, and adds no event.
+    pub fn set_notices(&mut self, kind: NoticeKind, messages: BTreeSet<String>) {
+        let shown = self.run.notices.iter().filter(|notice| notice.kind == kind);
+        if shown.map(|notice| &notice.message).eq(&messages) {
+            return;
         }
+        let run = self.run_mut();
+        run.end_notices(kind);
+        messages.into_iter().for_each(|message| run.add_notice(kind.saying(message)));
+        self.store_view_and_intent();
     }
 
     /// Clears the run's `reproducible`, with a warning if it was set.

@@ -72,27 +72,18 @@ pub struct ExhaustedPool<'a> {
     state: &'a PoolState,
 }
 
-impl ExhaustedPool<'_> {
-    /// Returns the words that its description begins with.
-    pub fn subject(&self) -> String {
+impl fmt::Display for ExhaustedPool<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let jobs = match self.key.kind {
             PoolKind::Workers => "workers",
             PoolKind::Servers => "parameter servers",
         };
-        format!("{} {jobs}", self.key.provider)
-    }
-}
-
-impl fmt::Display for ExhaustedPool<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let or_else =
             if self.key.provider == SHARED_PROVIDER { "a machine is lent, a run ends, or " } else { "" };
         write!(
             f,
-            "{} failed {} times in a row, so no more are started until {or_else}you resume, scale or add a worker; the last: {}",
-            self.subject(),
-            self.state.failures,
-            self.state.last_failure
+            "{} {jobs} failed {} times in a row, so no more are started until {or_else}you resume, scale or add a worker; the last: {}",
+            self.key.provider, self.state.failures, self.state.last_failure
         )
     }
 }

@@ -18,7 +18,7 @@ mod server_events;
 mod worker_events;
 mod workers;
 
-use std::{mem, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Instant};
 
 use departure::DrainReason;
 pub use departure::{Departure, truncated};
@@ -166,9 +166,9 @@ impl Supervisor {
         self.servers.empty_slot().is_none() || matches!(self.server_outlook(), Outlook::Starting)
     }
 
-    /// Whether the pool that an earlier warning of failed launches was about still launches nothing.
-    pub fn has_given_up_on_pool_of(&self, warning: &str) -> bool {
-        self.launcher.exhausted_pools().any(|pool| warning.starts_with(&pool.subject()))
+    /// Returns a warning for each pool that launches nothing more.
+    pub fn describe_exhausted_pools(&self) -> BTreeSet<String> {
+        self.launcher.exhausted_pools().map(|pool| pool.to_string()).collect()
     }
 
     pub fn has_given_up_on_workers(&self) -> bool {
