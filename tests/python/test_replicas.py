@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness.config import providers_config
+from harness.config import QUICK_EVICTION, providers_config
 from harness.run import Run
 from harness.scripts import (
     EXAMPLES,
@@ -226,6 +226,15 @@ def test_a_servers_restart_costs_no_step_and_a_lost_slice_none_either(server, ex
     assert [result_of(script)["state_hash"] for script in scripts] == [expected_hash] * 2
     # Each pass computes 21 rows, so a repeat of the steps since the checkpoint would show here.
     assert sum(worker["stats"]["samples_processed"] for worker in run.workers()[2:]) <= 27 * 21
+
+
+def test_a_lone_replica_answers_again_for_a_slice_that_is_lost_with_its_answer(start_server, expected_hash):
+    run = create_external_run(start_server(QUICK_EVICTION), pause_at_step=3, param_servers={"count": 1})
+    script = start_loop(run)
+    run.until_step(3)
+    os.kill(run.param_servers("active")[0]["pid"], signal.SIGSTOP)
+    assert run.finish()["reproducible"] and result_of(script)["state_hash"] == expected_hash
+    assert len(run.workers()) == 1 and len(run.param_servers()) == 2
 
 
 def test_when_the_creator_is_killed_a_providers_copy_saves_the_model(start_server, tmp_path):

@@ -218,6 +218,8 @@ pub enum ToReplica {
     Task {
         task: Task,
         is_alone: bool,
+        /// Whether a finite answer is sure to commit the pass, so that the replica need not wait for the commit.
+        answer_commits: bool,
         /// Whether the replica may push blocks while its last backward pass still runs. It then either vouches for them
         /// with its answer, or retracts them.
         pushes_early: bool,

@@ -151,9 +151,14 @@ impl Link {
             ReplicaEvent::Connected => json!({"type": "connected"}),
             ReplicaEvent::Cut => json!({"type": "cut"}),
             ReplicaEvent::Ended(outcome) => describe_end(outcome),
-            ReplicaEvent::Message(ToReplica::Task { task, is_alone, pushes_early }) => {
+            ReplicaEvent::Message(ToReplica::Task { task, is_alone, answer_commits, pushes_early }) => {
                 attachment = Some(Py::new(py, Task(task))?.into_any());
-                json!({"type": "task", "is_alone": is_alone, "pushes_early": pushes_early})
+                json!({
+                    "type": "task",
+                    "is_alone": is_alone,
+                    "answer_commits": answer_commits,
+                    "pushes_early": pushes_early,
+                })
             }
             ReplicaEvent::Message(mut message) => {
                 if let ToReplica::Commit { round_id, notes, .. } = &mut message {

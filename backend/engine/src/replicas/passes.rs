@@ -249,9 +249,10 @@ impl Passes {
     }
 
     pub fn assign(&mut self, worker: WorkerId, task: Task, outputs: &mut Outputs, now: Instant) {
+        let is_embedded = self.servers.embedded().is_some();
         let message = match self.round_of(task.plan.round_id) {
-            Some(round) => round.assign(worker, task, outputs),
-            None => ToReplica::Task { task, is_alone: false, pushes_early: false },
+            Some(round) => round.assign(worker, task, is_embedded, outputs),
+            None => ToReplica::Task { task, is_alone: false, answer_commits: false, pushes_early: false },
         };
         self.tasks.record_sent(worker, task, now);
         outputs.push_back(EngineOutput::ToWorker(worker, ToWorker::Replica(message).into()));

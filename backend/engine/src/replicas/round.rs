@@ -44,10 +44,18 @@ impl Round {
     }
 
     /// Returns the message that gives a member this task of the round.
-    pub fn assign(&mut self, worker: WorkerId, task: Task, outputs: &mut Outputs) -> ToReplica {
+    pub fn assign(
+        &mut self,
+        worker: WorkerId,
+        task: Task,
+        is_embedded: bool,
+        outputs: &mut Outputs,
+    ) -> ToReplica {
         self.spares.retain(|spare| *spare != worker);
         self.peers.iter_mut().for_each(|peers| peers.handle_task(worker, task.shards, outputs));
-        ToReplica::Task { task, is_alone: self.is_alone, pushes_early: self.pushes_early }
+        // A parameter server in another process may be lost, and the pass then needs another answer.
+        let answer_commits = self.is_alone && is_embedded && task.shards == task.plan.summation.root();
+        ToReplica::Task { task, is_alone: self.is_alone, answer_commits, pushes_early: self.pushes_early }
     }
 
     pub fn take_spare(&mut self) -> Option<WorkerId> {

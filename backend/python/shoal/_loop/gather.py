@@ -74,8 +74,11 @@ def share(
         return notes[shard]
 
     committed = None
-    if point and membership.open_pass(point, {"kind": "gather", "rows": len(batches), "values": 0, "layout": layout}):
-        committed = _answer_tasks(membership, note)
+    if point:
+        shape = {"kind": "gather", "rows": len(batches), "values": 0, "layout": layout}
+        membership.report_pass(point, shape)
+        if membership.await_pass(point, shape):
+            committed = _answer_tasks(membership, note)
     whole = committed or [note(shard) for shard in range(shards)]
     return [result for each in whole if each for result in unpack(each)], sum(map(len, whole))
 

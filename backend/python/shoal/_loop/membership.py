@@ -198,11 +198,20 @@ class Membership:
                     self.held = header["position"]["step"]
                     self._received = header
 
-    def open_pass(self, point: Json, shape: Json) -> bool:
+    @property
+    def is_only_member(self) -> bool:
+        """Whether all shards of this step will fall to this replica."""
+        return self.group_size == 1 and self.is_rehearsed
+
+    def report_pass(self, point: Json, shape: Json) -> None:
+        """Tells the run that the script has come to a pass. Call `await_pass` next."""
+        if self._is_following:
+            self._send("pass", point=point, shape=shape)
+
+    def await_pass(self, point: Json, shape: Json) -> bool:
         """Returns False if the replica must compute the pass alone."""
         if not self._is_following:
             return False
-        self._send("pass", point=point, shape=shape)
         message = self._await("open", "step_ended")
         if message is not LOST and (message["point"], message.get("shape")) != (point, shape):
             raise _other_passes(point, shape, message.get("shape"))

@@ -103,8 +103,11 @@ class TrainingPass:
         self._has_run_body = False
         self._is_first_task = True
         self._early_push: EarlyPush | None = None
-        # The means of a pass that this replica has computed alone.
+        # The means of a pass that this replica has computed alone, and whether they are finite.
         self._own_means: dict[int, Tensor] | None = None
+        self._are_own_means_finite = False
+        # The time spent computing before the first task was read.
+        self._seconds_ahead = 0.0
         self.shard: Shard | None = None
         # The shard that is being loaded or computed.
         self.shard_index: int | None = None
@@ -126,7 +129,10 @@ class TrainingPass:
             "layout": f"{zlib.crc32(sizes.encode()):08x}",
         }
         committed = None
-        if self._membership.open_pass(self._point, shape):
+        self._membership.report_pass(self._point, shape)
+        if self._membership.is_only_member:
+            yield from self._compute_ahead()
+        if self._membership.await_pass(self._point, shape):
             committed = yield from self._follow_group()
         if committed:
             notes = [json.loads(note) for note in committed.notes]
@@ -158,13 +164,23 @@ class TrainingPass:
     def _seed_body(self, shard: int) -> None:
         seed_all(derive_seed(self._training.schedule.seed, "body", self._step, self._point["passes"], shard))
 
+    def _compute_ahead(self) -> Iterator[Any]:
+        """Computes the whole pass while the task for it is on its way."""
+        started = time.perf_counter()
+        self._expect(range(self._shards))
+        yield from self._compute_alone()
+        self._seconds_ahead = time.perf_counter() - started
+
     def _follow_group(self) -> Generator[Any, None, Round | None]:
         """Computes tasks until the commit. Returns None if the sum is not coming from the slices."""
         while True:
             message = self._membership.next_in_pass()
             match message["type"]:
                 case "task":
-                    yield from self._answer(message["attachment"], message["is_alone"], message["pushes_early"])
+                    task = message["attachment"]
+                    has_answered = yield from self._answer(task, message["is_alone"], message["pushes_early"])
+                    if has_answered and message["answer_commits"]:
+                        return None
                 case "spare":
                     # The script's code after the pass may use what its body has left, such as `loss`.
                     self._expect(range(1))
@@ -182,10 +198,12 @@ class TrainingPass:
             self._is_first_task = False
             self._training.loader.expect(shards)
 
-    def _answer(self, task: Task, is_alone: bool, pushes_early: bool) -> Iterator[Any]:
+    def _answer(self, task: Task, is_alone: bool, pushes_early: bool) -> Generator[Any, None, bool]:
+        """Returns False if the task has ended without a result."""
         # A replica that has not rehearsed is given shards only when there is no other to compare it with.
         self._membership.mark_rehearsed()
-        started = time.perf_counter()
+        started = time.perf_counter() - self._seconds_ahead
+        self._seconds_ahead = 0.0
         shards = range(task.pieces[0][0], task.pieces[-1][1])
         self._expect(shards)
         try:
@@ -195,18 +213,19 @@ class TrainingPass:
                 is_finite = yield from self._push(task, pushes_early)
         except _RoundOver:
             self._link.skip(task)
-            return
+            return False
         except _Revised:
             self._training.passes_that_revise.add(self._point["passes"])
             self._link.retract(task)
-            return
-        if is_finite or self._is_lenient:
-            notes = [json.dumps(self._notes[shard]).encode() for shard in shards]
-            self._link.answer(task, notes, time.perf_counter() - started)
-        else:
+            return False
+        if not (is_finite or self._is_lenient):
             self._pieces.clear()
             self._own_means = None
             self._link.report_non_finite(task)
+            return False
+        notes = [json.dumps(self._notes[shard]).encode() for shard in shards]
+        self._link.answer(task, notes, time.perf_counter() - started)
+        return True
 
     def _push(self, task: Task, pushes_early: bool) -> Generator[Any, None, bool]:
         """Returns False at the first piece that is not finite."""
@@ -251,11 +270,11 @@ class TrainingPass:
 
     def _compute_alone(self) -> Generator[Any, None, bool]:
         """Computes whatever shards this replica lacks, and their mean. Returns whether that is finite."""
-        if self._own_means is not None:
-            return True
-        root = yield from self._piece((0, self._shards))
-        self._own_means, is_finite = gradients.divide(root, self._divisors(list(self._notes.values())))
-        return is_finite and self._has_finite_losses(range(self._shards))
+        if self._own_means is None:
+            root = yield from self._piece((0, self._shards))
+            self._own_means, is_finite = gradients.divide(root, self._divisors(list(self._notes.values())))
+            self._are_own_means_finite = is_finite and self._has_finite_losses(range(self._shards))
+        return self._are_own_means_finite
 
     def _piece(self, node: Node, task: Task | None = None) -> Generator[Any, None, Piece]:
         """Returns the sum over a node, which uses up the finished pieces below it."""

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use shoal_buffers::{BufferPool, Frame, FromWorkerFrame};
 use shoal_protocol::{
-    EdgeReport, FromReplica, FromWorker, JoinRequest, Point, ScriptValidation, StateHeader, Step,
+    EdgeReport, FromReplica, FromWorker, JoinRequest, Point, RoundId, ScriptValidation, StateHeader, Step,
     StepOutcome, Task, TaskAnswer, ToReplica, TransferMessage, WorkerStats,
 };
 
@@ -34,6 +34,8 @@ pub struct SimReplica {
     pub revises: bool,
     /// The message that ends its task, which follows the pushes a little later.
     pub ending: Option<FromWorker>,
+    /// The latest round whose commit it does not wait for.
+    unawaited_round: Option<RoundId>,
     received: Option<Box<StateHeader>>,
     outcomes: Vec<StepOutcome>,
     transfers: TransferEnd,
@@ -53,6 +55,7 @@ impl SimReplica {
             awaiting: Awaiting::Go,
             revises: false,
             ending: None,
+            unawaited_round: None,
             received: None,
             outcomes: Vec::new(),
             transfers: TransferEnd::default(),
@@ -150,6 +153,26 @@ impl SimReplica {
         self.ending = Some(if revises { retraction } else { FromWorker::Answer(answer) });
     }
 
+    /// Sends the message that ends its task, if there is one. Returns whether there was.
+    pub fn end_task(&mut self) -> bool {
+        let Some(ending) = self.ending.take() else { return false };
+        let ends_pass = matches!(&ending, FromWorker::Answer(answer)
+            if Some(answer.task.plan.round_id) == self.unawaited_round);
+        self.sent.push(ending.into());
+        if let (true, Awaiting::Commit(point)) = (ends_pass, self.awaiting) {
+            self.end_pass(point, &self.script.whole_gradient(point, self.weight));
+        }
+        true
+    }
+
+    fn end_pass(&mut self, point: Point, sum: &[f32]) {
+        self.apply(sum);
+        if !std::mem::replace(&mut self.is_rehearsed, true) {
+            self.send(FromReplica::Rehearsed);
+        }
+        self.come_to(Point { passes: point.passes + 1, ..point });
+    }
+
     /// `values` are a commit's sum, or a chunk of the state. A task is `is_stale` if its round's commit has arrived already.
     pub fn handle(&mut self, message: ToReplica, values: &[f32], is_stale: bool) {
         match (message, self.awaiting) {
@@ -166,10 +189,14 @@ impl SimReplica {
             (ToReplica::Open { point, .. }, Awaiting::Open(expected)) if point == expected => {
                 self.awaiting = Awaiting::Commit(point);
             }
-            (ToReplica::Task { task, is_alone, pushes_early }, Awaiting::Commit(point)) if !is_stale => {
+            (ToReplica::Task { task, is_alone, answer_commits, pushes_early }, Awaiting::Commit(point))
+                if !is_stale =>
+            {
+                self.unawaited_round = answer_commits.then_some(task.plan.round_id);
                 self.compute(point, task, is_alone, pushes_early)
             }
             (ToReplica::Task { task, .. }, _) => self.send(FromReplica::Skipped { task }),
+            (ToReplica::Commit { round_id, .. }, _) if Some(round_id) == self.unawaited_round => {}
             (ToReplica::Commit { is_alone, notes, .. }, Awaiting::Commit(point)) => {
                 assert!(
                     notes.iter().map(|note| u32::from(note[0])).eq(0..self.script.config.summation.shards)
@@ -177,11 +204,7 @@ impl SimReplica {
                 let sum =
                     if is_alone { self.script.whole_gradient(point, self.weight) } else { values.to_vec() };
                 assert_eq!(sum.len(), self.script.blocks, "the whole sum comes before its commit");
-                self.apply(&sum);
-                if !std::mem::replace(&mut self.is_rehearsed, true) {
-                    self.send(FromReplica::Rehearsed);
-                }
-                self.come_to(Point { passes: point.passes + 1, ..point });
+                self.end_pass(point, &sum);
             }
             (ToReplica::StepEnded { point, digest }, Awaiting::StepEnded(expected)) if point == expected => {
                 self.awaiting = Awaiting::Go;

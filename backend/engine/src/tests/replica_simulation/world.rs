@@ -323,8 +323,8 @@ impl World {
     /// The script ends the task whose blocks it has pushed, or else reads its oldest message.
     fn run_script(&mut self, worker: WorkerId) {
         let Process { replica, script_inbox, .. } = self.processes.get_mut(&worker).unwrap();
-        if let Some(ending) = replica.ending.take() {
-            return replica.sent.push(ending.into());
+        if replica.end_task() {
+            return;
         }
         let Some((message, values)) = script_inbox.pop_front() else { return };
         if let ToReplica::Commit { round_id, .. } = message {
