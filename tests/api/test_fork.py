@@ -1,5 +1,6 @@
 """Runs that go on from another run's checkpoint."""
 
+import functools
 import json
 import signal
 
@@ -176,37 +177,51 @@ def test_a_scripts_three_epochs_forked_to_seven_are_seven_epochs(server):
     assert "is not a fork of short" in scripts.wait_for_output(start("whole", fork="short"), 1)
 
 
-def train_in_process(run, epochs, schedule, lr=0.1, fork=None):
-    """Returns the learning rate of each step that this call takes."""
+def train_in_process(run, epochs, schedule=None, lr=0.1, fork=None, frozen=(), kind="AdamW", **settings):
+    """Returns the learning rate of each step that this call takes. Without a schedule, each epoch halves the rate."""
     import torch
 
     import shoal
 
     torch.manual_seed(0)
     model = torch.nn.Linear(1, 1)
-    optimizer = torch.optim.AdamW(model.parameters(), lr)
+    for name in frozen:
+        model.get_parameter(name).requires_grad_(False)
+    optimizer = getattr(torch.optim, kind)(model.parameters(), lr, **settings)
     schedulers = torch.optim.lr_scheduler
-    scheduler = {
-        "cosine": lambda: schedulers.CosineAnnealingLR(optimizer, 2 * epochs),
-        "cycle": lambda: schedulers.OneCycleLR(optimizer, lr, total_steps=2 * epochs),
-        "linear": lambda: schedulers.LambdaLR(optimizer, lambda step: 1 - step / (2 * epochs)),
-        "steps": lambda: schedulers.StepLR(optimizer, 4),
-        "chained": lambda: schedulers.ChainedScheduler([schedulers.StepLR(optimizer, 4)]),
+    steps = 2 * epochs
+    warm_up = functools.partial(schedulers.LinearLR, optimizer, 0.1, total_iters=2)
+    cosine = functools.partial(schedulers.CosineAnnealingLR, optimizer, steps)
+    linear = functools.partial(schedulers.LambdaLR, optimizer, lambda step: 1 - step / steps)
+    made = {
+        None: list,
+        "cosine": lambda: [cosine()],
+        "cycle": lambda: [schedulers.OneCycleLR(optimizer, lr, total_steps=steps)],
+        "linear": lambda: [linear()],
+        "steps": lambda: [schedulers.StepLR(optimizer, 4)],
+        "warm cosine": lambda: [schedulers.SequentialLR(optimizer, [warm_up(), cosine()], [2])],
+        "warm linear": lambda: [schedulers.SequentialLR(optimizer, [warm_up(), linear()], [2])],
+        "chained": lambda: [schedulers.ChainedScheduler([warm_up(), cosine()])],
+        "two": lambda: [warm_up(), schedulers.StepLR(optimizer, 4)],
     }[schedule]()
+    state = {"model": model, "optimizer": optimizer} | {f"scheduler{index}": each for index, each in enumerate(made)}
     rates = []
-    with shoal.join(run, {"model": model, "optimizer": optimizer, "scheduler": scheduler}, fork=fork) as joined:
+    with shoal.join(run, state, fork=fork) as joined:
         for step in joined.steps(torch.ones(8, 1), batch_size=4, shards=2, epochs=epochs):
             for batch in step:
                 step.backward(model(batch).mean())
             rates.append(optimizer.param_groups[0]["lr"])
             optimizer.step()
-            scheduler.step()
+            for scheduler in made:
+                scheduler.step()
+            if step.ends_epoch and not made:
+                optimizer.param_groups[0]["lr"] /= 2
     return rates
 
 
 @pytest.mark.pytorch
 @pytest.mark.usefixtures("use_test_server")
-@pytest.mark.parametrize("schedule", ["cosine", "cycle", "linear", "steps"])
+@pytest.mark.parametrize("schedule", ["cosine", "cycle", "linear", "steps", "warm cosine", "warm linear", "chained"])
 def test_a_scripts_fork_follows_its_own_schedule_from_the_checkpoints_step(schedule):
     train_in_process("first", 3, schedule)
     assert train_in_process("longer", 5, schedule, fork="first") == train_in_process("five", 5, schedule)[6:]
@@ -221,12 +236,43 @@ def test_a_scripts_fork_follows_its_own_schedule_from_the_checkpoints_step(sched
 def test_a_scripts_fork_that_cannot_go_on_is_refused_and_the_mended_script_gets_it(server):
     import shoal
 
-    train_in_process("first", 3, "chained")
+    train_in_process("first", 3, "two")
     for epochs, lr, parent, words in [
         (5, 0.1, "missing", "which this server lacks"),
         (3, 0.1, "first", "no step to take"),
         (5, 0.2, "first", "cannot bring state"),
     ]:
         with pytest.raises(shoal.Unsupported, match=words):
-            train_in_process("longer", epochs, "chained", lr, fork=parent)
-    assert len(train_in_process("longer", 5, "chained", fork="first")) == 4
+            train_in_process("longer", epochs, "two", lr, fork=parent)
+    assert len(train_in_process("longer", 5, "two", fork="first")) == 4
+    with pytest.raises(shoal.Mismatch, match="from step 6 of first, and not from step 2"):
+        train_in_process("longer", 5, "two", fork=("first", 2))
+
+
+@pytest.mark.pytorch
+@pytest.mark.usefixtures("use_test_server")
+def test_a_scripts_fork_changes_only_the_settings_that_differ_from_its_parents(server):
+    from safetensors.torch import load
+
+    def moved(run, parent):
+        before, after = (load(server.http.get(f"/runs/{each}/model.safetensors").content) for each in (parent, run))
+        return [name for name in sorted(before) if not before[name].equal(after[name])]
+
+    train_in_process("first", 3, frozen=["bias"])
+    assert train_in_process("decayed", 4, fork="first", frozen=["bias"], weight_decay=0.5) == [0.1 / 8] * 2
+    assert moved("decayed", "first") == ["weight"]
+    assert train_in_process("swapped", 4, lr=0.3, fork="first", frozen=["weight"]) == [0.3] * 2
+    assert moved("swapped", "first") == ["bias"]
+    assert train_in_process("thawed", 5, lr=0.3, fork="swapped") == [0.15] * 2
+    assert moved("thawed", "swapped") == ["bias", "weight"]
+
+
+@pytest.mark.pytorch
+@pytest.mark.usefixtures("use_test_server")
+@pytest.mark.parametrize(("kind", "key"), [("AdamW", "amsgrad"), ("RMSprop", "centered"), ("RMSprop", "momentum")])
+def test_a_scripts_fork_is_refused_a_setting_whose_state_its_checkpoint_lacks(kind, key):
+    import shoal
+
+    train_in_process("first", 1, kind=kind)
+    with pytest.raises(shoal.Unsupported, match=f"turns on {key}"):
+        train_in_process("second", 2, fork="first", kind=kind, **{key: True})

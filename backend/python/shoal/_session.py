@@ -64,10 +64,8 @@ class Session:
             spec = {key: value for key, value in spec.items() if key != "max_steps"}
             spec["workers"] = self.default_workers | spec.get("workers", {})
             view = self._create(spec | {"id": self.run, "model": {"type": "external"}}, fork, params)
-        parent = (view["forked_from"] or {}).get("run")
-        # A provider may have started the script for a fork of the run that the script's own `fork` has made.
-        if fork and parent != fork[0] and not (parent and os.environ.get("SHOAL_RUN")):
-            raise Mismatch(f"the run {self.run} exists, and is not a fork of {fork[0]}; choose another name for yours")
+        if fork:
+            self._refuse_other_fork(view["forked_from"] or {}, *fork)
         if view["spec"]["model"]["type"] != "external":
             raise Mismatch(f"the run {self.run} trains one of Shoal's own models, and not a script's")
         if self.local_server:
@@ -96,6 +94,15 @@ class Session:
                 with suppress_refusal(404):
                     return self.client.run(self.run)
             raise
+
+    def _refuse_other_fork(self, point: Json, parent: str, step: int | None) -> None:
+        if point.get("run") == parent:
+            if step not in (None, point["step"]):
+                problem = f"goes on from step {point['step']} of {parent}, and not from step {step}"
+                raise Mismatch(f"the run {self.run} exists, and {problem}; choose another name for yours")
+        # A provider may have started the script for a fork of the run that the script's own `fork` has made.
+        elif not (point and os.environ.get("SHOAL_RUN")):
+            raise Mismatch(f"the run {self.run} exists, and is not a fork of {parent}; choose another name for yours")
 
     def _refuse_colleagues_run(self, owner: str) -> None:
         # A ticket or a worker's token is meant for another's run, and may not read its own session.

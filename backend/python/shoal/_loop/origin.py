@@ -7,7 +7,8 @@ be the same in all of a run's scripts. They are stored with the run, so their wo
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -32,6 +33,10 @@ ORIGIN_POLL_SECONDS = 0.1
 # The facts that start with this are about settings that the run keeps in its state.
 SETTINGS_FACT = "the settings of "
 NOT_SETTINGS = ("params", "param_names")
+# The keys of a scheduler's state that have lists of settings, such as those of the schedulers that it is made of.
+LISTED_SETTINGS = ("_schedulers", "_milestones", "_schedule_phases", "max_lrs", "min_lrs")
+# Only a fork compares this fact, which has a digit for each parameter.
+TRAINED_FACT = "the parameters that require a gradient"
 
 
 def supply_or_check(
@@ -69,7 +74,14 @@ def supply_or_check(
     # A worker that has missed a script's first training has other settings in the second.
     _check_facts(view, manifest, state, facts, compares_settings=not options.run_suffix and not view["forked_from"])
     _check_length(view, schedule)
-    return {fact: value for fact, value in manifest.get("facts", {}).items() if fact.startswith(SETTINGS_FACT)}
+    facts = {fact: value for fact, value in manifest.get("facts", {}).items() if fact.startswith(SETTINGS_FACT)}
+    if "flags" in manifest:
+        facts |= trained_fact(json.loads(manifest["flags"])["requires_grad"])
+    return facts
+
+
+def trained_fact(requires_grad: Iterable[bool]) -> dict[str, str]:
+    return {TRAINED_FACT: "".join(str(int(each)) for each in requires_grad)}
 
 
 def _check_length(view: Json, schedule: Schedule) -> None:
@@ -98,13 +110,35 @@ def settings_facts(state: TrainingState) -> dict[str, str]:
     for name, optimizer in state.optimizers.items():
         for index, group in enumerate(optimizer.param_groups):
             settings = {key: value for key, value in group.items() if key not in NOT_SETTINGS}
-            facts[f"{SETTINGS_FACT}{name}'s group {index}"] = f"{settings} on {len(group['params'])}"
+            facts[group_fact(name, index)] = f"{settings} on {len(group['params'])}"
     for name, entry in state.entries.items():
         if isinstance(entry, LRScheduler):
-            public = {key: value for key, value in entry.state_dict().items() if not key.startswith("_")}
-            numbers = {key: value for key, value in sorted(public.items()) if isinstance(value, int | float | Counter)}
-            facts[f"{SETTINGS_FACT}{name}"] = str(numbers)
+            scheduler = entry.state_dict()
+            facts[f"{SETTINGS_FACT}{name}"] = str(_numbers(scheduler))
+            facts |= {f"{SETTINGS_FACT}{name}.{key}": str(value) for key, value in _lists(scheduler).items()}
     return facts
+
+
+def group_fact(optimizer: str, index: int) -> str:
+    return f"{SETTINGS_FACT}{optimizer}'s group {index}"
+
+
+def has_setting(groups_fact: str, key: str, value: Any) -> bool:
+    """Returns whether the group that a fact describes has this value."""
+    return any(f"{key!r}: {value!r}{end}" in groups_fact for end in ",}")
+
+
+def _numbers(state: Json) -> Json:
+    public = {key: value for key, value in state.items() if not key.startswith("_")}
+    return {key: value for key, value in sorted(public.items()) if isinstance(value, int | float | Counter)}
+
+
+def _lists(state: Json) -> Json:
+    return {
+        key: [_numbers(item) | _lists(item) if isinstance(item, dict) else item for item in state[key]]
+        for key in LISTED_SETTINGS
+        if key in state
+    }
 
 
 def _upload(session: Session, state: TrainingState, manifest: Json) -> None:
@@ -157,7 +191,8 @@ def _check_facts(
     """Raises a Mismatch that names the first few facts in which this script differs from the run."""
     theirs = manifest.get("facts", {})
     different = [fact for fact in theirs | ours if ours.get(fact) != theirs.get(fact)]
-    different = [fact for fact in different if compares_settings or not fact.startswith(SETTINGS_FACT)]
+    compared_settings = theirs if compares_settings else {}
+    different = [fact for fact in different if fact in compared_settings or not fact.startswith(SETTINGS_FACT)]
     if manifest["format"] == 1:
         format_1.check_optimizer(state, manifest)
         different = [fact for fact in different if fact in ours and fact in theirs]
