@@ -391,3 +391,28 @@ def test_on_a_gpu_the_model_is_a_plain_loops_and_the_generator_is_put_back():
     assert torch.equal(torch.cuda.get_rng_state(), generator)
     train(plain_join.join, theirs, on_gpu)
     torch.testing.assert_close(ours["model"].state_dict(), theirs["model"].state_dict())
+
+
+class Scaled(Rows):
+    scale = 1
+
+    def __getitem__(self, row):
+        item = super().__getitem__(row)
+        return item | {"features": item["features"] * self.scale}
+
+
+@pytest.mark.parametrize("changes_in", [None, 0, 2])
+def test_a_data_set_that_changes_with_the_epoch_trains_alike_with_and_without_loader_processes(changes_in, capfd):
+    def weights(num_workers):
+        state, data = new_state(), Scaled(100)
+        with shoal.join(f"with-{num_workers}", state) as run:
+            for step in run.steps(data, **SETTINGS | {"epochs": 3}, num_workers=num_workers):
+                if step.epoch == changes_in:
+                    data.scale = 2
+                for batch in step:
+                    step.backward(loss(state["model"], batch))
+                state["optimizer"].step()
+        return run.result.weights_sha256
+
+    assert weights(2) == weights(0)
+    assert ("now loads its rows itself" in capfd.readouterr().err) == (changes_in is not None)

@@ -27,6 +27,11 @@ COLLATED_CHECKSUM_ROWS = 8
 RETRY_SECONDS = 3.0
 OS_ERROR_RETRY_SECONDS = 30.0
 FIRST_RETRY_DELAY = 0.05
+# New processes would share any file that a row has opened in the script's process, so none are started.
+DATA_SET_CHANGED = (
+    "the data set gives other rows here than in the loader's processes, which copied it when the loop began, so this "
+    "worker now loads its rows itself, as with num_workers=0"
+)
 
 Collate = Callable[[list[Any]], Any]
 # A step and one of its shards.
@@ -197,6 +202,8 @@ class ShardLoader:
         # Whether steps have several passes, so that a batch is worth keeping until the step ends.
         self._keeps_batches = False
         self._prefetched: Iterator[Any] | None = None
+        # The latest epoch in which a batch from the processes has been compared with this process's own.
+        self._compared_epoch: int | None = None
         if num_workers:
             loader = DataLoader(
                 source,
@@ -254,9 +261,30 @@ class ShardLoader:
         ):
             self._loaded[self._requested.popleft()] = next(self._prefetched)
         batch = self._loaded.pop(key, None)
+        if batch is not None and self._prefetched is not None and self._is_outdated(batch, step, shard):
+            print(f"warning: {DATA_SET_CHANGED}", file=sys.stderr)
+            self.close()
+            batch = None
         if batch is None:
             batch = self._source.load(*self._request(step, shard))
         if keeps_copy:
             # The script may change its batch in place.
             self._loaded[key] = copy.deepcopy(batch)
         return batch
+
+    def _is_outdated(self, batch: Any, step: int, shard: int) -> bool:
+        """Checks once in an epoch whether the script has changed its data set since the processes copied it."""
+        epoch = self._schedule.epoch(step)
+        if epoch == self._compared_epoch:
+            return False
+        self._compared_epoch = epoch
+
+        def load_own() -> list[bytes]:
+            return list(_checksum_input(self._source.load_once(*self._request(step, shard))))
+
+        try:
+            own = load_own()
+            # Rows that come from a generator which Shoal does not seed cannot be compared.
+            return own != list(_checksum_input(batch)) and own == load_own()
+        except Exception:
+            return False
