@@ -146,6 +146,30 @@ def test_a_new_run_goes_on_from_a_checkpoint_of_lightnings(server, tmp_path, eve
         fit(Classifier(), DataLoader(rows(150, seed=1), 2), run="other", checkpoint=tmp_path / f"step={step}.ckpt")
 
 
+def test_only_a_run_without_a_model_needs_the_file_in_ckpt_path(server, tmp_path):
+    first, late = Classifier(), Classifier()
+    with pytest.raises(FileNotFoundError):
+        fit(first, checkpoint=tmp_path / "gone.ckpt")
+    fit(first)
+    finished_trainings.clear()
+    fit(late, checkpoint=tmp_path / "gone.ckpt")
+    assert weights_hash(late) == weights_hash(first)
+
+
+def test_a_loaders_generator_and_a_metric_that_is_computed_on_one_shard_are_warned_of(server):
+    class Computes(Classifier):
+        def training_step(self, batch, batch_idx):
+            loss = super().training_step(batch, batch_idx)
+            self.log("so_far", self.accuracy.compute())
+            return loss
+
+    fit(Classifier(), run="plain")
+    assert Run(server, "plain").view()["warnings"] == []
+    fit(Computes(), small_loader(shuffle=True, generator=torch.Generator().manual_seed(1)))
+    generator, metric = Run(server, "run").view()["warnings"]
+    assert "loader's generator" in generator and "accuracy.compute()" in metric
+
+
 def test_a_second_fit_goes_on_in_a_new_run_and_a_late_worker_finds_the_best_checkpoint(server):
     def train():
         model = Classifier(watches="val_loss")
@@ -228,6 +252,21 @@ class Correlates(Classifier):
         return super().training_step(batch, batch_idx)
 
 
+class Smooths(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.recent = torchmetrics.RunningMean(2)
+
+    def training_step(self, batch, batch_idx):
+        self.recent.update(batch[0].mean())
+        return super().training_step(batch, batch_idx)
+
+
+class ScalingLoader(DataLoader):
+    def __iter__(self):
+        return ((5 * features, labels) for features, labels in super().__iter__())
+
+
 def small_loader(**options):
     return DataLoader(rows(64, seed=1), **{"batch_size": 8} | options)
 
@@ -252,6 +291,8 @@ def small_loader(**options):
         ("on_train_batch_start changes its batch", ChangesBatch, {}),
         ("returned -1", SkipsEpoch, {}),
         ("PearsonCorrCoef correlation", Correlates, {}),
+        ("RunningMean recent", Smooths, {}),
+        ("__iter__ of its own", Classifier, {"loader": ScalingLoader(rows(64, seed=1), 8)}),
     ],
 )
 def test_what_cannot_work_is_refused_by_name_before_the_first_step(server, name, module, options):

@@ -150,6 +150,67 @@ def test_a_new_run_goes_on_from_a_checkpoint_of_the_trainer(server, tmp_path):
     assert train("finished", tmp_path / "whole/checkpoint-10") == whole
 
 
+def test_a_resumed_run_evaluates_as_its_arguments_say_and_as_a_joiner_will(server, tmp_path):
+    arguments = {"eval_strategy": "steps", "eval_steps": 0.5}
+    build(Trainer, tmp_path / "short", max_steps=2, save_strategy="steps", save_steps=2, **arguments).train()
+    build(Trainer, tmp_path / "long", max_steps=8, **arguments).train(tmp_path / "short/checkpoint-2")
+    assert [each["step"] for each in Run(server, "long").items("validations")] == [4, 8]
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_data_set_is_told_its_epoch_as_by_the_stock_trainer(tmp_path, num_workers):
+    class Shifted(torch.utils.data.Dataset):
+        rows = texts(16, seed=1)
+        epoch = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, row):
+            return {"input_ids": self.rows[row]["input_ids"] * (1 + self.epoch) % VOCABULARY}
+
+    def losses(kind):
+        options = {"train_dataset": Shifted()}
+        trainer = build(kind, tmp_path / "run", None, options, logging_steps=1, dataloader_num_workers=num_workers)
+        trainer.train()
+        return logged(trainer, "loss")
+
+    assert losses(Trainer) == pytest.approx(losses(transformers.Trainer), abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "others"), [("score", 300), ("hits_per_second", 0)])
+def test_the_best_weights_are_picked_by_their_metric_whatever_else_is_evaluated(tmp_path, name, others):
+    scores = iter([0.1, 0.9, 0.2])
+
+    def metrics(_prediction):
+        return {f"class{index}": 0.0 for index in range(others)} | {name: next(scores)}
+
+    every = {"eval_strategy": "steps", "save_strategy": "steps", "eval_steps": 2, "save_steps": 2, "max_steps": 6}
+    best = {"load_best_model_at_end": True, "metric_for_best_model": name}
+    trainer = build(Trainer, tmp_path / "run", None, {"compute_metrics": metrics}, **every, **best)
+    trainer.train()
+    saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run/checkpoint-4")
+    assert weights_hash(trainer.model) == weights_hash(saved)
+
+
+def test_a_fork_that_changes_only_its_length_keeps_the_state_of_a_scheduler_that_follows_a_metric(tmp_path):
+    def train(run, steps, fork=None):
+        plateau = {
+            "lr_scheduler_type": "reduce_lr_on_plateau",
+            "lr_scheduler_kwargs": {"patience": 1, "threshold": 0.9},
+        }
+        every = {"eval_strategy": "steps", "eval_steps": 1, "max_steps": steps}
+        trainer = build(Trainer, tmp_path / run, None, {"fork": fork}, **plateau, **every)
+        trainer.train()
+        return weights_hash(trainer.model)
+
+    train("first", 4)
+    assert train("longer", 8, "first") == train("whole", 8)
+
+
 def test_a_second_training_is_a_run_of_its_own_and_a_late_worker_gets_the_records_of_both(server, tmp_path):
     def train_twice():
         trainer = build(Trainer, tmp_path / "run", max_steps=3, logging_steps=1)

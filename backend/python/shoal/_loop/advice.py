@@ -24,7 +24,7 @@ class Adviser:
     def __init__(self, membership: Membership, schedule: Schedule, monitor: str | None) -> None:
         self._membership = membership
         self._schedule = schedule
-        self._monitor = monitor
+        self.monitor = monitor
         self._peak_lr = 0.0
         self._given: set[str] = set()
 
@@ -56,8 +56,8 @@ class Adviser:
             problem = f"the learning rate has fallen from {self._peak_lr:.3g} to {lr:.3g} by step {step} of {total}"
             remedy = f"if its scheduler counts epochs, multiply its lengths by {self._schedule.epoch_steps}"
             self._warn("rate", f"{problem}; {remedy}, or step it only when an epoch ends")
-        if validation and self._monitor and self._monitor not in validation:
-            self._warn("monitor", f"monitor is {self._monitor!r}, and the validation of step {step} has no such metric")
+        if validation and self.monitor and self.monitor not in validation:
+            self._warn("monitor", f"monitor is {self.monitor!r}, and the validation of step {step} has no such metric")
 
     def handle_uncharted_metric(self, name: str) -> None:
         limits = f"{MAX_METRICS} names, each of up to {MAX_METRIC_NAME_CHARS} printable characters"

@@ -97,8 +97,15 @@ def loader_arguments(loader: Any, own_init_function: Callable[..., None]) -> Jso
     if not isinstance(loader, DataLoader):
         raise Unsupported(f"the training loader is a {type(loader).__name__}, and must be a DataLoader")
     init_function = getattr(loader.worker_init_fn, "func", loader.worker_init_fn)
+    # Accelerate's wrapper only moves the batches of the loader inside it.
+    has_own_iteration = type(loader).__iter__ is not DataLoader.__iter__ and not hasattr(loader, "base_dataloader")
     refuse_first(
         [
+            (
+                has_own_iteration,
+                f"a loader with an __iter__ of its own, such as this {type(loader).__name__}",
+                "Shoal loads each batch from the data set, so do that work in its __getitem__ or in collate_fn",
+            ),
             (
                 isinstance(loader.dataset, IterableDataset),
                 f"an iterable data set, such as this {type(loader.dataset).__name__}",
@@ -150,8 +157,10 @@ def folder_name(run: Run) -> str:
 def idle_loader_settings(loader: Any) -> list[str]:
     """Returns the loader's settings that are not at their defaults, and that Shoal's own loading has no use for."""
     defaults = {"prefetch_factor": 2, "timeout": 0, "multiprocessing_context": None, "in_order": True}
-    changed = (name for name, default in defaults.items() if getattr(loader, name) != default)
-    return [f"the training loader's {name}" for name in changed] if loader.num_workers else []
+    changed = [name for name, default in defaults.items() if loader.num_workers and getattr(loader, name) != default]
+    if loader.generator is not None:
+        changed.append("generator, since the run's seed sets the order")
+    return [f"the training loader's {name}" for name in changed]
 
 
 def warn(run: Run, message: str) -> None:

@@ -54,8 +54,16 @@ class TrainerStep(Step):
         """Like `log`, but it leaves out what cannot be charted, since that is no reason to end a run."""
         self.log(**self._chartable(metrics, self._progress.training.metric_names))
 
+    @property
+    def monitor(self) -> str | None:
+        """The name of the validation metric that picks the best weights."""
+        return self._progress.training.adviser.monitor
+
     def chart_validation(self, metrics: Mapping[str, Any], rows: int) -> None:
         self._progress.gathered_rows = rows
+        # The metrics that rank the weights come first, in case there are more than a run can keep.
+        ranking = {name: metrics[name] for name in (self.monitor, "loss", "accuracy") if name and name in metrics}
+        metrics = ranking | dict(metrics)
         self.log_validation(**self._chartable(metrics, set(self._progress.validation)))
 
     def _chartable(self, metrics: Mapping[str, Any], known: set[str]) -> dict[str, float]:

@@ -256,6 +256,7 @@ class FitLoop:
         optimizer = trainer.optimizers[0]
         optimization._make_zero_grad_fn(step.index, optimizer)()
         should_stop = trainer.should_stop
+        known_names = set(self._metrics.computed_in_pass)
         with self._metrics.collecting():
             for loaded in step:
                 batch = self._to_device(loaded)
@@ -267,6 +268,9 @@ class FitLoop:
                 step.report(self._metrics.take_report(step.shard_rows) | {"should_stop": bool(trainer.should_stop)})
                 trainer.should_stop = should_stop
         self._metrics.apply(step.reports)
+        for name in sorted(self._metrics.computed_in_pass - known_names):
+            problem = f"{name}.compute() in training_step sees only one shard, and not the epoch so far"
+            settings.warn(self.run, f"{problem}; log the metric itself, or compute it in on_train_batch_end")
         trainer.should_stop = any(report["should_stop"] for report in step.reports)
         if math.isnan(step.loss) and all(each.grad is None for each in trainer.lightning_module.parameters()):
             return {}, batch

@@ -34,12 +34,17 @@ ONE_DEVICE = "each worker has one device; set devices=1, and start one worker fo
 
 
 def check_trainer(trainer: Any) -> None:
-    check_hooks(lightning, TESTED_VERSION, [(trainer, "fit_loop _logger_connector _val_check_time_interval")])
+    check_hooks(
+        lightning,
+        TESTED_VERSION,
+        [(trainer, "fit_loop _checkpoint_connector _logger_connector _val_check_time_interval")],
+    )
     loop = trainer.fit_loop
     hooks = [
         (loop, "setup_data on_run_start on_advance_start on_advance_end on_run_end on_iteration_done epoch_loop"),
         (loop.epoch_loop, "on_advance_end update_lr_schedulers _build_kwargs _results _batches_that_stepped"),
         (loop.epoch_loop.automatic_optimization, "_training_step _optimizer_step _make_zero_grad_fn optim_progress"),
+        (trainer._checkpoint_connector, "resume_start"),
         (trainer._logger_connector, "on_batch_start on_batch_end update_train_step_metrics _first_loop_iter"),
     ]
     check_hooks(lightning, TESTED_VERSION, hooks)

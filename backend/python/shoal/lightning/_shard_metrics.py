@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torchmetrics import Metric
+from torchmetrics.wrappers import Running
 
 from shoal._loop.encoding import pack_as_text, unpack_text
 from shoal.client import Json
@@ -51,6 +52,8 @@ class ShardMetrics:
         self._trainer = trainer
         self._metrics = find_metrics(trainer.lightning_module)
         self._logged: list[tuple[Json, float | None, int | None]] = []
+        # The names of the metrics whose `compute` a shard has called.
+        self.computed_in_pass: set[str] = set()
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
@@ -59,6 +62,7 @@ class ShardMetrics:
         accumulated = [(metric, get_state(metric)) for metric in self._metrics.values()]
         for metric in self._metrics.values():
             _clear(metric)
+        windows = {name: each._num_vals_seen for name, each in self._metrics.items() if isinstance(each, Running)}
         results.log = self._note
         try:
             yield
@@ -66,6 +70,12 @@ class ShardMetrics:
             del results.log
             for metric, state in accumulated:
                 set_state(metric, state)
+        for name, updates in windows.items():
+            if self._metrics[name]._num_vals_seen != updates:
+                raise Unsupported(
+                    f"the {type(self._metrics[name]).__name__} {name} is updated in training_step, and its window "
+                    "would have only this worker's shards; update it in on_train_batch_end, from outputs['loss']"
+                )
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _note(self, fx: str, name: str, value: Any, *, batch_size: int | None, reduce_fx: Any, **options: Any) -> None:
@@ -83,6 +93,7 @@ class ShardMetrics:
         if updated:
             report["metrics"] = pack_as_text({name: get_state(each) for name, each in updated.items()}, "a metric")
         self._logged = []
+        self.computed_in_pass |= {name for name, metric in updated.items() if metric._computed is not None}
         for name, metric in updated.items():
             _check_mergeable(name, metric)
             _clear(metric)

@@ -1,5 +1,6 @@
 """The strategy. Outside `fit` it behaves as Lightning's strategy for a single device does."""
 
+import contextlib
 import fcntl
 import os
 import sys
@@ -78,6 +79,8 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
         self._fit.enter()
         self._is_in_run = True
         trainer.fit_loop.run = self._run_fit_loop
+        if self._fit.run.view["total_steps"] is not None:
+            _allow_missing_checkpoint(trainer._checkpoint_connector)
         self._preparation_lock = _lock_working_directory()
 
     def barrier(self, name: str | None = None) -> None:
@@ -122,7 +125,9 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
     def teardown(self) -> None:
         if self._fit:
             self._fit = None
-            vars(self.lightning_module.trainer.fit_loop).pop("run", None)
+            trainer = self.lightning_module.trainer
+            vars(trainer.fit_loop).pop("run", None)
+            vars(trainer._checkpoint_connector).pop("resume_start", None)
         super().teardown()
 
     def on_validation_end(self) -> None:
@@ -138,6 +143,17 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
         # A name that an earlier main has chosen may be that of an older file on this machine.
         if not self._fit or self._fit.outputs.is_from_this_run(filepath):
             super().remove_checkpoint(filepath)
+
+
+def _allow_missing_checkpoint(connector: Any) -> None:
+    """A run that has a model gives this worker its state, so the file in `ckpt_path` need not be on this machine."""
+    resume_start = connector.resume_start
+
+    def resume_if_present(*arguments: Any, **options: Any) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            resume_start(*arguments, **options)
+
+    connector.resume_start = resume_if_present
 
 
 def _lock_working_directory() -> IO[str]:

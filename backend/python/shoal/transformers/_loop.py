@@ -36,7 +36,7 @@ class TrainingLoop:
 
         args = trainer.args
         trainer.accelerator.free_memory()
-        loader = trainer.get_train_dataloader()
+        loader = self._loader = trainer.get_train_dataloader()
         self._loading = settings.loader_arguments(loader, seed_worker)
         self._idle_settings = _arguments.idle_arguments(args) + settings.idle_loader_settings(loader)
         self._epochs, self._epoch_steps, _, self._samples, _, self._epoch_batches, self._max_steps = (
@@ -118,6 +118,8 @@ class TrainingLoop:
             raise ValueError(f"resume_from_checkpoint is True, and {trainer.args.output_dir} has no checkpoint")
         trainer._load_from_checkpoint(folder)
         trainer._init_training_state(self._max_steps, self._epoch_steps, self._epochs, folder, None)
+        # Other workers do not read the checkpoint, so all take the intervals of evaluations from the arguments.
+        trainer.state.compute_steps(trainer.args, self._max_steps)
         trainer._load_optimizer_and_scheduler(folder)
         trainer._load_scaler(folder)
         self._records.reset()
@@ -167,6 +169,8 @@ class TrainingLoop:
         elif is_first:
             with keeping_settings(self._state):
                 self._notify("on_epoch_begin")
+        if (step.index == 0 or is_first) and hasattr(self._loader, "set_epoch"):
+            self._loader.set_epoch(step.epoch)
         self._notify("on_step_begin")
         self._compute_gradient(step)
         grad_norm, rate = self._update()

@@ -94,10 +94,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._evaluated_rows = 0
         metrics: dict[str, float] = super()._evaluate(*arguments, **options)
         if step := self._current_step:
-            names = (name for name in metrics if name != "epoch" and not name.endswith(_TIMINGS))
-            step.chart_validation(
-                {_arguments.validation_name(name): metrics[name] for name in names}, self._evaluated_rows
-            )
+            named = {_arguments.validation_name(name): value for name, value in metrics.items() if name != "epoch"}
+            is_charted = (name for name in named if name == step.monitor or not name.endswith(_TIMINGS))
+            step.chart_validation({name: named[name] for name in is_charted}, self._evaluated_rows)
         return metrics
 
     def evaluation_loop(
