@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -114,13 +116,27 @@ def test_a_pod_that_is_taken_away_before_it_starts_is_no_failed_launch_and_one_t
     until_no_pod(cluster)
 
 
-@pytest.mark.parametrize("cause", ["down", "forbidden", "quota", "template", "no kubectl"])
+@pytest.fixture
+def overloaded_url():
+    class Overloaded(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(503)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Overloaded) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("cause", ["down", "overloaded", "forbidden", "quota", "template", "no kubectl"])
 def test_a_cluster_that_refuses_a_pod_gives_its_reason_and_the_run_goes_on(
-    cluster, start_server, baseline, monkeypatch, cause
+    cluster, start_server, baseline, monkeypatch, overloaded_url, cause
 ):
     table = cluster.table
     if cause == "down":
         monkeypatch.setenv("KUBECONFIG", str(cluster.write_config("down", "token", "https://127.0.0.1:1")))
+    elif cause == "overloaded":
+        monkeypatch.setenv("KUBECONFIG", str(cluster.write_config("overloaded", "token", overloaded_url)))
     elif cause == "forbidden":
         table = table | {"namespace": "default"}
     elif cause == "template":
@@ -136,11 +152,12 @@ def test_a_cluster_that_refuses_a_pod_gives_its_reason_and_the_run_goes_on(
         run.call("POST", "workers", {"provider": "pool"})
         words = {
             "down": "refused",
+            "overloaded": "currently unable to handle the request",
             "forbidden": "is forbidden",
             "quota": "exceeded quota: few",
             "no kubectl": "cannot run kubectl",
         }
-        state = "pending" if cause in ("down", "quota") else "failed"
+        state = "pending" if cause in ("down", "overloaded", "quota") else "failed"
         run.until_worker(2, state, words.get(cause, 'unknown field "spec.toleration"'))
         if cause == "quota":
             cluster.call("PATCH", f"{quotas}/few/status", {"status": {"hard": {"pods": "1"}}})

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// kubectl has one exit status for all errors. These words show a full quota, or a cluster that is down or overloaded.
-const TRANSIENT_ERRORS: [&str; 9] = [
+const TRANSIENT_ERRORS: [&str; 13] = [
     "exceeded quota",
     "was refused",
     "dial tcp",
@@ -34,6 +34,11 @@ const TRANSIENT_ERRORS: [&str; 9] = [
     "(ServiceUnavailable)",
     "(Timeout)",
     "(TooManyRequests)",
+    // kubectl words those last four so when it meets them in fetching the schema, before it creates anything.
+    "has prevented the request from succeeding",
+    "currently unable to handle the request",
+    "unable to return a response in the time allotted",
+    "has received too many requests",
 ];
 
 pub struct Kubernetes {
