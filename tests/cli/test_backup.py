@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -112,6 +113,18 @@ def test_a_damaged_backup_or_a_destination_in_use_is_refused_with_nothing_writte
     member = commands.ENV | {"SHOAL_TOKEN": create_token(server, "ada")}
     back_up(server, work / "forbidden", code=1, env=member)
     assert (commands.contents(work), sorted(work.iterdir())) == before
+
+
+def test_a_backup_is_restored_from_standard_input_and_one_that_was_unpacked_is_refused_as_that(server, tmp_path):
+    back_up(server, tmp_path / "backup")
+    with (tmp_path / "backup").open("rb") as backup:
+        commands.run("restore", "-", "--state-dir", str(tmp_path / "piped"), stdin=backup)
+    assert (tmp_path / "piped/shoal.db").exists()
+
+    shutil.unpack_archive(tmp_path / "backup", tmp_path / "unpacked", "tar", filter="data")
+    repacked = shutil.make_archive(tmp_path / "repacked", "tar", tmp_path / "unpacked")
+    assert "an unpacked one" in restore(tmp_path / "unpacked", tmp_path / "new", code=1).stderr
+    assert "repack" in restore(repacked, tmp_path / "new", code=1).stderr
 
 
 def test_a_restore_that_is_interrupted_leaves_nothing(server, tmp_path):

@@ -30,7 +30,7 @@ pub struct BackupArgs {
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
-    /// What `shoal backup` has written
+    /// What `shoal backup` has written, or - for standard input
     source: PathBuf,
     /// The state folder to make. It must be empty, or not exist yet
     #[arg(long, value_name = "DIR")]
@@ -87,7 +87,12 @@ pub async fn backup(BackupArgs { destination, server }: BackupArgs) -> anyhow::R
 }
 
 pub async fn restore(RestoreArgs { source, state_dir }: RestoreArgs) -> anyhow::Result<()> {
-    let path = backup_file(&source);
+    let path = if source == Path::new("-") { PathBuf::from("/dev/stdin") } else { backup_file(&source) };
+    ensure!(
+        !source.is_dir() || path.exists(),
+        "{} has no {FILE_NAME}; give the file that `shoal backup` wrote, since an unpacked one cannot be checked",
+        source.display()
+    );
     let cannot_restore = || format!("cannot restore {}", path.display());
     let file = File::open(&path).await.with_context(cannot_restore)?;
     let mut signals = StopSignals::catch()?;

@@ -15,11 +15,13 @@ pub use snapshot::Snapshot;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
-    #[error("it is not a backup of Shoal's; if you have compressed one, decompress it first")]
+    #[error(
+        "it is not a backup as `shoal backup` writes one; decompress a compressed one, and do not unpack or repack it"
+    )]
     NotBackup,
     #[error("it has format {0}, which a later Shoal wrote")]
     Version(u32),
-    #[error("it is truncated or damaged: {0}")]
+    #[error("it is truncated or damaged, or was repacked: {0}")]
     Damaged(String),
     #[error("{0} is not empty; choose a new folder")]
     NotEmpty(PathBuf),
