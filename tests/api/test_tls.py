@@ -8,6 +8,8 @@ import subprocess
 import httpx
 import pytest
 
+from harness import commands
+from harness.data import blobs_csv
 from harness.listeners import certificate
 from harness.server import binary
 from harness.standard import final_outcome
@@ -19,6 +21,16 @@ def restart_with(server, pair, ca):
     server.ssl_context = ssl.create_default_context(cafile=ca)
     server.ssl_context.check_hostname = False
     server.start()
+
+
+def test_train_trusts_the_certificates_in_the_environment_whether_it_detaches_or_not(server, tmp_path):
+    authority = certificate(tmp_path, "authority")
+    restart_with(server, authority, authority[0])
+    (tmp_path / "data.csv").write_bytes(blobs_csv(100))
+    train = ["train", "data.csv", "--server", server.url, "--set", "max_steps=2"]
+    for ending in (["--detach"], ["--out", "model"]):
+        commands.run(*train, *ending, cwd=tmp_path, env=commands.ENV | {"SHOAL_CA": str(authority[0])})
+    assert (tmp_path / "model/model.safetensors").exists() and len(server.items("/runs")) == 1
 
 
 @pytest.mark.parametrize("self_signed", [False, True])

@@ -64,7 +64,9 @@ def test_a_sweep_is_a_shell_loop_and_stores_its_upload_once(server, shoal):
     assert len(server.items("/datasets")) == 2 + 4
 
 
-def test_colleagues_who_give_the_same_command_get_runs_of_their_own_and_a_repeat_changes_nothing(server, shoal):
+def test_colleagues_who_give_the_same_command_get_runs_of_their_own_and_a_repeat_changes_nothing(
+    server, shoal, environment
+):
     Path("data.csv").write_bytes(blobs_csv(200))
     train = [
         "train",
@@ -83,6 +85,9 @@ def test_colleagues_who_give_the_same_command_get_runs_of_their_own_and_a_repeat
     shoal("priority", ids[0], "5")
     before = Run(server, ids[0]).until_state("paused")
     assert shoal(*train, SHOAL_TOKEN=ada) == ids[0] and Run(server, ids[0]).view() == before
+    for changes, warnings in [([], ["priority"]), (["--set", "workers.provider=shared"], ["priority", "workers"])]:
+        printed = commands.run(*train, *changes, env=environment | {"SHOAL_TOKEN": ada}).stderr
+        assert re.findall(r"warning: its (\w+)", printed) == warnings
     assert 'belongs to "ada"' in shoal(*train, "--set", f"id={ids[0]}", code=1)
 
 

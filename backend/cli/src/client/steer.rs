@@ -33,9 +33,8 @@ pub async fn scale(ScaleArgs { run: RunArgs { run, server }, workers }: ScaleArg
     let client = Client::new(server)?;
     let request =
         client.request(Method::PUT, &format!("runs/{run}/scale")).json(&json!({"workers": workers}));
-    client.print(&client.ask(request).await?, |run: &Run| {
-        format!("{} now wants {workers} of its provider's workers", run.id)
-    })
+    client
+        .print(&client.ask(request).await?, |run: &Run| format!("{} now wants a group of {workers}", run.id))
 }
 
 #[derive(clap::Args)]

@@ -62,9 +62,9 @@ pub struct TrainArgs {
     /// Train on this running server, whose token is in SHOAL_TOKEN
     #[arg(long, value_name = "URL")]
     pub server: Option<Url>,
-    /// PEM certificates to trust for an https:// --server
+    /// PEM certificates to trust for an https:// --server [default: SHOAL_CA]
     #[arg(long, value_name = "FILE", requires = "remote")]
-    pub ca: Option<PathBuf>,
+    ca: Option<PathBuf>,
     /// The dashboard's address [default: 127.0.0.1:7420, or a free port]
     #[arg(long, value_name = "ADDRESS", conflicts_with = "server")]
     pub listen: Option<String>,
@@ -83,6 +83,10 @@ fn set_in_section(spec: &mut Map<String, Value>, section: &str, key: &str, value
 }
 
 impl TrainArgs {
+    pub fn ca(&self) -> Option<PathBuf> {
+        self.ca.clone().or(std::env::var_os("SHOAL_CA").map(Into::into))
+    }
+
     /// Returns `--out`, which every command has that is not detached.
     pub fn out(&self) -> &Path {
         self.out.as_deref().expect("the parser requires it")

@@ -62,9 +62,7 @@ pub async fn run(args: TrainArgs) -> anyhow::Result<()> {
         }
     }
     let identity = match args.server.clone() {
-        Some(url) => {
-            identity.with_owner(TrainingServer::remote(url, args.ca.clone())?.token_name().await?)?
-        }
+        Some(url) => identity.with_owner(TrainingServer::remote(url, args.ca())?.token_name().await?)?,
         None => identity.clone(),
     };
     if let Some(path) = &args.join_file {
@@ -81,7 +79,7 @@ async fn submit_and_leave(
     identity: &RunIdentity,
 ) -> anyhow::Result<()> {
     let url = args.server.clone().map_or_else(|| server_url(env::var("SHOAL_URL").ok().as_deref()), Ok)?;
-    let server = TrainingServer::remote(url, args.ca.clone().or(env::var_os("SHOAL_CA").map(Into::into)))?;
+    let server = TrainingServer::remote(url, args.ca())?;
     let identity = &identity.with_owner(server.token_name().await?)?;
     let run = Submission { args, spec, identity, server: &server, state: None, is_resumable: false }
         .submit()
@@ -105,7 +103,7 @@ async fn train(
     out.create()?;
     let mut state = StateFolder::claim(args, identity)?;
     let server = match args.server.clone() {
-        Some(url) => TrainingServer::remote(url, args.ca.clone()),
+        Some(url) => TrainingServer::remote(url, args.ca()),
         None => TrainingServer::embedded(state.path.clone(), args.listen.clone()).await,
     };
     let server = match server {

@@ -33,6 +33,16 @@ fn remove_empty_validation(spec: &mut Value) {
     }
 }
 
+/// Returns whether `whole` has every value that `part` gives.
+fn is_part_of(part: &Value, whole: &Value) -> bool {
+    match part {
+        Value::Null => true,
+        Value::Object(keys) => keys.iter().all(|(key, value)| is_part_of(value, &whole[key])),
+        Value::Number(number) => number.as_f64() == whole.as_f64(),
+        _ => part == whole,
+    }
+}
+
 impl Submission<'_> {
     pub async fn submit(&mut self) -> anyhow::Result<Run> {
         match self.server.find_run(&self.identity.run).await? {
@@ -68,20 +78,34 @@ impl Submission<'_> {
             self.refuse_different_run(run).await?;
         }
         self.is_resumable = true;
+        if !run.state.has_ended()
+            && self.spec.get("priority").is_some_and(|priority| *priority != run.priority)
+        {
+            print_note(format_args!(
+                "warning: its priority stays {}; `shoal priority` changes that",
+                run.priority
+            ));
+        }
         if self.args.detach {
             let again = "to train it again, give another `id` with --set";
             print_note(format_args!("The server has this run already, and it stays {}; {again}.", run.state));
+            if self.has_other_placement(run) {
+                print_note(
+                    "warning: its workers and pace stay as they are, since they are no part of a run's id",
+                );
+            }
         } else if !run.state.has_ended() {
             print_note(format_args!("Resuming at step {}.", run.step));
-            if self.spec.get("priority").is_some_and(|priority| *priority != run.priority) {
-                print_note(format_args!(
-                    "warning: its priority stays {}; `shoal priority` changes that",
-                    run.priority
-                ));
-            }
             self.server.resume_run(run, self.args.workers).await?;
         }
         Ok(())
+    }
+
+    /// Returns whether the command gives the run's workers, parameter servers or pace a value that the run lacks.
+    fn has_other_placement(&self, run: &Run) -> bool {
+        let asked = self.args.complete_spec(self.spec, "data", "validation");
+        let existing = json!(run.spec);
+        PLACEMENT_KEYS.iter().any(|key| *key != "priority" && !is_part_of(&asked[key], &existing[key]))
     }
 
     /// Fails unless an existing run that has the spec's `id` also has this command's spec and data.
