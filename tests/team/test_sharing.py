@@ -117,8 +117,13 @@ def test_a_killed_lent_worker_is_replaced_by_an_idle_one(server, short_baseline)
     assert final_outcome(run) == short_baseline
 
 
+@pytest.mark.parametrize(
+    "giving_way",
+    [("POST", "/stop"), ("POST", "/pause"), ("PATCH", "", {"priority": -1})],
+    ids=["stopped", "paused", "demoted"],
+)
 def test_a_failing_lent_worker_is_set_aside_and_a_run_that_gave_up_on_it_tries_the_next_free_one(
-    server, short_baseline
+    server, short_baseline, giving_way
 ):
     lend(server, 1)
     first = server.train_short(1, "shared", **SLOW)
@@ -131,7 +136,8 @@ def test_a_failing_lent_worker_is_set_aside_and_a_run_that_gave_up_on_it_tries_t
     second.until(lambda view: view["stalled"], "giving up")
     until(lambda: [bool(lent["failure"]) for lent in queue(server)["lent"]] == [False, True], "the failure")
     assert "failed 1 times" in queue(server)["runs"][1]["reason"]
-    first.call("POST", "stop")
+    method, route, *body = giving_way
+    server.call(method, first.path + route, *body)
     second.until_step(1)
     assert final_outcome(second) == short_baseline
 

@@ -62,6 +62,14 @@ def test_a_message_is_signed_and_sent_again_until_it_is_taken(start_server, rece
     assert "tried again" in server.log() and "secret-path" not in server.log()
 
 
+def test_a_run_that_is_deleted_as_soon_as_it_ends_is_reported(start_server, receiver):
+    server = start_server(receiver.config)
+    for name in "abcd":
+        server.train(1, id=name, max_steps=2).finish()
+        server.call("DELETE", f"/runs/{name}")
+    assert sorted(message["run"]["id"] for message in receiver.until_messages(4)) == list("abcd")
+
+
 def test_a_webhook_that_hangs_holds_up_no_run_and_no_shutdown(start_server, receiver):
     receiver.may_answer.clear()
     server = start_server(receiver.config)

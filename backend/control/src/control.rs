@@ -72,7 +72,7 @@ impl Control {
         let starter = RunStarter { services, registry: registry.clone() };
 
         write_missing_cards(&planner).await?;
-        start_webhooks(context.clone(), registry.clone()).await?;
+        let webhooks = start_webhooks(context.clone(), registry.clone()).await?;
         recover_runs(&planner, &starter).await?;
         context.resources.scheduler.open();
         unstored.recover().await?;
@@ -81,7 +81,7 @@ impl Control {
         tokio::spawn(context.store.clone().enforce_retention(retention));
 
         Ok(Arc::new(Self {
-            runs: Runs::new(planner, starter),
+            runs: Runs::new(planner, starter, webhooks),
             history: History::new(context.store.clone(), registry.clone()),
             shares: Shares::new(context.store.clone(), registry.clone()),
             tokens: Tokens::load(context.store.clone()).await?,

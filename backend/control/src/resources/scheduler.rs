@@ -25,7 +25,8 @@ struct State {
     is_open: bool,
     runs: BTreeMap<LeaseId, Entry>,
     leases_made: u64,
-    /// How often a worker has been lent or a run has ended, which may free a machine that a run has not failed on.
+    /// How often a worker has been lent, or a run has ended, paused, shrunk or lost priority. Each may free a machine that
+    /// another run has not failed on.
     openings: u64,
 }
 
@@ -191,8 +192,13 @@ impl Lease {
     pub fn renew(&self, claim: Claim, in_use: Share, leaving: &Share) -> Allowance {
         let mut state = self.scheduler.state.lock();
         if state.runs[&self.id].standing.claim != claim {
+            let before = &state.runs[&self.id].standing.claim;
+            let gives_way = (claim.is_paused && !before.is_paused) || claim.priority < before.priority;
             self.entry(&mut state).standing.claim = claim;
             state.reallocate();
+            if gives_way {
+                state.announce_opening();
+            }
         }
         let Standing { claim, grant, held: held_before, .. } = state.runs[&self.id].standing.clone();
         self.entry(&mut state).standing.held.clone_from(&in_use);

@@ -71,7 +71,8 @@ fn status_apart_from_replay(conditions: &Conditions) -> Status {
             Outlook::Starting => last_failure_suffix(availability),
             _ => failure_suffix(&availability.workers),
         };
-        return waiting(format!("{AWAITING_MODEL}{failure}"));
+        let shortage = availability.shortage.map(|shortage| format!("; {shortage}")).unwrap_or_default();
+        return waiting(format!("{AWAITING_MODEL}{shortage}{failure}"));
     }
     if *activity == Activity::Finished {
         return Status::Finished;
@@ -235,6 +236,14 @@ mod tests {
             let (_, reason) = shown(&conditions);
             assert!(reason.ends_with("the last worker to fail: exit status 3"), "{reason}");
         }
+    }
+
+    #[test]
+    fn a_run_that_awaits_its_script_says_when_it_lacks_the_slots_to_start_one() {
+        let run = new_run();
+        let mut conditions = Conditions { awaits_model: true, ..running(&run) };
+        conditions.availability.shortage = Some(&SHORTAGE);
+        assert_eq!(shown(&conditions).1, format!("{AWAITING_MODEL}; {SHORTAGE}"));
     }
 
     #[test]

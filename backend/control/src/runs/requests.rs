@@ -19,6 +19,7 @@ use crate::{
     models::UnstoredModels,
     registry::{END_TIMEOUT, RunRegistry},
     stored_events,
+    team::Webhooks,
 };
 
 #[derive(Clone)]
@@ -26,15 +27,17 @@ pub struct Runs {
     context: Arc<Context>,
     registry: RunRegistry,
     unstored: UnstoredModels,
+    webhooks: Webhooks,
     creator: Arc<RunCreator>,
 }
 
 impl Runs {
-    pub(crate) fn new(planner: Planner, starter: RunStarter) -> Self {
+    pub(crate) fn new(planner: Planner, starter: RunStarter, webhooks: Webhooks) -> Self {
         Self {
             context: planner.context.clone(),
             registry: starter.registry.clone(),
             unstored: starter.services.unstored.clone(),
+            webhooks,
             creator: Arc::new(RunCreator::new(planner, starter)),
         }
     }
@@ -258,6 +261,9 @@ impl Runs {
             }
             Err(error) => return Err(error),
         };
+        if let Err(error) = self.webhooks.report_ends().await {
+            tracing::warn!("the webhooks may miss the end of the deleted run {id}: {error}");
+        }
         self.context.store.runs().unlist(key).await?;
         self.registry.remove(key);
         Ok(key)

@@ -11,4 +11,4 @@ pub use audit::Audit;
 pub use lent::LentWorkers;
 pub use queue::describe_queue;
 pub use tokens::{Actor, TokenGrant, Tokens};
-pub use webhooks::{WebhookSettings, start_webhooks};
+pub use webhooks::{WebhookSettings, Webhooks, start_webhooks};

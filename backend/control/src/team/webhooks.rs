@@ -11,7 +11,8 @@ use sha2::Sha256;
 use shoal_protocol::{Event, Invalid, NoticeKind, Run, RunState, Time};
 use shoal_store::{Paging, RunKey};
 use shoal_wire::{dial::root_cause, tls};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{Error, context::Context, registry::RunRegistry};
@@ -158,8 +159,22 @@ struct Notifier {
     stalled: HashSet<RunKey>,
 }
 
+/// The configured webhooks, of which there may be none.
+#[derive(Clone)]
+pub struct Webhooks(Option<Arc<Mutex<Notifier>>>);
+
+impl Webhooks {
+    /// Call this before a run is deleted, since the message about its end is made from what is stored.
+    pub async fn report_ends(&self) -> Result<(), Error> {
+        let Some(notifier) = &self.0 else { return Ok(()) };
+        let mut notifier = notifier.lock().await;
+        notifier.context.store.journal.catch_up().await;
+        notifier.report_ends().await
+    }
+}
+
 /// Call this before any run is resumed, so that one which fails to resume is reported too.
-pub async fn start_webhooks(context: Arc<Context>, registry: RunRegistry) -> Result<(), Error> {
+pub async fn start_webhooks(context: Arc<Context>, registry: RunRegistry) -> Result<Webhooks, Error> {
     let mut webhooks = Vec::new();
     for (index, settings) in context.settings.webhooks.iter().enumerate() {
         let url = settings.checked_url(index)?;
@@ -178,33 +193,29 @@ pub async fn start_webhooks(context: Arc<Context>, registry: RunRegistry) -> Res
             connections: Semaphore::new(MAX_CONNECTIONS),
         }));
     }
-    if !webhooks.is_empty() {
-        let cursor = context
-            .store
-            .history()
-            .state_changes(Paging::LATEST)
-            .await?
-            .items
-            .pop()
-            .map(|(cursor, _)| cursor);
-        let tasks = context.tasks.clone();
-        tasks.spawn(Notifier { context, registry, webhooks, cursor, stalled: HashSet::new() }.run());
+    if webhooks.is_empty() {
+        return Ok(Webhooks(None));
     }
-    Ok(())
+    let cursor =
+        context.store.history().state_changes(Paging::LATEST).await?.items.pop().map(|(cursor, _)| cursor);
+    let notifier = Notifier { context: context.clone(), registry, webhooks, cursor, stalled: HashSet::new() };
+    let notifier = Arc::new(Mutex::new(notifier));
+    context.tasks.spawn(poll(notifier.clone(), context.closing.clone()));
+    Ok(Webhooks(Some(notifier)))
+}
+
+async fn poll(notifier: Arc<Mutex<Notifier>>, closing: CancellationToken) {
+    while !closing.is_cancelled() {
+        closing.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await;
+        let mut notifier = notifier.lock().await;
+        notifier.report_stalls();
+        if let Err(error) = notifier.report_ends().await {
+            tracing::debug!("the runs' ends cannot be read for the webhooks yet: {error}");
+        }
+    }
 }
 
 impl Notifier {
-    async fn run(mut self) {
-        let closing = self.context.closing.clone();
-        while !closing.is_cancelled() {
-            closing.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await;
-            self.report_stalls();
-            if let Err(error) = self.report_ends().await {
-                tracing::debug!("the runs' ends cannot be read for the webhooks yet: {error}");
-            }
-        }
-    }
-
     fn report_stalls(&mut self) {
         let stalled: Vec<_> = self.registry.unended().into_iter().filter(|run| run.is_stalled()).collect();
         for run in stalled.iter().filter(|run| !self.stalled.contains(&run.key())) {

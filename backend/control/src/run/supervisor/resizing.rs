@@ -122,6 +122,9 @@ impl Supervisor {
             let ungranted = self.launcher.desired(&pool).saturating_sub(self.granted(&pool));
             let vacant = self.vacancies().filter(|vacant| *vacant == pool).count() as u32;
             (0..=ungranted.min(vacant)).for_each(|_| self.launcher.shrink(&pool));
+            if pool.provider == SHARED_PROVIDER {
+                run.context.resources.scheduler.announce_opening();
+            }
         }
         if force {
             self.lose_worker(run, id, Departure::Killed);
