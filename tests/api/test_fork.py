@@ -177,6 +177,23 @@ def test_a_scripts_three_epochs_forked_to_seven_are_seven_epochs(server):
     assert "is not a fork of short" in scripts.wait_for_output(start("whole", fork="short"), 1)
 
 
+class LinearDecay:
+    def __init__(self, steps):
+        self.steps = steps
+
+    def __call__(self, step):
+        return 1 - step / self.steps
+
+
+class Wrapper:
+    """Like Accelerate's wrapper of a scheduler."""
+
+    def __init__(self, scheduler):
+        self.scheduler = scheduler
+        self.step, self.state_dict = scheduler.step, scheduler.state_dict
+        self.load_state_dict = scheduler.load_state_dict
+
+
 def train_in_process(run, epochs, schedule=None, lr=0.1, fork=None, frozen=(), kind="AdamW", **settings):
     """Returns the learning rate of each step that this call takes. Without a schedule, each epoch halves the rate."""
     import torch
@@ -202,6 +219,8 @@ def train_in_process(run, epochs, schedule=None, lr=0.1, fork=None, frozen=(), k
         "warm cosine": lambda: [schedulers.SequentialLR(optimizer, [warm_up(), cosine()], [2])],
         "warm linear": lambda: [schedulers.SequentialLR(optimizer, [warm_up(), linear()], [2])],
         "chained": lambda: [schedulers.ChainedScheduler([warm_up(), cosine()])],
+        "object": lambda: [schedulers.LambdaLR(optimizer, LinearDecay(steps))],
+        "wrapped": lambda: [Wrapper(cosine())],
         "two": lambda: [warm_up(), schedulers.StepLR(optimizer, 4)],
     }[schedule]()
     state = {"model": model, "optimizer": optimizer} | {f"scheduler{index}": each for index, each in enumerate(made)}
@@ -221,7 +240,9 @@ def train_in_process(run, epochs, schedule=None, lr=0.1, fork=None, frozen=(), k
 
 @pytest.mark.pytorch
 @pytest.mark.usefixtures("use_test_server")
-@pytest.mark.parametrize("schedule", ["cosine", "cycle", "linear", "steps", "warm cosine", "warm linear", "chained"])
+@pytest.mark.parametrize(
+    "schedule", ["cosine", "cycle", "linear", "steps", "warm cosine", "warm linear", "chained", "object", "wrapped"]
+)
 def test_a_scripts_fork_follows_its_own_schedule_from_the_checkpoints_step(schedule):
     train_in_process("first", 3, schedule)
     assert train_in_process("longer", 5, schedule, fork="first") == train_in_process("five", 5, schedule)[6:]

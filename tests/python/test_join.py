@@ -6,13 +6,14 @@ import io
 import math
 import sqlite3
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load
 from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import RandomSampler, TensorDataset, WeightedRandomSampler
+from torch.utils.data import RandomSampler, TensorDataset, WeightedRandomSampler, default_collate
 
 import shoal
 from harness.run import Run
@@ -401,16 +402,24 @@ class Scaled(Rows):
         return item | {"features": item["features"] * self.scale}
 
 
-@pytest.mark.parametrize("changes_in", [None, 0, 2])
-def test_a_data_set_that_changes_with_the_epoch_trains_alike_with_and_without_loader_processes(changes_in, capfd):
+def as_object(rows):
+    return SimpleNamespace(**default_collate(rows))
+
+
+@pytest.mark.parametrize(
+    ("changes_in", "collate"), [(None, None), (0, None), (2, None), (None, as_object), (1, as_object)]
+)
+def test_a_data_set_that_changes_with_the_epoch_trains_alike_with_and_without_loader_processes(
+    changes_in, collate, capfd
+):
     def weights(num_workers):
         state, data = new_state(), Scaled(100)
         with shoal.join(f"with-{num_workers}", state) as run:
-            for step in run.steps(data, **SETTINGS | {"epochs": 3}, num_workers=num_workers):
+            for step in run.steps(data, **SETTINGS | {"epochs": 3}, num_workers=num_workers, collate_fn=collate):
                 if step.epoch == changes_in:
                     data.scale = 2
                 for batch in step:
-                    step.backward(loss(state["model"], batch))
+                    step.backward(loss(state["model"], vars(batch) if collate else batch))
                 state["optimizer"].step()
         return run.result.weights_sha256
 

@@ -318,3 +318,15 @@ def test_a_fork_goes_on_as_a_longer_fit_would_and_refuses_another_length_than_it
     with pytest.raises(shoal.Unsupported, match="forked to end at step 10, and the script ends at step 5"):
         train("longer", 1)
     assert train("longer", 2) == train("whole", 2)
+
+
+def test_a_fork_of_a_fit_that_stopped_early_has_its_own_patience_and_ignores_ckpt_path(server, tmp_path):
+    def steps(run, patience, checkpoint=None):
+        stopping = callbacks.EarlyStopping("val_loss", patience=patience, min_delta=10)
+        model = Classifier(watches="val_loss")
+        return fit(model, run=run, checkpoint=checkpoint, max_epochs=9, callbacks=[stopping]).global_step
+
+    assert steps("first", 1) == 10
+    server.call("POST", "/runs/first/fork", {"id": "patient"})
+    (tmp_path / "other.ckpt").write_text("never read")
+    assert steps("patient", 4, tmp_path / "other.ckpt") == steps("whole", 4) == 25

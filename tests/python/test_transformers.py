@@ -230,8 +230,28 @@ def test_a_fork_takes_the_rate_and_the_schedule_of_its_own_arguments(tmp_path):
         return logged(trainer, "learning_rate")
 
     first = rates("first", max_steps=3)
-    for name, arguments in [("longer", {"max_steps": 6}), ("slower", {"max_steps": 6, "learning_rate": 0.001})]:
-        assert rates(name, "first", **arguments) == first + rates(f"{name}-whole", **arguments)[3:]
+    changes = {"longer": {}, "slower": {"learning_rate": 0.001}, "constant": {"lr_scheduler_type": "constant"}}
+    for name, arguments in changes.items():
+        whole = rates(f"{name}-whole", max_steps=6, **arguments)
+        assert rates(name, "first", max_steps=6, **arguments) == first + whole[3:]
+
+
+def test_a_fork_keeps_the_arguments_of_its_first_step(server, tmp_path):
+    class Interrupt(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            if state.global_step == 4:
+                raise KeyboardInterrupt
+
+    def train(max_grad_norm, *callbacks):
+        options = {"fork": "first", "callbacks": list(callbacks)}
+        return build(Trainer, tmp_path / "second", None, options, max_steps=6, max_grad_norm=max_grad_norm).train()
+
+    build(Trainer, tmp_path / "first", max_steps=2).train()
+    with pytest.raises(KeyboardInterrupt):
+        train(0.5, Interrupt())
+    with pytest.raises(shoal.Unsupported, match="max_grad_norm are not those"):
+        train(0.1)
+    assert train(0.5).global_step == 6
 
 
 def test_a_collators_own_seed_gives_masks_that_do_not_depend_on_who_loads_them(tmp_path):

@@ -1,5 +1,6 @@
 """A script in a fork, which may have another length than its parent, and other settings for its optimizers."""
 
+import bisect
 import copy
 import inspect
 import sys
@@ -8,9 +9,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch.optim import RMSprop
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, SequentialLR
 
-from shoal._loop.origin import NOT_SETTINGS, TRAINED_FACT, group_fact, has_setting, settings_facts, trained_fact
+from shoal._loop.origin import (
+    NOT_SETTINGS,
+    SETTINGS_FACT,
+    TRAINED_FACT,
+    group_fact,
+    has_setting,
+    settings_facts,
+    trained_fact,
+)
 from shoal._loop.schedule import Schedule
 from shoal._loop.state import TrainingState
 from shoal._session import Session
@@ -41,50 +50,43 @@ class ForkSettings:
     Make this before the run's state is loaded.
     """
 
-    def __init__(self, state: TrainingState, origins_settings: dict[str, str], first_step: int) -> None:
+    def __init__(
+        self, state: TrainingState, trainers_facts: dict[str, str], origins_settings: dict[str, str], first_step: int
+    ) -> None:
         self._state = state
         self._origins_settings = origins_settings
         self._first_step = first_step
-        self._settings = settings_facts(state) | trained_fact(
-            each.requires_grad for each in state.parameters().values()
-        )
+        requires_grad = (each.requires_grad for each in state.parameters().values())
+        self._settings = settings_facts(state) | trained_fact(requires_grad)
+        # A trainer's settings are not in the state, so they need only stay the same for the rest of the fork.
+        trainers_settings = {fact: value for fact, value in trainers_facts.items() if fact.startswith(SETTINGS_FACT)}
+        self._all_settings = trainers_settings | self._settings
         self._groups = {
             name: [_copy_settings(group) for group in optimizer.param_groups]
             for name, optimizer in state.optimizers.items()
         }
-        self._schedulers = {
-            name: (entry, copy.deepcopy(entry.state_dict()))
-            for name, entry in state.entries.items()
-            if hasattr(entry, "optimizer") and name not in state.optimizers and name not in state.modules
-        }
+        self._schedulers = {name: (each, copy.deepcopy(each.state_dict())) for name, each in state.schedulers().items()}
 
     def before_step(self, number: int) -> None:
         """Puts the script's settings in force at the fork's first step. Later, it checks that they are in force."""
         in_force = self._state.forks_settings or self._origins_settings
-        is_changed = any(in_force.get(fact) != value for fact, value in self._settings.items())
-        if is_changed and number != self._first_step:
-            raise SettingChanged(
-                "the script's optimizer, scheduler or frozen parameters are not those that its run took its first step "
-                "with; to change them, fork the run again"
-            )
+        changed = [fact for fact, value in self._all_settings.items() if in_force.get(fact, value) != value]
         if number != self._first_step:
+            if changed:
+                raise SettingChanged(
+                    f"{changed[0]} are not those that the run took its first step with; to change them, fork it again"
+                )
             return
-        schedulers = [scheduler for scheduler, _ in self._schedulers.values()]
-        # A LambdaLR's function is not in the state, and may span the fork's length, so its rate is worked out again.
-        has_inner_function = any(isinstance(part, LambdaLR) for each in schedulers for part in _inner_schedulers(each))
         with warnings.catch_warnings(action="ignore"):
-            if is_changed or has_inner_function:
+            if any(fact in self._settings for fact in changed):
                 self._check_schedulers()
                 self._check_optimizers()
                 self._apply_to_optimizers(in_force)
                 self._repeat_schedules()
                 self._apply_to_parameters(in_force)
-                self._state.forks_settings = self._settings
-            for scheduler in schedulers:
-                if isinstance(scheduler, LambdaLR):
-                    scheduler.last_epoch -= 1
-                    scheduler._step_count -= 1
-                    scheduler.step()
+            for scheduler, _ in self._schedulers.values():
+                _refresh_function(scheduler)
+        self._state.forks_settings = self._all_settings
 
     def _groups_with_settings(self, name: str) -> Iterator[tuple[Json, Json]]:
         return zip(self._state.optimizers[name].param_groups, self._groups[name], strict=False)
@@ -95,10 +97,12 @@ class ForkSettings:
         That is not so under a schedule that is repeated from its start.
         """
         schedulers = (scheduler for scheduler, _ in self._schedulers.values())
-        scheduled = {id(scheduler.optimizer) for scheduler in schedulers if not _follows_metric(scheduler)}
+        scheduled = {id(scheduler.optimizer.param_groups) for scheduler in schedulers if not _follows_metric(scheduler)}
         for name, optimizer in self._state.optimizers.items():
+            # An optimizer's wrapper has the same groups.
+            is_scheduled = id(optimizer.param_groups) in scheduled
             for index, (group, settings) in enumerate(self._groups_with_settings(name)):
-                parents = "" if id(optimizer) in scheduled else in_force.get(group_fact(name, index), "")
+                parents = "" if is_scheduled else in_force.get(group_fact(name, index), "")
                 changed = {key: value for key, value in settings.items() if not has_setting(parents, key, value)}
                 group.update(_copy_settings(changed))
 
@@ -131,7 +135,7 @@ class ForkSettings:
     def _check_schedulers(self) -> None:
         optimizers = set()
         for name, (scheduler, _) in self._schedulers.items():
-            counts_steps = any(hasattr(each, "last_epoch") for each in (scheduler, *_inner_schedulers(scheduler)))
+            counts_steps = hasattr(scheduler, "last_epoch") or hasattr(scheduler, "_schedulers")
             if not (isinstance(scheduler, LRScheduler) and counts_steps) or id(scheduler.optimizer) in optimizers:
                 raise SettingChanged(
                     f"the fork has other settings than its parent, and Shoal cannot bring state[{name!r}] to the "
@@ -140,11 +144,14 @@ class ForkSettings:
             optimizers.add(id(scheduler.optimizer))
 
 
-def _inner_schedulers(scheduler: Any) -> Iterator[Any]:
-    """Yields all that a SequentialLR or a ChainedScheduler is made of."""
-    for inner in getattr(scheduler, "_schedulers", ()):
-        yield inner
-        yield from _inner_schedulers(inner)
+def _refresh_function(scheduler: Any) -> None:
+    """A LambdaLR's function is not in the state, and may span the fork's length, so its rate is worked out again."""
+    if isinstance(scheduler, SequentialLR):
+        _refresh_function(scheduler._schedulers[bisect.bisect_right(scheduler._milestones, scheduler.last_epoch)])
+    elif isinstance(scheduler, LambdaLR):
+        scheduler.last_epoch -= 1
+        scheduler._step_count -= 1
+        scheduler.step()
 
 
 def _steps_taken(scheduler: Any) -> int:

@@ -27,6 +27,8 @@ COLLATED_CHECKSUM_ROWS = 8
 RETRY_SECONDS = 3.0
 OS_ERROR_RETRY_SECONDS = 30.0
 FIRST_RETRY_DELAY = 0.05
+# A batch that differs from the processes' is loaded this often, to tell a change from chance.
+CONFIRMING_LOADS = 16
 # New processes would share any file that a row has opened in the script's process, so none are started.
 DATA_SET_CHANGED = (
     "the data set gives other rows here than in the loader's processes, which copied it when the loop began, so this "
@@ -53,7 +55,7 @@ def to_device(batch: Any, device: torch.device | None) -> Any:
     return batch
 
 
-def _checksum_input(row: Any) -> Iterator[bytes]:
+def _checksum_input(row: Any, reads_attributes: bool = False) -> Iterator[bytes]:
     """Yields the bytes that identify a row. Floats are rounded, since their last bits may depend on the CPU."""
     if isinstance(row, torch.Tensor):
         values = row.detach().cpu().to_dense()
@@ -63,7 +65,9 @@ def _checksum_input(row: Any) -> Iterator[bytes]:
         yield from _checksum_input(torch.from_numpy(np.array(row)))
     elif isinstance(row, Mapping | tuple | list):
         for part in row.items() if isinstance(row, Mapping) else row:
-            yield from _checksum_input(part)
+            yield from _checksum_input(part, reads_attributes)
+    elif reads_attributes and hasattr(row, "__dict__"):
+        yield from _checksum_input(list(vars(row).values()))
     else:
         yield (repr(row) if isinstance(row, str | bytes | int | float) else type(row).__name__).encode()
 
@@ -204,6 +208,8 @@ class ShardLoader:
         self._prefetched: Iterator[Any] | None = None
         # The latest epoch in which a batch from the processes has been compared with this process's own.
         self._compared_epoch: int | None = None
+        # Rows that come from a generator which Shoal does not seed cannot be compared.
+        self._has_own_randomness = False
         if num_workers:
             loader = DataLoader(
                 source,
@@ -275,16 +281,19 @@ class ShardLoader:
     def _is_outdated(self, batch: Any, step: int, shard: int) -> bool:
         """Checks once in an epoch whether the script has changed its data set since the processes copied it."""
         epoch = self._schedule.epoch(step)
-        if epoch == self._compared_epoch:
+        if epoch == self._compared_epoch or self._has_own_randomness:
             return False
         self._compared_epoch = epoch
 
-        def load_own() -> list[bytes]:
-            return list(_checksum_input(self._source.load_once(*self._request(step, shard))))
+        def identity(loaded: Any) -> list[bytes]:
+            return list(_checksum_input(loaded, reads_attributes=True))
 
+        own_loads = (identity(self._source.load_once(*self._request(step, shard))) for _ in range(CONFIRMING_LOADS))
         try:
-            own = load_own()
-            # Rows that come from a generator which Shoal does not seed cannot be compared.
-            return own != list(_checksum_input(batch)) and own == load_own()
+            own = next(own_loads)
+            if own == identity(batch):
+                return False
+            self._has_own_randomness = any(again != own for again in own_loads)
+            return not self._has_own_randomness
         except Exception:
             return False

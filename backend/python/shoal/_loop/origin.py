@@ -10,8 +10,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torch.optim.lr_scheduler import LRScheduler
-
 from shoal._loop import format_1
 from shoal._loop.loading import BatchSource
 from shoal._loop.membership import Membership
@@ -33,8 +31,8 @@ ORIGIN_POLL_SECONDS = 0.1
 # The facts that start with this are about settings that the run keeps in its state.
 SETTINGS_FACT = "the settings of "
 NOT_SETTINGS = ("params", "param_names")
-# The keys of a scheduler's state that have lists of settings, such as those of the schedulers that it is made of.
-LISTED_SETTINGS = ("_schedulers", "_milestones", "_schedule_phases", "max_lrs", "min_lrs")
+# The private keys of a scheduler's state that have settings, such as the schedulers that it is made of.
+PRIVATE_SETTINGS = ("_schedulers", "_milestones", "_schedule_phases")
 # Only a fork compares this fact, which has a digit for each parameter.
 TRAINED_FACT = "the parameters that require a gradient"
 
@@ -111,11 +109,12 @@ def settings_facts(state: TrainingState) -> dict[str, str]:
         for index, group in enumerate(optimizer.param_groups):
             settings = {key: value for key, value in group.items() if key not in NOT_SETTINGS}
             facts[group_fact(name, index)] = f"{settings} on {len(group['params'])}"
-    for name, entry in state.entries.items():
-        if isinstance(entry, LRScheduler):
-            scheduler = entry.state_dict()
-            facts[f"{SETTINGS_FACT}{name}"] = str(_numbers(scheduler))
-            facts |= {f"{SETTINGS_FACT}{name}.{key}": str(value) for key, value in _lists(scheduler).items()}
+    for name, scheduler in state.schedulers().items():
+        plain = _plain_settings(scheduler.state_dict())
+        if isinstance(plain, dict):
+            numbers = {key: value for key, value in plain.items() if isinstance(value, int | float | Counter)}
+            facts[f"{SETTINGS_FACT}{name}"] = str(numbers)
+            facts |= {f"{SETTINGS_FACT}{name}.{key}": str(value) for key, value in plain.items() if key not in numbers}
     return facts
 
 
@@ -128,17 +127,16 @@ def has_setting(groups_fact: str, key: str, value: Any) -> bool:
     return any(f"{key!r}: {value!r}{end}" in groups_fact for end in ",}")
 
 
-def _numbers(state: Json) -> Json:
-    public = {key: value for key, value in state.items() if not key.startswith("_")}
-    return {key: value for key, value in sorted(public.items()) if isinstance(value, int | float | Counter)}
-
-
-def _lists(state: Json) -> Json:
-    return {
-        key: [_numbers(item) | _lists(item) if isinstance(item, dict) else item for item in state[key]]
-        for key in LISTED_SETTINGS
-        if key in state
-    }
+def _plain_settings(value: Any) -> Any:
+    """Returns the numbers and the text in a scheduler's state. Other values may differ between processes."""
+    if isinstance(value, int | float | str | Counter):
+        return value
+    if isinstance(value, list | tuple):
+        return [_plain_settings(item) for item in value]
+    if isinstance(value, dict):
+        public = (key for key in sorted(value, key=str) if not str(key).startswith("_") or key in PRIVATE_SETTINGS)
+        return {key: _plain_settings(value[key]) for key in public}
+    return None
 
 
 def _upload(session: Session, state: TrainingState, manifest: Json) -> None:

@@ -205,7 +205,7 @@ class Run:
 
         settings = origin.supply_or_check(self._session, self._membership, self._state, self._options, source, schedule)
         if point := self.view["forked_from"]:
-            self._fork_settings = fork.ForkSettings(self._state, settings, point["step"] + 1)
+            self._fork_settings = fork.ForkSettings(self._state, self._options.facts, settings, point["step"] + 1)
         if not self._session.had_already_ended:
             length = {"epochs": schedule.epochs, "max_steps": schedule.max_steps}
             self._membership.prepare(describe_arithmetic(self._state.device()), length)

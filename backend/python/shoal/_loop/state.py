@@ -64,6 +64,12 @@ class TrainingState:
             return f"{entry}:"
         return "" if len(self._exported) == 1 else f"{entry}."
 
+    def schedulers(self) -> dict[str, Any]:
+        """Returns the entries that steer an optimizer, each without a wrapper such as Accelerate's."""
+        others = (item for item in self.entries.items() if item[0] not in self.modules | self.optimizers)
+        unwrapped = ((name, getattr(entry, "scheduler", entry)) for name, entry in others)
+        return {name: each for name, each in unwrapped if hasattr(each, "optimizer") and hasattr(each, "state_dict")}
+
     def submodules(self) -> Iterator[tuple[str, nn.Module]]:
         """Yields every module, with what the names of its own tensors start with."""
         for entry, root in self.modules.items():

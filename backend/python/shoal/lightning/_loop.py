@@ -166,6 +166,9 @@ class FitLoop:
         self._follow_main()
         if is_first and trainer.is_global_zero:
             self.outputs.forget_missing_checkpoints()
+        if (point := self.run.view["forked_from"]) and step.number == point["step"] + 1:
+            # The parent may have stopped early.
+            trainer.should_stop = False
         if step.index == 0 or is_first:
             self._begin_epoch(step)
         self._train_batch(step)

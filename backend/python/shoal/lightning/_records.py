@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.utilities import move_data_to_device
 
 from shoal.client import Json
@@ -39,8 +39,11 @@ class Records:
         self._add_groups(records["groups"])
         for callback in trainer.callbacks:
             if state := records["callbacks"].get(callback.state_key):
-                is_checkpoint = isinstance(callback, ModelCheckpoint)
-                callback.load_state_dict(_relocated(state, callback.dirpath) if is_checkpoint else state)
+                if isinstance(callback, ModelCheckpoint):
+                    state = _relocated(state, callback.dirpath)
+                elif isinstance(callback, EarlyStopping):
+                    state["patience"] = callback.patience
+                callback.load_state_dict(state)
         if records["datamodule"]:
             trainer.datamodule.load_state_dict(records["datamodule"])
         trainer.should_stop = records["should_stop"]

@@ -79,7 +79,10 @@ class ShoalStrategy(SingleDeviceStrategy):  # type: ignore[misc]
         self._fit.enter()
         self._is_in_run = True
         trainer.fit_loop.run = self._run_fit_loop
-        if self._fit.run.view["total_steps"] is not None:
+        if self._fit.run.view["forked_from"]:
+            # The file's settings would take the place of the script's.
+            trainer._checkpoint_connector.resume_start = lambda *_, **_options: None
+        elif self._fit.run.view["total_steps"] is not None:
             _allow_missing_checkpoint(trainer._checkpoint_connector)
         self._preparation_lock = _lock_working_directory()
 

@@ -1,5 +1,7 @@
 """One call of `Trainer.train`. It calls the stock trainer's methods and callbacks in the stock loop's order."""
 
+import functools
+import inspect
 import math
 import os
 import sys
@@ -7,7 +9,7 @@ from typing import Any
 
 import torch
 from accelerate import PartialState
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from transformers.integrations import TensorBoardCallback
 from transformers.optimization import GreedyLR
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint, seed_worker
@@ -44,6 +46,10 @@ class TrainingLoop:
         )
         trainer._init_training_state(self._max_steps, self._epoch_steps, self._epochs, None, None)
         self._model, _ = trainer._prepare_for_training(self._max_steps, loader, None)
+        if isinstance(trainer.lr_scheduler, LambdaLR):
+            # A plain function has another state than a partial one, and a fork may change from one to the other.
+            functions = trainer.lr_scheduler.lr_lambdas
+            functions[:] = [functools.partial(each) if inspect.isfunction(each) else each for each in functions]
         self._records = Records(trainer)
         entries = {"model": trainer.model, "optimizer": trainer.optimizer.optimizer, "scheduler": trainer.lr_scheduler}
         if trainer.accelerator.scaler:
