@@ -13,6 +13,10 @@ export const compact = (value: OptionalNumber) => (value == null ? MISSING : com
 export const percent = (fraction: OptionalNumber, digits = 1) =>
   fraction == null ? MISSING : `${(fraction * 100).toFixed(digits)}%`;
 
+/** Formats an accuracy. One above 1 is not a fraction, as when a script logs it in percent. */
+export const accuracy = (value: OptionalNumber, digits = 1) =>
+  value != null && value > 1 ? decimal(value) : percent(value, digits);
+
 export const plural = (amount: number, noun: string) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 /** Formats a loss or a rate, which may be of any magnitude. */

@@ -58,5 +58,5 @@ export function formatValue(key: string, value: unknown): string {
   if (value === undefined) return format.decimal(null);
   if (describeResult(key) === null) return settingText(value);
   if (typeof value !== "number") return "not finite";
-  return isPercentage(key) ? format.percent(value) : format.decimal(value);
+  return isPercentage(key) ? format.accuracy(value) : format.decimal(value);
 }

@@ -26,6 +26,10 @@ function scoreOf(validation: Validation): { name: string; value: number; higherI
   return value === null ? null : { name: monitor.metric, value, higherIsBetter: monitor.higher_is_better };
 }
 
+/** Whether the metric that a script ranks by is absent or not finite. */
+export const lacksMonitoredMetric = (validation: Validation) =>
+  validation.ranked_by === "monitor" && scoreOf(validation) === null;
+
 /** Whether a validation has a metric to be ranked by. One that has none is never the best. */
 export const canBeRanked = (validation: Validation) => scoreOf(validation) !== null || validation.loss !== null;
 
@@ -65,7 +69,7 @@ export function primaryMetric(validation: Validation): { name: string; value: st
   if (validation.rmse != null) return { name: "RMSE", value: format.decimal(validation.rmse) };
   const score = scoreOf(validation);
   if (!score) return { name: NAMES.loss, value: format.decimal(validation.loss) };
-  const formatValue = customScoreKey(validation) === "" ? format.percent : format.decimal;
+  const formatValue = customScoreKey(validation) === "" ? format.accuracy : format.decimal;
   return { name: score.name, value: formatValue(score.value) };
 }
 
@@ -94,7 +98,7 @@ function customScoreKey(validation: Validation): string {
 export function secondaryMetrics(validation: Validation): string {
   const { accuracy, majority_accuracy: majority, auc } = validation;
   return [
-    accuracy != null && scoreOf(validation)?.name !== NAMES.accuracy && `accuracy ${format.percent(accuracy)}`,
+    accuracy != null && scoreOf(validation)?.name !== NAMES.accuracy && `accuracy ${format.accuracy(accuracy)}`,
     majority != null && `majority ${format.percent(majority)}`,
     auc != null && `AUC ${format.decimal(auc)}`,
   ]

@@ -16,11 +16,6 @@ export const STEP_TICK_INCREMENTS = Array.from({ length: 16 }, (_, power) =>
 
 const fromZero = (values: number[]): [number, number] => [0, Math.max(...values) * 1.08 || 1];
 
-export const LINEAR_SCALE: Scale = {
-  range: (values, extremes) => fromZero([...values, ...extremes]),
-  labels: format.ticks,
-};
-
 /** The scale for a script's values, which may be negative, or vary little around a large number. */
 export const FITTED_SCALE: Scale = {
   range(values, extremes) {
@@ -30,6 +25,15 @@ export const FITTED_SCALE: Scale = {
     const isFlat = high - low <= Math.abs(high) * 1e-12;
     const margin = (isFlat ? Math.abs(high) || 1 : high - low) * 0.08;
     return [low >= 0 ? Math.max(0, low - margin) : low - margin, high + margin];
+  },
+  labels: format.ticks,
+};
+
+/** The scale that starts at 0, unless a value is below that, as a script's loss may be. */
+export const LINEAR_SCALE: Scale = {
+  range(values, extremes) {
+    const all = [...values, ...extremes];
+    return Math.min(...all) < 0 ? FITTED_SCALE.range(values, extremes) : fromZero(all);
   },
   labels: format.ticks,
 };
@@ -46,12 +50,19 @@ export const LOG_SCALE: Scale = {
 };
 
 /** The scale for values from 0 to 1, which are labelled as percentages. */
-export const PERCENT_SCALE: Scale = {
+const PERCENT_SCALE: Scale = {
   range: (fractions, extremes) => [
     Math.max(0, Math.floor(Math.min(...fractions, ...extremes) * 20 - 0.2) / 20),
     Math.min(1, Math.ceil(Math.max(...fractions, ...extremes) * 20 + 0.2) / 20),
   ],
   labels: (fractions) => format.ticks(fractions.map((fraction) => fraction * 100)).map((label) => `${label}%`),
+};
+
+/** A script may log its accuracy in percent, which is then shown as it is. */
+export const ACCURACY_SCALE: Scale = {
+  range: (values, extremes) =>
+    (Math.max(...values, ...extremes) > 1 ? FITTED_SCALE : PERCENT_SCALE).range(values, extremes),
+  labels: (ticks) => (Math.max(...ticks) > 1.001 ? FITTED_SCALE : PERCENT_SCALE).labels(ticks),
 };
 
 /** The scale for a load, which always shows everything from idle to full. */

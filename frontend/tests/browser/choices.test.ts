@@ -9,7 +9,7 @@ test("each choice is shown with its value and its reason, and what the spec set 
   await page.goto(server.linkTo(run));
   const card = page.getByRole("region", { name: "Chosen for this run" });
   await expect(card.getByRole("term")).toHaveText([...run.choices.map(({ key }) => key), "step"]);
-  await expect(card.getByRole("definition")).toContainText(run.choices.map(({ reason }) => reason));
+  await expect(card.getByRole("definition")).toContainText(run.choices.map(({ reason }) => reason.replaceAll("`", "")));
   await expect(card).toContainText("stepfused");
   await expect(card).toContainText("parallel.strategycpu_simd");
   await expect(card).toContainText("parallel.memory.buffer_pool_bytes1 GB");

@@ -41,6 +41,7 @@ test("a finished run is continued from its checkpoint, and the fork outlives it"
   await expect(page.getByRole("link", { name: "base", exact: true })).toHaveAttribute("href", `#/runs/${parent.id}`);
 
   await server.call("DELETE", `/runs/${parent.id}`);
+  await expect(page.getByText(`Continues ${parent.id} (deleted)`)).toBeVisible();
   await page.goto(server.linkToPage(`/runs/${fork.id}?from=1&to=${step}`));
   await page.reload();
   await expect(page.getByText(`Continues ${parent.id} (deleted) from step ${step}`)).toBeVisible();

@@ -1,7 +1,7 @@
 // Tests zooming, smoothing, log ticks and lanes.
 import { expect, test } from "@playwright/test";
 import { blamedWorkers, buildLanes } from "../../src/charts/lanes";
-import { logTicks } from "../../src/charts/scales";
+import { ACCURACY_SCALE, LINEAR_SCALE, logTicks } from "../../src/charts/scales";
 import { smoothed } from "../../src/charts/smoothing";
 import { clampRange, panRange, zoomRange } from "../../src/charts/zoom";
 
@@ -39,4 +39,20 @@ test("a lane's waiting is the gaps between its tasks, even where others overlap"
     transfer_ms: 1,
   });
   expect(buildLanes({ tasks: [task(16), task(0), task(2)] })).toMatchObject([{ endMs: 20, idleFraction: 0.5 }]);
+});
+
+test("an axis holds a negative loss, and an accuracy that a script gives in percent", () => {
+  const cases = [
+    [LINEAR_SCALE, [2, 0.5]],
+    [LINEAR_SCALE, [0.4, -1.66]],
+    [LINEAR_SCALE, [-3, -2]],
+    [ACCURACY_SCALE, [0.4, 1]],
+    [ACCURACY_SCALE, [61, 92.97]],
+  ] as const;
+  for (const [scale, values] of cases) {
+    const [low, high] = scale.range([...values], []);
+    expect(low).toBeLessThanOrEqual(Math.min(...values));
+    expect(high).toBeGreaterThanOrEqual(Math.max(...values));
+  }
+  expect([...ACCURACY_SCALE.labels([0.5, 1]), ...ACCURACY_SCALE.labels([60, 90])]).toEqual(["50%", "100%", "60", "90"]);
 });

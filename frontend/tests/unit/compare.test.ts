@@ -1,8 +1,10 @@
 // Tests the readings of Compare's curves, and the axes of its sweep.
 import { expect, test } from "@playwright/test";
+import type { ComparedRun } from "../../src/pages/compare/compared-runs";
 import { describeSteps, pointAt, toPoints } from "../../src/pages/compare/curves";
 import { scoreAxis, settingAxis } from "../../src/pages/compare/sweep-axis";
 import { numberTick } from "../../src/pages/compare/ticks";
+import { findWinners } from "../../src/pages/compare/winner";
 
 test("a reading is never from a later step, and a value that was not finite is read as such", () => {
   const bucket = (first_step: number, step: number) => {
@@ -41,4 +43,13 @@ test("a score's axis holds every value, even if they are equal or negative", () 
       expect(new Set(ticks.map(({ label }) => label)).size).toBe(ticks.length);
     }
   }
+});
+
+test("a run whose score is not finite leaves the others of its sweep a winner", () => {
+  const monitor = { metric: "corr", higher_is_better: true };
+  const runs = [0.5, 0.7, null].map((corr) => {
+    const best_validation = { step: 1, epoch: 1, rows: 9, loss: 1, ranked_by: "monitor", monitor, metrics: { corr } };
+    return { run: { spec: {}, best_validation } } as unknown as ComparedRun;
+  });
+  expect(findWinners(runs)).toEqual([runs[1]]);
 });

@@ -67,3 +67,7 @@ test("scripts' own scores sort after the accuracies, and only against the same m
     "loss 0.1000",
   ]);
 });
+
+test("an accuracy that a script gives in percent is not multiplied", () => {
+  expect([0.93, 92.97].map((accuracy) => primaryMetric(validation({ accuracy })).value)).toEqual(["93.0%", "92.97"]);
+});

@@ -45,7 +45,7 @@ export function ResultsComparison({
     ...best("Best at step", format.count, (validation) => validation.step),
     runRow("Best picked by", ({ run }) => describeRanking(run)),
     ...best("Loss", format.decimal, (validation) => validation.loss),
-    ...best("Accuracy", format.percent, (validation) => validation.accuracy),
+    ...best("Accuracy", format.accuracy, (validation) => validation.accuracy),
     ...best("Majority’s accuracy", format.percent, (validation) => validation.majority_accuracy),
     ...best("Balanced accuracy", format.percent, (validation) => validation.balanced_accuracy),
     ...best("AUC", format.decimal, (validation) => validation.auc),

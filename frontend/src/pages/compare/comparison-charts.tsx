@@ -88,7 +88,7 @@ function MetricChart({ metric, comparedRuns, axis, log }: Props & { metric: stri
       emptyText={failed ? "The server did not give this metric." : loaded ? "No values" : "Loading…"}
       axis={axis}
       log={log && !isRate && !isPercentage(metric)}
-      value={isPercentage(metric) ? format.percent : isRate ? format.count : format.decimal}
+      value={isPercentage(metric) ? format.accuracy : isRate ? format.count : format.decimal}
       tick={isPercentage(metric) ? percentTick : numberTick}
     />
   );

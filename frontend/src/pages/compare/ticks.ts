@@ -8,4 +8,5 @@ export function numberTick(value: number): string {
   return size > 0 && size < 1e-4 ? rounded.toExponential() : String(rounded);
 }
 
-export const percentTick = (fraction: number) => `${numberTick(fraction * 100)}%`;
+/** An axis of fractions may reach a little past 1. A script's accuracy that is well above that is in percent already. */
+export const percentTick = (value: number) => (value > 1.5 ? numberTick(value) : `${numberTick(value * 100)}%`);

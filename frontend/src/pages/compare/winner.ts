@@ -1,12 +1,14 @@
 // Finds the compared runs with the best score.
 import type { Validation } from "../../api/types";
-import { compareScores, haveSameRanking } from "../../scores";
+import { compareScores, haveSameRanking, lacksMonitoredMetric } from "../../scores";
 import type { ComparedRun } from "./compared-runs";
 import { validatesOnTrainingRows } from "./differences";
 
-/** Returns a run's best validation, unless that was scored on rows that the run trained on. */
-const fairScore = (item: ComparedRun): Validation | null =>
-  validatesOnTrainingRows(item) ? null : item.run.best_validation;
+/** Returns a run's best validation, unless that was scored on rows that the run trained on, or lacks its own score. */
+function fairScore(item: ComparedRun): Validation | null {
+  const best = item.run.best_validation;
+  return !best || lacksMonitoredMetric(best) || validatesOnTrainingRows(item) ? null : best;
+}
 
 /** Sorts the runs from the best to the worst. Those with no fair score come last. */
 export const rankRuns = (comparedRuns: readonly ComparedRun[]) =>

@@ -1,11 +1,11 @@
 // Defines the charts that a run's page may show.
 import type { ChartDefinition } from "../../charts/chart";
 import {
+  ACCURACY_SCALE,
   BYTES_SCALE,
   FITTED_SCALE,
   LINEAR_SCALE,
   LOAD_SCALE,
-  PERCENT_SCALE,
   THROUGHPUT_SCALE,
 } from "../../charts/scales";
 import * as format from "../../format";
@@ -27,8 +27,8 @@ export const TRAINING_LOSS_CHART: ChartDefinition = { ...LOSS_CHART, lines: LOSS
 export const ACCURACY_CHART: ChartDefinition = {
   title: "Validation accuracy",
   lines: [{ metric: "validation.accuracy", label: "accuracy", colour: "--chart-validation" }],
-  scale: PERCENT_SCALE,
-  value: (fraction, spread) => format.percent(fraction, spread > 0 && spread < 0.02 ? 2 : 1),
+  scale: ACCURACY_SCALE,
+  value: (fraction, spread) => format.accuracy(fraction, spread > 0 && spread < 0.02 ? 2 : 1),
 };
 
 export const RMSE_CHART: ChartDefinition = {

@@ -2,6 +2,7 @@
 import type { Choice } from "../../api/types";
 import * as format from "../../format";
 import { Card } from "../../ui/card";
+import { ServerText } from "../../ui/server-text";
 
 export function ChoicesCard({ choices }: { choices: readonly Choice[] }) {
   if (choices.length === 0) return null;
@@ -15,7 +16,9 @@ export function ChoicesCard({ choices }: { choices: readonly Choice[] }) {
             </dt>
             <dd>
               <strong>{describeValue(choice)}</strong>
-              <small>{choice.reason}</small>
+              <small>
+                <ServerText text={choice.reason} />
+              </small>
             </dd>
           </div>
         ))}

@@ -19,15 +19,17 @@ export function ExportCard({ run }: { run: Run }) {
   const loadFirstStep = useCallback(() => getEndStep(run.id, "first"), [run.id]);
   const firstStep = usePolled(loadFirstStep, FOLDING_POLL_MS).value?.step ?? 1;
   const isBestOlder = run.best_validation !== null && run.best_validation.step < run.step;
+  const chosen = run.best_validation ? "best" : "last";
+  const weights = run.best_validation ? "best" : "latest";
   return (
     <Card title="Use it" class="export">
       <DivergenceNotice run={run} />
       <div class="buttons">
-        <ActionButton icon="download" action={() => (external ? downloadWeights(run, "last") : downloadModel(run))}>
+        <ActionButton icon="download" action={() => (external ? downloadWeights(run, chosen) : downloadModel(run))}>
           Download the model
         </ActionButton>
-        {!external && isBestOlder && (
-          <ActionButton icon="download" action={() => downloadModel(run, "last")}>
+        {isBestOlder && (
+          <ActionButton icon="download" action={() => (external ? downloadWeights : downloadModel)(run, "last")}>
             Latest model
           </ActionButton>
         )}
@@ -48,12 +50,12 @@ export function ExportCard({ run }: { run: Run }) {
       )}
       {external ? (
         <p class="muted">
-          The file is the model’s own <code>state_dict</code>, for <code>safetensors.torch.load_file</code>.
+          The file is the model’s own <code>state_dict</code> with the {weights} weights, for{" "}
+          <code>safetensors.torch.load_file</code>.
         </p>
       ) : (
         <p class="muted">
-          The zip holds the {run.best_validation ? "best" : "latest"} weights and the preprocessing, for{" "}
-          <code>shoal predict</code> or PyTorch.
+          The zip holds the {weights} weights and the preprocessing, for <code>shoal predict</code> or PyTorch.
         </p>
       )}
       {canPredict && <Predictor run={run} />}

@@ -7,6 +7,8 @@ import { runLink } from "../../route";
 import { useIsShared } from "../../ui/use-permissions";
 import { usePolled } from "../../ui/use-polled";
 
+const PARENT_POLL_MS = 3_000;
+
 export function ForkOrigin({ run: { created_at }, point }: { run: Run; point: ForkPoint }) {
   const isShared = useIsShared();
   const load = useCallback(
@@ -14,7 +16,7 @@ export function ForkOrigin({ run: { created_at }, point }: { run: Run; point: Fo
     () => (isShared ? Promise.resolve(undefined) : findParent(point.run, { created_at })),
     [isShared, point.run, created_at],
   );
-  const { value: parent } = usePolled(load, null);
+  const { value: parent } = usePolled(load, PARENT_POLL_MS);
   return (
     <span>
       Continues {parent ? <a href={runLink(parent.id)}>{parent.name || parent.id}</a> : <code>{point.run}</code>}

@@ -29,7 +29,12 @@ const PARTS: { key: keyof TimeSpent; label: string; meaning: string; colour: str
   },
   { key: "stalled_seconds", label: "Stalled", meaning: "Unable to take steps", colour: "--bad" },
   { key: "paused_seconds", label: "Paused", meaning: "Paused on request", colour: "--chart-throughput" },
-  { key: "offline_seconds", label: "Offline", meaning: "The server was down", colour: "--text-soft" },
+  {
+    key: "offline_seconds",
+    label: "Other",
+    meaning: "Being set up or stored, or the server was down",
+    colour: "--text-soft",
+  },
 ];
 
 export function ReportCard({ runId }: { runId: string }) {

@@ -52,7 +52,7 @@ function Results({ validation }: { validation: Validation }) {
   const { step, rows, loss, accuracy, rmse, mae, r2, metrics = {}, per_class, confusion, points } = validation;
   const { majority_accuracy: majority, balanced_accuracy: balanced, auc, confused_pairs: pairs } = validation;
   const builtInMetrics = {
-    Accuracy: accuracy != null && format.percent(accuracy),
+    Accuracy: accuracy != null && format.accuracy(accuracy),
     "Majority’s accuracy": majority != null && format.percent(majority),
     "Balanced accuracy": balanced != null && format.percent(balanced),
     AUC: auc != null && format.decimal(auc),
