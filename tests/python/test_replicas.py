@@ -273,7 +273,7 @@ def test_a_stop_gives_up_on_a_script_that_never_ends_its_step(start_server, tmp_
     until(lambda: list(tmp_path.glob("waiting-*")), "the wait")
     run.call("POST", "stop")
     view = run.until_state("stopped")
-    assert view["step"] == 4
+    assert (view["step"], view["model_step"]) == (4, 3)
     assert view["warnings"] == ["no worker handed its state over in time, so the state is that of step 3"]
 
 

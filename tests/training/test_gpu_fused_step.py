@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -107,6 +108,20 @@ def test_a_worker_that_is_drained_hands_its_state_over(server):
     view = run.until_state("waiting")
     assert "repeating" not in view["reason"]
     assert run.call("POST", "checkpoints")["step"] == view["step"]
+
+
+def test_a_stop_keeps_every_step_if_the_worker_is_lost_before_it_hands_its_state_over(server):
+    run = server.train(**ENDLESS)
+    run.until_step(100)
+    pid = run.workers("active")[0]["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run.call, "POST", "stop")
+        run.until(lambda view: view["stopped_by"], "the stop")
+        os.kill(pid, signal.SIGKILL)
+    view = run.until_state("stopped")
+    assert view["step"] >= 100 and view["reproducible"] and view["model_step"] is None
+    assert stopped_after(server.train(**ENDLESS, pause_at_step=1), view["step"])[0] == view["weights_sha256"]
 
 
 def test_a_kill_costs_a_replay_of_a_few_seconds_however_rare_checkpoints_are(start_server):

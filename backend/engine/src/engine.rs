@@ -209,6 +209,10 @@ impl Engine {
         is_waiting.then(|| self.coordinator().late_after())
     }
 
+    pub fn save_waits_for_threads(&self) -> bool {
+        self.wait_for_trainer().is_some() && self.coordinator().holder() == Some(Trainer::Threads)
+    }
+
     /// Returns the last step that is in the history, or that a burst will put there.
     pub fn last_certain_step(&self) -> Step {
         self.status().last_recorded_step.max(self.coordinator().burst_end().unwrap_or_default())

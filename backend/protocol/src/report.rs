@@ -30,6 +30,6 @@ pub struct TimeReport {
     /// The run waited for anything else, such as a lost worker's replacement.
     pub stalled_seconds: f64,
     pub paused_seconds: f64,
-    /// The server was not running the run, as when it was down.
+    /// The server was down, or was setting the run up or storing it.
     pub offline_seconds: f64,
 }

@@ -31,8 +31,10 @@ pub fn end_run(
         let validations = position.plateau.length;
         reason = Some(format!("it stopped early, after {validations} validations without an improvement"));
     }
-    if state == RunState::Failed && engine.saved_step < engine.last_recorded_step {
-        reason = reason.map(|reason| format!("{reason}; its model is that of step {}", engine.saved_step));
+    let model_step = Some(engine.saved_step)
+        .filter(|step| state != RunState::Completed && *step < engine.last_recorded_step);
+    if let (RunState::Failed, Some(step)) = (state, model_step) {
+        reason = reason.map(|reason| format!("{reason}; its model is that of step {step}"));
     }
     run.recorder.intent_mut().timeline = run.recorder.timeline(supervisor.workers(), &run.engine, true);
     supervisor.dismiss_all(run, &Departure::RunEnded(state));
@@ -59,7 +61,7 @@ pub fn end_run(
     }
     checkpointer.compact_history(run);
     run.recorder.run_mut().bytes = run.folder.bytes();
-    run.recorder.end(state, reason);
+    run.recorder.end(state, reason, model_step);
 }
 
 /// Leaves the run so that the server's next start can go on with it.

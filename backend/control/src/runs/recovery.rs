@@ -91,7 +91,7 @@ async fn recover_run(
         }
         Err(error) if error.is_permanent() => {
             tracing::error!("the run {} cannot be resumed: {error}", recovery.recorder.run().id);
-            recovery.recorder.end(RunState::Failed, Some(format!("it cannot be resumed: {error}")));
+            recovery.recorder.end(RunState::Failed, Some(format!("it cannot be resumed: {error}")), None);
             store.journal.catch_up().await;
         }
         Err(error) => return Err(error),

@@ -48,7 +48,7 @@ pub struct FusedState {
 #[derive(Default)]
 struct HolderState {
     link: TrainerLink,
-    /// The mean time of a step in the latest burst.
+    /// The time of a step with a whole batch, as the latest burst has shown it.
     step_time: Option<Duration>,
     /// The time of its steps since the latest save.
     unsaved_time: Duration,
@@ -200,15 +200,17 @@ impl BuiltinEngine {
     }
 
     fn commit_fused_steps(&mut self, steps: Vec<FusedStep>) {
-        if let Some((first, last)) = steps.first().zip(steps.last()) {
-            let time = last.ended - first.started;
-            self.fused.holder.step_time = Some(time / steps.len() as u32);
-            self.fused.holder.unsaved_time += time;
-        }
+        let time = steps.first().zip(steps.last()).map(|(first, last)| last.ended - first.started);
+        let mut whole_batches = 0.0;
         for FusedStep { loss, started, ended, busy } in steps {
+            // A worker that only ever repeats steps may be one of a row that die before their first save.
+            let shows_progress = self.position.step >= self.replay.last_step()
+                || self.coordinator.holder() == Some(Trainer::Threads);
             let commit = self.coordinator.commit_fused_step(ended - started);
+            let whole_batch = self.config.schedule.training_batch(0, commit.plan.summation.shards);
+            whole_batches += f64::from(commit.plan.rows) / f64::from(whole_batch);
             for (&(worker, shards), busy) in self.fused.shares.iter().zip(busy) {
-                if self.tasks.record_accepted_result(worker) {
+                if shows_progress && self.tasks.record_accepted_result(worker) {
                     self.outputs.push_back(EngineOutput::FirstResult(worker));
                 }
                 let task = Task { plan: commit.plan, shards };
@@ -216,6 +218,10 @@ impl BuiltinEngine {
                 self.outputs.push_back(EngineOutput::FusedShare(worker, share));
             }
             self.finish_step(commit, loss, ended);
+        }
+        if let Some(time) = time {
+            self.fused.holder.step_time = Some(time.div_f64(whole_batches));
+            self.fused.holder.unsaved_time += time;
         }
     }
 

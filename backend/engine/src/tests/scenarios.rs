@@ -1,8 +1,11 @@
 //! The engine's behaviour in chosen situations, with the embedded server and workers that answer at once.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
-use shoal_coordinator::{Activity, WaitReason};
+use shoal_coordinator::{Activity, Trainer, WaitReason};
 use shoal_protocol::*;
 
 use super::toy_job::{MILLISECOND, PARAMETERS, ToyJob};
@@ -18,6 +21,8 @@ struct Scenario {
     /// The latest weights that any worker was sent.
     weights: [f32; PARAMETERS],
     blocks_sent: usize,
+    /// The steps that a GPU worker has been told to take.
+    burst: Vec<RoundPlan>,
     /// Every output other than a frame.
     reports: Vec<EngineOutput>,
 }
@@ -29,6 +34,12 @@ impl Scenario {
 
     /// Starts from the first checkpoint, with one worker.
     fn resumed(job: ToyJob, history: RecordedHistory) -> Self {
+        let mut scenario = Self::without_workers(job, history);
+        scenario.add_worker(WORKER);
+        scenario
+    }
+
+    fn without_workers(job: ToyJob, history: RecordedHistory) -> Self {
         let now = Instant::now();
         let start = ResumePoint { checkpoint: ToyJob::first_checkpoint(), history, ..ResumePoint::default() };
         let engine = job.start_engine(start, now);
@@ -39,10 +50,10 @@ impl Scenario {
             tasks: VecDeque::new(),
             weights: [0.0; 2],
             blocks_sent: 0,
+            burst: Vec::new(),
             reports: Vec::new(),
         };
         scenario.add_server();
-        scenario.add_worker(WORKER);
         scenario
     }
 
@@ -62,6 +73,27 @@ impl Scenario {
         self.poll();
     }
 
+    fn add_gpu_worker(&mut self, worker: WorkerId) {
+        self.engine.register_worker(worker).unwrap();
+        self.engine.handle_worker_connected(worker, false).unwrap();
+        self.engine.allow_fused_steps(worker, Trainer::Worker(worker));
+        self.engine.handle_worker_ready(worker, MILLISECOND, self.now);
+        self.poll();
+    }
+
+    /// Has a GPU worker take the next burst, and returns the time that it took.
+    fn take_burst(&mut self, worker: WorkerId, row_time: Duration) -> Duration {
+        assert!(self.engine.start_burst(self.now));
+        self.poll();
+        let busy = row_time * self.burst.iter().map(|plan| plan.rows).sum::<u32>();
+        let losses = self.burst.drain(..).map(|_| LossSum { loss: 1.0, weight: 1.0 }).collect();
+        self.now += busy;
+        let report = FromWorker::Fused(FromTrainer::Steps { losses, busy });
+        self.engine.handle_worker_frame(worker, report.into(), self.now);
+        self.poll();
+        busy
+    }
+
     fn replace_server(&mut self) {
         self.engine.handle_server_lost(0, self.now);
         self.tasks.clear();
@@ -78,6 +110,8 @@ impl Scenario {
                         self.weights[block] = frame.tensors[0][0];
                         self.blocks_sent += 1;
                     }
+                    ToWorker::Fused(ToTrainer::Steps(plans)) => self.burst = plans,
+                    ToWorker::Fused(ToTrainer::Block(_)) => {}
                     other => panic!("unexpected {other:?}"),
                 },
                 report => self.reports.push(report),
@@ -244,4 +278,33 @@ fn remote_servers_are_loaded_only_when_every_slot_is_filled() {
     engine.handle_server_lost(0, now);
     let mut outputs = std::iter::from_fn(|| engine.poll_output(now));
     assert!(outputs.any(|output| matches!(output, EngineOutput::Blocks(answered, _) if answered == request)));
+}
+
+#[test]
+fn a_short_batch_does_not_make_a_gpus_next_burst_long() {
+    let mut job = ToyJob::plain(0);
+    job.config.schedule.rows = 9;
+    let mut scenario = Scenario::without_workers(job, RecordedHistory::default());
+    scenario.add_gpu_worker(WORKER);
+    let row_time = 150 * MILLISECOND;
+    let times = [(); 3].map(|()| scenario.take_burst(WORKER, row_time));
+    assert_eq!(times, [8 * row_time, row_time, 8 * row_time]);
+}
+
+#[test]
+fn a_gpu_worker_is_known_to_work_only_once_it_takes_a_new_step() {
+    let mut scenario = Scenario::without_workers(ToyJob::plain(0), RecordedHistory::default());
+    scenario.add_gpu_worker(WORKER);
+    scenario.take_burst(WORKER, MILLISECOND);
+    scenario.engine.handle_worker_lost(WORKER, Cause::Failure, scenario.now);
+    let replacement = WorkerId(2);
+    scenario.add_gpu_worker(replacement);
+    for is_new_step in [false, true] {
+        scenario.reports.clear();
+        scenario.take_burst(replacement, MILLISECOND);
+        assert_eq!(
+            scenario.reports.iter().any(|report| matches!(report, EngineOutput::FirstResult(_))),
+            is_new_step
+        );
+    }
 }

@@ -122,7 +122,7 @@ impl Driver {
         let mut recorder = self.into_recorder();
         if has_panicked {
             let reason = "a bug in Shoal ended the run; the server's log has the details";
-            recorder.end(RunState::Failed, Some(reason.to_owned()));
+            recorder.end(RunState::Failed, Some(reason.to_owned()), None);
         }
         Handle::current().block_on(recorder.close());
     }

@@ -96,8 +96,9 @@ impl Driver {
         let can_stop = if self.run.engine.status().is_replaying {
             self.is_replay_stuck() || !self.supervisor.expects_servers()
         } else {
-            // The trainer is sure to hand its state over, so the run need not be paused until then.
-            self.save_now() || self.run.engine.wait_for_trainer().is_some()
+            // Threads are sure to hand their state over, so the run need not be paused until then. A worker may be lost
+            // first, and another then repeats its steps.
+            self.save_now() || self.run.engine.save_waits_for_threads()
         };
         let is_step_overdue = self.run.engine.must_finish_step()
             && self.lifecycle.track_stop_wait(self.run.now) >= self.run.context.settings.timeouts.lag;

@@ -156,12 +156,13 @@ impl Recorder {
         }
     }
 
-    pub fn end(&mut self, state: RunState, reason: Option<String>) {
+    /// `model_step` is the step of the run's model, if that is behind its history.
+    pub fn end(&mut self, state: RunState, reason: Option<String>, model_step: Option<Step>) {
         let run = self.run_mut();
         run.finished_at = Some(Time::now());
         run.pause_at_step = None;
         run.stalled = false;
-        run.model_step = None;
+        run.model_step = model_step;
         NoticeKind::OF_LIVE_RUNS.into_iter().for_each(|kind| run.end_notices(kind));
         self.set_state(state, reason);
     }
@@ -450,7 +451,7 @@ mod tests {
         let key = recorder.key;
         recorder.set_state(RunState::Running, None);
         recorder.set_state(RunState::Running, None);
-        recorder.end(RunState::Stopped, None);
+        recorder.end(RunState::Stopped, None, None);
         assert_eq!(recorder.last_seq(), Seq(2));
         assert!(!published.has_ended());
         recorder.close().await;
