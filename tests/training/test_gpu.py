@@ -63,7 +63,10 @@ def test_a_hybrid_run_survives_the_loss_of_either_kind_and_its_shards_follow_spe
     parallel = {"strategy": "hybrid_cpu_gpu", "hardware": {"cores": 2}}
     run = server.train(workers={}, parallel=parallel, epochs=100_000, max_steps_per_second=100)
     assert [worker["device"] for worker in run.until_world_size(2)] == ["cpu", "gpu"]
-    assert "arithmetic of worker" in run.until(lambda view: not view["reproducible"], "mixed arithmetic")["warnings"][0]
+    # The warning of the software driver comes first if the GPU worker is the first to be ready.
+    notices = run.until(lambda view: not view["reproducible"], "mixed arithmetic")["notices"]
+    (mixed,) = (notice["message"] for notice in notices if notice["kind"] == "irreproducible")
+    assert "arithmetic of worker" in mixed
     until(lambda: run.workers()[1]["partition"]["end"] - run.workers()[1]["partition"]["start"] < 4, "a smaller share")
     assert run.items("snapshots")[-1]["cause"] == "rebalance"
 
