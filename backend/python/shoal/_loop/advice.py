@@ -40,7 +40,7 @@ class Adviser:
             problem = f"BatchNorm sees one shard at a time, and some have only {max(rows, 1)} rows"
             self._warn("batch norm", f"{problem}, which costs accuracy; use fewer shards or a larger batch_size")
         # A scheduler may be wrapped, so it is known only by its method.
-        others = (entry for name, entry in state.entries.items() if name not in state.modules | state.optimizers)
+        others = state.others.values()
         has_scheduler = any(hasattr(entry, "step") and not isinstance(entry, GradScaler) for entry in others)
         for name, optimizer in state.optimizers.items():
             if "initial_lr" in optimizer.param_groups[0] and not has_scheduler:

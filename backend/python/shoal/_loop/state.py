@@ -52,6 +52,8 @@ class TrainingState:
         self.forks_settings: dict[str, str] | None = None
         self.modules = {name: entry for name, entry in entries.items() if isinstance(entry, nn.Module)}
         self.optimizers = {name: entry for name, entry in entries.items() if hasattr(entry, "param_groups")}
+        # The entries that are neither, such as schedulers and dicts of plain values.
+        self.others = {name: entry for name, entry in entries.items() if name not in self.modules | self.optimizers}
         scalers = [entry for entry in entries.values() if isinstance(entry, torch.amp.GradScaler)]
         self.scaler = next((scaler for scaler in scalers if scaler.is_enabled()), None)
         self._exported = [MODEL_ENTRY] if MODEL_ENTRY in self.modules else list(self.modules)
@@ -66,8 +68,7 @@ class TrainingState:
 
     def schedulers(self) -> dict[str, Any]:
         """Returns the entries that steer an optimizer, each without a wrapper such as Accelerate's."""
-        others = (item for item in self.entries.items() if item[0] not in self.modules | self.optimizers)
-        unwrapped = ((name, getattr(entry, "scheduler", entry)) for name, entry in others)
+        unwrapped = ((name, getattr(entry, "scheduler", entry)) for name, entry in self.others.items())
         return {name: each for name, each in unwrapped if hasattr(each, "optimizer") and hasattr(each, "state_dict")}
 
     def submodules(self) -> Iterator[tuple[str, nn.Module]]:
@@ -122,10 +123,7 @@ class TrainingState:
     def capture_plain_values(self) -> dict[str, Any]:
         """Returns the values of the entries other than modules and optimizers, which is quick."""
         encoder = Encoder()
-        others = (
-            item for item in self.entries.items() if item[0] not in self.modules and item[0] not in self.optimizers
-        )
-        return {name: _encode_entry(encoder, name, entry) for name, entry in others}
+        return {name: _encode_entry(encoder, name, entry) for name, entry in self.others.items()}
 
     def flags(self, snapshot: Snapshot) -> str:
         """Returns what a joiner takes over, and replicas do not compare."""

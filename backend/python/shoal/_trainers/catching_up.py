@@ -18,7 +18,7 @@ def keeping_settings(state: TrainingState) -> Iterator[None]:
     assert state.records
     records = pack(state.records.state_dict(), "the trainer's state")
     groups = [(group, dict(group)) for each in state.optimizers.values() for group in each.param_groups]
-    others = (entry for name, entry in state.entries.items() if name not in state.modules | state.optimizers)
+    others = state.others.values()
     saved = [(entry, copy.deepcopy(entry.state_dict())) for entry in others]
     with keeping_generators():
         yield
