@@ -50,7 +50,8 @@ pub struct Run {
     pub choices: Vec<Choice>,
     /// The number of steps that are done.
     pub step: Step,
-    /// The step that the model is at, while the run has yet to repeat the later ones after a crash. Otherwise it is null.
+    /// The step that the model is at, while the run has yet to repeat the later ones after a crash, or if it has ended without
+    /// saving them. Otherwise it is null.
     #[schema(required)]
     pub model_step: Option<Step>,
     /// The number of steps that the run will take. It is null under linear scaling, where it depends on the number

@@ -34,7 +34,7 @@ const TRANSIENT_ERRORS: [&str; 13] = [
     "(ServiceUnavailable)",
     "(Timeout)",
     "(TooManyRequests)",
-    // kubectl words those last four so when it meets them in fetching the schema, before it creates anything.
+    // kubectl describes the last four errors in these words when it fetches the schema, which it does before it creates a pod.
     "has prevented the request from succeeding",
     "currently unable to handle the request",
     "unable to return a response in the time allotted",
